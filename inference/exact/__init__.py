@@ -1,0 +1,1 @@
+"""The exact posterior, as a weighted mixture of closed forms. docs/exact.md explains the method."""

@@ -1,0 +1,1 @@
+"""Variables that are jointly Gaussian given the rest."""

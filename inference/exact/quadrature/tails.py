@@ -1,0 +1,80 @@
+"""Read a density's tails: whether it has a finite integral, and which moments exist.
+
+In logarithmic coordinates a power-law tail is a straight line, and ridges run in directions with small whole-number
+slopes. So rays in those directions are followed to the end of the floating-point range, and their last slopes read.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from answerkey.inference.arrays import Array, log_sum
+from answerkey.inference.exact.quadrature.integrand import Integrand, Peak
+
+_RADII = 0.5 * 1.3 ** np.arange(24.6)
+_OFFSETS = np.array([0.137, -0.211, 0.293])  # so that no ray runs exactly along a ridge of vanishing width
+_LOST = np.log(1e-7)  # the largest share of an integral that may lie beyond the range that can be computed
+
+
+@dataclass(frozen=True)
+class Rays:
+    directions: Array
+    points: Array  # (direction, radius, coordinate)
+    log_volumes: Array
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One entry for each integrand that was read."""
+
+    diverges: Array
+    unknown: Array  # it has not died away where the arithmetic gives out, yet it is not shown to diverge
+    log_total: Array  # rough
+    direction: Array  # of the ray that shows divergence
+
+
+def rays(f: Integrand, peak: Peak) -> Rays:
+    whole = [e for e in itertools.product(range(-2, 3), repeat=f.dims) if math.gcd(*e) == 1]
+    directions = np.array(whole) / np.abs(whole).max(axis=1, keepdims=True)
+    v = directions[:, None] * _RADII[:, None] + _OFFSETS[: f.dims]
+    stretched, slope = peak.widths * np.sinh(v), peak.widths * np.cosh(v)
+    even = f.logged & (np.abs(stretched) > np.abs(v))
+    return Rays(directions, peak.centre + np.where(even, v, stretched), np.log(np.where(even, 1, slope)).sum(axis=2))
+
+
+def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
+    """`log_values` holds, by direction and radius, the logs of any number of integrands."""
+    g = np.where(f.within_range(fan.points)[..., None], log_values + fan.log_volumes[..., None], np.nan)
+    finite = np.isfinite(g)
+    total = log_sum(np.where(finite, g, -np.inf) + np.log(_RADII * 0.27)[:, None], axis=(0, 1))
+    last = len(_RADII) - 1 - np.argmax(finite[:, ::-1], axis=1)
+    end = np.maximum(last[:, None] - np.array([2, 1, 0])[:, None], 0)
+    ends = np.take_along_axis(g, end, axis=1)
+    with np.errstate(all="ignore"):
+        before, after = np.moveaxis(np.diff(ends, axis=1) / np.diff(_RADII[end], axis=1), 1, 0)
+        open_ended = finite.any(axis=1) & ~np.take_along_axis(_walls(f, fan), last, axis=1)
+        straight = (after > -1e-5) & (after > before - 0.02 * np.abs(before) - 1e-3) & (_RADII[last] > 5)
+        diverges = open_ended & straight & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
+        # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
+        beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), 1e-3, 1))
+    unknown = (open_ended & (beyond > total + _LOST)).any(axis=0) & ~diverges.any(axis=0)
+    lightest = np.argmin(np.where(diverges, np.abs(fan.directions).sum(axis=1)[:, None], np.inf), axis=0)
+    return Reading(diverges.any(axis=0), unknown, total, fan.directions[lightest])
+
+
+def _walls(f: Integrand, fan: Rays) -> Array:
+    """Whether a switch lies between each point and the next, so that a density which ends there really ends."""
+    signs = np.sign(f.switches(fan.points.reshape(-1, f.dims))).reshape(*fan.log_volumes.shape, -1)
+    return np.pad((signs[:, 1:] * signs[:, :-1] < 0).any(axis=2), ((0, 0), (0, 1)))
+
+
+def along(fan: Rays, f: Integrand, function: Callable[[Array], Array]) -> Array:
+    """Evaluate a function of points on the rays, with NaN out of range."""
+    inside = f.within_range(fan.points)
+    values = function(fan.points[inside])
+    result = np.full((*inside.shape, *values.shape[1:]), np.nan)
+    result[inside] = values
+    return result

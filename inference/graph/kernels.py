@@ -1,0 +1,134 @@
+"""What each operation computes.
+
+Every value carries two leading batch axes, either of which may have length one. The first runs over quadrature
+nodes or draws; the second over whatever varies within one of those, such as the states of discrete variables.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import linalg
+
+from answerkey.inference.arrays import Array, log_sum
+from answerkey.inference.errors import Unreadable
+
+if TYPE_CHECKING:
+    from answerkey.inference.graph.expr import Expr
+
+DTYPES: dict[str, Any] = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "b": np.dtype(bool)}
+REDUCERS: dict[str, Any] = {
+    "sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "all": np.all, "any": np.any, "logsumexp": log_sum,
+}  # fmt: skip
+
+
+def run(expr: "Expr", values: Sequence[Array]) -> Array:
+    kernel = KERNELS.get(expr.op)
+    result = kernel(expr, *values) if kernel else expr.detail(*values)
+    return result if result.dtype is DTYPES[expr.kind] else result.astype(DTYPES[expr.kind], copy=False)
+
+
+def flatten(value: Array) -> Array:
+    return value.reshape(*value.shape[:2], -1)
+
+
+def _batch(values: Sequence[Array]) -> tuple[int, int]:
+    return max(value.shape[0] for value in values), max(value.shape[1] for value in values)
+
+
+def _take(expr: "Expr", *sources: Array) -> Array:
+    flat = [flatten(source) for source in sources]
+    if len(flat) > 1:
+        batch = _batch(flat)
+        flat = [np.concatenate([np.broadcast_to(part, (*batch, part.shape[2])) for part in flat], axis=2)]
+    return np.take(flat[0], expr.detail, axis=2)
+
+
+def _pick(expr: "Expr", x: Array, *indices: Array) -> Array:
+    base, steps = expr.detail
+    where = base[None, None]
+    for index, (stride, length) in zip(indices, steps):
+        if index.size and (index.max() >= length or index.min() < -length):
+            raise Unreadable(f"a latent index can point outside an axis of length {length}")
+        where = where + index % length * stride
+    picked = np.take_along_axis(flatten(x), flatten(where), axis=2)
+    return picked.reshape(*picked.shape[:2], *expr.shape)
+
+
+def _scatter(expr: "Expr", values: Array, index: Array) -> Array:
+    values, index = np.broadcast_arrays(flatten(values), flatten(index))
+    rows = np.arange(values.shape[0] * values.shape[1]).reshape(*values.shape[:2], 1)
+    total = np.bincount((index + rows * expr.size).ravel(), values.ravel(), minlength=rows.size * expr.size)
+    return total.reshape(*values.shape[:2], *expr.shape)
+
+
+def _reduce(expr: "Expr", x: Array) -> Array:
+    return REDUCERS[expr.op](x, axis=tuple(axis + 2 for axis in expr.detail))
+
+
+def _matmul(expr: "Expr", left: Array, right: Array) -> Array:
+    if left.ndim == 4 and left.shape[:2] == (1, 1):  # one large product is far quicker than a stack of thin ones
+        return np.moveaxis(np.tensordot(right, left[0, 0], axes=(2, 1)), 2, 3)
+    if left.ndim == 4 and right.shape[:2] == (1, 1):
+        return np.tensordot(left, right[0, 0], axes=1)
+    return left @ right
+
+
+def _check(expr: "Expr", value: Array, condition: Array) -> Array:
+    return np.where(condition.reshape(*condition.shape[:2], *[1] * len(expr.shape)), value, -np.inf)
+
+
+def each_matrix(function: Callable[[Array], Array], stack: Array) -> Array:
+    """Apply a NumPy factorisation to a stack, with NaN for the matrices on which it fails."""
+    try:
+        return function(stack)
+    except np.linalg.LinAlgError:
+        flat = stack.reshape(-1, *stack.shape[-2:])
+        if len(flat) == 1:
+            return np.full(stack.shape, np.nan)
+        return np.concatenate([each_matrix(function, half) for half in np.array_split(flat, 2)]).reshape(stack.shape)
+
+
+def solve_triangular(matrix: Array, right: Array, lower: bool) -> Array:
+    """Solve stacks of triangular systems. SciPy would loop over the stack in Python; this loops over the rows."""
+    size = matrix.shape[-1]
+    if matrix.size == size * size and np.diagonal(matrix, axis1=-2, axis2=-1).all():
+        columns = np.moveaxis(right, -2, 0)
+        solved = linalg.solve_triangular(
+            matrix.reshape(size, size), columns.reshape(size, -1), lower=lower, check_finite=False
+        )
+        return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+    result = np.empty((*np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]), *right.shape[-2:]))
+    for row in range(size) if lower else reversed(range(size)):
+        known = slice(0, row) if lower else slice(row + 1, size)
+        rest = (matrix[..., row : row + 1, known] @ result[..., known, :])[..., 0, :]
+        result[..., row, :] = (right[..., row, :] - rest) / matrix[..., row, row, None]
+    return result
+
+
+def _opaque(expr: "Expr", *values: Array) -> Array:
+    """Any other operation: PyTensor's own code for it, one member of the batch at a time."""
+    batch = _batch(values)
+    result = np.empty((*batch, *expr.shape), DTYPES[expr.kind])
+    for i, j in np.ndindex(batch):
+        member = expr.detail(*(value[i % value.shape[0], j % value.shape[1]] for value in values))
+        if np.shape(member) != expr.shape:
+            raise Unreadable("the shape of an array depends on a latent variable")
+        result[i, j] = member
+    return result
+
+
+KERNELS: dict[str, Callable[..., Array]] = {
+    "reshape": lambda expr, x: x.reshape(*x.shape[:2], *expr.shape),
+    "take": _take,
+    "pick": _pick,
+    "scatter": _scatter,
+    "cumsum": lambda expr, x: np.cumsum(x, axis=expr.detail + 2),
+    "matmul": _matmul,
+    "cholesky": lambda expr, x: each_matrix(np.linalg.cholesky, x),
+    "inverse": lambda expr, x: each_matrix(np.linalg.inv, x),
+    "solve": lambda expr, matrix, right: solve_triangular(matrix, right, expr.detail),
+    "check": _check,
+    "opaque": _opaque,
+    **dict.fromkeys(REDUCERS, _reduce),
+}

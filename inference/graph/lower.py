@@ -1,0 +1,257 @@
+"""Translate PyTensor graphs into expressions."""
+
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import vectorize_graph
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.subtensor import BaseSubtensor
+
+from answerkey.inference.arrays import Array
+from answerkey.inference.errors import Unreadable
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.elementwise import FUNCTIONS, apply
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.indexing import lower_indexing
+
+type Known = dict[Any, Any]  # PyTensor variable to expression, or to a Python object where it is no array
+
+_UNCHANGED = {"SpecifyShape", "DeepCopyOp", "TensorFromScalar", "ScalarFromTensor", "CpuContiguous"}
+_REARRANGING = {"Join", "MakeVector"}
+_REARRANGING_FIRST = {"Alloc", "Repeat", "ExtractDiag", "Split"}  # the other inputs only say how
+_RESHAPING = {"Reshape", "JoinDims", "SplitDims"}
+_REDUCTIONS = {"Add": "sum", "Mul": "prod", "Maximum": "max", "Minimum": "min", "AND": "all", "OR": "any"}
+
+
+def lower(variables: Sequence[Any], known: Known) -> list[Expr]:
+    """Lower the variables. `known` must hold every random variable and input below them, and gains the rest."""
+    stack = list(variables)
+    while stack:
+        variable = stack[-1]
+        node = variable.owner
+        if variable in known:
+            stack.pop()
+        elif node is None:
+            known[variable] = _root(variable)
+        elif isinstance(node.op, RNGConsumerOp) or type(node.op).__name__ == "MinibatchOp":
+            raise Unreadable(f"it draws random numbers from {node.op}, which is no variable of the model")
+        elif type(node.op).__name__ == "Shape" and node.inputs[0] not in known and _is_random(node.inputs[0]):
+            known[variable] = ex.constant(np.array(shape_of(node.inputs[0], known), dtype=int))
+        elif missing := [x for x in node.inputs if x not in known]:
+            stack += missing
+        else:
+            known.update(zip(node.outputs, _lower_node(node, [known[x] for x in node.inputs])))
+    return [known[variable] for variable in variables]
+
+
+def _is_random(variable: Any) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)
+
+
+def shape_of(variable: Any, known: Known) -> tuple[int, ...]:
+    """The shape of a random variable, without drawing from it."""
+    if None not in variable.type.shape:
+        return tuple(variable.type.shape)
+    node = variable.owner
+    shapes = [tuple(x.shape) if hasattr(x.type, "shape") and hasattr(x, "shape") else None for x in node.inputs]
+    symbolic = node.op.infer_shape(node, shapes)[variable.index]
+    lengths = lower([pytensor.tensor.as_tensor(length) for length in symbolic], known)
+    if any(length.leaves for length in lengths):
+        raise Unreadable(f"the shape of {variable.name} depends on a latent variable")
+    return tuple(int(length.detail) for length in lengths)
+
+
+def _root(variable: Any) -> Any:
+    if not isinstance(variable, Constant | SharedVariable):
+        raise Unreadable(f"it depends on {variable}, which has no value")
+    value = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=False)
+    return _wrap(value)
+
+
+def _wrap(value: Any) -> Any:
+    return ex.constant(value) if isinstance(value, np.ndarray | np.generic | int | float) else value
+
+
+def _lower_node(node: Any, args: list[Any]) -> list[Any]:
+    op = node.op
+    core = op.core_op if isinstance(op, Blockwise) else op
+    name, x = type(core).__name__, args[0]
+    if isinstance(op, Elemwise) and len(node.outputs) == 1:
+        return [_lower_elemwise(op.scalar_op, args, _kind(node.outputs[0]))]
+    if not all(isinstance(arg, Expr) for arg in args):
+        return _lower_opaque(node, args)
+    if op is core and (found := _lower_plain(node, name, args)) is not None:
+        return found
+    if name == "Dot":
+        return [_lower_dot(*args)]
+    if name == "Cholesky":
+        factor = ex.make("cholesky", [x], x.shape, "f")
+        return [factor if core.lower else ex.take([factor], ex.positions(x.shape).swapaxes(-1, -2))]
+    if name == "MatrixInverse":
+        return [ex.make("inverse", [x], x.shape, "f")]
+    if name == "SolveTriangular" and not core.unit_diagonal:
+        right = ex.reshape(args[1], (*args[1].shape, 1)) if core.b_ndim == 1 else args[1]
+        shape = (*np.broadcast_shapes(x.shape[:-2], right.shape[:-2]), *right.shape[-2:])
+        solved = ex.make("solve", ex.align([x, right]), shape, "f", core.lower)
+        return [ex.reshape(solved, shape[:-1]) if core.b_ndim == 1 else solved]
+    if isinstance(core, OpFromGraph):
+        inputs, outputs = core.inner_inputs, core.inner_outputs
+        if op is not core:
+            inputs = [outer.type() for outer in node.inputs]
+            outputs = vectorize_graph(outputs, dict(zip(core.inner_inputs, inputs)))
+        return lower(outputs, dict(zip(inputs, args)))
+    return _lower_opaque(node, args)
+
+
+def _lower_plain(node: Any, name: str, args: list[Expr]) -> list[Expr] | None:
+    op, x = node.op, args[0]
+    if name in _UNCHANGED or (isinstance(op, TypeCastingOp) and len(args) == 1):
+        return [x]
+    if name == "DimShuffle":
+        shape = tuple(1 if axis == "x" else x.shape[axis] for axis in op.new_order)
+        if list(op.shuffle) == sorted(op.shuffle):
+            return [ex.reshape(x, shape)]
+        order = [*op.shuffle, *op.drop]
+        moved = ex.take([x], ex.positions(x.shape).transpose(order)) if x.leaves else ex.constant(x.detail.transpose(order))
+        return [ex.reshape(moved, shape)]
+    if name == "CheckParameterValue":
+        return [ex.check(x, functools.reduce(functools.partial(apply, "and"), args[1:]))]
+    if name in ("Assert", "CheckAndRaise") and all(condition.equals(1) for condition in args[1:]):
+        return [x]
+    if name in ("Shape", "Shape_i"):
+        return [ex.constant(np.array(x.shape, dtype=int)[getattr(op, "i", ...)])]
+    if name == "AllocEmpty" and not any(arg.leaves for arg in args):
+        return [ex.constant(np.zeros([int(arg.detail) for arg in args], op.dtype))]
+    if isinstance(op, CAReduce) and type(op.scalar_op).__name__ in _REDUCTIONS:
+        return [ex.reduce(_REDUCTIONS[type(op.scalar_op).__name__], x, op.axis)]
+    if name == "LogSumExp":
+        return [ex.reduce("logsumexp", x, op.axis)]
+    if name == "LogAddExp" and len(args) == 2:
+        return [apply("logaddexp", *args)]
+    if name == "CumOp" and op.mode == "add":
+        return [ex.cumsum(x, op.axis)]
+    if isinstance(op, BaseSubtensor):
+        found = lower_indexing(op, args)
+        return None if found is None else [found]
+    if name in _REARRANGING | _REARRANGING_FIRST | _RESHAPING:
+        return _lower_rearrangement(node, name, args)
+    return None
+
+
+def _lower_rearrangement(node: Any, name: str, args: list[Expr]) -> list[Expr] | None:
+    """Learn where the operation puts each element by running it on the elements' positions."""
+    count = len(args) if name in _REARRANGING else 1
+    sources, how = args[:count], args[count:]
+    if any(arg.leaves for arg in how) or not any(source.leaves for source in sources):
+        return None
+    if name == "MakeVector":
+        return [ex.take(sources, np.arange(count))]
+    starts = np.cumsum([0, *(source.size for source in sources)])
+    numbered = [start + ex.positions(source.shape) for start, source in zip(starts, sources)]
+    if name == "Join":
+        return [ex.take(sources, np.concatenate(numbered, axis=node.op.axis))]
+    if name == "Alloc":
+        return [ex.broadcast(sources[0], tuple(int(arg.detail) for arg in how))]
+    return [ex.take(sources, index.astype(int)) for index in _perform(node, [*numbered, *(arg.detail for arg in how)])]
+
+
+def _lower_dot(left: Expr, right: Expr) -> Expr:
+    if left.leaves and right.leaves and left.shape[-2:] == right.shape[:-3:-1] == (1, left.size):
+        inner = apply("mul", ex.reshape(left, (left.size,)), ex.reshape(right, (left.size,)))
+        return ex.reshape(ex.reduce("sum", inner), (*left.shape[:-1], 1))  # so that x·x is seen as a sum of squares
+    return ex.matmul(left, right)
+
+
+def _kind(variable: Any) -> str:
+    kind = np.dtype(variable.type.dtype).kind.replace("u", "i")
+    if kind not in "fib":
+        raise Unreadable(f"it computes with {variable.type.dtype} numbers")
+    return kind
+
+
+def _lower_elemwise(scalar_op: Any, args: list[Expr], kind: str) -> Expr:
+    name = type(scalar_op).__name__.lower()
+    if name == "second":
+        return ex.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
+    if name == "identity" or (name == "cast" and args[0].kind == kind):
+        return args[0]
+    if name in ("add", "mul", "maximum", "minimum"):
+        return functools.reduce(lambda a, b: apply(name, a, b, kind=kind), args)
+    if name in FUNCTIONS:
+        return apply(name, *args, kind=kind)
+    return apply(name, *args, function=_numpy_function(scalar_op, len(args)), kind=kind)
+
+
+def _numpy_function(scalar_op: Any, arity: int) -> Callable[..., Array]:
+    path, inputs, _ = getattr(scalar_op, "nfunc_spec", None) or ("", 0, 0)
+    if inputs != arity:
+        return np.vectorize(scalar_op.impl, otypes=[float])
+    function: Callable[..., Array] = pkgutil.resolve_name(path if "." in path else f"numpy.{path}")
+    return function
+
+
+def _perform(node: Any, values: Sequence[Any]) -> list[Any]:
+    cells: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, list(values), cells)
+    return [cell[0] for cell in cells]
+
+
+def _lower_opaque(node: Any, args: list[Any]) -> list[Any]:
+    """An operation of which nothing is known. It can be evaluated, but no closed form reaches through it."""
+    arrays = [arg for arg in args if isinstance(arg, Expr)]
+    compiled = None
+    if type(node.op).__name__ in ("Scan", "Elemwise") or isinstance(node.op, OpFromGraph):
+        inputs = [x.type() for x in node.inputs]
+        outputs = node.op.make_node(*inputs).outputs
+        compiled = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore", accept_inplace=True)
+
+    def evaluate(*values: Array) -> list[Any]:
+        supplied = iter(values)
+        typed = [
+            np.array(next(supplied), dtype=x.type.dtype) if isinstance(arg, Expr) else arg
+            for x, arg in zip(node.inputs, args)
+        ]
+        return list(compiled(*typed)) if compiled else _perform(node, typed)
+
+    try:
+        with np.errstate(all="ignore"):
+            examples = evaluate(*(_example(arg) for arg in arrays))
+    except Exception as error:
+        raise Unreadable(f"its operation {node.op} fails: {str(error).splitlines()[0]}") from error
+    if not any(arg.leaves for arg in arrays):
+        return [_wrap(example) for example in examples]
+    if not all(isinstance(example, np.ndarray | np.generic) for example in examples):
+        raise Unreadable(f"its operation {node.op} returns something other than an array")
+    return [
+        ex.make("opaque", arrays, example.shape, _kind(output), functools.partial(_output, evaluate, i, example.shape))
+        for i, (example, output) in enumerate(zip(examples, node.outputs))
+    ]
+
+
+def _example(arg: Expr) -> Array:
+    """Any value on which an operation is likely to run, to learn the shape of its result."""
+    if not arg.leaves:
+        return arg.detail
+    if arg.kind != "f":
+        return np.full(arg.shape, arg.kind == "b")
+    square = len(arg.shape) > 1 and arg.shape[-1] == arg.shape[-2]
+    return np.broadcast_to(np.eye(arg.shape[-1]) if square else 0.5, arg.shape)
+
+
+def _output(evaluate: Callable[..., list[Any]], index: int, shape: tuple[int, ...], *values: Array) -> Array:
+    try:
+        return evaluate(*values)[index]
+    except (np.linalg.LinAlgError, ArithmeticError):
+        return np.full(shape, np.nan)
+    except (ValueError, IndexError, AssertionError) as error:
+        raise Unreadable(f"an operation fails at some values of the variables: {error}") from error
