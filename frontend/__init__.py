@@ -6,17 +6,33 @@ from typing import TYPE_CHECKING, Any
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer
 
 if TYPE_CHECKING:
+    from answerkey.inference.calibrate.run import calibrate
+    from answerkey.inference.checking import check
     from answerkey.inference.exact.posterior import exact
+    from answerkey.inference.fit.methods import fit
+    from answerkey.inference.grade.verdict import grade
+    from answerkey.inference.query.answer import query
+    from answerkey.inference.selection import compare
+    from answerkey.reports.folder import report
 
-__all__ = ["BadInput", "InvalidPosterior", "NoExactAnswer", "exact"]
+__all__ = ["BadInput", "InvalidPosterior", "NoExactAnswer", "calibrate", "check", "compare", "exact", "fit", "grade", "query", "report"]
 
 # Imported on first use, so that `answerkey --help` does not wait for PyMC.
 _HOMES = {
+    "calibrate": "inference.calibrate.run",
+    "check": "inference.checking",
+    "compare": "inference.selection",
     "exact": "inference.exact.posterior",
+    "fit": "inference.fit.methods",
+    "grade": "inference.grade.verdict",
+    "query": "inference.query.answer",
+    "report": "reports.folder",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("answerkey.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'answerkey' has no attribute {name!r}")
     return getattr(importlib.import_module(f"answerkey.{_HOMES[name]}"), name)

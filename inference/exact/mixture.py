@@ -11,6 +11,7 @@ from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.exact import limits
 from answerkey.inference.exact.conditional import Conditional, Solved
 from answerkey.inference.exact.laws import Law
+from answerkey.inference.exact.quadrature.integrand import Peak
 from answerkey.inference.exact.survey import MOMENTS_BUDGET, Quadrature, solve_by_quadrature
 
 
@@ -138,7 +139,11 @@ class Mixture:
         """Each mode's point and mass. A node belongs to the mode whose local bell is highest there."""
         if self.quadrature is None:
             return []
-        rule, peaks = self.quadrature.rule, self.quadrature.peaks
+        rule, peaks = self.quadrature.rule, list[Peak]()
+        for peak in sorted(self.quadrature.peaks, key=lambda peak: -peak.height):  # with no dip between, two are one
+            paths = (self.given.log_density(np.linspace(peak.centre, other.centre, 50)) for other in peaks)
+            if not any((path > peak.height - 0.02).all() for path in paths):
+                peaks.append(peak)
         if self.given.dims == 1:  # on a line, the modes part exactly where the density is lowest
             order = np.argsort([peak.centre[0] for peak in peaks])
             between = [np.linspace(peaks[i].centre, peaks[j].centre, 400) for i, j in zip(order, order[1:])]

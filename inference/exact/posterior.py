@@ -27,6 +27,9 @@ from answerkey.inference.graph.model import Graph, on_all_data, read_model
 class Solution:
     """A solved graph, over the flat vector of its scalars. Grades and queries work at this level."""
 
+    natural: Graph | None = None  # the same model over the variables themselves, for the density of others' draws
+    axes = trees.Axes({}, {})
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         try:
@@ -124,7 +127,6 @@ class ExactPosterior:
 
     def __init__(self, model: Any, solution: Solution) -> None:
         self.model, self._solution = model, solution
-        self._axes = trees.Axes.of(model)
         self.log_normaliser: float = solution.log_normaliser
         self.log_evidence: float | None = None if solution.graph.improper_priors else solution.log_normaliser
         self.method = "quadrature" if any(mixture.quadrature for mixture in solution.mixtures) else "closed form"
@@ -142,7 +144,7 @@ class ExactPosterior:
             name: flat[..., own].reshape((*flat.shape[:-1], *latents[name].value.shape))
             for name, own in self._solution.positions.items()
         }
-        return self._axes.dataset(values, leading)
+        return self._solution.axes.dataset(values, leading)
 
     def mean(self) -> xr.Dataset:
         """NaN or inf where the mean does not exist."""
@@ -209,7 +211,7 @@ class ExactPosterior:
         if draws < 1 or chains < 1:
             raise BadInput(f"draws and chains must be at least 1; got {draws} and {chains}.")
         leaves = self._solution.draw(draws * chains, np.random.default_rng(seed))
-        return trees.build(self._axes, self._solution.graph, leaves, chains, attrs={"method": "exact", "independent": 1})
+        return trees.build(self._solution.axes, self._solution.graph, leaves, chains, attrs={"method": "exact", "independent": 1})
 
     def sample_posterior_predictive(self, draws: int = 1000, chains: int = 4, seed: int | None = 1) -> xr.DataTree:
         """As `sample`, with a `posterior_predictive` group of new data drawn given each draw."""
@@ -252,7 +254,11 @@ def read_graph(model: Any, **options: Any) -> Graph:
 def exact(model: Any) -> ExactPosterior:
     """Derive a PyMC model's posterior. Raises NoExactAnswer or InvalidPosterior, naming the cause."""
     model = on_all_data(model)
-    posterior = ExactPosterior(model, Solution(read_graph(model)))
+    solution = Solution(read_graph(model))
+    transformed = any(latent.link != "identity" for latent in solution.graph.latents.values())
+    solution.natural = read_graph(model, unconstrained=False) if transformed else solution.graph
+    solution.axes = trees.Axes.of(model)
+    posterior = ExactPosterior(model, solution)
     for message in posterior.warnings:
         warnings.warn(message, stacklevel=2)
     return posterior

@@ -1,0 +1,1 @@
+"""Fitting methods. None of them may see the exact answer."""

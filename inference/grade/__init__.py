@@ -1,0 +1,1 @@
+"""Verdicts on draws. docs/verdicts.md gives the tests and their measured error rates."""

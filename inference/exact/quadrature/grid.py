@@ -12,7 +12,7 @@ from answerkey.inference.exact.quadrature.integrand import NEGLIGIBLE, Integrand
 
 STRETCH = 3.0  # the lattice is even within this many sds of the mode, and geometric beyond
 TOLERANCE = 4e-6  # between the lattice and every lattice of twice its spacing
-MOST_NODES = 700_000
+MOST_NODES = {2: 30_000, 3: 500_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
 _SPAN = 2**14
 
 
@@ -116,24 +116,27 @@ def _flood(f: Integrand, peak: Peak, steps: Array) -> _Lattice | None:
     lower = peak.lower
     volume = np.log(STRETCH * steps * np.diag(lower)).sum()
     reach = np.ceil(np.arcsinh(5 / STRETCH) / steps).astype(int)
-    if np.prod(2.0 * reach + 1) > MOST_NODES:
+    if np.prod(2.0 * reach + 1) > 2 * MOST_NODES[f.dims]:
         return None
     fresh = np.indices(2 * reach + 1).reshape(f.dims, -1).T - reach
     fresh = fresh[np.linalg.norm(STRETCH * np.sinh(fresh * steps), axis=1) <= 5]
     moves = np.concatenate([np.eye(f.dims, dtype=int) * size for size in (1, -1, 2, -2)])
-    cells, weights, seen, top = [], [], np.empty(0, int), -np.inf
+    cells, weights, top = [], [], -np.inf
+    seen: set[int] = set()
     while len(fresh):
-        seen = np.concatenate([seen, _keys(fresh)])
-        if len(seen) > MOST_NODES or f.spent + len(fresh) > f.allowance or np.abs(fresh * steps).max() > 60:
+        seen.update(_keys(fresh).tolist())
+        if len(seen) > MOST_NODES[f.dims] or f.spent + len(fresh) > f.allowance or np.abs(fresh * steps).max() > 60:
             return None
         t = fresh * steps
         values = f(_points(peak, t)) + np.log(np.cosh(t)).sum(axis=1) + volume
+        if (values[np.linalg.norm(t, axis=1) < 0.5] == -np.inf).any():  # a wall beside the mode
+            return None
         top = max(top, values.max())
         cells.append(fresh[values > -np.inf])
         weights.append(values[values > -np.inf])
         nearby = (fresh[values > top - NEGLIGIBLE, None] + moves).reshape(-1, f.dims)
         keys, first = np.unique(_keys(nearby), return_index=True)
-        fresh = nearby[first[~np.isin(keys, seen, assume_unique=True)]]
+        fresh = nearby[first[[key not in seen for key in keys.tolist()]]]
     lattice = _Lattice(peak, steps, np.concatenate(cells), np.concatenate(weights))
     return lattice if top > -np.inf and np.prod(np.ptp(lattice.cells, axis=0) + 5.0) < 4e7 else None
 

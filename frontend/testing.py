@@ -1,0 +1,20 @@
+"""One line for a sampler author's test suite."""
+
+from typing import Any
+
+from answerkey.inference.exact.posterior import ExactPosterior, exact
+from answerkey.inference.grade.verdict import Grade, grade
+
+__all__ = ["assert_agrees"]
+
+
+def assert_agrees(draws: Any, model: Any, tolerance: float | None = None) -> Grade:
+    """Raise AssertionError, with the reasons, unless the draws agree with the model's exact posterior.
+
+    `draws` is whatever `answerkey.grade` takes. `model` is a PyMC model, or its exact posterior.
+    """
+    __tracebackhide__ = True
+    result = grade(draws, model if isinstance(model, ExactPosterior) else exact(model), tolerance)
+    if result.verdict != "agrees":
+        raise AssertionError(f"The draws are graded: {result}")
+    return result

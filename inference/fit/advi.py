@@ -1,0 +1,52 @@
+"""PyMC's ADVI with its defaults, as `pm.fit` runs it, and a measure of what its optimiser left undone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.pytensorf import reseed_rngs
+
+from answerkey.inference.errors import CannotFit
+from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
+from answerkey.inference.fit.laplace import require_continuous
+from answerkey.inference.fit.target import Symbolic, Target
+from answerkey.inference.fit.variational import best_fit
+
+STEPS = 10_000  # pm.fit's default
+SHORTFALL = 0.05  # nats below the family's best ELBO at which a fit counts as not converged
+
+
+def prepare(model: Any) -> Callable[[int], xr.DataTree]:
+    """`pm.fit` would compile on every call and swallow Ctrl-C, so this calls its step function directly."""
+    require_continuous(model, "advi")
+    symbolic, inference = Symbolic(model), pm.ADVI(model=model)
+    step = inference.objective.step_function(score=True)
+    changing = [x.variable for x in step.maker.inputs if x.update is not None]
+    generators = [x for x in changing if isinstance(x.get_value(borrow=True), np.random.Generator)]
+    initial = {x: x.get_value() for x in changing if x not in generators}
+    (group,) = inference.approx.groups
+
+    def run(seed: int) -> xr.DataTree:
+        for variable, value in initial.items():
+            variable.set_value(value)
+        reseed_rngs(generators, seed)
+        trace = -np.array([step() for _ in range(STEPS)])
+        order = np.concatenate([np.arange(group.ddim)[group.ordering[x.name][1]] for x in symbolic.continuous])
+        q = Gaussian(group.params_dict["mu"].get_value()[order], np.logaddexp(0, group.params_dict["rho"].get_value())[order])
+        if not np.isfinite(q.mean + q.root).all():
+            raise CannotFit("PyMC's optimiser ran into NaN.")
+        target = Target(symbolic)
+        tree = as_tree(target, q, Factors(), seed, trace, converged=0)
+        attrs = tree["posterior"].attrs
+        try:
+            best = best_fit(target, seed, full=False, start=q)
+        except CannotFit:
+            return tree
+        if best.converged:
+            attrs["family_elbo"] = fresh_elbo(target, best.gaussian, best.factors, seed)[0]
+            attrs["converged"] = int(attrs["family_elbo"] - attrs["elbo"] < SHORTFALL)
+        return tree
+
+    return run

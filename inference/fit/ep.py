@@ -1,0 +1,115 @@
+"""Expectation propagation, with all sites updated together under damping, and tilted moments by quadrature."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import linalg
+
+from answerkey.inference.arrays import LOG_2PI, Array, log_sum
+from answerkey.inference.errors import CannotFit
+from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree
+from answerkey.inference.fit.laplace import require_continuous, require_small
+from answerkey.inference.fit.projections import project, quadratic
+from answerkey.inference.fit.target import Symbolic, Target
+from answerkey.inference.graph.model import Graph, read_model
+
+DAMPING = 0.6  # the share of each update that is taken, at first
+SWEEPS = 300
+TOLERANCE = 1e-6  # the largest gap between tilted and fitted moments, in sds
+_NODES = np.linspace(-5, 5, 301)[:, None]
+
+type Factor = Callable[[Array], Array]
+
+
+def _read(graph: Graph, dims: int) -> tuple[Array, Array, Factor]:
+    """The Gaussian part as a quadratic form in [x, 1], and the other factors' directions and log densities."""
+    base, others = np.zeros((dims + 1, dims + 1)), []
+    for site in graph.sites:
+        latent = graph.latents.get(site.name) if site.role == "latent" else None
+        form = quadratic(graph, site.name, site.logp)
+        if latent and (form is None or latent.link not in ("identity", "linear") or site.family == "Flat"):
+            raise CannotFit(f"ep needs a Gaussian prior on every variable, and that of {site.name} is not one.")
+        if form is None:
+            others.append(project(graph, site))
+        else:
+            base += form
+    ends = np.cumsum([len(other.directions) for other in others])[:-1]
+
+    def factors(t: Array) -> Array:
+        return np.hstack([t[:, :0], *(other(part) for other, part in zip(others, np.split(t, ends, axis=1)))])
+
+    return base, np.vstack([np.empty((0, dims)), *(other.directions for other in others)]), factors
+
+
+def _tilted(factors: Factor, cavity_mean: Array, cavity_variance: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """The log mass, mean and variance of each cavity times its factor. The grid closes in until it fits them."""
+    for _ in range(30):
+        scale = np.sqrt(variance)
+        t = mean + scale * np.sinh(_NODES)
+        logs = factors(t) - ((t - cavity_mean) ** 2 / cavity_variance + np.log(cavity_variance) + LOG_2PI) / 2
+        logs += np.log(scale * np.cosh(_NODES) * (_NODES[1] - _NODES[0]))
+        log_mass = log_sum(logs, 0)
+        weights = np.exp(logs - log_mass)
+        moved = (weights * t).sum(axis=0)
+        spread = np.maximum((weights * (t - moved) ** 2).sum(axis=0), variance / 100)
+        fitting = ((np.abs(moved - mean) < 2 * scale) & (spread > variance / 10)).all()
+        mean, variance = moved, spread
+        if fitting:
+            break
+    return log_mass, mean, variance
+
+
+def _combine(base: Array, directions: Array, precisions: Array, shifts: Array) -> tuple[Gaussian, float]:
+    """The Gaussian part times the sites, and the log of its integral."""
+    lower = np.linalg.cholesky(base[:-1, :-1] + (directions.T * precisions) @ directions)
+    root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
+    whitened = (shifts @ directions - base[-1, :-1]) @ root
+    q = Gaussian(root @ whitened, root)
+    return q, float((whitened @ whitened - base[-1, -1] + len(lower) * LOG_2PI) / 2 + q.log_det)
+
+
+def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
+    base, directions, factors = _read(graph, dims)
+    precisions, shifts = np.zeros((2, len(directions)))
+    q, log_mass = _combine(base, directions, precisions, shifts)
+    damping, gap, live = DAMPING, np.inf, directions.any(axis=1)
+    for sweep in range(1, SWEEPS + 1):  # noqa: B007 (the count is reported)
+        mean, variance = directions @ q.mean, np.where(live, np.square(directions @ q.root).sum(axis=1), 1.0)
+        proper = 1 / variance > precisions  # a site whose cavity is no distribution sits this sweep out
+        cavity_variance = np.where(proper, 1 / (1 / variance - precisions), variance)
+        cavity_mean = np.where(proper, (mean / variance - shifts) * cavity_variance, mean)
+        masses, tilted_mean, tilted_variance = _tilted(factors, cavity_mean, cavity_variance, mean, variance)
+        if not np.isfinite(masses).all():
+            raise CannotFit("ep met a factor that is zero wherever its cavity has mass.")
+        sites = masses + (np.log(cavity_variance / variance) + cavity_mean**2 / cavity_variance - mean**2 / variance) / 2
+        log_evidence = log_mass + sites.sum()
+        gaps = np.maximum(np.abs(tilted_mean - mean) / np.sqrt(variance), np.abs(np.log(tilted_variance / variance)) / 2)
+        before, gap = gap, float(gaps[proper & live].max(initial=0))
+        if gap < TOLERANCE:
+            break
+        damping = max(0.7 * damping, 0.05) if gap > before else min(1.05 * damping, DAMPING)
+        step = np.array([1 / tilted_variance - 1 / variance, tilted_mean / tilted_variance - mean / variance]) * (proper & live)
+        for share in damping / 2.0 ** np.arange(40):
+            try:
+                q, log_mass = _combine(base, directions, precisions + share * step[0], shifts + share * step[1])
+            except np.linalg.LinAlgError:
+                continue
+            precisions, shifts = precisions + share * step[0], shifts + share * step[1]
+            break
+    converged = int(gap < TOLERANCE and proper.all())
+    return q, {"converged": converged, "sweeps": sweep, "damping": damping, "moment_gap": gap, "log_evidence": float(log_evidence)}
+
+
+def prepare(model: Any) -> Callable[[int], xr.DataTree]:
+    require_continuous(model, "ep")
+    symbolic = Symbolic(model)
+
+    def run(seed: int) -> xr.DataTree:
+        target = Target(symbolic)
+        require_small(target, "ep")
+        q, report = propagate(read_model(model), target.dims)
+        return as_tree(target, q, Factors(), seed, (), **report)
+
+    return run

@@ -1,0 +1,99 @@
+"""The Gaussian that matches the density's height and curvature at its mode, in the unconstrained space."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import optimize
+
+from answerkey.inference.arrays import LOG_2PI, Array
+from answerkey.inference.errors import CannotFit
+from answerkey.inference.fit.approximation import LARGEST_FULL, Factors, Gaussian, as_tree
+from answerkey.inference.fit.target import Symbolic, Target
+
+
+@dataclass(frozen=True)
+class Mode:
+    gaussian: Gaussian
+    log_evidence: float
+    converged: bool
+
+
+def minimise(objective: Callable[[Array], tuple[float, Array]], size: int, steps: int, **options: Any) -> Any:
+    """L-BFGS from zero. Where the objective cannot be computed it reports a steep bowl, so the search backs off."""
+    first = objective(np.zeros(size))
+
+    def guarded(x: Array) -> tuple[float, Array]:
+        value, gradient = objective(x) if x.any() else first
+        if np.isfinite(value) and np.isfinite(gradient).all() and value < first[0] + 1e12:
+            return value - first[0], gradient
+        slope = 10 * (1 + abs(first[1] @ x))
+        return slope, 2 * slope * x / max(x @ x, 1e-300)
+
+    found = optimize.minimize(
+        guarded, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": steps, "ftol": 1e-14, "gtol": 1e-6}, **options
+    )
+    found.first, found.first_gradient = first
+    return found
+
+
+def find_mode(target: Target, rng: np.random.Generator, states: Array | None = None) -> Mode | None:
+    """The best of the modes reached from a few starts, or None if the density is zero at all of them."""
+    found = [_climb(target, target.start + rng.uniform(-0.3, 0.3, target.dims), states) or _climb(target, target.start, states)]
+    if target.cost < 3000 and found[0]:  # small models are the ones most likely to have symmetric modes
+        starts = [2 * target.start - found[0].gaussian.mean, target.start + rng.uniform(-2, 2, target.dims)]
+        found += [_climb(target, start, states) for start in starts]
+    return max(filter(None, found), key=lambda mode: (mode.converged, round(mode.log_evidence, 3)), default=None)
+
+
+def _climb(target: Target, x: Array, states: Array | None) -> Mode | None:
+    """Alternate L-BFGS with whitening by the curvature, so that badly scaled problems converge too."""
+    dims, root, converged = target.dims, np.eye(target.dims), False
+    if not np.isfinite(target.logp(x[None], states)[0]):
+        return None
+
+    def objective(step: Array) -> tuple[float, Array]:
+        value, gradient = target.logp_and_gradient((x + root @ step)[None], states)
+        return -value[0], -gradient[0] @ root
+
+    for _ in range(25):
+        x = x + root @ minimise(objective, dims, 25).x
+        steps = 1e-3 * root.T
+        values, gradients = target.logp_and_gradient(x + np.vstack([np.zeros(dims), steps, -steps]), states)
+        hessian = (gradients[1 + dims :] - gradients[1 : 1 + dims]) @ root / 2e-3
+        if not np.isfinite(hessian).all():
+            break
+        sizes, axes = np.linalg.eigh(hessian + hessian.T)
+        root = root @ axes / np.sqrt(np.clip(np.abs(sizes) / 2, 1e-8, 1e12))
+        converged = bool((np.abs(sizes / 2 - 1) < 0.05).all() and np.abs(gradients[0] @ root).max() < 1e-3)
+        if converged or not np.abs(root).max() < 1e100:
+            break
+    gaussian = Gaussian(x, root)
+    return Mode(gaussian, float(values[0] + gaussian.log_det + dims * LOG_2PI / 2), converged)
+
+
+def require_continuous(model: Any, method: str) -> None:
+    if model.discrete_value_vars:
+        raise CannotFit(f"{method} needs every variable to be continuous, and {model.discrete_value_vars[0].name} is discrete.")
+
+
+def require_small(target: Target, method: str) -> None:
+    if target.dims > LARGEST_FULL:
+        raise CannotFit(f"{method} keeps a full covariance, for up to {LARGEST_FULL:,} dimensions; this model has {target.dims:,}.")
+
+
+def prepare(model: Any) -> Callable[[int], xr.DataTree]:
+    require_continuous(model, "laplace")
+    symbolic = Symbolic(model)
+
+    def run(seed: int) -> xr.DataTree:
+        target = Target(symbolic)
+        require_small(target, "laplace")
+        mode = find_mode(target, np.random.default_rng(seed))
+        if mode is None or not mode.converged:
+            raise CannotFit("laplace found no smooth mode: the density may have a kink there, or rise without end, as in a funnel.")
+        return as_tree(target, mode.gaussian, Factors(), seed, converged=1, log_evidence=mode.log_evidence)
+
+    return run
