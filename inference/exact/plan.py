@@ -72,6 +72,7 @@ class Cluster:
         candidates = dict.fromkeys(conjugate, CONJUGATE) | dict.fromkeys(gaussian, GAUSSIAN)
         conjugate -= gaussian
         # Only products part two Gaussian variables, but a shared factor parts a Gaussian from a conjugate one.
+        conflicts = [(left & gaussian, right & gaussian) for left, right in conflicts]
         conflicts += [(left & conjugate, right & conjugate) for left, right in more]
         conflicts += [(site.logp.leaves & conjugate, site.logp.leaves & gaussian) for site in self.sites]
         rivals: dict[str, set[str]] = defaultdict(set)

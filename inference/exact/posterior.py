@@ -2,7 +2,7 @@
 
 import html
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,7 @@ from answerkey.inference.graph.model import Graph, on_all_data, read_model
 class Solution:
     """A solved graph, over the flat vector of its scalars. Grades and queries work at this level."""
 
-    natural: Graph | None = None  # the same model over the variables themselves, for the density of others' draws
+    natural: Graph  # the same model over the variables themselves; `solve_model` sets it
     axes = trees.Axes({}, {})
 
     def __init__(self, graph: Graph) -> None:
@@ -251,14 +251,19 @@ def read_graph(model: Any, **options: Any) -> Graph:
         raise NoExactAnswer(f"{error}.") from error
 
 
+def solve_model(model: Any, release: Collection[str] = ()) -> Solution:
+    """With the observed variables named in `release` taken as unknown."""
+    solution = Solution(read_graph(model, release=release))
+    transformed = any(latent.link != "identity" for latent in solution.graph.latents.values())
+    solution.natural = read_graph(model, release=release, unconstrained=False) if transformed else solution.graph
+    solution.axes = trees.Axes.of(model)
+    return solution
+
+
 def exact(model: Any) -> ExactPosterior:
     """Derive a PyMC model's posterior. Raises NoExactAnswer or InvalidPosterior, naming the cause."""
     model = on_all_data(model)
-    solution = Solution(read_graph(model))
-    transformed = any(latent.link != "identity" for latent in solution.graph.latents.values())
-    solution.natural = read_graph(model, unconstrained=False) if transformed else solution.graph
-    solution.axes = trees.Axes.of(model)
-    posterior = ExactPosterior(model, solution)
+    posterior = ExactPosterior(model, solve_model(model))
     for message in posterior.warnings:
         warnings.warn(message, stacklevel=2)
     return posterior

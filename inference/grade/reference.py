@@ -83,8 +83,8 @@ def reference_for(exact: ExactPosterior) -> Reference:
         edges[0] = np.where(solution.discrete & (edges[0] == edges[-1]), edges[0] - 1, edges[0])
         below = np.maximum.accumulate(solution.evaluate("cdf", edges), axis=0)
         kurtosis = np.mean(((draws - solution.mean) / solution.sd) ** 4, axis=0)
-        density = Program([solution.natural.log_density()]) if solution.natural else None
-        log_density = _log_density(density, solution, draws) if density else None
-        usable = log_density is not None and np.isfinite(log_density).all()
+        density = Program([solution.natural.log_density()])
+        log_density = _log_density(density, solution, draws)
+        usable = np.isfinite(log_density).all()
         _known[exact] = Reference(solution, draws, Bins(edges, below), kurtosis, density if usable else None, log_density)
     return _known[exact]

@@ -70,6 +70,21 @@ def forms(roots: Sequence[Expr], block: Collection[str], bases: Mapping[str, Arr
     return [found[root] for root in roots]
 
 
+def coefficients(expr: Expr, positions: Mapping[str, Array]) -> tuple[Array, Array, Array] | None:
+    """(scalars, matrix, offset) for which the flattened expression is matrix @ scalars + offset, if it is affine."""
+    bent, products = obstacles([expr])
+    form = None if bent or products else forms([expr], expr.leaves)[0]
+    if form is None:
+        return None
+    names = [name for name in positions if (ONE, name) in form]
+    scalars = np.concatenate([np.empty(0, int), *(positions[name] for name in names)])
+    matrix = sparse.hstack([sparse.csr_array((expr.size, 0)), *(sparse.csr_array(form[ONE, name]) for name in names)], "csr")
+    matrix.eliminate_zeros()
+    used = np.unique(matrix.indices)
+    offset = dense(form[ONE, None]).ravel() if (ONE, None) in form else np.zeros(expr.size)
+    return scalars[used], matrix[:, used].toarray().astype(float), offset
+
+
 def dense(matrix: Array) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 

@@ -5,7 +5,7 @@ Shapes are static, and whatever does not depend on a leaf is folded into a const
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,6 +74,17 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> l
             seen.update(fresh)
             stack += fresh
     return sorted(seen, key=lambda expr: expr.serial)
+
+
+def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
+    """The same expression, with each named leaf replaced by a value of the same shape."""
+    new: dict[Expr, Expr] = {}
+    for x in walk([root]):
+        if x.args:
+            new[x] = make(x.op, [new[arg] for arg in x.args], x.shape, x.kind, x.detail)
+        else:
+            new[x] = values.get(x.detail, x) if x.op == "leaf" else x
+    return new[root]
 
 
 def positions(shape: Shape) -> Array:

@@ -1,0 +1,1 @@
+"""Probabilities, expectations and independence, asked in a small language of their own."""

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from answerkey.inference.arrays import LOG_2PI, Array, chunks
 from answerkey.inference.exact.gaussian.system import Leaves, Piece, System
-from answerkey.inference.graph.affine import dense
+from answerkey.inference.graph.affine import ONE, dense
 from answerkey.inference.graph.kernels import solve_triangular
 
 SINGULAR = 1e14  # a condition number beyond which columns are taken to be dependent
@@ -89,7 +89,10 @@ class DenseBlock:
             lengths = np.linalg.norm(example[:, :-1], axis=1, keepdims=True)
             if has_flat and self.condition > SINGULAR / 100:
                 self.singular = min(self.condition, condition_number(example[:, :-1] / np.where(lengths > 0, lengths, 1))) > SINGULAR
-            if not self.singular and _ILL_CONDITIONED < self.condition < np.inf and not system.probed and size <= 200:
+            # With known scales, data that lie very many sds from zero cost digits too.
+            known = all(piece.weight == ONE and len(piece.scale) <= 100_000 for piece in system.pieces)
+            strain = self.condition * max(1.0, known * np.linalg.norm(example[:, -1]) / 10)
+            if not self.singular and _ILL_CONDITIONED < strain < np.inf and not system.probed and size <= 200:
                 self._precondition(reference)
 
     def _precondition(self, reference: Leaves) -> None:

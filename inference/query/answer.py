@@ -1,0 +1,172 @@
+"""Answer a query about a model's exact posterior, or about a fit's draws."""
+
+import ast
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from answerkey.inference.arrays import numerics
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable
+from answerkey.inference.exact.posterior import ExactPosterior, solution_of, solve_model
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.model import Graph, on_all_data
+from answerkey.inference.query.beliefs import Exact, Impossible, Sampled, Table, Unanswerable
+from answerkey.inference.query.language import Reader, both, names_in, parse
+
+# The fewest and the most arguments of each statistic.
+_STATISTICS = {
+    "P": (1, 50), "E": (1, 1), "var": (1, 1), "sd": (1, 1), "cov": (2, 2), "corr": (2, 2), "entropy": (1, 50),
+    "kl": (1, 2), "independent": (2, 2), "prior": (1, 1), "log_evidence": (0, 0),
+}  # fmt: skip
+
+
+def as_fraction(value: float) -> Fraction | None:
+    """The simple fraction that a closed-form value is, to rounding. By chance, about one number in a million has one."""
+    if not math.isfinite(value) or abs(value) > 100:
+        return None
+    fraction = Fraction(value).limit_denominator(10_000)
+    return fraction if abs(fraction - value) <= 2e-14 * abs(value) else None
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    value: float  # a bool, for independence
+    fraction: Fraction | None
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __str__(self) -> str:
+        if isinstance(self.value, bool):
+            return f"{self.question}: {'yes' if self.value else 'no'}"
+        exactly = f" ({self.fraction})" if self.fraction and self.fraction.denominator > 1 else ""
+        return f"{self.question} = {self.value:.7g}{exactly}"
+
+
+class _Asker:
+    def __init__(self, belief: Exact | Sampled, graph: Graph, coords: Mapping[str, Any], given: ast.expr | None, asked: ast.expr) -> None:
+        self.whole, self.belief, self.given, self.context = belief, belief, given, (graph, coords)
+        self.reader = Reader(graph, coords, self._statistic, list(_STATISTICS))
+        self.others: list[Expr] = []  # variables named as the condition of independent(), which must hold at all their states
+        self.condition: Expr | None = None
+        if given is not None and not _calls(asked, "prior"):
+            parts = given.elts if isinstance(given, ast.Tuple) else [given]
+            bare = [x for x in parts if _calls(asked, "independent") and isinstance(x, ast.Name | ast.Subscript)]
+            self.others = self._scalars(bare)
+            if len(bare) < len(parts):
+                self.condition = both([self.reader.event(x) for x in parts if x not in bare])
+                self.belief = belief.given(self.condition)
+        self.value, self.is_event = self._answer(asked)
+
+    def _answer(self, asked: ast.expr) -> tuple[float, bool]:
+        if not isinstance(asked, ast.Tuple):
+            expr = self.reader.number(asked)
+            if not expr.leaves:
+                return (bool(expr.detail) if expr.kind == "b" else float(expr.detail)), False
+        return self.belief.probability(self.reader.event(asked)), True
+
+    def _scalars(self, nodes: Sequence[ast.expr]) -> list[Expr]:
+        return [ex.take([x], np.array(i)) for x in map(self.reader.array, nodes) for i in range(x.size)]
+
+    def _statistic(self, name: str, args: Sequence[ast.expr]) -> float:
+        belief, (fewest, most) = self.belief, _STATISTICS[name]
+        if not fewest <= len(args) <= most:
+            raise BadInput(f"{name} takes {fewest if fewest == most else f'{fewest} or more' if most > 2 else '1 or 2'} argument(s), not {len(args)}.")
+        if name == "P":
+            return belief.probability(both([self.reader.event(x) for x in args]))
+        if name == "log_evidence":
+            return belief.log_evidence()
+        if name == "E":
+            return belief.expect(self.reader.number(args[0]))
+        if name in ("var", "sd", "cov", "corr"):
+            a, b = (*map(self.reader.number, args), None)[:2]
+            assert a is not None
+            value = belief.covariance(a, b or a)
+            scale = belief.covariance(a, a) * belief.covariance(b, b) if b and name == "corr" else 1.0
+            return float(np.sqrt(value) if name == "sd" else value / np.sqrt(scale))
+        if not (isinstance(belief, Exact) and isinstance(self.whole, Exact)):
+            raise Unanswerable
+        if name == "prior":
+            return _Asker(self.whole.prior, *self.context, self.given, args[0]).value
+        if name == "entropy":
+            return belief.entropy(self._scalars(args))
+        if name == "kl":
+            a, b = self.reader.number(args[0]), self.reader.number(args[-1])
+            return belief.divergence(a, belief if len(args) == 2 else self.whole.prior, b)
+        first, second = self._scalars(args[:1]), self._scalars(args[1:])
+        table = belief.table([*self.others, *first, *second])
+        return _factorises(table, len(self.others), len(self.others) + len(first), max(1e-10, 10 * belief.solution.error))
+
+
+def _calls(node: ast.expr, name: str) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
+
+
+def _factorises(table: Table, start: int, split: int, tolerance: float) -> bool:
+    """Whether p(a, b | c) = p(a | c) p(b | c), for keys that run c, a, b. The tolerance is relative, so rare states count."""
+    groups: dict[tuple[float, ...], Table] = defaultdict(dict)
+    for key, chance in table.items():
+        groups[key[:start]][key] = chance
+    for head, group in groups.items():
+        firsts, seconds = {key[start:split] for key in group}, {key[split:] for key in group}
+        cells = np.reshape([group.get(head + a + b, 0.0) for a, b in itertools.product(firsts, seconds)], (len(firsts), -1))
+        cells = cells / cells.sum()
+        if not np.allclose(cells, np.outer(cells.sum(axis=1), cells.sum(axis=0)), rtol=tolerance, atol=1e-24):
+            return False
+    return True
+
+
+def _released(model: Any, *nodes: ast.expr | None) -> set[str]:
+    return {rv.name for rv in model.observed_RVs} & {name for node in nodes if node for name in names_in(node)}
+
+
+def query(posterior: Any, event: str, given: str | None = None) -> Answer:
+    """Answer a query, such as "0.4 < heads < 0.6" or "E(w[0] ** 2)", on an exact posterior or a PyMC model.
+
+    An observed variable that the query names is released from its observation.
+    """
+    asked, condition = parse(event), None if given is None else parse(given)
+    solved = isinstance(posterior, ExactPosterior)
+    model = posterior.model if solved else on_all_data(posterior)
+    release = _released(model, asked, condition)
+    solution = solution_of(posterior) if solved and not release else solve_model(model, release)
+    try:
+        with numerics():
+            asker = _Asker(Exact(solution), solution.natural, model.coords, condition, asked)
+    except Impossible:
+        raise BadInput(
+            f"The condition {given} has probability zero, so nothing can be asked given it. "
+            "For a continuous variable, give an interval rather than one value."
+        ) from None
+    except Unreadable as error:
+        raise NoExactAnswer(f"The query cannot be evaluated: {error}.") from error
+    text = f"{ast.unparse(asked).strip('()') if isinstance(asked, ast.Tuple) else event.strip()}{f' given {given.strip()}' if given else ''}"
+    closed = not any(mixture.quadrature for mixture in solution.mixtures)
+    fraction = as_fraction(asker.value) if closed and not isinstance(asker.value, bool) else None
+    return Answer(f"p({text})" if asker.is_event else text, asker.value, fraction)
+
+
+def query_draws(fit: xr.DataTree, exact: ExactPosterior, event: str, given: str | None = None) -> float | None:
+    """The same query, by counting a fit's draws. None where draws from the posterior cannot answer it."""
+    asked, condition = parse(event), None if given is None else parse(given)
+    if _released(exact.model, asked, condition):
+        return None
+    graph, posterior = solution_of(exact).natural, fit["posterior"]
+    leaves = {name: posterior[name].values.reshape(-1, *x.leaf.shape).astype(x.leaf.kind + "8") for name, x in graph.latents.items()}
+    try:
+        with numerics():
+            return _Asker(Sampled(leaves, posterior.attrs.get("log_evidence")), graph, exact.model.coords, condition, asked).value
+    except Unanswerable:
+        return None

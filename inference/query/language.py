@@ -1,0 +1,161 @@
+"""Read a query into expressions. Python's parser gives the syntax tree; nothing in it is ever run."""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.model import Graph
+
+LONGEST = 2000  # characters
+_ARITHMETIC: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"}
+_TESTS: dict[type, str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "neq"}
+_ELEMENTWISE = ("abs", "exp", "log", "sqrt", "sigmoid")
+_REDUCTIONS = ("sum", "mean", "all", "any", "min", "max")
+
+type Statistic = Callable[[str, Sequence[ast.expr]], float]
+
+
+def parse(text: str) -> ast.expr:
+    if not isinstance(text, str) or not 0 < len(text.strip()) <= LONGEST:
+        raise BadInput(f"A query is a line of up to {LONGEST:,} characters, such as 'x > 0'.")
+    try:
+        return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise BadInput(f"Cannot read the query {text!r}. Write it like 'x == 1 and 0.4 < y < 0.6'; equality is ==.") from error
+
+
+def names_in(node: ast.expr) -> set[str]:
+    called = {x.func for x in ast.walk(node) if isinstance(x, ast.Call)}
+    return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x not in called}
+
+
+def both(events: Sequence[Expr]) -> Expr:
+    return reduce(lambda a, b: apply("and", a, b), events, ex.constant(True))
+
+
+class Reader:
+    """Turns syntax into expressions over a graph's variables. Calls such as E(x) go to `statistic` for a number."""
+
+    def __init__(self, graph: Graph, coords: Mapping[str, Any], statistic: Statistic, statistics: Sequence[str]) -> None:
+        self.graph, self.coords, self.statistic, self.statistics = graph, coords, statistic, statistics
+
+    def event(self, node: ast.expr) -> Expr:
+        """True or false. A variable that can only be 0 or 1 stands for its being 1; commas mean and."""
+        if isinstance(node, ast.Tuple):
+            return both([self.event(part) for part in node.elts])
+        expr, text = self.number(node), ast.unparse(node)
+        if expr.kind == "b":
+            return expr
+        name = _variable_of(node)
+        if name in self.graph.latents and self.graph.latents[name].prior.family == "Bernoulli" and not self._states(node):
+            return apply("neq", expr, 0)
+        raise BadInput(f"{text} is a quantity, not an event. Compare it with something, or ask for E({text}).")
+
+    def number(self, node: ast.expr) -> Expr:
+        expr, text = self.array(node), ast.unparse(node)
+        if expr.size != 1:
+            raise BadInput(f"{text} has {expr.size:,} values. Pick one with an index such as [0], or use sum(), all() or any().")
+        return ex.reshape(expr, ())
+
+    def array(self, node: ast.expr) -> Expr:
+        try:
+            return self._read(node)
+        except BadInput:
+            raise
+        except (ValueError, IndexError, TypeError, OverflowError, RecursionError) as error:
+            raise BadInput(f"Cannot work out {ast.unparse(node)[:80]}: {error}.") from error
+
+    def _read(self, node: ast.expr) -> Expr:
+        match node:
+            case ast.Constant(value=bool() | int() | float() as value):
+                return ex.constant(value if abs(value) < 2**53 else float(value))
+            case ast.Name(id=name):
+                return self._variable(name)
+            case ast.List(elts=[_, *_] as parts):
+                return ex.take([self.number(part) for part in parts], np.arange(len(parts)))
+            case ast.Subscript(value=value, slice=index):
+                whole = self._read(value)
+                return ex.take([whole], ex.positions(whole.shape)[_key(index)])
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
+                return apply("mul", -1 if isinstance(sign, ast.USub) else 1, self._read(operand))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return apply("invert", self.event(operand))
+            case ast.BoolOp(op=op, values=parts):
+                return reduce(lambda a, b: apply("and" if isinstance(op, ast.And) else "or", a, b), map(self.event, parts))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+                a, b = (self._read(x) for x in (left, right))
+                return apply(_ARITHMETIC[type(op)], a, b, kind="f")
+            case ast.Compare(left=left, ops=ops, comparators=rest):
+                return both([self._compare(*triple) for triple in zip([left, *rest], ops, rest)])
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+                return self._call(name, args)
+        raise BadInput(
+            f"{ast.unparse(node)[:80]} is not part of the query language, which has variables, indices, numbers, "
+            "+ - * / **, comparisons, in, and, or, not and a few functions. Give a condition with --given."
+        )
+
+    def _variable(self, name: str) -> Expr:
+        if name in self.graph.latents:
+            return self.graph.latents[name].value
+        if name in self.graph.deterministics:
+            return self.graph.deterministic(name)
+        known = [site.name for site in self.graph.sites if site.role != "potential"] + list(self.graph.deterministics)
+        raise BadInput(f"The model has no variable {name}; it has {listing(known, 12)}. States are named by a coordinate such as box_states.")
+
+    def _states(self, node: ast.expr) -> list[str]:
+        return [str(state) for state in self.coords.get(f"{_variable_of(node)}_states") or ()]
+
+    def _operand(self, node: ast.expr, other: ast.expr) -> Expr:
+        """One side of a comparison, which may name a state of the other side."""
+        states, word = self._states(other), getattr(node, "id", None) or getattr(node, "value", None)
+        if isinstance(word, str) and word in states:
+            return ex.constant(states.index(word))
+        if isinstance(word, str) and states and word not in {*self.graph.latents, *self.graph.deterministics}:
+            raise BadInput(f"{ast.unparse(other)} has no state {word}; it has {listing(states, 12)}.")
+        return self._read(node)
+
+    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Expr:
+        if isinstance(op, ast.In | ast.NotIn) and isinstance(right, ast.List | ast.Tuple | ast.Set):
+            outside = both([self._compare(left, ast.NotEq(), member) for member in right.elts])
+            return outside if isinstance(op, ast.NotIn) else apply("invert", outside)
+        if type(op) not in _TESTS:
+            raise BadInput("Compare with ==, !=, <, <=, > or >=, or write 'x in (1, 2)'.")
+        return apply(_TESTS[type(op)], self._operand(left, right), self._operand(right, left))
+
+    def _call(self, name: str, args: Sequence[ast.expr]) -> Expr:
+        if name in self.statistics:
+            return ex.constant(self.statistic(name, args))
+        if name not in _ELEMENTWISE + _REDUCTIONS:
+            raise BadInput(f"There is no function {name}; there are {listing([*self.statistics, *_ELEMENTWISE, *_REDUCTIONS], 30)}.")
+        if len(args) != 1:
+            raise BadInput(f"{name} takes one argument, not {len(args)}.")
+        x = self._read(args[0])
+        if name == "mean":
+            if x.size == 1:
+                raise BadInput(f"mean() averages the elements of an array. For an expectation, write E({ast.unparse(args[0])}).")
+            return apply("truediv", ex.reduce("sum", x), x.size)
+        return apply(name, x) if name in _ELEMENTWISE else ex.reduce(name, x)
+
+
+def _variable_of(node: ast.expr) -> str | None:
+    return _variable_of(node.value) if isinstance(node, ast.Subscript) else getattr(node, "id", None)
+
+
+def _key(node: ast.expr) -> Any:
+    if isinstance(node, ast.Tuple):
+        return tuple(map(_key, node.elts))
+    if isinstance(node, ast.Slice):
+        return slice(*(part and _key(part) for part in (node.lower, node.upper, node.step)))
+    match node:
+        case ast.Constant(value=int(index)):
+            return index
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(index))):
+            return -index
+    raise BadInput(f"An index is a whole number, counted from 0; got {ast.unparse(node)}.")
