@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import mpmath
 import numpy as np
+import pandas as pd
 from scipy import special
+from scipy.optimize import elementwise
 
 from answerkey.inference.arrays import Array, chunks
 
@@ -39,10 +42,31 @@ def grid(log_density: Callable[..., Array], *ranges: Sequence[float], cost: int 
     return np.concatenate(points).T, special.softmax(np.concatenate(logs)), float(special.logsumexp(np.concatenate(logs)))
 
 
-def moments(values: Array, weights: Array, variances: Array = 0.0) -> tuple[Array, Array]:
-    """The mean and sd of a mixture, whose members run along the first axis."""
-    mean = weights @ values
-    return mean, np.sqrt(weights @ ((values - mean) ** 2 + variances))
+@dataclass(frozen=True)
+class Mixture:
+    """Weighted Gaussians, or points, along the first axis."""
+
+    chances: Array
+    means: Array
+    variances: Array = 0.0
+
+    def moments(self) -> tuple[Array, Array]:
+        mean = self.chances @ self.means
+        return mean, np.sqrt(self.chances @ ((self.means - mean) ** 2 + self.variances))
+
+    def quantile(self, level: float) -> Array:
+        mean, sd = self.moments()
+
+        def gap(z: Array, column: Array) -> Array:
+            own = column.astype(int)
+            return self.chances @ special.ndtr((mean[own] - self.means[:, own] + z * sd[own]) / np.sqrt(self.variances[:, own])) - level
+
+        return mean + sd * elementwise.find_root(gap, (-10.0, 10.0), args=(np.arange(len(mean)),)).x
+
+    def table(self, **places: Array) -> pd.DataFrame:
+        """With a central 95% interval."""
+        mean, sd = self.moments()
+        return pd.DataFrame({**places, "mean": mean, "sd": sd, "lower": self.quantile(0.025), "upper": self.quantile(0.975)})
 
 
 class Spectrum:
@@ -58,11 +82,9 @@ class Spectrum:
             values, self._vectors = mpmath.eigsy(gram[:size, :size])
             pulls = self._vectors.T * gram[:size, size]
             live = [value > mpmath.mpf(10) ** (20 - _DIGITS) * max(values) for value in values]
-            self._values = [value * alive for value, alive in zip(values, live)]
-            self._pulls = [pull * alive for pull, alive in zip(pulls, live)]
             explained = [pull**2 / value if alive else 0 for pull, value, alive in zip(pulls, values, live)]
-            self.values: Array = np.array(self._values, float)  # λ
-            self.pulls: Array = np.array(self._pulls, float)  # VᵀΦᵀt
+            self.values: Array = np.array(list(values), float) * live  # λ
+            self.pulls: Array = np.array(list(pulls), float) * live  # VᵀΦᵀt
             self.explained: Array = np.array(explained, float)  # each direction's share of tᵀt
             self.residual = max(0.0, float(gram[size, size] - sum(explained)))
 

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from answerkey.inference import trees
-from answerkey.inference.arrays import Shape, labels
+from answerkey.inference.arrays import Array, Shape, labels
 from answerkey.inference.errors import CannotFit, NoExactAnswer
 from answerkey.inference.exact.posterior import ExactPosterior, exact
 from answerkey.inference.fit.methods import DEFAULT_METHODS, fit, require_method, require_seed
@@ -29,12 +29,23 @@ class Comparison:
     refusal: str | None
     fits: dict[str, xr.DataTree] = field(repr=False)
     grades: dict[str, Grade]
+    methods: list[str]  # those asked for; any other fit was given
     skipped: dict[str, str]  # the methods that could not serve the model, and why
+
+    def draws(self, variable: str) -> dict[str, Array]:
+        """Each fit's draws of one variable, with the chains laid end to end."""
+        arrays = {name: fit["posterior"][variable].values for name, fit in self.fits.items()}
+        return {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
 
 
 def variable_shapes(model: Any) -> dict[str, Shape]:
     lengths = model.eval_rv_shapes()
     return {rv.name: tuple(map(int, lengths[rv.name])) for rv in model.free_RVs}
+
+
+def given_label(label: str, methods: Sequence[str]) -> str:
+    """The name under which given draws are graded, which must not be that of a fit made here."""
+    return f"{label} (given)" if label in methods else label
 
 
 def check(
@@ -56,7 +67,7 @@ def check(
     found: dict[str, xr.DataTree] = {}
     shapes, axes = variable_shapes(model) if fits else {}, trees.Axes.of(model)
     for label, draws in (fits or {}).items():  # a fault in these should not wait for the sampling
-        tree = found[f"{label} (given)" if label in methods else label] = as_tree(draws, shapes, axes)
+        tree = found[given_label(label, methods)] = as_tree(draws, shapes, axes)
         flatten(tree, shapes, axes)
     say("solving exactly")
     answer, refusal, skipped = None, None, {}
@@ -76,7 +87,7 @@ def check(
         grades = {label: grade(tree, answer) for label, tree in found.items()} if answer else _ungraded(model, found)
     except NoExactAnswer as reason:  # a marginal distribution, which is only derived now, was beyond reach
         answer, refusal, grades = None, str(reason), _ungraded(model, found)
-    return Comparison(name, model, seed, answer, refusal, found, grades, skipped)
+    return Comparison(name, model, seed, answer, refusal, found, grades, methods, skipped)
 
 
 def _ungraded(model: Any, fits: Mapping[str, xr.DataTree]) -> dict[str, Grade]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from answerkey.inference.arrays import LOG_2PI, Array
 
-_DEPENDENT = 1e-13  # a relative singular value below which columns count as dependent
+_DEPENDENT = 1e-11  # a relative singular value below which columns count as dependent
 
 
 def _factor(design: Array, ridge: float) -> tuple[Array, Array] | None:

@@ -1,0 +1,1 @@
+"""Simulation-based calibration, which needs no exact answer."""

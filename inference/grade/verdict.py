@@ -67,7 +67,15 @@ def grade(fit: Any, exact: ExactPosterior, tolerance: float | None = None) -> Gr
     table["differs"] = np.isin(np.arange(len(names)), [i for fault in faults if fault.kind != "density" for i in fault.scalars])
     if attrs.get("converged") == 0:
         sentences.insert(0, "The optimiser did not converge.")
-    return Grade(verdict, sentences, table, found | _divergence(attrs, exact), tolerance)
+    return Grade(verdict, sentences, table, _worst_errors(table) | found | _divergence(attrs, exact), tolerance)
+
+
+def _worst_errors(table: pd.DataFrame) -> dict[str, float]:
+    ratios = table["sd_ratio"].dropna()
+    if ratios.empty:
+        return {}
+    furthest = ratios.max() if ratios.max() * ratios.min() > 1 else ratios.min()
+    return {"mean_error": float(table["mean_error"].abs().max()), "sd_ratio": float(furthest)}
 
 
 def _divergence(attrs: dict[Any, Any], exact: ExactPosterior) -> dict[str, float]:

@@ -1,0 +1,3 @@
+from answerkey.cli import main
+
+main()

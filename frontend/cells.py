@@ -1,0 +1,81 @@
+"""A column of text as numbers. Where a cell could mean two things, it is named and refused."""
+
+import re
+
+import numpy as np
+
+from answerkey.inference.arrays import Array
+from answerkey.sheets import Sheet, plain
+
+LARGEST = 1e15
+_BINARY = {
+    **dict.fromkeys(["1", "1.0", "1,0", "h", "head", "heads", "true", "yes"], 1),
+    **dict.fromkeys(["0", "0.0", "0,0", "t", "tail", "tails", "false", "no"], 0),
+}
+_SPACES = dict.fromkeys(map(ord, "\u00a0\u202f\u2009'’"), " ") | {ord("−"): "-"}
+_NUMBER = {
+    mark: re.compile(rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+    for mark, other in (".,", ",.")
+}
+
+
+def _text(sheet: Sheet, column: int) -> list[str]:
+    cells = [row[column].strip() for row in sheet.rows]
+    if "" in cells:
+        raise sheet.fault(cells.index(""), column, "the cell is empty. Fill it in, or delete the row.")
+    return cells
+
+
+def _unreadable(sheet: Sheet, row: int, column: int, wanted: str) -> Exception:
+    cell = sheet.rows[row][column].strip()
+    repeated = plain(cell) == plain(sheet.header[column])
+    return sheet.fault(row, column, "the header is repeated here. Delete the row." if repeated else f"{cell[:40]!r} is not {wanted}.")
+
+
+def labels(sheet: Sheet, column: int) -> list[str]:
+    return [" ".join(cell.split()) for cell in _text(sheet, column)]
+
+
+def binary(sheet: Sheet, column: int) -> Array:
+    words = [re.sub(r"(?<=^[01])[.,]0+$", "", cell) if len(cell) > 3 else cell for cell in map(str.lower, _text(sheet, column))]
+    values = [_BINARY.get(word) for word in words]
+    if None in values:
+        raise _unreadable(sheet, values.index(None), column, "one of 0/1, H/T, heads/tails, true/false or yes/no")
+    if "t" in words and {"true", "false"} & set(words):
+        raise sheet.fault(words.index("t"), column, "T could mean tails or true. Use one spelling throughout.")
+    return np.array(values)
+
+
+def numbers(sheet: Sheet, column: int) -> Array:
+    cells = [cell if cell.isascii() and "'" not in cell else cell.translate(_SPACES) for cell in _text(sheet, column)]
+    mark = _decimal_mark(sheet, column, cells)
+    clean = str.maketrans({" ": None, ".": None, ",": None} | {mark: "."})
+    values = np.array([float(cell.translate(clean)) for cell in cells])
+    if (beyond := np.flatnonzero(np.abs(values) > LARGEST)).size:
+        raise sheet.fault(beyond[0], column, f"{cells[beyond[0]][:40]} is beyond the limit of {LARGEST:g}. Use larger units.")
+    return values
+
+
+def _decimal_mark(sheet: Sheet, column: int, cells: list[str]) -> str:
+    """The point or the comma, by the cells that can be read only one way."""
+    shown: dict[str, int] = {}
+    doubtful: dict[str, int] = {}
+    for row, cell in enumerate(cells):
+        point, comma = _NUMBER["."].fullmatch(cell), _NUMBER[","].fullmatch(cell)
+        if not (point or comma):
+            raise _unreadable(sheet, row, column, "a number")
+        if not (point and comma):
+            shown.setdefault("." if point else ",", row)
+        elif "." in cell or "," in cell:
+            doubtful.setdefault("." if "." in cell else ",", row)
+    if len(shown) == 2:
+        first, second = sorted(shown.values())
+        raise sheet.fault(second, column, f"{cells[second]} and {cells[first]} above it use different decimal marks. Use one.")
+    usual = "," if sheet.separator == ";" else "."
+    mark = next(iter(shown), usual)
+    for sign, row in doubtful.items():
+        # A decimal mark is taken on trust. A mark between thousands needs a cell, such as 1,234.5, that proves it.
+        if sign != mark and not (shown and any(sign in cell and (mark in cell or cell.count(sign) > 1) for cell in cells)):
+            whole, part = cells[row].replace(sign, ""), cells[row].replace(sign, mark)
+            raise sheet.fault(row, column, f"{cells[row]} is ambiguous: it could be {whole} or {part}. Write it as one of those.")
+    return mark

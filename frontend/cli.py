@@ -1,0 +1,199 @@
+"""The command line. Heavy imports wait until a command needs them, so that --help and --list are quick."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from answerkey.course import COURSE, script_of, title_of
+from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
+
+app = typer.Typer(
+    help="Derive a PyMC model's exact posterior, and grade MCMC and variational fits against it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Script = Annotated[str, typer.Argument(metavar="SCRIPT", help="FILE.py, FILE.py:NAME for one model or function in it, or a lecture's name.")]
+Out = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where to write. By default, a folder under out/.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same numbers.")]
+Json = Annotated[bool, typer.Option("--json", help="Print results.json, and nothing else.")]
+Methods = Annotated[list[str] | None, typer.Option(metavar="NAME", help="mcmc, advi, meanfield, fullrank, laplace or ep. Repeat it for several.")]
+_STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
+
+
+@contextlib.contextmanager
+def _working() -> Iterator[Callable[[str], None]]:
+    """Progress on standard error: a spinner on a terminal, and otherwise a line for each step."""
+    console = Console(stderr=True, highlight=False)
+    with console.status("starting") as status, warnings.catch_warnings(action="ignore"):
+        yield lambda step: status.update(Text(step)) if console.is_terminal else console.print(Text(step), soft_wrap=True)
+
+
+def _show(results: Mapping[str, Any], folder: Path, as_json: bool, *, reasons: bool = True) -> None:
+    from answerkey.reports import terminal
+    from answerkey.reports.results import as_text
+
+    if as_json:
+        sys.stdout.write(as_text(results))
+        return
+    terminal.show(Console(highlight=False), results, reasons=reasons)
+    print(f"Report: {folder / 'report.html'}")
+
+
+def _quietly(_: str) -> None:
+    """--json prints nothing else."""
+
+
+@app.command()
+def lectures(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Lectures, or scripts of your own. By default, all 17.")] = None,
+    show_list: Annotated[bool, typer.Option("--list", help="Name the lectures, and stop.")] = False,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own data, as CSV, TSV or xlsx.")] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="ROLE=HEADER", help="Take a column from another header.")] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
+    method: Methods = None,
+    out: Out = None,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Run lecture examples, and write a report on each."""
+    if show_list:
+        titles = {name: title_of(script_of(name)) for name in COURSE}
+        print(json.dumps(titles, indent=1) if as_json else "\n".join(f"{name:25}{title}" for name, title in titles.items()))
+        return
+    if not names and (data or column or settings):
+        raise BadInput("--data, --column and --set need the name of a lecture.")
+    chosen, folder, done = list(dict.fromkeys(map(script_of, names or COURSE))), out or Path("out"), []
+    with _working() as progress:
+        from answerkey import commands, lessons
+        from answerkey.reports.folder import write_index
+        from answerkey.reports.results import as_text
+
+        inputs = lessons.Inputs(data, column or (), settings or ())
+        for results in commands.lectures(chosen, inputs, method or (), seed, folder, _quietly if as_json else progress):
+            done.append(results)
+            index = write_index(folder, COURSE)
+    if as_json:
+        sys.stdout.write(as_text(done if len(done) > 1 else done[0]))
+    else:
+        for results in done:
+            _show(results if len(done) == 1 else results | {"answers": {}}, folder / results["name"], False, reasons=False)
+            print()
+        print(f"Index: {index}")
+    for results in done:
+        if results["refusal"]:
+            raise NoExactAnswer(results["refusal"])
+
+
+@app.command()
+def check(
+    script: Script,
+    method: Methods = None,
+    fit: Annotated[list[Path] | None, typer.Option(metavar="FILE.nc", help="Grade these draws rather than sample. Repeat it for several.")] = None,
+    out: Out = None,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Solve a model exactly, fit it, and grade each fit."""
+    with _working() as progress:
+        from answerkey import commands
+
+        results, folder, deciding = commands.check(script, method or (), fit or (), seed, out, _quietly if as_json else progress)
+    _show(results, folder, as_json)
+    if results["refusal"]:
+        raise NoExactAnswer(results["refusal"])
+    if any(results["fits"].get(name, {}).get("verdict") != "agrees" for name in deciding):
+        raise typer.Exit(1)
+
+
+@app.command()
+def exact(script: Script, out: Out = None, seed: Seed = 1, as_json: Json = False) -> None:
+    """Derive a model's exact posterior, with no fits."""
+    with _working() as progress:
+        from answerkey import commands
+
+        results, folder = commands.exact(script, seed, out, _quietly if as_json else progress)
+    _show(results, folder, as_json)
+
+
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})  # an event may start with a minus
+def query(
+    script: Script,
+    event: Annotated[str, typer.Argument(metavar="EVENT", help='Such as "box == red", "0.4 < heads < 0.6" or "E(w[0])".')],
+    given: Annotated[str | None, typer.Option(metavar="EVENT", help="A condition.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write a report here too.")] = None,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Ask for a probability or an expectation under the exact posterior."""
+    with _working():
+        from answerkey import commands
+        from answerkey.reports.results import as_text
+
+        results, answer = commands.query(script, event, given, seed, out)
+    sys.stdout.write(as_text(results) if as_json else f"{answer}\n")
+
+
+@app.command()
+def calibrate(
+    script: Script,
+    method: Annotated[str, typer.Option(metavar="NAME", help="The method to test.")] = "mcmc",
+    replicates: Annotated[int, typer.Option(metavar="N", help="Simulated data sets.")] = 200,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")] = None,
+    out: Out = None,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Test a method by simulation. A rerun resumes."""
+    with _working() as progress:
+        from answerkey import commands
+
+        results, folder = commands.calibrate(script, method, replicates, seed, out, _quietly if as_json else progress, scheduler=scheduler, workers=workers)
+    _show(results, folder, as_json)
+    if results["fits"][method]["verdict"] != "agrees":
+        raise typer.Exit(1)
+
+
+def _spread(arguments: list[str]) -> list[str]:
+    """Let one --fit take several files, as a shell's *.nc gives it, and one --method several names."""
+    takes: dict[str, Callable[[str], bool]] = {
+        "--fit": lambda word: word.endswith(".nc"),
+        "--method": lambda word: word in ("mcmc", "advi", "meanfield", "fullrank", "laplace", "ep"),
+    }
+    spread: list[str] = []
+    for word in arguments:
+        if len(spread) > 1 and spread[-2] in takes and takes[spread[-2]](word):
+            spread.append(spread[-2])
+        spread.append(word)
+    return spread
+
+
+def main() -> None:
+    os.environ["MPLBACKEND"] = "agg"  # a script's plt.show() must not wait for a window
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+    try:
+        app(_spread(sys.argv[1:]), prog_name="answerkey")
+    except Exception as error:
+        status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), None)
+        if status is None:
+            traceback.print_exc()
+        lead = "This is a fault in answerkey" if status is None else "No exact answer" if status == 3 else "Error"
+        print(f"{lead}: {error}", file=sys.stderr)
+        sys.exit(status or 4)

@@ -1,0 +1,114 @@
+"""What each command does. Each returns the content of its results.json."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import loky
+
+from answerkey import lessons, scripts
+from answerkey.course import name_of
+from answerkey.inference import checking
+from answerkey.inference.calibrate import run as calibration
+from answerkey.inference.calibrate.pool import local_pool
+from answerkey.inference.errors import BadInput, NoExactAnswer
+from answerkey.inference.fit.methods import DEFAULT_METHODS, require_method, require_seed
+from answerkey.inference.lesson import teach
+from answerkey.inference.query import answer
+from answerkey.inference.query.language import parse
+from answerkey.inference.trees import quiet
+from answerkey.reports import folder, results
+
+type Results = dict[str, Any]
+type Progress = Callable[[str], None]
+
+
+def _require(seed: int, methods: Sequence[str], out: Path | None) -> None:
+    require_seed(seed)
+    for method in methods:
+        require_method(method)
+    folder.require_writable(out or Path("out"))
+
+
+def _lecture(script: Path, inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress | None = None) -> Results:
+    name = name_of(script)
+
+    def say(step: str) -> None:
+        if progress:
+            progress(f"{name}: {step}")
+
+    with quiet():
+        build, text, shown = lessons.prepare(script, inputs)
+        lesson = build()
+        with scripts.users_code(script):  # its pictures and tables are its own code too
+            result, taught = teach(lesson, name, text, shown, seed, methods, say)
+            say("writing the report")
+            return folder.write(result, out / name, taught)
+
+
+def lectures(chosen: Sequence[Path], inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress) -> Iterator[Results]:
+    """Each lecture's results, in order. Several lectures share the cores."""
+    _require(seed, methods, out)
+    if len({name_of(script) for script in chosen}) < len(chosen):
+        raise BadInput("Two of these scripts have the same name, so their reports would share a folder.")
+    workers = min(len(chosen), loky.cpu_count(), 8)
+    for script in chosen if len(chosen) > 1 else ():  # a fault in any one's inputs should stop the run before it starts
+        lessons.prepare(script, inputs)
+    if workers == 1:
+        yield from (_lecture(script, inputs, methods, seed, out, progress) for script in chosen)
+        return
+    with local_pool(workers) as pool:
+        jobs = [pool.submit(partial(_lecture, script, inputs, methods, seed, out)) for script in chosen]
+        for done, (script, job) in enumerate(zip(chosen, jobs)):
+            progress(f"{name_of(script)} ({done + 1} of {len(chosen)}): solving, fitting and grading")
+            try:
+                yield job.result()
+            except futures.BrokenExecutor as error:
+                raise BadInput("A worker was killed, perhaps for lack of memory. Run the lectures one at a time.") from error
+
+
+def check(script: str, methods: Sequence[str], files: Sequence[Path], seed: int, out: Path | None, progress: Progress) -> tuple[Results, Path, list[str]]:
+    """Also returns the folder, and the fits that decide the exit status."""
+    _require(seed, methods, out)
+    progress("running the script")
+    name, model, found = scripts.load(script)
+    stems = [file.stem for file in files]
+    given = {file.stem if stems.count(file.stem) == 1 and file.stem not in found else str(file): file for file in files}
+    chosen = methods or ([] if files else DEFAULT_METHODS)
+    result = checking.check(model, seed, methods=chosen, fits=found | given, name=name, progress=progress)
+    progress("writing the report")
+    out = out or Path("out", name)
+    named = [*methods, *(checking.given_label(label, chosen) for label in given)]
+    return folder.write(result, out), out, named or ["mcmc"]
+
+
+def exact(script: str, seed: int, out: Path | None, progress: Progress) -> tuple[Results, Path]:
+    _require(seed, (), out)
+    progress("running the script")
+    name, model, _ = scripts.load(script)
+    result = checking.check(model, seed, methods=(), name=name, progress=progress)
+    if result.refusal:
+        raise NoExactAnswer(result.refusal)
+    progress("writing the report")
+    out = out or Path("out", f"{name}-exact")
+    return folder.write(result, out), out
+
+
+def query(script: str, event: str, given: str | None, seed: int, out: Path | None) -> tuple[Results, answer.Answer]:
+    require_seed(seed)
+    parse(event)
+    name, model, _ = scripts.load(script)
+    found = answer.query(model, event, given)
+    if out is None:
+        return results.of_answer(name, seed, found), found
+    return folder.write(checking.check(model, seed, methods=(), name=name), out, answers=[found]), found
+
+
+def calibrate(script: str, method: str, replicates: int, seed: int, out: Path | None, progress: Progress, **pool: Any) -> tuple[Results, Path]:
+    _require(seed, [method], out)
+    name, model, _ = scripts.load(script)
+    out = out or Path("out", f"{name}-calibration")
+    result = calibration.calibrate(model, method, replicates, seed, folder=out, name=name, progress=progress, **pool)
+    return folder.write(result, out), out

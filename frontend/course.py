@@ -1,0 +1,36 @@
+"""The lecture examples by name, without importing them."""
+
+import ast
+import difflib
+import importlib.util
+from pathlib import Path
+
+from answerkey.inference.errors import BadInput
+
+COURSE = (
+    "coin-toss", "fruit-box", "gaussian-parameters", "polynomial-regression", "die-coin-table", "flu-network",
+    "fresh-evidence", "distributions", "gaussian-algebra", "central-limit", "likelihood-bias", "model-selection",
+    "high-dimensions", "gaussian-mixture", "probabilistic-pca", "kalman-filter", "expectation-propagation",
+)  # fmt: skip
+
+
+def script_of(name: str) -> Path:
+    """The script of a lecture, or the user's own if the name ends in .py."""
+    if name.endswith(".py"):
+        if not Path(name).is_file():
+            raise BadInput(f"There is no file {name}.")
+        return Path(name)
+    if name.replace("_", "-") not in COURSE:
+        hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, COURSE, 1))
+        raise BadInput(f"There is no lecture {name!r}.{hint} answerkey lectures --list names them all.")
+    spec = importlib.util.find_spec("answerkey.models")
+    assert spec and spec.origin
+    return Path(spec.origin).with_name(f"{name.replace('-', '_')}.py")
+
+
+def name_of(script: Path) -> str:
+    return script.stem.replace("_", "-")
+
+
+def title_of(script: Path) -> str:
+    return (ast.get_docstring(ast.parse(script.read_bytes())) or "").partition("\n")[0]

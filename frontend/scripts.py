@@ -1,0 +1,103 @@
+"""Run a user's script, and find its model and its fits."""
+
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from answerkey.course import COURSE, name_of, script_of
+from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.lesson import Lesson
+from answerkey.inference.trees import quiet
+
+
+@contextlib.contextmanager
+def users_code(script: Path) -> Iterator[None]:
+    """Run as the script would by itself, beside its neighbours. A fault is reported at the user's own line."""
+    home, arguments = script.absolute().parent, sys.argv
+    sys.path.insert(0, str(home))
+    sys.argv = [str(script)]
+    try:
+        with quiet(), contextlib.redirect_stdout(sys.stderr):
+            yield
+    except (BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer):
+        raise
+    except SyntaxError as error:
+        raise BadInput(f"{error.filename or script}, line {error.lineno}: SyntaxError: {error.msg}\n    {(error.text or '').strip()}") from error
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [x for x in frames if (path := Path(x.filename).absolute()).is_relative_to(home) and path.is_file() and not _installed(path, script)]
+        if not own:
+            raise
+        raise BadInput(f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {error}\n    {own[-1].line}") from error
+    finally:
+        sys.argv = arguments
+        sys.path.remove(str(home))
+
+
+def _installed(path: Path, script: Path) -> bool:
+    """A library, which may well lie in a virtual environment under the script's folder."""
+    roots = [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent]
+    return path != script.absolute() and any(path.is_relative_to(root) for root in roots)
+
+
+def run_script(script: Path, name: str = "answerkey_script") -> dict[str, Any]:
+    with users_code(script):
+        return runpy.run_path(str(script), run_name=name)
+
+
+def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
+    """The name, the model and the fits of FILE.py, FILE.py:NAME or a lecture."""
+    file, _, wanted = argument.rpartition(":") if argument.rpartition(":")[2].isidentifier() and ":" in argument else (argument, "", "")
+    script = script_of(file) if file in COURSE and not Path(file).is_file() else Path(file)
+    if not script.is_file():
+        raise BadInput(f"There is no file {file}.")
+    if script.suffix == ".ipynb":
+        raise BadInput(f"{file} is a notebook. Export it as a script, or call answerkey.check(model) in it.")
+    found = run_script(script)
+    if not wanted and not _models(found):
+        if callable(found.get("lesson")):
+            return name_of(script), _chosen(script, found, "lesson"), {}
+        if b"__main__" in script.read_bytes():  # the model may be built only when the script is run as a program
+            found = run_script(script, "__main__")
+    models = _models(found)
+    if not wanted and len(models) != 1:
+        problem = f"leaves several models: {listing(models.values())}" if models else "leaves no PyMC model at module level"
+        raise BadInput(f"{file} {problem}. Name one, or a function that returns one, as {file}:NAME.")
+    model = _chosen(script, found, wanted) if wanted else next(iter(models))
+    # Where several models share their variables' names, nothing tells whose fit is whose.
+    names = {rv.name for rv in model.free_RVs}
+    others = [{rv.name for rv in other.free_RVs} for other in models if other is not model]
+    trees = {id(x): (name, x) for name, x in reversed(found.items()) if isinstance(x, xr.DataTree) and "posterior" in x}
+    fits = {
+        name: tree
+        for name, tree in reversed(trees.values())
+        if names <= (held := set(tree["posterior"].data_vars)) and not any(other <= held and not other < names for other in others)
+    }
+    return script.stem + f"-{wanted}" * bool(wanted), model, fits
+
+
+def _models(found: dict[str, Any]) -> dict[Any, str]:
+    return {value: name for name, value in found.items() if isinstance(value, pm.Model) and value.parent is None}
+
+
+def _chosen(script: Path, found: dict[str, Any], name: str) -> Any:
+    if name not in found:
+        raise BadInput(f"{script} defines no {name}. Its models are: {listing(_models(found).values()) or 'none'}.")
+    value = found[name]
+    if callable(value) and not isinstance(value, pm.Model):
+        try:
+            with users_code(script):
+                value = value()
+        except TypeError as error:
+            raise BadInput(f"{script}: the function must take no arguments, but {error}.") from error
+    value = value.model if isinstance(value, Lesson) else value
+    if not isinstance(value, pm.Model):
+        raise BadInput(f"{name} in {script} gives {type(value).__name__}, not a PyMC model.")
+    return value

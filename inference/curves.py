@@ -1,0 +1,127 @@
+"""The numbers behind a report's figures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from answerkey.inference.arrays import Array, numerics
+from answerkey.inference.checking import Comparison, variable_shapes
+from answerkey.inference.errors import InvalidPosterior, NoExactAnswer
+from answerkey.inference.exact.posterior import ExactPosterior, Solution, solution_of
+from answerkey.inference.grade.draws import flatten
+from answerkey.inference.trees import Axes, quiet, with_predictions
+
+_MOST_PREDICTED = 20_000  # data values
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """One scalar's densities, or its probabilities, as (x, y) for "exact", "prior" and each fit."""
+
+    label: str
+    discrete: bool
+    window: tuple[float, float]
+    curves: dict[str, tuple[Array, Array]]
+    outside: list[str]  # fits whose draws all but miss the window
+
+
+def worst_first(table: pd.DataFrame) -> pd.DataFrame:
+    """A grade's rows, those that differ most first."""
+    if "differs" not in table:
+        return table.sort_values("r_hat", ascending=False, kind="stable")
+    with numerics():
+        size = np.fmax(table["mean_error"].abs(), np.abs(np.log(table["sd_ratio"]))).fillna(0).clip(upper=1e6) + 1e7 * table["differs"]
+    return table.iloc[np.argsort(-size.to_numpy(), kind="stable")]
+
+
+def worst_scalars(result: Comparison, count: int) -> Array:
+    """Positions, in the model's order, of the scalars that each fit in turn gets most wrong."""
+    orders = [grade.table.index.get_indexer(worst_first(grade.table).index[:count]) for grade in result.grades.values()]
+    if not orders:
+        return np.arange(min(count, solution_of(result.exact).size if result.exact else 0))
+    return np.sort(pd.unique(np.column_stack(orders).ravel())[:count])
+
+
+def scalar_draws(result: Comparison, scalars: Array) -> dict[str, Array]:
+    """Each fit's draws of the scalars, as (chain, draw, scalar)."""
+    if result.exact:
+        shapes = {name: x.value.shape for name, x in solution_of(result.exact).graph.latents.items()}
+    else:
+        shapes = variable_shapes(result.model)
+    return {name: flatten(fit, shapes, Axes.of(result.model))[:, :, scalars] for name, fit in result.fits.items()}
+
+
+def _prior(solution: Solution) -> Solution | None:
+    if solution.graph.improper_priors or any(site.role == "potential" for site in solution.graph.sites):
+        return None
+    try:
+        return Solution(solution.graph.prior())
+    except (NoExactAnswer, InvalidPosterior):
+        return None
+
+
+def marginals(result: Comparison, scalars: Array, draws: Mapping[str, Array]) -> list[Marginal]:
+    solution = solution_of(result.exact) if result.exact else None
+    names = solution.graph.labels if solution else next(iter(result.grades.values())).table.index
+    known = {"prior": _prior(solution), "exact": solution} if solution else {}
+    ends = solution.evaluate("quantile", np.array([[0.002], [0.25], [0.75], [0.998]]), scalars) if solution else None
+    found = []
+    for i, scalar in enumerate(scalars):
+        own = {name: x[:, :, i][np.isfinite(x[:, :, i])] for name, x in draws.items()}
+        pooled = np.concatenate([np.empty(0), *own.values()])
+        if ends is None and not len(pooled):
+            continue
+        discrete = bool(solution.discrete[scalar] if solution else (pooled == np.round(pooled)).all())
+        low, left, right, high = np.quantile(pooled, [0.002, 0.25, 0.75, 0.998]) if ends is None else ends[:, i]
+        if discrete:
+            x = np.unique(np.linspace(min(low, 0) if 0 < low < 4 else low, max(high, low + 1), 200).round())
+        else:
+            low, high = max(low, left - 6 * (right - left)), min(high, right + 6 * (right - left))
+            centres = np.clip([np.median(x) for x in own.values() if len(x)], low - (high - low), high + (high - low))
+            low, high = min([low, *centres]), max([high, *centres])
+            x = np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
+        curves = {}
+        for name, source in known.items():
+            try:
+                curves |= {name: (x, source.evaluate("pdf", x[:, None], scalars[[i]])[:, 0])} if source else {}
+            except NoExactAnswer:
+                continue
+        estimates = {name: _estimate(values, x, discrete) for name, values in own.items()}
+        curves |= {name: curve for name, curve in estimates.items() if curve}
+        found.append(Marginal(names[scalar], discrete, (x[0], x[-1]), curves, [name for name in own if name not in curves]))
+    return found
+
+
+def _estimate(values: Array, x: Array, discrete: bool) -> tuple[Array, Array] | None:
+    inside = values[(values >= x[0]) & (values <= x[-1])]
+    if len(inside) < max(2, len(values) / 100):
+        return None
+    if discrete:
+        return x, (inside == x[:, None]).sum(axis=1) / len(values)
+    if np.ptp(inside) <= 1e-12 * np.abs(inside).max():  # a stuck chain is a spike
+        return inside[[0, 0]], np.array([0, 1e3 / np.ptp(x)])
+    with quiet():
+        grid, density, _ = array_stats.kde(inside, grid_len=128, bw="scott")
+    return grid, density * len(inside) / len(values)
+
+
+def predictions(result: Comparison) -> xr.DataTree | None:
+    """New data given 100 draws of the first fit, or of the exact posterior. None where the model cannot make any."""
+    seen = result.model.observed_RVs
+    source = result.exact.sample(25, 4, result.seed) if result.exact else next(iter(result.fits.values()), None)
+    if not seen or source is None or ("observed_data" in source and sum(x.size for x in source["observed_data"].values()) > _MOST_PREDICTED):
+        return None
+    try:
+        return with_predictions(source.isel(draw=slice(None, None, 1 + source["posterior"].sizes["draw"] // 26)), result.model, result.seed)
+    except (NotImplementedError, ValueError, TypeError, KeyError):  # such as a CustomDist with no way to draw
+        return None
+
+
+def predictive(posterior: ExactPosterior, name: str, design: Array) -> tuple[Array, Array]:
+    """The exact mean and sd of design @ variable."""
+    solution = solution_of(posterior)
+    return solution.project(solution.positions[name], design)

@@ -1,0 +1,88 @@
+"""results.json. docs/reference.md describes each field; within a format, fields may be added but never changed."""
+
+import json
+import math
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from answerkey.inference.calibrate.run import Calibration
+from answerkey.inference.checking import Comparison
+from answerkey.inference.exact.posterior import solution_of
+from answerkey.inference.lesson import Taught
+from answerkey.inference.query.answer import Answer
+
+FORMAT = 1
+
+
+def versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in ("answerkey", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")}
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so a number that does not exist is null."""
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_text(results: Any) -> str:
+    return json.dumps(_strict(results), indent=1, allow_nan=False) + "\n"
+
+
+def _rows(table: pd.DataFrame) -> Any:
+    return table.drop(columns=["exact_mean", "exact_sd"], errors="ignore").to_dict("index")
+
+
+def _frame(name: str, seed: int) -> dict[str, Any]:
+    return {"format": FORMAT, "name": name, "seed": seed, "versions": versions(), "exact": None, "fits": {}, "answers": {}}
+
+
+def warnings_of(result: Comparison, taught: Taught | None) -> list[str]:
+    return [*(taught.lesson.warnings if taught else ()), *(result.exact.warnings if result.exact else ())]
+
+
+def of_comparison(result: Comparison, taught: Taught | None) -> dict[str, Any]:
+    found = _frame(result.name, result.seed)
+    if exact := result.exact:
+        solution = solution_of(exact)
+        found["exact"] = {
+            "method": exact.method,
+            "log_evidence": exact.log_evidence,
+            "log_normaliser": exact.log_normaliser,
+            "error": exact.error,
+            "derivation": exact.derivation,
+            "variables": {label: {"mean": mean, "sd": sd} for label, mean, sd in zip(solution.graph.labels, solution.mean, solution.sd)},
+        }
+    for name, grade in result.grades.items():
+        found["fits"][name] = {
+            "verdict": grade.verdict,
+            "seconds": result.fits[name]["posterior"].attrs.get("seconds"),
+            "reasons": grade.reasons,
+            "tolerance": grade.tolerance,
+            "diagnostics": grade.diagnostics,
+            "variables": _rows(grade.table),
+        }
+    found |= {"refusal": result.refusal, "skipped": result.skipped, "warnings": warnings_of(result, taught)}
+    if taught:
+        found |= {"title": taught.title, "summary": "".join(taught.introduction[:1]), "inputs": taught.inputs}
+        found["answers"] = {row.label: row.value for row in taught.rows}
+        found["tables"] = {table.title: rows.to_dict("records") for table, rows in taught.tables}
+    return found
+
+
+def of_answer(name: str, seed: int, answer: Answer) -> dict[str, Any]:
+    return _frame(name, seed) | {"answers": {answer.question: answer.value}}
+
+
+def of_calibration(result: Calibration) -> dict[str, Any]:
+    fit = {"verdict": result.verdict, "seconds": result.seconds, "reasons": result.reasons}
+    details = {"method": result.method, "replicates": len(result.ranks), "failures": result.failures, "resumed": result.resumed}
+    details |= {"quantities": _rows(result.table), "ranks": result.ranks.to_dict("list")}
+    return _frame(result.name, result.seed) | {"fits": {result.method: fit}, "calibration": details}
