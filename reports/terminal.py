@@ -45,8 +45,8 @@ def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None
     for name, fit in fits.items():
         if reasons and fit["verdict"] != "agrees":
             say(console, f"{name}: {' '.join(fit['reasons'])}")
-    for name, reason in results.get("skipped", {}).items():
-        say(console, f"{name} was not run: {reason}")
+    for reason in results.get("skipped", {}).values():
+        say(console, f"Not run: {reason}")
     if results["answers"]:
         _table(console, ("question", "answer"), ((label, number(x, 7, "undefined")) for label, x in results["answers"].items()))
     for warning in results.get("warnings", ()):

@@ -58,5 +58,6 @@ def number(value: Any, digits: int = 4, missing: str = "–") -> str:
 def headline(grade: Grade) -> str:
     """The gist of a grade in one plain sentence."""
     if grade.verdict == "agrees":
-        return "It matches the exact answer" + (f", to within {grade.tolerance:.0%}." if grade.tolerance else ", to within sampling noise.")
+        close = f"It is close: no mean is clearly off by over {grade.tolerance:g} sd, nor any sd by over {grade.tolerance:.0%}."
+        return close if grade.tolerance else "It matches the exact answer, to within sampling noise."
     return " ".join(grade.reasons[: 2 if len(grade.reasons[0]) < 40 or grade.verdict != "differs" else 1])

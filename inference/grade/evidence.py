@@ -41,10 +41,10 @@ class _Test:
     edges: Array = np.nan
 
 
-def findings(reference: Reference, draws: Array, tolerance: float, ceiling: Array | None) -> list[Finding]:
+def findings(reference: Reference, draws: Array, tolerance: float, ceiling: Array | None, approximate: bool) -> list[Finding]:
     """`ceiling` bounds the ESS of each scalar's features; None means that the draws are independent."""
     count = draws.shape[0] * draws.shape[1]
-    tests = list(_tests(reference, draws, tolerance))
+    tests = list(_tests(reference, draws, tolerance, approximate))
     threshold = -special.ndtri(LEVEL / 2 / sum(len(test.found) for test in tests))
     result = []
     for test in tests:
@@ -67,7 +67,7 @@ def _excess(error: Array, tolerance: Array, variance: Array, extra: Array = 0.0)
     return lambda sizes: np.nan_to_num((np.abs(error) - tolerance) / np.sqrt(variance / sizes + extra + 1e-14))
 
 
-def _tests(reference: Reference, draws: Array, tolerance: float) -> Iterator[_Test]:
+def _tests(reference: Reference, draws: Array, tolerance: float, approximate: bool) -> Iterator[_Test]:
     solution, bins = reference.solution, reference.bins
     index = bins.index(draws)
     scores, over = bins.score(index), (0, 1)
@@ -79,10 +79,11 @@ def _tests(reference: Reference, draws: Array, tolerance: float) -> Iterator[_Te
     z = (draws[:, :, own] - solution.mean[own]) / solution.sd[own]
     yield _Test("mean", own[:, None], z.mean(over), 0 * own, _excess(z.mean(over), tolerance, np.maximum(z.var(over), 1)), lambda i: z[:, :, i])
 
-    own = np.flatnonzero(light)
+    # An approximation has no tails that its draws have yet to show, so its sd can be tested whatever the posterior's are.
+    own = np.flatnonzero(has_sd & ~solution.discrete if approximate else light)
     centred = (draws[:, :, own] - draws[:, :, own].mean(over)) / solution.sd[own]
     ratio = centred.std(over)
-    kurtosis = np.fmax((centred**4).mean(over) / ratio**4, reference.kurtosis[own])
+    kurtosis = np.fmax((centred**4).mean(over) / ratio**4, 3 if approximate else reference.kurtosis[own])
     margin = np.where(ratio > 1, np.log1p(tolerance), -np.log1p(-min(tolerance, 0.999)))
     yield _Test("sd", own[:, None], ratio, 0 * own + 1, _excess(np.log(ratio), margin, (kurtosis - 1) / 4), lambda i: centred[:, :, i] ** 2)
 

@@ -107,7 +107,7 @@ def _judge(
     constant = np.ptp(draws, axis=(0, 1)) == 0
     sizes = np.full(len(names), float(count)) if independent else table["ess_bulk"].fillna(count).to_numpy()
     # An indicator's own ESS is too hopeful when a chain has visited the tail only a few times, so it is capped.
-    faults = findings(reference, draws, tolerance, None if independent else np.minimum(1.25 * sizes, count))
+    faults = findings(reference, draws, tolerance, None if independent else np.minimum(1.25 * sizes, count), bool(tree["posterior"].attrs.get("approximate")))
     elsewhere = np.ones(len(names))
     if (own := np.flatnonzero(constant & solution.discrete)).size:
         elsewhere[own] = 1 - solution.evaluate("pdf", draws[0, :1][:, own], own)[0]
