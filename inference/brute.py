@@ -22,7 +22,7 @@ def grid(log_density: Callable[..., Array], *ranges: Sequence[float], cost: int 
     Cells are halved until the log density varies little across each. The middle of each range is an edge of cells.
     """
     dims, (low, high) = len(ranges), np.transpose(ranges)
-    nodes, weights = (np.array(list(itertools.product(x, repeat=dims))) for x in special.roots_sh_legendre(8))
+    nodes, weights = (np.array(list(itertools.product(x, repeat=dims))) for x in special.roots_sh_legendre(20 if dims == 1 else 10))
     count = 1024 if dims == 1 else 32
     size = (high - low) / count
     corners = low + size * np.array(list(itertools.product(range(count), repeat=dims)))

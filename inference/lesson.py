@@ -11,7 +11,7 @@ import pandas as pd
 
 from answerkey.inference.arrays import Array
 from answerkey.inference.checking import Comparison, check
-from answerkey.inference.errors import BadInput, FormulaMismatch
+from answerkey.inference.errors import BadInput, FormulaMismatch, NoExactAnswer
 from answerkey.inference.exact.posterior import ExactPosterior, exact
 from answerkey.inference.fit.methods import DEFAULT_METHODS
 from answerkey.inference.query.answer import as_fraction, query, query_draws
@@ -98,11 +98,15 @@ def scale_warning(name: str, values: Array, scale: float, remedy: str, centre: f
     ]
 
 
-def _require_agreement(what: str, formula: Array, solver: Array, scale: Array) -> None:
+def _require_agreement(what: str, formula: Array, solver: Array, scale: Array, error: float) -> None:
     formula, solver = np.broadcast_arrays(np.asarray(formula, float), np.asarray(solver, float))
     with np.errstate(invalid="ignore"):
         close = np.abs(formula - solver) <= AGREEMENT * np.fmax(np.abs(formula), np.nan_to_num(scale, posinf=0)) + 1e-15 * (formula == 0)
     wrong = ~np.where(np.isfinite(formula), close, ~np.isfinite(solver))
+    if wrong.any() and (np.abs(formula - solver)[wrong] <= 10 * error * np.fmax(np.abs(formula), scale)[wrong]).all():
+        raise NoExactAnswer(
+            f"On these data the solver is good to only {error:.0e}, too rough to be held to the formula at 1e-8. Rescale the data."
+        )
     if wrong.any():
         raise FormulaMismatch(
             f"The textbook formula and the solver part on {what}: {formula[wrong][0]:.12g} against {solver[wrong][0]:.12g}. "
@@ -114,8 +118,8 @@ def solve_lesson(lesson: Lesson, posterior: ExactPosterior) -> list[float | None
     """The solver's answer to each question. Raises FormulaMismatch unless all of them, and the moments, are the formula's."""
     means, sds = posterior.mean(), posterior.std()
     for name, (mean, sd) in lesson.moments.items():
-        _require_agreement(f"the mean of {name}", mean, means[name].values, sd)
-        _require_agreement(f"the sd of {name}", sd, sds[name].values, 1e-6 * np.abs(mean))
+        _require_agreement(f"the mean of {name}", mean, means[name].values, sd, posterior.error)
+        _require_agreement(f"the sd of {name}", sd, sds[name].values, 1e-6 * np.abs(mean), posterior.error)
     solved: dict[int, ExactPosterior] = {id(None): posterior}
     answers = []
     for question in lesson.questions:
@@ -125,7 +129,7 @@ def solve_lesson(lesson: Lesson, posterior: ExactPosterior) -> list[float | None
                 solved[id(question.on)] = exact(question.on)
             value = query(solved[id(question.on)], question.query, question.given).value
         if value is not None:
-            _require_agreement(repr(question.label), question.formula, value, 1.0)
+            _require_agreement(repr(question.label), question.formula, value, 1.0, posterior.error)
         answers.append(value)
     return answers
 

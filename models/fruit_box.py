@@ -57,7 +57,7 @@ def lesson(
             Question("are they, with equal shares in both boxes?", True, "independent(box, fruit)", on=boxes(p_red, 0.5, 0.5, fruit)),
         ],
         notes=["Pooling all the fruit gives the wrong p(orange), because it picks a box in proportion to how full it is."],
-        pictures=[Picture("Which box?", f"Grey is the belief before the draw, and black the belief after an {fruit}.", belief)],
+        pictures=[Picture("Which box it was", f"Grey is the belief before the draw, and black the belief after an {fruit}.", belief)],
     )
 
 

@@ -53,7 +53,7 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
         ends = dict(zip(["bootstrap", "exact"], intervals(result).to_numpy()[2:, 2:])) | ends
         for name, (middle, low, high) in ends.items():
             ax.plot([low, middle, high], [name] * 3, marker="o", markevery=[1], color=plots.colour(name))
-        ax.set(xlabel="the variance, with its 95% interval")
+        ax.set(xlabel="the variance, with its 95% interval", xlim=(0, 1.5 * variance.ppf(0.975)))
         ax.invert_yaxis()
 
     return Lesson(
@@ -69,7 +69,7 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
         ],
         pictures=[
             Picture("The bias", "Small samples understate the variance most: by half at N = 2.", bias),
-            Picture("Two kinds of error bar", "The bootstrap inherits the bias, and on few data it is too short at the top.", error_bars),
+            Picture("Two kinds of error bar", "The bootstrap inherits the bias, and on few data it is too short at the top. A bar that is missing lies off the scale.", error_bars),
         ],
         tables=[Table("Bootstrap and posterior", "Central 95% intervals; the bootstrap takes 2,000 resamples.", intervals)],
     )

@@ -78,7 +78,7 @@ def lesson(x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0
     variance, ridge = formula.chances @ (1 / formula.betas), alpha / (formula.chances @ formula.betas)
     grid = np.linspace(x.min(), x.max(), 150)
     best = {m: (least_squares.weights(powers(x, m), t), least_squares.noise_precision(powers(x, m), t)) for m in (3, order)}
-    weights = {f"least squares, order {m}": pd.Series(w) for m, (w, _) in best.items()}
+    weights = {f"least squares, order {m}": pd.Series(w).reindex(range(max(best) + 1), fill_value=0) for m, (w, _) in best.items()}
     weights[f"ridge, λ = α/β = {ridge:.3g}"] = pd.Series(least_squares.weights(powers(x, order), t, ridge))
     weights["posterior mean"] = pd.Series(moments["w"][0])
 

@@ -19,13 +19,14 @@ from answerkey.inference.arrays import Array
 from answerkey.inference.calibrate.run import LEVEL, Calibration
 from answerkey.inference.checking import Comparison
 from answerkey.inference.trees import quiet
-from answerkey.reports.plots import bars, colour, style
+from answerkey.reports.plots import OTHERS, bars, colour, style
 
 MOST_DENSITIES, MOST_TRACES = 12, 3
 _STYLE: Any = {
     "text.parse_math": False,  # a user's "$x$" is a label, not a formula
     "font.size": 11, "axes.titlesize": 12, "legend.fontsize": 9.5, "legend.frameon": False, "axes.spines.top": False,
     "axes.spines.right": False, "figure.constrained_layout.use": True, "interactive": False,
+    "axes.prop_cycle": f"cycler(color={[shade[1:] for shade in OTHERS]})",
 }  # fmt: skip
 
 
@@ -58,7 +59,7 @@ def figure(title: str, reading: str, draw: Callable[[Any], object], size: tuple[
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("")
     handles, names = ax.get_legend_handles_labels()
-    if legend and handles:
+    if legend and len(handles) > 1:
         canvas.legend(handles, names, loc="outside lower center", ncols=2 if max(map(len, names)) > 12 else 3)
     return _embed(canvas, title, reading)
 
@@ -92,7 +93,7 @@ def elbo_trace(name: str, trace: Array) -> Figure:
         ax.plot(np.arange(0, len(trace), step), trace[::step], color=colour(name), linewidth=1, marker="." if len(trace) < 60 else None)
         ax.set(xlabel="step", ylabel="ELBO")
 
-    return figure(f"ELBO of {name}", "The optimiser raises this bound. A curve still climbing at the right has not converged.", draw, (4.6, 2.4))
+    return figure(f"ELBO of {name}", "The optimiser raises this bound. A curve still climbing at the right has not converged; a level one began at its best.", draw, (4.6, 2.4))
 
 
 def _arviz(plot: Callable[..., Any], tree: xr.DataTree, title: str, reading: str, height: float, **options: Any) -> list[Figure]:
@@ -123,7 +124,7 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
     found += _arviz(az.plot_trace, tree, f"Trace of {name}", "One line per chain. Healthy chains overlap like noise, with no drift or flat stretch.", height, col_wrap=1)
     if len(draws) > 1:
         reading = "One line per chain. If all sample one distribution, each wanders near zero; marked stretches stray too far."
-        found += _arviz(az.plot_rank, tree, f"Ranks of {name}", reading, height, col_wrap=1)
+        found += _arviz(az.plot_rank, tree, f"Ranks of {name}", reading, height, col_wrap=1, thin=True)
     if len(scalars) > 1:
         reading = "Each dot is a draw. A tilted cloud is a correlation; black dots are divergences, where the sampler struggled."
         visuals = {"scatter": {"color": shade, "alpha": 0.25, "size": 6}, "dist": {"color": shade}, "divergence": {"color": "black", "size": 12} if "diverging" in kept else False}
@@ -137,12 +138,19 @@ def predictive_plots(result: Comparison) -> list[Figure]:
     tree = curves.predictions(result)
     if tree is None or "observed_data" not in tree:
         return []
-    names = [name for name, x in tree["observed_data"].items() if x.size > 2][:3]
-    source = "the exact posterior" if result.exact else next(iter(result.fits))
-    reading = f"The black line is the data's cumulative distribution; each pale line is a data set simulated from {source}. A good model surrounds the data."
-    visuals = {"predictive_dist": {"color": colour("prior")}}
-    options = {"var_names": names, "kind": "ecdf", "num_samples": 40, "col_wrap": 1, "visuals": visuals}
-    return _arviz(az.plot_ppc_dist, tree, "Posterior predictive check", reading, 1 + 1.8 * len(names), **options) if names else []
+    source, found = "the exact posterior" if result.exact else next(iter(result.fits)), []
+    for name, data in [pair for pair in tree["observed_data"].items() if pair[1].size > 2][:3]:
+        options: dict[str, Any] = {"var_names": [name]}
+        if data.dtype.kind == "f":
+            plot, reading = az.plot_ppc_dist, "The black line is the data's cumulative distribution, and each pale line a data set"
+            options |= {"kind": "ecdf", "num_samples": 40, "visuals": {"predictive_dist": {"color": colour("prior")}}}
+        elif data.max() > 1 and tree["posterior_predictive"][name].max() <= 60:
+            plot, reading = az.plot_ppc_rootogram, "Black dots count each value in the data; the bars span the counts in data sets"
+        else:
+            plot, reading = az.plot_ppc_tstat, "The black dot is the data's mean; the histogram shows the means of data sets"
+            options |= {"t_stat": "mean", "kind": "hist"}
+        found += _arviz(plot, tree, f"Predictive check of {name}", f"{reading} simulated from {source}. A good model surrounds the data.", 2.8, **options)
+    return found
 
 
 def rank_plots(result: Calibration) -> list[Figure]:

@@ -1,5 +1,6 @@
 """Self-contained HTML pages. Jinja escapes everything that a user wrote."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -18,10 +19,16 @@ from answerkey.reports import figures, plots, results, words
 
 MOST_ROWS, MOST_SAMPLERS = 25, 3
 
+
+def _prose(text: str) -> Markup:
+    """A docstring's `names` as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(Markup.escape(text))))
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("answerkey.reports"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.filters |= {"number": words.number, "maths": lambda latex: Markup(convert(latex, display="block"))}
+_templates.filters |= {"number": words.number, "maths": lambda latex: Markup(convert(latex, display="block")), "prose": _prose}
 _templates.globals |= {"words": words, "colour": plots.colour, "versions": results.versions, "complaints": diagnostics.complaints}
 
 

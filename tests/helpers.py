@@ -1,9 +1,13 @@
 """Independent routes to right answers, and the tolerances that they are held to."""
 
 import numpy as np
-from scipy import integrate, optimize, stats
+import pandas as pd
+import pymc as pm
+from scipy import integrate, optimize, signal, stats
 
 import answerkey as ak
+from answerkey import course, lessons
+from answerkey.inference.lesson import solve_lesson
 
 CLOSED = 1e-9
 QUADRATURE = 2e-6
@@ -92,3 +96,38 @@ def mix_gaussians(parts, log_weights):
 
 def median_of(cdf, low, high):
     return optimize.brentq(lambda x: cdf(x) - 0.5, low, high, xtol=1e-13)
+
+
+def lesson_of(name, *settings, data=None, columns=()):
+    return lessons.prepare(course.script_of(name), lessons.Inputs(data, columns, settings))[0]()
+
+
+def answers_of(lesson):
+    """The solver's answers, or the formula's where the solver is not asked. It fails if the two part."""
+    found = solve_lesson(lesson, ak.exact(lesson.model))
+    return {q.label: q.formula if value is None else value for q, value in zip(lesson.questions, found)}
+
+
+def write_table(path, **columns):
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return path
+
+
+def regression(x, y, sigma=0.5):
+    """A line with N(0, 3²) priors, and its posterior's mean, covariance and log evidence."""
+    design = np.vander(x, 2, increasing=True)
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Normal("w", 0, 3, shape=2), sigma, observed=y)
+    return model, condition_gaussian(np.zeros(2), 9 * np.eye(2), design, sigma**2 * np.eye(len(x)), y)
+
+
+def correlated_regression():
+    x = np.linspace(2, 4, 12)
+    return regression(x, 1 + 0.5 * x + np.random.default_rng(0).normal(0, 0.5, 12))
+
+
+def chains(rng, shape, rho=0.0):
+    """Standard normals of shape (chain, draw, ...), with AR(1) autocorrelation along the draws."""
+    noise = rng.standard_normal(shape)
+    noise[:, 1:] *= np.sqrt(1 - rho**2)
+    return signal.lfilter([1], [1, -rho], noise, axis=1)

@@ -31,6 +31,13 @@ class Mixture:
         self._kept: list[Law] | None = None
         self.tables: dict[str, Array] = {}  # each discrete variable's probabilities, as (scalar, state)
         self.error = max(1e-14, given.gaussian.algebra.error() if given.gaussian else 0.0)
+        if len(self.nodes.weights) > 1 or self.quadrature:  # the nodes' log weights are rounded at their own size
+            self.error = max(self.error, float(np.finfo(float).eps * abs(self.log_normaliser)))
+        if self.error > limits.ERROR and abs(self.log_normaliser) > 1e10:
+            raise NoExactAnswer(
+                f"The log density of {listing(given.part.scalars)} is about {self.log_normaliser:.1g}, where rounding hides its "
+                "shape. The data lie very far from what the model expects: rescale them, or widen the priors."
+            )
         if given.part.scalars:
             self._summarise()
 
@@ -50,6 +57,7 @@ class Mixture:
             log_weights = log_weights + log_shares
         point, states = np.nonzero(log_shares > (-60 if given.dims else -700))
         weights = np.exp(log_weights[point, states] - log_sum(log_weights[point, states]))
+        weights /= weights.sum()
         rough = weights * coarse[point]
         return Nodes(points[point], states, weights, rough / rough.sum()), log_normaliser
 

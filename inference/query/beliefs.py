@@ -27,6 +27,10 @@ class Impossible(BadInput):
     """A condition has probability zero."""
 
 
+class Infinite(NoExactAnswer):
+    """An expectation does not exist."""
+
+
 class Unanswerable(Exception):
     """Draws from the posterior cannot answer this."""
 
@@ -37,14 +41,16 @@ class Exact:
 
     solution: Solution
 
+    def _over_leaves(self, x: Expr) -> Expr:
+        return ex.substitute(x, {name: latent.value for name, latent in self.solution.graph.latents.items()})
+
     def _weighted(self, log_factor: Expr) -> Solution | None:
         """The posterior times a factor, or None if that is zero everywhere."""
-        graph = self.solution.graph
         try:
-            return Solution(graph.with_factor(ex.substitute(log_factor, {name: x.value for name, x in graph.latents.items()})))
+            return Solution(self.solution.graph.with_factor(self._over_leaves(log_factor)))
         except InvalidPosterior as error:
             if "impossible" not in str(error):
-                raise NoExactAnswer("This expectation does not exist: the posterior's tails are too heavy for it.") from error
+                raise Infinite("This expectation does not exist: the posterior's tails are too heavy for it.") from error
             return None
 
     def _share(self, other: Solution | None) -> float:
@@ -114,9 +120,11 @@ class Exact:
         if x.op == "mul" and len(varying) == 2:
             a, b = (self._moments(ex.broadcast(arg, x.shape)) for arg in x.args)
             return a and b and (a[0] * b[0] + self._covariances(*(ex.broadcast(arg, x.shape) for arg in x.args))).reshape(x.shape)
-        if x.op in ("add", "sub", "neg", "sum", "reshape", "take", "cast", "mul") or (x.op == "truediv" and not x.args[1].leaves):
-            parts = [np.full(arg.shape, self.expect(arg)) if arg.size == 1 and x.op != "cast" else self._quadratic(arg) for arg in x.args]
-            if all(part is not None for part in parts) and (x.op != "cast" or x.args[0].kind != "f"):
+        linear = x.op in ("add", "sub", "neg", "sum", "reshape", "take", "mul") or (x.op == "truediv" and not x.args[1].leaves)
+        if linear or (x.op == "cast" and x.args[0].kind != "f" and x.kind != "b"):
+            parts = [self._quadratic(arg) for arg in x.args]
+            parts = [np.full(arg.shape, self._by_weighting(arg)) if part is None and arg.size == 1 else part for arg, part in zip(x.args, parts)]
+            if all(part is not None for part in parts):
                 return ex.make(x.op, [ex.constant(part) for part in parts], x.shape, "f", x.detail).detail
         return None
 
@@ -128,26 +136,29 @@ class Exact:
         return (plus - minus) / 4 * (units[0] * units[1]).ravel()
 
     def expect(self, x: Expr) -> float:
+        value = self._quadratic(x)
+        return self._by_weighting(x) if value is None else float(np.ravel(value)[0])
+
+    def _by_weighting(self, x: Expr) -> float:
+        """E(x) is the mass of the posterior times x. Solving for that also reads its tails, to see whether it is finite."""
         x = ex.reshape(x, ())
-        if (value := self._quadratic(x)) is not None:
-            return float(value)
         line = line_of(self.solution, [x])
-        if line and line.discrete and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13:  # no far state can matter
+        tame = line is not None and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13  # it grows no faster than a square
+        if line and line.discrete and tame:
             return line.expect(x)
-        if line and not line.discrete and np.isnan(line.at(x, line.landmarks)).any():
+        leaves = self.solution.draw(2000, np.random.default_rng(0))
+        if np.isnan(Program([self._over_leaves(x)]).over(leaves, 2000)[0]).any():
             raise BadInput("The function in this query is undefined for some values that the posterior allows.")
         try:
-            if self.probability(apply("neq", x, x)) > 0 if line is None else False:
-                raise BadInput("The function in this query is undefined for some values that the posterior allows.")
-            above, below = (
-                self._share(self._weighted(apply("switch", apply("gt", side, 0), apply("log", side), -np.inf))) for side in (x, apply("neg", x))
-            )
-        except NoExactAnswer as refusal:
-            heavy = any(mixture.quadrature for mixture in self.solution.mixtures) and line and not np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13
-            if line is None or heavy or "does not exist" in str(refusal) or not np.isfinite(self.solution.sd[line.scalars]).all():
+            above, below = (self._weighted(apply("switch", apply("gt", side, 0), apply("log", side), -np.inf)) for side in (x, apply("neg", x)))
+        except Infinite:
+            raise
+        except NoExactAnswer:  # weighting one element takes a whole vector out of closed form, but its marginal may serve
+            gaussian = not any(mixture.quadrature for mixture in self.solution.mixtures)
+            if line is None or line.discrete or not (gaussian or tame) or not np.isfinite(self.solution.sd[line.scalars]).all():
                 raise
             return line.expect(x)
-        return above - below
+        return self._share(above) - self._share(below)
 
     def covariance(self, a: Expr, b: Expr) -> float:
         first, second = self._moments(a), self._moments(b)

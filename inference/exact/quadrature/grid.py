@@ -12,6 +12,7 @@ from answerkey.inference.exact.quadrature.integrand import NEGLIGIBLE, Integrand
 
 STRETCH = 3.0  # the lattice is even within this many sds of the mode, and geometric beyond
 TOLERANCE = 4e-6  # between the lattice and every lattice of twice its spacing
+CHEAP_TOLERANCE = 1e-7  # aimed for as well, where the nodes cost little
 MOST_NODES = {2: 30_000, 3: 500_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
 _SPAN = 2**14
 
@@ -88,10 +89,11 @@ def _keys(cells: Array) -> Array:
 def _converge(f: Integrand, peak: Peak, floor: float) -> tuple[_Lattice, float] | None:
     steps = np.full(f.dims, 0.4 / STRETCH)
     parities = np.array(list(itertools.product([0, 1], repeat=f.dims))[1:])
-    for _ in range(6):
+    aim, enough = CHEAP_TOLERANCE if f.dims == 2 and f.cost < 1e5 else TOLERANCE, None
+    for _ in range(7):
         lattice = _flood(f, peak, steps)
         if lattice is None:
-            return None
+            break
         mass = log_sum(lattice.log_weights)
         weights = np.exp(lattice.log_weights - mass)
         signs = np.sign(f.switches(_points(peak, lattice.cells[weights > 1e-13] * steps)))
@@ -101,14 +103,15 @@ def _converge(f: Integrand, peak: Peak, floor: float) -> tuple[_Lattice, float] 
         waves = (1 - 2 * (lattice.cells @ parities.T % 2)) * weights[:, None]
         shifted = np.abs(waves.T @ np.tanh(STRETCH * lattice.cells * steps / 4)).max(axis=1)
         gaps = np.maximum(np.abs(waves.sum(axis=0)), shifted)
-        target = min(TOLERANCE * np.exp(min(max(floor - mass, 0), 30)), 1e-2)
+        needed, target = np.minimum(np.array([TOLERANCE, aim]) * np.exp(min(max(floor - mass, 0), 30)), 1e-2)
+        enough = (lattice, float(gaps.max())) if gaps.max() <= needed else enough
         if gaps.max() <= target:
-            return lattice, float(gaps.max())
+            break
         worst = np.clip((gaps[:, None] * parities).max(axis=0), 1e-300, 0.5)
         single = np.array([gaps[(parities == axis).all(axis=1)][0] for axis in np.eye(f.dims)])
         refine = (single > target) if (single > target).any() else (worst > target)
         steps = steps * np.where(refine, np.clip(0.95 * np.log(worst) / np.log(target), 0.5, 0.85), 1)
-    return None
+    return enough
 
 
 def _flood(f: Integrand, peak: Peak, steps: Array) -> _Lattice | None:

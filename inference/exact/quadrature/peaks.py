@@ -172,6 +172,8 @@ def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list
                 peaks = [found, *(peak for peak in peaks if found.distance(peak.centre) > 1 or _narrower(peak, found))]
         hopeless = height + 1e3 * gain < max([height.max(), *(peak.height for peak in peaks)]) - 200
         height = np.where(settled | (hopeless & (iteration >= 8)), -np.inf, height)
+    if not peaks:
+        raise f.failure("found no mode: the density may rise without end")
     peaks.sort(key=lambda peak: -peak.log_mass)
     return [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - NEGLIGIBLE - 5]
 
