@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import python_calamine
 
 from answerkey.inference.errors import BadInput
 
 MOST_ROWS, MOST_BYTES = 2_000_000, 200_000_000
 _TITLE_ROWS = 200  # the header is looked for among so many
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 type Row = list[str]
@@ -57,11 +58,12 @@ def _readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
     data = path.read_bytes()
     if max(data.count(b"\n"), data.count(b"\r")) > MOST_ROWS + 1:
         raise _too_large(path)
-    text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]).best()
-    if text is None or "\0" in str(text):
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    text = encoding and data.decode(encoding)
+    if text is None or "\0" in text:
         raise BadInput(f"{path} is not text. Save it as CSV, or give a workbook a name that ends in .xlsx.")
     for separator in "\t;,|":
-        yield separator, csv.reader(io.StringIO(str(text), newline=""), delimiter=separator, skipinitialspace=True)
+        yield separator, csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def read_sheet(path: Path, find_header: Callable[[Sequence[Row]], int | None], missing: Callable[[Row], str]) -> Sheet:
@@ -84,7 +86,7 @@ def read_sheet(path: Path, find_header: Callable[[Sequence[Row]], int | None], m
         for number, row in enumerate(itertools.chain(top[place + 1 :], rest), place + 2):
             if "".join(row).strip():
                 _append(sheet, number, row)
-    except (OSError, csv.Error, python_calamine.CalamineError) as error:
+    except (OSError, UnicodeError, csv.Error, python_calamine.CalamineError) as error:
         raise BadInput(f"{path} cannot be read as a table: {error}.") from error
     if not sheet.rows:
         raise BadInput(f"{path} has no rows below its header.")

@@ -175,7 +175,7 @@ def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list
     if not peaks:
         raise f.failure("found no mode: the density may rise without end")
     peaks.sort(key=lambda peak: -peak.log_mass)
-    return [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - NEGLIGIBLE - 5]
+    return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - NEGLIGIBLE - 5]
 
 
 def _narrower(peak: Peak, other: Peak) -> bool:

@@ -10,7 +10,7 @@ from answerkey.inference.graph.program import Program
 
 Y = np.array([0.3, 1.7, 0.9])
 BUILDERS = {
-    "student": lambda: pm.StudentT("y", pm.Gamma("nu", 2, 0.1), pm.Laplace("m", 0, 1), pm.HalfCauchy("s", 1), observed=Y),
+    "student": lambda: pm.StudentT("y", pm.Gamma("nu", 2, 0.1), mu=pm.Laplace("m", 0, 1), sigma=pm.HalfCauchy("s", 1), observed=Y),
     "interval": lambda: pm.Uniform("u", -pm.Exponential("e", 1), 3, shape=2),
     "simplex": lambda: pm.Multinomial("y", 6, pm.Dirichlet("p", [1, 2, 3]), observed=[1, 2, 3]),
     "ordered": lambda: pm.NormalMixture("y", [0.3, 0.7], pm.Normal("m", shape=2, transform=pm.distributions.transforms.ordered), 1, observed=Y),
