@@ -61,9 +61,17 @@ def one_pair(size):
 RIGHT = {  # the model, the map from standard normals to right draws, and the numbers of scalars
     "Gaussian": (gaussian, lambda z: z, (1, 10, 100)),
     "Gaussian, correlation 0.9": (partial(gaussian, rho=0.9), lambda z: z @ root(z.shape[-1], 0.9).T, (10, 100)),
-    "Gamma(0.5)": (lambda n: pm.Gamma("x", 0.5, 1, shape=n), lambda z: special.ndtri(special.ndtr(z) / 2 + 0.5) ** 2 / 2, (1, 100)),
+    "Gamma(0.5)": (
+        lambda n: pm.Gamma("x", 0.5, 1, shape=n),
+        lambda z: special.ndtri(special.ndtr(z) / 2 + 0.5) ** 2 / 2,
+        (1, 100),
+    ),
     "LogNormal(0, 1.5)": (lambda n: pm.LogNormal("x", 0, 1.5, shape=n), lambda z: np.exp(1.5 * z), (10,)),
-    "Poisson(2)": (lambda n: pm.Poisson("x", 2, shape=n), lambda z: np.searchsorted(stats.poisson.cdf(range(30), 2), special.ndtr(z)), (10,)),
+    "Poisson(2)": (
+        lambda n: pm.Poisson("x", 2, shape=n),
+        lambda z: np.searchsorted(stats.poisson.cdf(range(30), 2), special.ndtr(z)),
+        (10,),
+    ),
     "Bernoulli(0.03)": (lambda n: pm.Bernoulli("x", 0.03, shape=n), lambda z: 1.0 * (special.ndtr(z) > 0.97), (1, 10)),
     "Student-t(3)": (lambda n: pm.StudentT("x", 3, shape=n), through(stats.t(3)), (1, 10)),
     "Cauchy": (lambda n: pm.Cauchy("x", 0, 1, shape=n), through(stats.cauchy), (1, 10)),
@@ -99,7 +107,17 @@ def sampled(path, trials):
 
 def row(*cells, counts):
     total = counts.total()
-    print("|", " | ".join(map(str, [*cells, f"{total:,}", *(f"{counts[x] / total:.1%}" for x in ("agrees", "inconclusive", "differs"))])), "|", flush=True)
+    print(
+        "|",
+        " | ".join(
+            map(
+                str,
+                [*cells, f"{total:,}", *(f"{counts[x] / total:.1%}" for x in ("agrees", "inconclusive", "differs"))],
+            )
+        ),
+        "|",
+        flush=True,
+    )
     return counts["agrees"] / total, counts["differs"] / total
 
 
@@ -113,12 +131,23 @@ def main(trials=500):
     }
     paths = [x for x in sorted(POSTERIORDB.glob("*.py")) if not x.name.startswith(("eight", "garch", "low_dim"))]
     real = [pool.submit(sampled, path, max(1, trials // 12)) for path in paths]
-    wrong = {(name, size): pool.submit(simulated, name, size, 1300, trials) for name, (_, _, sizes) in WRONG.items() for size in sizes}
+    wrong = {
+        (name, size): pool.submit(simulated, name, size, 1300, trials)
+        for name, (_, _, sizes) in WRONG.items()
+        for size in sizes
+    }
     ending = "trials | agrees | inconclusive | differs |\n|---|--:|--:|--:|--:|--:|"
     print(f"| Right draws | scalars | ESS | {ending}--:|")
     rates = [row(*key, counts=job.result()) for key, job in right.items()]
     if real:
-        rates.append(row(f"nutpie, on {len(real)} posteriordb models", "3–10", "as sampled", counts=sum((x.result() for x in real), Counter())))
+        rates.append(
+            row(
+                f"nutpie, on {len(real)} posteriordb models",
+                "3–10",
+                "as sampled",
+                counts=sum((x.result() for x in real), Counter()),
+            )
+        )
     missed |= any(agrees < 0.9 or differs > 0.01 for agrees, differs in rates)
     print(f"\n| Wrong draws, ESS 1,300 | scalars | {ending}")
     missed |= min(row(*key, counts=job.result())[1] for key, job in wrong.items()) < 0.95

@@ -15,7 +15,19 @@ if TYPE_CHECKING:
     from answerkey.inference.selection import compare
     from answerkey.reports.folder import report
 
-__all__ = ["BadInput", "InvalidPosterior", "NoExactAnswer", "calibrate", "check", "compare", "exact", "fit", "grade", "query", "report"]
+__all__ = [
+    "BadInput",
+    "InvalidPosterior",
+    "NoExactAnswer",
+    "calibrate",
+    "check",
+    "compare",
+    "exact",
+    "fit",
+    "grade",
+    "query",
+    "report",
+]
 
 # Imported on first use, so that `answerkey --help` does not wait for PyMC.
 _HOMES = {

@@ -14,7 +14,9 @@ _BINARY = {
 }
 _SPACES = dict.fromkeys(map(ord, "\u00a0\u202f\u2009'’"), " ") | {ord("−"): "-"}
 _NUMBER = {
-    mark: re.compile(rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?", re.ASCII
+    )
     for mark, other in (".,", ",.")
 }
 
@@ -29,7 +31,9 @@ def _text(sheet: Sheet, column: int) -> list[str]:
 def _unreadable(sheet: Sheet, row: int, column: int, wanted: str) -> Exception:
     cell = sheet.rows[row][column].strip()
     repeated = plain(cell) == plain(sheet.header[column])
-    return sheet.fault(row, column, "the header is repeated here. Delete the row." if repeated else f"{cell[:40]!r} is not {wanted}.")
+    return sheet.fault(
+        row, column, "the header is repeated here. Delete the row." if repeated else f"{cell[:40]!r} is not {wanted}."
+    )
 
 
 def labels(sheet: Sheet, column: int) -> list[str]:
@@ -37,7 +41,10 @@ def labels(sheet: Sheet, column: int) -> list[str]:
 
 
 def binary(sheet: Sheet, column: int) -> Array:
-    words = [re.sub(r"(?<=^[01])[.,]0+$", "", cell) if len(cell) > 3 else cell for cell in map(str.lower, _text(sheet, column))]
+    words = [
+        re.sub(r"(?<=^[01])[.,]0+$", "", cell) if len(cell) > 3 else cell
+        for cell in map(str.lower, _text(sheet, column))
+    ]
     values = [_BINARY.get(word) for word in words]
     if None in values:
         raise _unreadable(sheet, values.index(None), column, "one of 0/1, H/T, heads/tails, true/false or yes/no")
@@ -52,7 +59,9 @@ def numbers(sheet: Sheet, column: int) -> Array:
     clean = str.maketrans({" ": None, ".": None, ",": None} | {mark: "."})
     values = np.array([float(cell.translate(clean)) for cell in cells])
     if (beyond := np.flatnonzero(np.abs(values) > LARGEST)).size:
-        raise sheet.fault(beyond[0], column, f"{cells[beyond[0]][:40]} is beyond the limit of {LARGEST:g}. Use larger units.")
+        raise sheet.fault(
+            beyond[0], column, f"{cells[beyond[0]][:40]} is beyond the limit of {LARGEST:g}. Use larger units."
+        )
     return values
 
 
@@ -70,12 +79,18 @@ def _decimal_mark(sheet: Sheet, column: int, cells: list[str]) -> str:
             doubtful.setdefault("." if "." in cell else ",", row)
     if len(shown) == 2:
         first, second = sorted(shown.values())
-        raise sheet.fault(second, column, f"{cells[second]} and {cells[first]} above it use different decimal marks. Use one.")
+        raise sheet.fault(
+            second, column, f"{cells[second]} and {cells[first]} above it use different decimal marks. Use one."
+        )
     usual = "," if sheet.separator == ";" else "."
     mark = next(iter(shown), usual)
     for sign, row in doubtful.items():
         # A decimal mark is taken on trust. A mark between thousands needs a cell, such as 1,234.5, that proves it.
-        if sign != mark and not (shown and any(sign in cell and (mark in cell or cell.count(sign) > 1) for cell in cells)):
+        if sign != mark and not (
+            shown and any(sign in cell and (mark in cell or cell.count(sign) > 1) for cell in cells)
+        ):
             whole, part = cells[row].replace(sign, ""), cells[row].replace(sign, mark)
-            raise sheet.fault(row, column, f"{cells[row]} is ambiguous: it could be {whole} or {part}. Write it as one of those.")
+            raise sheet.fault(
+                row, column, f"{cells[row]} is ambiguous: it could be {whole} or {part}. Write it as one of those."
+            )
     return mark

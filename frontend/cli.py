@@ -27,11 +27,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Script = Annotated[str, typer.Argument(metavar="SCRIPT", help="FILE.py, FILE.py:NAME for one model or function in it, or a lecture's name.")]
+Script = Annotated[
+    str,
+    typer.Argument(
+        metavar="SCRIPT", help="FILE.py, FILE.py:NAME for one model or function in it, or a lecture's name."
+    ),
+]
 Out = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where to write. By default, a folder under out/.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same numbers.")]
 Json = Annotated[bool, typer.Option("--json", help="Print results.json, and nothing else.")]
-Methods = Annotated[list[str] | None, typer.Option(metavar="NAME", help="mcmc, advi, meanfield, fullrank, laplace or ep. Repeat it for several.")]
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="mcmc, advi, meanfield, fullrank, laplace or ep. Repeat it for several."),
+]
 _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
 
 
@@ -40,7 +48,9 @@ def _working() -> Iterator[Callable[[str], None]]:
     """Progress on standard error: a spinner on a terminal, and otherwise a line for each step."""
     console = Console(stderr=True, highlight=False)
     with console.status("starting") as status, warnings.catch_warnings(action="ignore"):
-        yield lambda step: status.update(Text(step)) if console.is_terminal else console.print(Text(step), soft_wrap=True)
+        yield (
+            lambda step: status.update(Text(step)) if console.is_terminal else console.print(Text(step), soft_wrap=True)
+        )
 
 
 def _show(results: Mapping[str, Any], folder: Path, as_json: bool, *, reasons: bool = True) -> None:
@@ -60,10 +70,15 @@ def _quietly(_: str) -> None:
 
 @app.command()
 def lectures(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Lectures, or scripts of your own. By default, all 17.")] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Lectures, or scripts of your own. By default, all 17."),
+    ] = None,
     show_list: Annotated[bool, typer.Option("--list", help="Name the lectures, and stop.")] = False,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own data, as CSV, TSV or xlsx.")] = None,
-    column: Annotated[list[str] | None, typer.Option(metavar="ROLE=HEADER", help="Take a column from another header.")] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=HEADER", help="Take a column from another header.")
+    ] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
     method: Methods = None,
     out: Out = None,
@@ -73,7 +88,11 @@ def lectures(
     """Run lecture examples, and write a report on each."""
     if show_list:
         titles = {name: title_of(script_of(name)) for name in COURSE}
-        print(json.dumps(titles, indent=1) if as_json else "\n".join(f"{name:25}{title}" for name, title in titles.items()))
+        print(
+            json.dumps(titles, indent=1)
+            if as_json
+            else "\n".join(f"{name:25}{title}" for name, title in titles.items())
+        )
         return
     if not names and (data or column or settings):
         raise BadInput("--data, --column and --set need the name of a lecture.")
@@ -91,7 +110,9 @@ def lectures(
         sys.stdout.write(as_text(done if len(done) > 1 else done[0]))
     else:
         for results in done:
-            _show(results if len(done) == 1 else results | {"answers": {}}, folder / results["name"], False, reasons=False)
+            _show(
+                results if len(done) == 1 else results | {"answers": {}}, folder / results["name"], False, reasons=False
+            )
             print()
         print(f"Index: {index}")
     for results in done:
@@ -103,7 +124,10 @@ def lectures(
 def check(
     script: Script,
     method: Methods = None,
-    fit: Annotated[list[Path] | None, typer.Option(metavar="FILE.nc", help="Grade these draws rather than sample. Repeat it for several.")] = None,
+    fit: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.nc", help="Grade these draws rather than sample. Repeat it for several."),
+    ] = None,
     out: Out = None,
     seed: Seed = 1,
     as_json: Json = False,
@@ -112,7 +136,9 @@ def check(
     with _working() as progress:
         from answerkey import commands
 
-        results, folder, deciding = commands.check(script, method or (), fit or (), seed, out, _quietly if as_json else progress)
+        results, folder, deciding = commands.check(
+            script, method or (), fit or (), seed, out, _quietly if as_json else progress
+        )
     _show(results, folder, as_json)
     if results["refusal"]:
         raise NoExactAnswer(results["refusal"])
@@ -130,10 +156,14 @@ def exact(script: Script, out: Out = None, seed: Seed = 1, as_json: Json = False
     _show(results, folder, as_json)
 
 
-@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})  # an event may start with a minus
+@app.command(
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)  # an event may start with a minus
 def query(
     script: Script,
-    event: Annotated[str, typer.Argument(metavar="EVENT", help='Such as "box == red", "0.4 < heads < 0.6" or "E(w[0])".')],
+    event: Annotated[
+        str, typer.Argument(metavar="EVENT", help='Such as "box == red", "0.4 < heads < 0.6" or "E(w[0])".')
+    ],
     given: Annotated[str | None, typer.Option(metavar="EVENT", help="A condition.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write a report here too.")] = None,
     seed: Seed = 1,
@@ -153,8 +183,12 @@ def calibrate(
     script: Script,
     method: Annotated[str, typer.Option(metavar="NAME", help="The method to test.")] = "mcmc",
     replicates: Annotated[int, typer.Option(metavar="N", help="Simulated data sets.")] = 200,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")
+    ] = None,
     out: Out = None,
     seed: Seed = 1,
     as_json: Json = False,
@@ -163,7 +197,16 @@ def calibrate(
     with _working() as progress:
         from answerkey import commands
 
-        results, folder = commands.calibrate(script, method, replicates, seed, out, _quietly if as_json else progress, scheduler=scheduler, workers=workers)
+        results, folder = commands.calibrate(
+            script,
+            method,
+            replicates,
+            seed,
+            out,
+            _quietly if as_json else progress,
+            scheduler=scheduler,
+            workers=workers,
+        )
     _show(results, folder, as_json)
     if results["fits"][method]["verdict"] != "agrees":
         raise typer.Exit(1)

@@ -32,7 +32,9 @@ def _require(seed: int, methods: Sequence[str], out: Path | None) -> None:
     folder.require_writable(out or Path("out"))
 
 
-def _lecture(script: Path, inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress | None = None) -> Results:
+def _lecture(
+    script: Path, inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress | None = None
+) -> Results:
     name = name_of(script)
 
     def say(step: str) -> None:
@@ -48,7 +50,9 @@ def _lecture(script: Path, inputs: lessons.Inputs, methods: Sequence[str], seed:
             return folder.write(result, out / name, taught)
 
 
-def lectures(chosen: Sequence[Path], inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress) -> Iterator[Results]:
+def lectures(
+    chosen: Sequence[Path], inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress
+) -> Iterator[Results]:
     """Each lecture's results, in order. Several lectures share the cores."""
     _require(seed, methods, out)
     if len({name_of(script) for script in chosen}) < len(chosen):
@@ -66,10 +70,14 @@ def lectures(chosen: Sequence[Path], inputs: lessons.Inputs, methods: Sequence[s
             try:
                 yield job.result()
             except futures.BrokenExecutor as error:
-                raise BadInput("A worker was killed, perhaps for lack of memory. Run the lectures one at a time.") from error
+                raise BadInput(
+                    "A worker was killed, perhaps for lack of memory. Run the lectures one at a time."
+                ) from error
 
 
-def check(script: str, methods: Sequence[str], files: Sequence[Path], seed: int, out: Path | None, progress: Progress) -> tuple[Results, Path, list[str]]:
+def check(
+    script: str, methods: Sequence[str], files: Sequence[Path], seed: int, out: Path | None, progress: Progress
+) -> tuple[Results, Path, list[str]]:
     """Also returns the folder, and the fits that decide the exit status."""
     _require(seed, methods, out)
     progress("running the script")
@@ -106,7 +114,9 @@ def query(script: str, event: str, given: str | None, seed: int, out: Path | Non
     return folder.write(checking.check(model, seed, methods=(), name=name), out, answers=[found]), found
 
 
-def calibrate(script: str, method: str, replicates: int, seed: int, out: Path | None, progress: Progress, **pool: Any) -> tuple[Results, Path]:
+def calibrate(
+    script: str, method: str, replicates: int, seed: int, out: Path | None, progress: Progress, **pool: Any
+) -> tuple[Results, Path]:
     _require(seed, [method], out)
     name, model, _ = scripts.load(script)
     out = out or Path("out", f"{name}-calibration")

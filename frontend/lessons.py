@@ -33,7 +33,11 @@ def _pairs(option: str, texts: Sequence[str], known: Sequence[str], name: str) -
             raise BadInput(f"{option} takes NAME=VALUE; got {text!r}.")
         if key not in known or key in pairs:
             kind = "setting" if option == "--set" else "column"
-            raise BadInput(f"{option} gives {key} twice." if key in pairs else f"{name} has no {kind} {key!r}; it has {listing(known, 12) or 'none'}.")
+            raise BadInput(
+                f"{option} gives {key} twice."
+                if key in pairs
+                else f"{name} has no {kind} {key!r}; it has {listing(known, 12) or 'none'}."
+            )
         pairs[key] = value
     return pairs
 
@@ -42,13 +46,20 @@ def _setting(name: str, annotation: Any, text: str) -> Any:
     given: Any = text
     if annotation == Points:
         is_file = Path(text[:200]).suffix[1:2].isalpha() and not Path(text[:200]).suffix[2:].lstrip("+-").isdigit()
-        given = tables.read_columns(Path(text), {"x": Column(most_rows=MOST_POINTS)}, (), {})["x"].tolist() if is_file else text.split(",")
+        given = (
+            tables.read_columns(Path(text), {"x": Column(most_rows=MOST_POINTS)}, (), {})["x"].tolist()
+            if is_file
+            else text.split(",")
+        )
     try:
         value = pydantic.TypeAdapter(annotation, config={"allow_inf_nan": False}).validate_python(given)
     except pydantic.ValidationError as error:
         wanted = dict.fromkeys(x["msg"].removeprefix("Input should be ").partition(",")[0] for x in error.errors())
         raise BadInput(f"The setting {name} must be {' or '.join(wanted)}; got {text}.") from error
-    if any(isinstance(x, float) and x and not SMALLEST <= abs(x) <= LARGEST for x in (value if isinstance(value, tuple) else [value])):
+    if any(
+        isinstance(x, float) and x and not SMALLEST <= abs(x) <= LARGEST
+        for x in (value if isinstance(value, tuple) else [value])
+    ):
         raise BadInput(f"The setting {name} must be between {SMALLEST:g} and {LARGEST:g} in size; got {text}.")
     return value
 
@@ -62,7 +73,11 @@ def _data(name: str, columns: Mapping[str, Column], optional: Sequence[str], inp
         return {}
     if not columns:
         raise BadInput(f"{name} has no data, so it takes no --data. Change it with --set.")
-    return {table: tables.read_counts(inputs.data, renamed)} if table else tables.read_columns(inputs.data, columns, optional, renamed)
+    return (
+        {table: tables.read_counts(inputs.data, renamed)}
+        if table
+        else tables.read_columns(inputs.data, columns, optional, renamed)
+    )
 
 
 def prepare(script: Path, inputs: Inputs) -> tuple[Callable[[], Lesson], str, dict[str, str]]:
@@ -72,18 +87,27 @@ def prepare(script: Path, inputs: Inputs) -> tuple[Callable[[], Lesson], str, di
         raise BadInput(f"{script} defines no function named lesson. For a plain PyMC model, use answerkey check.")
     with users_code(script):
         parameters = inspect.signature(found["lesson"], eval_str=True).parameters
-    columns = {key: mark for key, x in parameters.items() for mark in getattr(x.annotation, "__metadata__", ()) if isinstance(mark, Column)}
+    columns = {
+        key: mark
+        for key, x in parameters.items()
+        for mark in getattr(x.annotation, "__metadata__", ())
+        if isinstance(mark, Column)
+    }
     if bare := [key for key, x in parameters.items() if x.default is x.empty]:
         raise BadInput(f"In {script}, the argument {bare[0]} of lesson needs a default.")
     settings = {key: x.default for key, x in parameters.items() if key not in columns}
     texts = _pairs("--set", inputs.settings, list(settings), name)
     for key, text in texts.items():
         annotation = parameters[key].annotation
-        settings[key] = _setting(key, type(settings[key]) if annotation is inspect.Parameter.empty else annotation, text)
+        settings[key] = _setting(
+            key, type(settings[key]) if annotation is inspect.Parameter.empty else annotation, text
+        )
     data = _data(name, columns, [key for key in columns if parameters[key].default is None], inputs)
     shown = {key: texts.get(key, str(value))[:80] for key, value in settings.items() if value != ()}
     if inputs.data:
-        shown["data"] = f"{inputs.data.name}, {len(next(iter(data.values()))):,} rows" + "".join(f", {x}" for x in inputs.columns)
+        shown["data"] = f"{inputs.data.name}, {len(next(iter(data.values()))):,} rows" + "".join(
+            f", {x}" for x in inputs.columns
+        )
 
     def build() -> Lesson:
         with users_code(script):

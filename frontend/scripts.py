@@ -29,13 +29,24 @@ def users_code(script: Path) -> Iterator[None]:
     except (BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer):
         raise
     except SyntaxError as error:
-        raise BadInput(f"{error.filename or script}, line {error.lineno}: SyntaxError: {error.msg}\n    {(error.text or '').strip()}") from error
+        raise BadInput(
+            f"{error.filename or script}, line {error.lineno}: SyntaxError: "
+            f"{error.msg}\n    {(error.text or '').strip()}"
+        ) from error
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [x for x in frames if (path := Path(x.filename).absolute()).is_relative_to(home) and path.is_file() and not _installed(path, script)]
+        own = [
+            x
+            for x in frames
+            if (path := Path(x.filename).absolute()).is_relative_to(home)
+            and path.is_file()
+            and not _installed(path, script)
+        ]
         if not own:
             raise
-        raise BadInput(f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {error}\n    {own[-1].line}") from error
+        raise BadInput(
+            f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {error}\n    {own[-1].line}"
+        ) from error
     finally:
         sys.argv = arguments
         sys.path.remove(str(home))
@@ -54,7 +65,11 @@ def run_script(script: Path, name: str = "answerkey_script") -> dict[str, Any]:
 
 def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
     """The name, the model and the fits of FILE.py, FILE.py:NAME or a lecture."""
-    file, _, wanted = argument.rpartition(":") if argument.rpartition(":")[2].isidentifier() and ":" in argument else (argument, "", "")
+    file, _, wanted = (
+        argument.rpartition(":")
+        if argument.rpartition(":")[2].isidentifier() and ":" in argument
+        else (argument, "", "")
+    )
     script = script_of(file) if file in COURSE and not Path(file).is_file() else Path(file)
     if not script.is_file():
         raise BadInput(f"There is no file {file}.")
@@ -68,7 +83,9 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
             found = run_script(script, "__main__")
     models = _models(found)
     if not wanted and len(models) != 1:
-        problem = f"leaves several models: {listing(models.values())}" if models else "leaves no PyMC model at module level"
+        problem = (
+            f"leaves several models: {listing(models.values())}" if models else "leaves no PyMC model at module level"
+        )
         raise BadInput(f"{file} {problem}. Name one, or a function that returns one, as {file}:NAME.")
     model = _chosen(script, found, wanted) if wanted else next(iter(models))
     # Where several models share their variables' names, nothing tells whose fit is whose.
@@ -78,7 +95,8 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
     fits = {
         name: tree
         for name, tree in reversed(trees.values())
-        if names <= (held := set(tree["posterior"].data_vars)) and not any(other <= held and not other < names for other in others)
+        if names <= (held := set(tree["posterior"].data_vars))
+        and not any(other <= held and not other < names for other in others)
     }
     return script.stem + f"-{wanted}" * bool(wanted), model, fits
 

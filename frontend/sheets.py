@@ -44,7 +44,13 @@ def _too_large(path: Path) -> BadInput:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):  # in a form that no separator of thousands can be mistaken in
-        return f"{value:.0f}" if value.is_integer() else f"{value:.16e}" if len(str(value).partition(".")[2]) == 3 else str(value)
+        return (
+            f"{value:.0f}"
+            if value.is_integer()
+            else f"{value:.16e}"
+            if len(str(value).partition(".")[2]) == 3
+            else str(value)
+        )
     return str(value)
 
 
@@ -53,7 +59,13 @@ def _readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
     if path.suffix.lower() in _WORKBOOKS:
         book = python_calamine.load_workbook(path)
         for name in book.sheet_names:
-            yield "", ([_cell(value) for value in row] for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+            yield (
+                "",
+                (
+                    [_cell(value) for value in row]
+                    for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                ),
+            )
         return
     data = path.read_bytes()
     if max(data.count(b"\n"), data.count(b"\r")) > MOST_ROWS + 1:
@@ -74,10 +86,14 @@ def read_sheet(path: Path, find_header: Callable[[Sequence[Row]], int | None], m
         if path.stat().st_size > MOST_BYTES:
             raise _too_large(path)
         starts = [(separator, list(itertools.islice(rows, _TITLE_ROWS)), rows) for separator, rows in _readings(path)]
-        found = [(place, separator, top, rest) for separator, top, rest in starts if (place := find_header(top)) is not None]
+        found = [
+            (place, separator, top, rest) for separator, top, rest in starts if (place := find_header(top)) is not None
+        ]
         if not found:
             widest = max((row for _, top, _ in starts for row in top), key=lambda row: sum(map(bool, row)), default=[])
-            raise BadInput(f"{path} {missing(widest)}" if any(map(str.strip, widest)) else f"{path} is empty: it has no rows.")
+            raise BadInput(
+                f"{path} {missing(widest)}" if any(map(str.strip, widest)) else f"{path} is empty: it has no rows."
+            )
         if len(found) > 1 and not found[0][1]:
             raise BadInput(f"{path} has {len(found)} sheets with these columns. Keep one, or save it as CSV.")
         place, separator, top, rest = max(found, key=lambda x: len(x[2][x[0]]))
@@ -100,7 +116,11 @@ def _append(sheet: Sheet, number: int, row: Row) -> None:
             f"{sheet.path}, row {number}, column {width + 1}: the row has more cells than the header's {width}. "
             "If a number holds a comma, as in 1,234, write it without."
         )
-    if sheet.separator and any("\n" in cell and sheet.separator in cell.rpartition("\n")[0].partition("\n")[2] for cell in row):
-        raise BadInput(f"{sheet.path}, row {number}: a quotation mark is never closed, so one cell swallows the rows below.")
+    if sheet.separator and any(
+        "\n" in cell and sheet.separator in cell.rpartition("\n")[0].partition("\n")[2] for cell in row
+    ):
+        raise BadInput(
+            f"{sheet.path}, row {number}: a quotation mark is never closed, so one cell swallows the rows below."
+        )
     sheet.numbers.append(number)
     sheet.rows.append(row if len(row) == width else (row + [""] * width)[:width])

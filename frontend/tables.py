@@ -29,20 +29,31 @@ def _sheet_with(path: Path, headers: Mapping[str, str], needed: Collection[str])
     def missing(row: Row) -> str:
         role = next((role for role in needed if plain(headers[role]) not in map(plain, row)), next(iter(headers)))
         wanted = repr(headers[role]) if needed else " or ".join(headers.values())
-        return f"has no column {wanted}; its headers seem to be {listing((x.strip()[:30] for x in row if x.strip()), 10)}. Choose one with --column {role}=HEADER."
+        return (
+            f"has no column {wanted}; its headers seem to be "
+            f"{listing((x.strip()[:30] for x in row if x.strip()), 10)}. Choose one with --column {role}=HEADER."
+        )
 
-    sheet, places = read_sheet(path, find_header, missing), {}
+    sheet, places = read_sheet(path, find_header, missing), dict[str, int]()
     for role, header in headers.items():
         found = [i for i, cell in enumerate(sheet.header) if plain(cell) == plain(header)]
         if len(found) > 1:
-            raise BadInput(f"{path}, row {sheet.header_number}: the header {header} is repeated, in columns {listing(i + 1 for i in found)}. Rename one.")
-        places |= {role: i for i in found}
+            raise BadInput(
+                f"{path}, row {sheet.header_number}: the header {header} is repeated, in columns "
+                f"{listing(i + 1 for i in found)}. Rename one."
+            )
+        if found:
+            places[role] = found[0]
     return sheet, places
 
 
 def _values(sheet: Sheet, place: int, column: Column) -> Array:
     if not column.fewest_rows <= len(sheet.rows) <= (column.most_rows or np.inf):
-        limit = f"at least {column.fewest_rows}" if len(sheet.rows) < column.fewest_rows else f"at most {column.most_rows:,}"
+        limit = (
+            f"at least {column.fewest_rows}"
+            if len(sheet.rows) < column.fewest_rows
+            else f"at most {column.most_rows:,}"
+        )
         raise BadInput(f"{sheet.path} has {len(sheet.rows):,} row(s), and this example takes {limit}.")
     if column.kind == "binary":
         return cells.binary(sheet, place)
@@ -54,22 +65,34 @@ def _values(sheet: Sheet, place: int, column: Column) -> Array:
     return values.astype(int) if column.whole else values
 
 
-def read_columns(path: Path, columns: Mapping[str, Column], optional: Collection[str], renamed: Mapping[str, str]) -> dict[str, Any]:
+def read_columns(
+    path: Path, columns: Mapping[str, Column], optional: Collection[str], renamed: Mapping[str, str]
+) -> dict[str, Any]:
     headers = {role: renamed.get(role, role) for role in columns}
     taken = {plain(header) for header in renamed.values()}
-    headers = {role: header for role, header in headers.items() if role in renamed or role not in optional or plain(header) not in taken}
+    headers = {
+        role: header
+        for role, header in headers.items()
+        if role in renamed or role not in optional or plain(header) not in taken
+    }
     sheet, places = _sheet_with(path, headers, [role for role in columns if role not in optional or role in renamed])
     return {role: _values(sheet, place, columns[role]) for role, place in places.items()}
 
 
 def read_counts(path: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
-    """A two-way table with its labels down the left and along the top; or, given roles, one that is listed row by row."""
+    """A two-way table with its labels down the left and along the top, or one that is listed row by row."""
     if renamed:
-        sheet, places = _sheet_with(path, {role: renamed.get(role, role) for role in TABLE_ROLES}, {"row", "column", *renamed})
+        sheet, places = _sheet_with(
+            path, {role: renamed.get(role, role) for role in TABLE_ROLES}, {"row", "column", *renamed}
+        )
     else:
-        sheet = read_sheet(path, _table_header, lambda _: "holds no two-way table, with labels down the left and along the top.")
+        sheet = read_sheet(
+            path, _table_header, lambda _: "holds no two-way table, with labels down the left and along the top."
+        )
         used = [i for i, header in enumerate(sheet.header) if header or any(row[i].strip() for row in sheet.rows)]
-        listed = len(used) == 2 or (len(used) == 3 and plain(sheet.header[used[2]]) in ("count", "n", "freq", "frequency"))
+        listed = len(used) == 2 or (
+            len(used) == 3 and plain(sheet.header[used[2]]) in ("count", "n", "freq", "frequency")
+        )
         if not listed:
             return _checked(path, _crossed(sheet, used[0], used[1:]))
         places = dict(zip(TABLE_ROLES, used))
@@ -87,7 +110,11 @@ def _table_header(rows: Sequence[Row]) -> int | None:
     """The first row that reaches as far right as the table does; a title above it does not."""
     filled = [[i for i, cell in enumerate(row) if cell.strip()] for row in rows]
     ends = [own[-1] for own in filled if len(own) > 1]
-    return next((i for i, own in enumerate(filled) if len(own) > 1 and own[-1] >= np.median(ends)), None) if len(ends) > 1 else None
+    return (
+        next((i for i, own in enumerate(filled) if len(own) > 1 and own[-1] >= np.median(ends)), None)
+        if len(ends) > 1
+        else None
+    )
 
 
 def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> pd.DataFrame:
@@ -95,7 +122,10 @@ def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> pd.DataFrame:
     _require_size(sheet.path, len(rows), len(columns))
     for i, header in zip(columns, headers):
         if not header or headers.count(header) > 1:
-            raise BadInput(f"{sheet.path}, row {sheet.header_number}, column {i + 1}: the header {f'{header} is repeated' if header else 'is empty'}.")
+            raise BadInput(
+                f"{sheet.path}, row {sheet.header_number}, column {i + 1}: "
+                f"the header {f'{header} is repeated' if header else 'is empty'}."
+            )
     table = pd.DataFrame({header: _values(sheet, i, _COUNT) for i, header in zip(columns, headers)}, index=rows)
     if (again := np.flatnonzero(table.index.duplicated())).size:
         raise sheet.fault(again[0], labels, f"the label {rows[again[0]]} is repeated.")
@@ -104,12 +134,17 @@ def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> pd.DataFrame:
 
 def _require_size(path: Path, rows: int, columns: int) -> None:
     if min(rows, columns) < 2 or rows * columns > MOST_CELLS:
-        raise BadInput(f"{path} makes a {rows:,} × {columns:,} table; it must be at least 2 × 2, with at most {MOST_CELLS} cells.")
+        raise BadInput(
+            f"{path} makes a {rows:,} × {columns:,} table; it must be at least 2 × 2, with at most {MOST_CELLS} cells."
+        )
 
 
 def _checked(path: Path, table: pd.DataFrame) -> pd.DataFrame:
     if totals := [label for label in (*table.index, *table.columns) if plain(label) in _TOTALS]:
         raise BadInput(f"{path} has a row or column {totals[0]}, which would be counted twice. Delete it.")
     if not 0 < table.to_numpy().sum() <= LARGEST_TOTAL:
-        raise BadInput(f"The counts in {path} add up to {table.to_numpy().sum():,}; they must come to between 1 and {LARGEST_TOTAL:,}.")
+        raise BadInput(
+            f"The counts in {path} add up to {table.to_numpy().sum():,}; "
+            f"they must come to between 1 and {LARGEST_TOTAL:,}."
+        )
     return table

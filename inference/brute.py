@@ -22,24 +22,34 @@ def grid(log_density: Callable[..., Array], *ranges: Sequence[float], cost: int 
     Cells are halved until the log density varies little across each. The middle of each range is an edge of cells.
     """
     dims, (low, high) = len(ranges), np.transpose(ranges)
-    nodes, weights = (np.array(list(itertools.product(x, repeat=dims))) for x in special.roots_sh_legendre(20 if dims == 1 else 10))
+    nodes, weights = (
+        np.array(list(itertools.product(x, repeat=dims))) for x in special.roots_sh_legendre(20 if dims == 1 else 10)
+    )
     count = 1024 if dims == 1 else 32
     size = (high - low) / count
     corners = low + size * np.array(list(itertools.product(range(count), repeat=dims)))
     points, logs, top = [], [], -np.inf
     for depth in range(40):
         at = corners[:, None] + size * nodes
-        found = np.concatenate([log_density(*np.moveaxis(at[run], -1, 0)) for run in chunks(len(at), len(nodes) * cost)])
+        found = np.concatenate(
+            [log_density(*np.moveaxis(at[run], -1, 0)) for run in chunks(len(at), len(nodes) * cost)]
+        )
         top, peak, spread = max(top, found.max()), found.max(axis=1), np.ptp(found, axis=1)
         matters = peak + 0.2 * spread > top - 45
         halve = matters & ((spread > 1.5 + (top - peak) / 3) | (depth == 0))
         points.append(at[matters & ~halve].reshape(-1, dims))
         logs.append((found + np.log(weights.prod(axis=1) * size.prod()))[matters & ~halve].ravel())
         size = size / 2
-        corners = (corners[halve, None] + size * np.array(list(itertools.product((0, 1), repeat=dims)))).reshape(-1, dims)
+        corners = (corners[halve, None] + size * np.array(list(itertools.product((0, 1), repeat=dims)))).reshape(
+            -1, dims
+        )
         if not len(corners):
             break
-    return np.concatenate(points).T, special.softmax(np.concatenate(logs)), float(special.logsumexp(np.concatenate(logs)))
+    return (
+        np.concatenate(points).T,
+        special.softmax(np.concatenate(logs)),
+        float(special.logsumexp(np.concatenate(logs))),
+    )
 
 
 @dataclass(frozen=True)
@@ -59,14 +69,20 @@ class Mixture:
 
         def gap(z: Array, column: Array) -> Array:
             own = column.astype(int)
-            return self.chances @ special.ndtr((mean[own] - self.means[:, own] + z * sd[own]) / np.sqrt(self.variances[:, own])) - level
+            return (
+                self.chances
+                @ special.ndtr((mean[own] - self.means[:, own] + z * sd[own]) / np.sqrt(self.variances[:, own]))
+                - level
+            )
 
         return mean + sd * elementwise.find_root(gap, (-10.0, 10.0), args=(np.arange(len(mean)),)).x
 
     def table(self, **places: Array) -> pd.DataFrame:
         """With a central 95% interval."""
         mean, sd = self.moments()
-        return pd.DataFrame({**places, "mean": mean, "sd": sd, "lower": self.quantile(0.025), "upper": self.quantile(0.975)})
+        return pd.DataFrame(
+            {**places, "mean": mean, "sd": sd, "lower": self.quantile(0.025), "upper": self.quantile(0.975)}
+        )
 
 
 class Spectrum:

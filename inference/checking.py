@@ -34,8 +34,7 @@ class Comparison:
 
     def draws(self, variable: str) -> dict[str, Array]:
         """Each fit's draws of one variable, with the chains laid end to end."""
-        arrays = {name: fit["posterior"][variable].values for name, fit in self.fits.items()}
-        return {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
+        return {name: trees.pooled(fit, variable) for name, fit in self.fits.items()}
 
 
 def variable_shapes(model: Any) -> dict[str, Shape]:
@@ -98,7 +97,11 @@ def _ungraded(model: Any, fits: Mapping[str, xr.DataTree]) -> dict[str, Grade]:
     for label, tree in fits.items():
         table, found = summarise(tree, flatten(tree, shapes, axes), names)
         objections = diagnostics.complaints(found)
-        reasons = [f"ArviZ objects: {', '.join(objections)}." if objections else "ArviZ's diagnostics raise no objection, which is no proof."]
+        reasons = [
+            f"ArviZ objects: {', '.join(objections)}."
+            if objections
+            else "ArviZ's diagnostics raise no objection, which is no proof."
+        ]
         attrs = tree["posterior"].attrs
         found |= {name: float(attrs[name]) for name in ("elbo", "log_evidence") if name in attrs}
         if attrs.get("converged") == 0:

@@ -34,7 +34,10 @@ def worst_first(table: pd.DataFrame) -> pd.DataFrame:
     if "differs" not in table:
         return table.sort_values("r_hat", ascending=False, kind="stable")
     with numerics():
-        size = np.fmax(table["mean_error"].abs(), np.abs(np.log(table["sd_ratio"]))).fillna(0).clip(upper=1e6) + 1e7 * table["differs"]
+        size = (
+            np.fmax(table["mean_error"].abs(), np.abs(np.log(table["sd_ratio"]))).fillna(0).clip(upper=1e6)
+            + 1e7 * table["differs"]
+        )
     return table.iloc[np.argsort(-size.to_numpy(), kind="stable")]
 
 
@@ -84,7 +87,7 @@ def marginals(result: Comparison, scalars: Array, draws: Mapping[str, Array]) ->
             centres = np.clip([np.median(x) for x in own.values() if len(x)], low - (high - low), high + (high - low))
             low, high = min([low, *centres]), max([high, *centres])
             x = np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
-        curves = {}
+        curves: dict[str, tuple[Array, Array]] = {}
         for name, source in known.items():
             try:
                 curves |= {name: (x, source.evaluate("pdf", x[:, None], scalars[[i]])[:, 0])} if source else {}
@@ -92,7 +95,9 @@ def marginals(result: Comparison, scalars: Array, draws: Mapping[str, Array]) ->
                 continue
         estimates = {name: _estimate(values, x, discrete) for name, values in own.items()}
         curves |= {name: curve for name, curve in estimates.items() if curve}
-        found.append(Marginal(names[scalar], discrete, (x[0], x[-1]), curves, [name for name in own if name not in curves]))
+        found.append(
+            Marginal(names[scalar], discrete, (x[0], x[-1]), curves, [name for name in own if name not in curves])
+        )
     return found
 
 
@@ -113,10 +118,19 @@ def predictions(result: Comparison) -> xr.DataTree | None:
     """New data given 100 draws of the first fit, or of the exact posterior. None where the model cannot make any."""
     seen = result.model.observed_RVs
     source = result.exact.sample(25, 4, result.seed) if result.exact else next(iter(result.fits.values()), None)
-    if not seen or source is None or ("observed_data" in source and sum(x.size for x in source["observed_data"].values()) > _MOST_PREDICTED):
+    if (
+        not seen
+        or source is None
+        or (
+            "observed_data" in source
+            and sum(x.size for x in source["observed_data"].to_dataset().values()) > _MOST_PREDICTED
+        )
+    ):
         return None
     try:
-        return with_predictions(source.isel(draw=slice(None, None, 1 + source["posterior"].sizes["draw"] // 26)), result.model, result.seed)
+        return with_predictions(
+            source.isel(draw=slice(None, None, 1 + source["posterior"].sizes["draw"] // 26)), result.model, result.seed
+        )
     except (NotImplementedError, ValueError, TypeError, KeyError):  # such as a CustomDist with no way to draw
         return None
 

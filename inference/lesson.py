@@ -93,29 +93,34 @@ def scale_warning(name: str, values: Array, scale: float, remedy: str, centre: f
     if scale / 1000 <= size <= 20 * scale or not size:
         return []
     return [
-        f"The values of {name} are about {size:.3g} from {centre:g}, but the prior suits about {scale:.3g}. On data so far from its scale "
-        f"the prior dominates: the answer is exact for this model, yet may say more of the prior than of the data. {remedy}"
+        f"The values of {name} are about {size:.3g} from {centre:g}, but the prior suits about {scale:.3g}. On data "
+        "so far from its scale the prior dominates: the answer is exact for this model, yet may say more of the "
+        f"prior than of the data. {remedy}"
     ]
 
 
 def _require_agreement(what: str, formula: Array, solver: Array, scale: Array, error: float) -> None:
     formula, solver = np.broadcast_arrays(np.asarray(formula, float), np.asarray(solver, float))
     with np.errstate(invalid="ignore"):
-        close = np.abs(formula - solver) <= AGREEMENT * np.fmax(np.abs(formula), np.nan_to_num(scale, posinf=0)) + 1e-15 * (formula == 0)
+        close = np.abs(formula - solver) <= AGREEMENT * np.fmax(
+            np.abs(formula), np.nan_to_num(scale, posinf=0)
+        ) + 1e-15 * (formula == 0)
     wrong = ~np.where(np.isfinite(formula), close, ~np.isfinite(solver))
     if wrong.any() and (np.abs(formula - solver)[wrong] <= 10 * error * np.fmax(np.abs(formula), scale)[wrong]).all():
         raise NoExactAnswer(
-            f"On these data the solver is good to only {error:.0e}, too rough to be held to the formula at 1e-8. Rescale the data."
+            f"On these data the solver is good to only {error:.0e}, too rough to be held to the formula at 1e-8. "
+            "Rescale the data."
         )
     if wrong.any():
         raise FormulaMismatch(
-            f"The textbook formula and the solver part on {what}: {formula[wrong][0]:.12g} against {solver[wrong][0]:.12g}. "
-            "If you changed the script's model, change its formula to match. If not, this is a fault in answerkey."
+            f"The textbook formula and the solver part on {what}: {formula[wrong][0]:.12g} against "
+            f"{solver[wrong][0]:.12g}. If you changed the script's model, change its formula to match. "
+            "If not, this is a fault in answerkey."
         )
 
 
 def solve_lesson(lesson: Lesson, posterior: ExactPosterior) -> list[float | None]:
-    """The solver's answer to each question. Raises FormulaMismatch unless all of them, and the moments, are the formula's."""
+    """The solver's answer to each question. Raises FormulaMismatch if one, or a moment, is not the formula's."""
     means, sds = posterior.mean(), posterior.std()
     for name, (mean, sd) in lesson.moments.items():
         _require_agreement(f"the mean of {name}", mean, means[name].values, sd, posterior.error)
@@ -135,7 +140,13 @@ def solve_lesson(lesson: Lesson, posterior: ExactPosterior) -> list[float | None
 
 
 def teach(
-    lesson: Lesson, name: str, text: str, inputs: dict[str, str], seed: int, methods: Sequence[str], progress: Callable[[str], None]
+    lesson: Lesson,
+    name: str,
+    text: str,
+    inputs: dict[str, str],
+    seed: int,
+    methods: Sequence[str],
+    progress: Callable[[str], None],
 ) -> tuple[Comparison, Taught]:
     """`text` is the script's docstring: a title, then paragraphs."""
     if not isinstance(lesson, Lesson):
@@ -147,10 +158,25 @@ def teach(
     for question, value in zip(lesson.questions, answers):
         fits: dict[str, float | None] = dict.fromkeys(result.fits)
         if result.exact and value is not None and question.query and (question.on is None or question.fits):
-            fits = {method: query_draws(fit, result.exact, question.query, question.given) for method, fit in result.fits.items()}
+            fits = {
+                method: query_draws(fit, result.exact, question.query, question.given)
+                for method, fit in result.fits.items()
+            }
         formula = question.formula
         truth = isinstance(formula, bool | np.bool_)
-        rows.append(Row(question.label, bool(formula) if truth else float(formula), value, None if truth else as_fraction(float(formula)), fits))
-    tables = [(x, x.rows(result) if callable(x.rows) else x.rows) for x in lesson.tables if result.exact or not callable(x.rows)]
+        rows.append(
+            Row(
+                question.label,
+                bool(formula) if truth else float(formula),
+                value,
+                None if truth else as_fraction(float(formula)),
+                fits,
+            )
+        )
+    tables = [
+        (x, x.rows(result) if callable(x.rows) else x.rows)
+        for x in lesson.tables
+        if result.exact or not callable(x.rows)
+    ]
     title, *paragraphs = (" ".join(part.split()) for part in text.split("\n\n"))
     return result, Taught(lesson, title.rstrip(".") or name, paragraphs, inputs, rows, tables)

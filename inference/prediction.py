@@ -40,14 +40,21 @@ class Regression:
         (site, natural), shape = seen[0], seen[0][0].logp.shape
         assert site.value is not None
         mean, noise = natural.params
-        found = None if mean.leaves & noise.leaves or site.value.leaves else coefficients(ex.broadcast(mean, shape), solution.positions)
+        found = (
+            None
+            if mean.leaves & noise.leaves or site.value.leaves
+            else coefficients(ex.broadcast(mean, shape), solution.positions)
+        )
         if found is None or not len(found[0]) or solution.discrete[found[0]].any():
             return None
         return cls(solution, site, found[0], found[1], site.value.detail.ravel() - found[2])
 
     def _flat(self) -> list[ex.Expr]:
         assert self.site.value is not None
-        return [ex.reshape(ex.broadcast(x, self.site.logp.shape), (len(self.target),)) for x in (self.site.value, *self.site.params)]
+        return [
+            ex.reshape(ex.broadcast(x, self.site.logp.shape), (len(self.target),))
+            for x in (self.site.value, *self.site.params)
+        ]
 
     def held_out(self, out: Array) -> float:
         """log p(some rows | the others): the evidence of all, less that of the others."""
@@ -77,7 +84,9 @@ class Regression:
             total = log_sum(terms, 0)
             shares = np.exp(terms - total)
             coarse = (nodes.coarse / nodes.weights) @ shares
-            result = np.where((np.abs(coarse - 1) < 1e-6) & (shares[nodes.weights < 1e-14].sum(axis=0) < 1e-9), -total, np.nan)
+            result = np.where(
+                (np.abs(coarse - 1) < 1e-6) & (shares[nodes.weights < 1e-14].sum(axis=0) < 1e-9), -total, np.nan
+            )
         doubtful = np.flatnonzero(np.isnan(result))
         for row in doubtful if len(doubtful) <= _MOST_SOLVES else ():
             result[row] = self.held_out(np.arange(count) == row)
@@ -88,7 +97,11 @@ class Regression:
         leaves = self.solution.draw(_DRAWS, np.random.default_rng(seed))
         logp = Program([self.site.logp]).over(leaves, _DRAWS)[0].reshape(4, _DRAWS // 4, -1)
         with quiet():
-            found = az.loo(az.from_dict({"posterior": {"unused": logp[:, :, 0]}, "log_likelihood": {"y": logp}}), pointwise=True, reff=1.0)
+            found = az.loo(
+                az.from_dict({"posterior": {"unused": logp[:, :, 0]}, "log_likelihood": {"y": logp}}),
+                pointwise=True,
+                reff=1.0,
+            )
         weights = found.log_weights.transpose("chain", "draw", ...).values
         weights = np.exp(weights - log_sum(weights, (0, 1)))
         influence = (weights * np.expm1(logp - found.elpd_i.values)).sum(axis=2)
@@ -102,13 +115,33 @@ def scores(solution: Solution, folds: int, seed: int) -> dict[str, Any]:
         return {}
     design, target = regression.design, regression.target
     with numerics():
-        found: dict[str, Any] = {"s_fold": sum(regression.held_out(out) for out in least_squares.folds(len(target), folds))}
+        found: dict[str, Any] = {
+            "s_fold": sum(regression.held_out(out) for out in least_squares.folds(len(target), folds))
+        }
         noise = regression.site.params[1]
         if noise.size == 1 or (not noise.leaves and np.ptp(noise.detail) == 0):  # least squares assumes one noise level
             found |= dict(zip(("aic", "bic"), least_squares.criteria(design, target)))
-            found |= {"loo_rms": least_squares.loo_rms(design, target), "s_fold_rms": least_squares.fold_rms(design, target, folds)}
+            found |= {
+                "loo_rms": least_squares.loo_rms(design, target),
+                "s_fold_rms": least_squares.fold_rms(design, target, folds),
+            }
         if len(target) <= MOST_ROWS:
             loo, (estimate, noise_level, k_hat) = float(regression.leave_one_out().sum()), regression.psis(seed)
-            verdict = "ungraded" if np.isnan(loo) else "agrees" if abs(estimate - loo) <= 0.1 else "differs" if abs(estimate - loo) > 0.1 + 3 * noise_level else "inconclusive"
-            found = {"loo": loo, **found, "psis_loo": estimate, "psis_error": estimate - loo, "psis_k_hat": k_hat, "psis_verdict": verdict}
+            verdict = (
+                "ungraded"
+                if np.isnan(loo)
+                else "agrees"
+                if abs(estimate - loo) <= 0.1
+                else "differs"
+                if abs(estimate - loo) > 0.1 + 3 * noise_level
+                else "inconclusive"
+            )
+            found = {
+                "loo": loo,
+                **found,
+                "psis_loo": estimate,
+                "psis_error": estimate - loo,
+                "psis_k_hat": k_hat,
+                "psis_verdict": verdict,
+            }
     return found

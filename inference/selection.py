@@ -28,13 +28,19 @@ def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.D
     for name, own in data.items():
         if not _same(own, data[first]):
             raise BadInput(
-                f"The data differ between {first} and {name}, so their evidence cannot be compared. Both must observe the "
-                "same values in the same order, and both as discrete or both as continuous."
+                f"The data differ between {first} and {name}, so their evidence cannot be compared. "
+                "Both must observe the same values in the same order, and both as discrete or both as continuous."
             )
-    logs = np.array([solution.log_normaliser - _log_prior_mass(name, solution.graph) for name, solution in solutions.items()])
-    table = pd.DataFrame({"log_evidence": logs, "bayes_factor": np.exp(logs - logs.max()), "probability": np.exp(logs - log_sum(logs))})
+    logs = np.array(
+        [solution.log_normaliser - _log_prior_mass(name, solution.graph) for name, solution in solutions.items()]
+    )
+    table = pd.DataFrame(
+        {"log_evidence": logs, "bayes_factor": np.exp(logs - logs.max()), "probability": np.exp(logs - log_sum(logs))}
+    )
     table = table.join(pd.DataFrame([prediction.scores(solution, folds, seed) for solution in solutions.values()]))
-    return table.set_axis(pd.Index(list(models), name="model", tupleize_cols=False)).sort_values("log_evidence", ascending=False, kind="stable")
+    return table.set_axis(pd.Index(list(models), name="model", tupleize_cols=False)).sort_values(
+        "log_evidence", ascending=False, kind="stable"
+    )
 
 
 def _solve(name: Any, model: Any) -> Solution:
@@ -44,11 +50,14 @@ def _solve(name: Any, model: Any) -> Solution:
         raise type(error)(f"{name}: {error}") from error
     graph = solution.graph
     if graph.improper_priors:
-        raise BadInput(f"{name} has an improper prior on {listing(graph.improper_priors)}, so it has no evidence. Use proper priors.")
+        raise BadInput(
+            f"{name} has an improper prior on {listing(graph.improper_priors)}, so it has no evidence. "
+            "Use proper priors."
+        )
     if potentials := [site.name for site in graph.sites if site.role == "potential"]:
         raise BadInput(
-            f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood and leaves "
-            "either unnormalised. Write it as a distribution, such as pm.Truncated or pm.CustomDist."
+            f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood "
+            "and leaves either unnormalised. Write it as a distribution, such as pm.Truncated or pm.CustomDist."
         )
     if found := broadcast_warnings(graph):
         raise BadInput(f"{name}: {found[0]}")

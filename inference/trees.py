@@ -81,11 +81,21 @@ def build(
         for group, members in (("posterior", values), ("sample_stats", stats))
         if members
     }
-    data = {site.name: site.value.detail for site in graph.sites if site.role == "observed" and site.value and not site.value.leaves}
+    data = {
+        site.name: site.value.detail
+        for site in graph.sites
+        if site.role == "observed" and site.value and not site.value.leaves
+    }
     if data:
         groups["observed_data"] = axes.dataset(data, {})
     groups["posterior"].attrs.update(attrs)
     return xr.DataTree.from_dict(groups)
+
+
+def pooled(tree: xr.DataTree, name: str) -> Array:
+    """One variable's draws, with the chains laid end to end."""
+    values = tree["posterior"].to_dataset()[name].transpose("chain", "draw", ...).values
+    return values.reshape(-1, *values.shape[2:])
 
 
 def with_predictions(tree: xr.DataTree, model: Any, seed: int | None) -> xr.DataTree:

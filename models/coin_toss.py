@@ -62,8 +62,16 @@ def lesson(toss: Binary = TOSSES, a: Shape = 2, b: Shape = 2) -> Lesson:
         ],
         notes=[f"With {h:,} heads in {n:,} tosses, the posterior is Beta({a + h:.10g}, {b + n - h:.10g})."],
         pictures=[
-            Picture("Prior, likelihood and posterior", "The likelihood is no distribution over the coin's bias: its area is not 1.", curves),
-            Picture("Toss by toss", "Each posterior is the next prior. The last point is what updating at once gives.", updates),
+            Picture(
+                "Prior, likelihood and posterior",
+                "The likelihood is no distribution over the coin's bias: its area is not 1.",
+                curves,
+            ),
+            Picture(
+                "Toss by toss",
+                "Each posterior is the next prior. The last point is what updating at once gives.",
+                updates,
+            ),
         ],
     )
 

@@ -18,7 +18,9 @@ from answerkey.models import Counts, Lesson, Picture, Question, Shape, Table, ru
 from answerkey.reports import plots
 
 THROWS = pd.DataFrame({"tail": [3, 4, 2, 5, 1, 5], "head": [2, 2, 4, 2, 4, 1]}, index=list("123456"))
-NINE_BY_TWO = pd.DataFrame({"Y = 1": [3, 6, 8, 7, 4, 2, 1, 0, 0], "Y = 2": [0, 0, 1, 2, 4, 6, 8, 5, 3]}, index=list("123456789"))
+NINE_BY_TWO = pd.DataFrame(
+    {"Y = 1": [3, 6, 8, 7, 4, 2, 1, 0, 0], "Y = 2": [0, 0, 1, 2, 4, 6, 8, 5, 3]}, index=list("123456789")
+)
 
 
 def histograms(counts: Any, name: str) -> list[Picture]:
@@ -28,9 +30,19 @@ def histograms(counts: Any, name: str) -> list[Picture]:
 
     joint = counts / counts.to_numpy().sum()
     return [
-        Picture(f"Joint, {name}", "All the bars together add up to 1 (up to four columns are drawn).", partial(draw, joint)),
-        Picture(f"Marginal, {name}", "The sum rule: add the joint bars of each row.", partial(draw, joint.sum(axis=1).to_frame("any column"))),
-        Picture(f"Conditional, {name}", "Given a column: its joint bars, scaled to add up to 1.", partial(draw, joint / joint.sum())),
+        Picture(
+            f"Joint, {name}", "All the bars together add up to 1 (up to four columns are drawn).", partial(draw, joint)
+        ),
+        Picture(
+            f"Marginal, {name}",
+            "The sum rule: add the joint bars of each row.",
+            partial(draw, joint.sum(axis=1).to_frame("any column")),
+        ),
+        Picture(
+            f"Conditional, {name}",
+            "Given a column: its joint bars, scaled to add up to 1.",
+            partial(draw, joint / joint.sum()),
+        ),
     ]
 
 
@@ -59,16 +71,36 @@ def lesson(counts: Counts = THROWS, a: Shape = 1) -> Lesson:
         moments={"cells": (posterior.mean(), np.sqrt(posterior.var()))},
         questions=[
             Question(f"p({rows[0]}, {columns[0]})", n[0, 0] / total, "row == 0 and column == 0", on=tally),
-            Question(f"p({rows[r5]}, {columns[last]})", n[r5, last] / total, f"row == {r5} and column == {last}", on=tally),
+            Question(
+                f"p({rows[r5]}, {columns[last]})", n[r5, last] / total, f"row == {r5} and column == {last}", on=tally
+            ),
             Question(f"p({rows[r6]})", n[r6].sum() / total, f"row == {r6}", on=tally),
-            Question(f"p({columns[last]})" + " as a column" * (columns[last] == rows[r6]), n[:, last].sum() / total, f"column == {last}", on=tally),
-            Question(f"p({columns[last]} given {rows[r3]})", n[r3, last] / n[r3].sum(), f"column == {last}", f"row == {r3}", on=tally),
-            Question(f"p({rows[r6]} given {columns[0]})", n[r6, 0] / n[:, 0].sum(), f"row == {r6}", "column == 0", on=tally),
+            Question(
+                f"p({columns[last]})" + " as a column" * (columns[last] == rows[r6]),
+                n[:, last].sum() / total,
+                f"column == {last}",
+                on=tally,
+            ),
+            Question(
+                f"p({columns[last]} given {rows[r3]})",
+                n[r3, last] / n[r3].sum(),
+                f"column == {last}",
+                f"row == {r3}",
+                on=tally,
+            ),
+            Question(
+                f"p({rows[r6]} given {columns[0]})", n[r6, 0] / n[:, 0].sum(), f"row == {r6}", "column == 0", on=tally
+            ),
             Question(f"posterior mean of the chance of ({rows[0]}, {columns[0]})", posterior.mean()[0], "E(cells[0])"),
-            Question("log evidence", stats.dirichlet_multinomial.logpmf(n.ravel(), np.full(n.size, a), total), "log_evidence()"),
+            Question(
+                "log evidence",
+                stats.dirichlet_multinomial.logpmf(n.ravel(), np.full(n.size, a), total),
+                "log_evidence()",
+            ),
         ],
         notes=["The scalars cells[0], cells[1] and so on run along each row of the table in turn."],
-        pictures=histograms(counts, "this table") + (histograms(NINE_BY_TWO, "an illustrative 9 × 2 table") if counts is THROWS else []),
+        pictures=histograms(counts, "this table")
+        + (histograms(NINE_BY_TWO, "an illustrative 9 × 2 table") if counts is THROWS else []),
         tables=[Table("The counts", f"N = {total:,} in all.", counts.reset_index(names=" "), "counts.csv")],
     )
 

@@ -1,6 +1,7 @@
 """Five common distributions
 
-The Bernoulli, Binomial, Uniform, Exponential and Gaussian: their probabilities, moments and entropy, and each one's parameter inferred from data.
+The Bernoulli, Binomial, Uniform, Exponential and Gaussian: their probabilities, moments and entropy, and each one's
+parameter inferred from data.
 
 The Binomial counts successes in `trials`, the Uniform runs from 0 to an unknown end, the Exponential is given by its
 mean, and the Gaussian has sd `sigma`. A file may hold any of the five columns; the others keep illustrative data.
@@ -18,9 +19,12 @@ from answerkey.models import Binary, Column, Lesson, Numbers, Picture, Positive,
 from answerkey.reports import plots
 
 LAWS = {
-    "Bernoulli(0.3)": stats.bernoulli(0.3), "Binomial(10, 0.3)": stats.binom(10, 0.3), "Uniform(0, 4)": stats.uniform(0, 4),
-    "Exponential(mean 2)": stats.expon(scale=2), "Gaussian(1, sd 2)": stats.norm(1, 2),
-}  # fmt: skip
+    "Bernoulli(0.3)": stats.bernoulli(0.3),
+    "Binomial(10, 0.3)": stats.binom(10, 0.3),
+    "Uniform(0, 4)": stats.uniform(0, 4),
+    "Exponential(mean 2)": stats.expon(scale=2),
+    "Gaussian(1, sd 2)": stats.norm(1, 2),
+}
 
 Sizes = Annotated[Any, Column(least=0)]
 Successes = Annotated[Any, Column(least=0, whole=True)]
@@ -28,7 +32,13 @@ Successes = Annotated[Any, Column(least=0, whole=True)]
 
 def known() -> list[Question]:
     with pm.Model(coords={"base_states": list("ACGT")}) as model:
-        five = [pm.Bernoulli("b", 0.3), pm.Binomial("k", 10, 0.3), pm.Uniform("u", 0, 4), pm.Exponential("e", scale=2), pm.Normal("g", 1, 2)]
+        five = [
+            pm.Bernoulli("b", 0.3),
+            pm.Binomial("k", 10, 0.3),
+            pm.Uniform("u", 0, 4),
+            pm.Exponential("e", scale=2),
+            pm.Normal("g", 1, 2),
+        ]
         pm.Normal("standard")
         pm.DiscreteUniform("die", 1, 6)
         pm.Categorical("base", [0.3, 0.2, 0.2, 0.3])
@@ -61,7 +71,12 @@ def shapes(function: str, ax: Any, _: Any) -> None:
 def monte_carlo(ax: Any, result: Any) -> None:
     sizes, rng = 4 ** np.arange(7), np.random.default_rng(result.seed)
     ax.loglog(sizes, 2 / np.sqrt(sizes), **plots.style("exact"))
-    ax.plot(sizes, [np.sqrt(np.mean((rng.exponential(2, (300, n)).mean(axis=1) - 2) ** 2)) for n in sizes], "o", label="simulated")
+    ax.plot(
+        sizes,
+        [np.sqrt(np.mean((rng.exponential(2, (300, n)).mean(axis=1) - 2) ** 2)) for n in sizes],
+        "o",
+        label="simulated",
+    )
     ax.set(xlabel="draws, N", ylabel="error of their mean")
 
 
@@ -83,7 +98,9 @@ def lesson(
     with pm.Model() as model:
         pm.Bernoulli("bernoulli", pm.Beta("p_bernoulli", 1, 1), observed=b)
         pm.Binomial("binomial", trials, pm.Beta("p_binomial", 1, 1), observed=k)
-        end = pm.Pareto("end", 2, 1, default_transform=pm.distributions.transforms.Interval(floor, None), initval=1.1 * floor)
+        end = pm.Pareto(
+            "end", 2, 1, default_transform=pm.distributions.transforms.Interval(floor, None), initval=1.1 * floor
+        )
         pm.Uniform("uniform", 0, end, observed=u)
         pm.Exponential("exponential", scale=pm.InverseGamma("scale", 2, 2), observed=e)
         pm.Normal("gaussian", pm.Normal("mu", 0, 10), sigma, observed=g)
@@ -99,18 +116,36 @@ def lesson(
     }
     return Lesson(
         model,
-        maths=[r"p(a < x \le b) = \int_a^b p(x)\, dx", r"H[x] = -E[\ln p(x)], \quad KL(p \| q) = E_p[\ln p(x) - \ln q(x)]"],
+        maths=[
+            r"p(a < x \le b) = \int_a^b p(x)\, dx",
+            r"H[x] = -E[\ln p(x)], \quad KL(p \| q) = E_p[\ln p(x) - \ln q(x)]",
+        ],
         moments={name: (law.mean(), law.std()) for name, law in posteriors.items()},
-        questions=[*(Question(f"posterior mean of {name}", law.mean(), f"E({name})") for name, law in posteriors.items()), *known()],
+        questions=[
+            *(Question(f"posterior mean of {name}", law.mean(), f"E({name})") for name, law in posteriors.items()),
+            *known(),
+        ],
         warnings=[
             warning
             for name, values in {"uniform": u, "exponential": e, "gaussian": g}.items()
             for warning in scale_warning(name, values, 10, "Rescale the column.")
         ],
         pictures=[
-            Picture("Densities", "Dots are probabilities, which add up to 1. Lines are densities, whose area is 1.", partial(shapes, "pdf")),
-            Picture("Cumulative distributions", "The probability of an interval is the rise of the curve across it.", partial(shapes, "cdf")),
-            Picture("Monte Carlo error", "For the Exponential's mean: 100 times the draws buy one more digit, since the error falls as 1/√N.", monte_carlo),
+            Picture(
+                "Densities",
+                "Dots are probabilities, which add up to 1. Lines are densities, whose area is 1.",
+                partial(shapes, "pdf"),
+            ),
+            Picture(
+                "Cumulative distributions",
+                "The probability of an interval is the rise of the curve across it.",
+                partial(shapes, "cdf"),
+            ),
+            Picture(
+                "Monte Carlo error",
+                "For the Exponential's mean: 100 times the draws buy one more digit, since the error falls as 1/√N.",
+                monte_carlo,
+            ),
         ],
     )
 

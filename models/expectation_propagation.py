@@ -1,6 +1,7 @@
 """Expectation propagation and the clutter problem
 
-Find a signal when a share of the readings are clutter. The posterior is no Gaussian, and each approximation picks a different one.
+Find a signal when a share of the readings are clutter. The posterior is no Gaussian, and each approximation picks a
+different one.
 
 EP matches the mean and variance, Laplace matches the peak, and a variational fit stays inside the posterior. This is
 the problem of Bishop's section 10.7.1, with illustrative data.
@@ -21,7 +22,10 @@ X = np.array([2.3, -3.9, 1.4, 0.6, 3.1, 5.8, 1.9, -1.7, 2.7, -0.4, 1.1, 3.6, -5.
 
 
 def lesson(
-    x: Annotated[Any, Column(most_rows=10_000)] = X, clutter: Annotated[float, Field(gt=0, lt=1)] = 0.5, a: Positive = 10, b: Positive = 100
+    x: Annotated[Any, Column(most_rows=10_000)] = X,
+    clutter: Annotated[float, Field(gt=0, lt=1)] = 0.5,
+    a: Positive = 10,
+    b: Positive = 100,
 ) -> Lesson:
     with pm.Model() as model:
         theta = pm.Normal("theta", 0, np.sqrt(b))
@@ -47,7 +51,10 @@ def lesson(
 
     return Lesson(
         model,
-        maths=[r"p(x \mid \theta) = (1 - w)\, N(x \mid \theta, 1) + w\, N(x \mid 0, a)", r"p(\theta) = N(\theta \mid 0, b)"],
+        maths=[
+            r"p(x \mid \theta) = (1 - w)\, N(x \mid \theta, 1) + w\, N(x \mid 0, a)",
+            r"p(\theta) = N(\theta \mid 0, b)",
+        ],
         moments={"theta": (mean, sd)},
         questions=[
             Question("posterior mean of theta", mean, "E(theta)"),
@@ -56,7 +63,14 @@ def lesson(
             Question("log evidence", log_evidence, "log_evidence()"),
         ],
         warnings=scale_warning("x", x, np.sqrt(a), "Rescale x, or set a and b to suit it."),
-        pictures=[Picture("Gaussians against the truth", "On a log scale a Gaussian is a parabola. The exact posterior has heavier tails, since every reading might be clutter.", tails)],
+        pictures=[
+            Picture(
+                "Gaussians against the truth",
+                "On a log scale a Gaussian is a parabola. The exact posterior has heavier tails, since every "
+                "reading might be clutter.",
+                tails,
+            )
+        ],
         methods=["mcmc", "advi", "fullrank", "laplace", "ep"],
     )
 

@@ -39,7 +39,9 @@ def lesson(p_virus: Chance = 0.25, p_coffee: Chance = 0.3) -> Lesson:
 
     def explaining_away(ax: Any, result: Any) -> None:
         flus, coffees = result.draws("flu"), result.draws("coffee")
-        fitted = {name: [x.mean(), x[coffees[name] == 0].mean(), x[coffees[name] == 1].mean()] for name, x in flus.items()}
+        fitted = {
+            name: [x.mean(), x[coffees[name] == 0].mean(), x[coffees[name] == 1].mean()] for name, x in flus.items()
+        }
         plots.bars(ax, ["headache", "and no coffee", "and coffee"], {"exact": [p(f), p(f, 1 - c), p(f, c)], **fitted})
         ax.set(ylabel="p(flu)", xlabel="given")
 
@@ -62,7 +64,13 @@ def lesson(p_virus: Chance = 0.25, p_coffee: Chance = 0.3) -> Lesson:
             Question("are virus and headache independent?", False, "independent(virus, headache)"),
             Question("are they, given flu?", True, "independent(virus, headache)", "flu"),
         ],
-        pictures=[Picture("Explaining away", "Coffee accounts for the headache, so flu grows less likely. The variational bars stay level.", explaining_away)],
+        pictures=[
+            Picture(
+                "Explaining away",
+                "Coffee accounts for the headache, so flu grows less likely. The variational bars stay level.",
+                explaining_away,
+            )
+        ],
     )
 
 

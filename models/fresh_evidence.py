@@ -1,6 +1,7 @@
 """Revising a belief with fresh evidence
 
-Whether an ice cap will be gone by the end of the century cannot be repeated and counted. Probability here is a degree of belief.
+Whether an ice cap will be gone by the end of the century cannot be repeated and counted. Probability here is a degree
+of belief.
 
 Each year a survey shows a sign of melting, or does not. Signs are likelier if the cap is doomed. Each year's
 posterior is the next year's prior. The numbers are illustrative.
@@ -35,7 +36,12 @@ def lesson(sign: Binary = SIGNS, p_lost: Chance = 0.2, p_sign_lost: Chance = 0.7
 
     def history(ax: Any, result: Any) -> None:
         step = 1 + len(belief) // 2000
-        ax.plot(np.arange(len(belief))[::step], belief[::step], marker="o" if len(sign) < 40 else None, **plots.style("exact"))
+        ax.plot(
+            np.arange(len(belief))[::step],
+            belief[::step],
+            marker="o" if len(sign) < 40 else None,
+            **plots.style("exact"),
+        )
         for name, cap in result.draws("cap").items():
             ax.axhline(cap.mean(), **plots.style(name))
         ax.set(xlabel="surveys seen", ylabel="p(the cap is lost)", ylim=(0, 1.02))
@@ -48,10 +54,26 @@ def lesson(sign: Binary = SIGNS, p_lost: Chance = 0.2, p_sign_lost: Chance = 0.7
             Question("p(lost), before any survey", belief[0], "prior(cap == lost)"),
             Question("p(lost), after the first", belief[1], "cap == lost", on=surveys(p_lost, sign[:1])),
             Question("p(lost), after all of them", belief[-1], "cap == lost"),
-            Question("the same, from the last survey and the belief before it", belief[-1], "cap == lost", on=surveys(belief[-2], sign[-1:])),
-            Question("log evidence", np.logaddexp(np.log(p_lost) + if_lost.sum(), np.log1p(-p_lost) + if_kept.sum()), "log_evidence()"),
+            Question(
+                "the same, from the last survey and the belief before it",
+                belief[-1],
+                "cap == lost",
+                on=surveys(belief[-2], sign[-1:]),
+            ),
+            Question(
+                "log evidence",
+                np.logaddexp(np.log(p_lost) + if_lost.sum(), np.log1p(-p_lost) + if_kept.sum()),
+                "log_evidence()",
+            ),
         ],
-        pictures=[Picture("Belief, survey by survey", "Each survey moves the belief up or down. The fits see all surveys at once, and should meet the last point.", history)],
+        pictures=[
+            Picture(
+                "Belief, survey by survey",
+                "Each survey moves the belief up or down. The fits see all surveys at once, and should meet the "
+                "last point.",
+                history,
+            )
+        ],
     )
 
 

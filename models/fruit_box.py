@@ -54,10 +54,23 @@ def lesson(
             Question("p(blue, orange)", joint[0, 1], "box == blue and fruit == orange"),
             Question("share of oranges in all the fruit (not p(orange))", (8 * p_orange_red + 4 * p_orange_blue) / 12),
             Question("are fruit and box independent?", alike, "independent(box, fruit)"),
-            Question("are they, with equal shares in both boxes?", True, "independent(box, fruit)", on=boxes(p_red, 0.5, 0.5, fruit)),
+            Question(
+                "are they, with equal shares in both boxes?",
+                True,
+                "independent(box, fruit)",
+                on=boxes(p_red, 0.5, 0.5, fruit),
+            ),
         ],
-        notes=["Pooling all the fruit gives the wrong p(orange), because it picks a box in proportion to how full it is."],
-        pictures=[Picture("Which box it was", f"Grey is the belief before the draw, and black the belief after an {fruit}.", belief)],
+        notes=[
+            "Pooling all the fruit gives the wrong p(orange), because it picks a box in proportion to how full it is."
+        ],
+        pictures=[
+            Picture(
+                "Which box it was",
+                f"Grey is the belief before the draw, and black the belief after an {fruit}.",
+                belief,
+            )
+        ],
     )
 
 

@@ -60,15 +60,32 @@ def lesson(rho_a: Correlation = 0.8, rho_b: Correlation = -0.3) -> Lesson:
             Question("product: c[0]", c[0], "E(x[0])"),
             Question("product: c[1]", c[1], "E(x[1])"),
             Question("product: cov(x[0], x[1])", C[0, 1], "cov(x[0], x[1])"),
-            Question("product: var(x[0] + x[1]), with twice the covariance", C[0, 0] + C[1, 1] + 2 * C[0, 1], "var(x[0] + x[1])"),
-            Question("product: log of its area, ln N(b given a, A + B)", stats.multivariate_normal(a, A + B).logpdf(b), "log_evidence()"),
+            Question(
+                "product: var(x[0] + x[1]), with twice the covariance",
+                C[0, 0] + C[1, 1] + 2 * C[0, 1],
+                "var(x[0] + x[1])",
+            ),
+            Question(
+                "product: log of its area, ln N(b given a, A + B)",
+                stats.multivariate_normal(a, A + B).logpdf(b),
+                "log_evidence()",
+            ),
             ask("linear map: mean of 2 x[0] − x[1]", m @ a, "E(2 * x[0] - x[1])"),
             ask("linear map: its variance", m @ A @ m, "var(2 * x[0] - x[1])"),
             ask("sum: mean of x[0] + y[0]", (a + b)[0], "E(x[0] + y[0])"),
             ask("sum: its variance", (A + B)[0, 0], "var(x[0] + y[0])"),
-            Question("conditional: E(x[0] given x[1] = 2)", a[0] + A[0, 1] / A[1, 1] * (2 - a[1]), "E(first)", on=sliced),
+            Question(
+                "conditional: E(x[0] given x[1] = 2)", a[0] + A[0, 1] / A[1, 1] * (2 - a[1]), "E(first)", on=sliced
+            ),
         ],
-        pictures=[Picture("The product of two Gaussians", "Each ellipse is a 1 sd contour. The product is smaller than both factors; a mean-field ellipse cannot tilt.", product)],
+        pictures=[
+            Picture(
+                "The product of two Gaussians",
+                "Each ellipse is a 1 sd contour. The product is smaller than both factors; "
+                "a mean-field ellipse cannot tilt.",
+                product,
+            )
+        ],
     )
 
 

@@ -21,7 +21,10 @@ X = np.array([-3.1, -2.4, -1.9, -2.8, -1.2, 1.4, 2.9, 2.2, 1.7, 3.3, 2.5, 1.9])
 
 
 def lesson(
-    x: Annotated[Any, Column(most_rows=2000)] = X, weight: Annotated[float, Field(gt=0, lt=1)] = 0.4, sigma: Positive = 1, prior_sd: Positive = 5
+    x: Annotated[Any, Column(most_rows=2000)] = X,
+    weight: Annotated[float, Field(gt=0, lt=1)] = 0.4,
+    sigma: Positive = 1,
+    prior_sd: Positive = 5,
 ) -> Lesson:
     with pm.Model() as model:
         mu = pm.Normal("mu", 0, prior_sd, shape=2)
@@ -31,7 +34,9 @@ def lesson(
     def log_joint(middle: Any, gap: Any) -> Any:
         means = np.stack([middle - gap / 2, middle + gap / 2])
         first, second = -(((x - means[..., None]) / sigma) ** 2) / 2 - np.log(sigma * np.sqrt(2 * np.pi))
-        return stats.norm.logpdf(means, 0, prior_sd).sum(axis=0) + np.logaddexp(np.log(weight) + first, np.log1p(-weight) + second).sum(axis=-1)
+        return stats.norm.logpdf(means, 0, prior_sd).sum(axis=0) + np.logaddexp(
+            np.log(weight) + first, np.log1p(-weight) + second
+        ).sum(axis=-1)
 
     reach = np.abs(x).max() + 10 * prior_sd
     (middle, gap), chances, log_evidence = brute.grid(log_joint, (-reach, reach), (-2 * reach, 2 * reach), cost=len(x))
@@ -42,7 +47,9 @@ def lesson(
         heights = np.array([log_joint((grid + second) / 2, second - grid) for second in grid])
         for name, draws in result.draws("mu").items():
             ax.plot(*draws[::16].T, ".", markersize=3, color=plots.colour(name), label=name)
-        ax.contour(grid, grid, heights - heights.max(), [-6, -3, -1.5], colors="black", linestyles="solid", linewidths=0.8)
+        ax.contour(
+            grid, grid, heights - heights.max(), [-6, -3, -1.5], colors="black", linestyles="solid", linewidths=0.8
+        )
         ax.set(xlabel="mu[0]", ylabel="mu[1]", aspect="equal")
 
     return Lesson(
@@ -55,9 +62,19 @@ def lesson(
             Question("posterior mean of mu[0]", means.moments()[0][0], "E(mu[0])"),
             Question("log evidence", log_evidence, "log_evidence()"),
         ],
-        notes=["Each MCMC chain stays in the mode that it starts near, so the share of draws in a mode counts chains, not probability."],
+        notes=[
+            "Each MCMC chain stays in the mode that it starts near, so the share of draws in a mode counts chains, "
+            "not probability."
+        ],
         warnings=scale_warning("x", x, prior_sd / 4, "Rescale x, or set sigma and prior_sd to suit it."),
-        pictures=[Picture("Both modes", "Black contours are the exact posterior, and dots are draws. A colour seen in only one mode has missed the other.", modes)],
+        pictures=[
+            Picture(
+                "Both modes",
+                "Black contours are the exact posterior, and dots are draws. "
+                "A colour seen in only one mode has missed the other.",
+                modes,
+            )
+        ],
     )
 
 

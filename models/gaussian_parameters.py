@@ -19,7 +19,12 @@ X = np.array([4.1, 5.6, 3.8, 6.3, 5.1, 4.7, 7.0, 4.4, 5.9, 5.2, 3.3, 5.5])
 
 
 def lesson(
-    x: Numbers = X, a: Shape = 1, b: Positive = 1, mu0: float = 0, kappa: Positive = 0.001, tau: Positive | Literal["unknown"] = "unknown"
+    x: Numbers = X,
+    a: Shape = 1,
+    b: Positive = 1,
+    mu0: float = 0,
+    kappa: Positive = 0.001,
+    tau: Positive | Literal["unknown"] = "unknown",
 ) -> Lesson:
     with pm.Model() as model:
         precision = pm.Gamma("tau", a, b) if tau == "unknown" else tau
@@ -55,7 +60,8 @@ def lesson(
         model,
         maths=[
             r"\tau \sim \text{Gamma}(a, b), \quad \mu \sim N(\mu_0, (\kappa \tau)^{-1})",
-            r"\kappa_N = \kappa + N, \quad \mu_N = \frac{\kappa \mu_0 + N \bar{x}}{\kappa_N}, \quad a_N = a + \frac{N}{2}",
+            r"\kappa_N = \kappa + N, \quad \mu_N = \frac{\kappa \mu_0 + N \bar{x}}{\kappa_N}",
+            r"a_N = a + \frac{N}{2}, \quad \tau \mid D \sim \text{Gamma}(a_N, b_N)",
             r"b_N = b + \frac{1}{2} \sum_n (x_n - \bar{x})^2 + \frac{\kappa N (\bar{x} - \mu_0)^2}{2 \kappa_N}",
         ],
         moments={name: (law.mean(), law.std()) for name, law in laws.items()},
@@ -69,7 +75,13 @@ def lesson(
         ],
         notes=[note],
         warnings=scale_warning("x", x, noise / np.sqrt(kappa), "Rescale x, or set mu0, kappa and b to suit it.", mu0),
-        pictures=[Picture("Predicting the next value", "The exact curve allows for doubt about the parameters, so it is wider than the plug-in one.", predictions)],
+        pictures=[
+            Picture(
+                "Predicting the next value",
+                "The exact curve allows for doubt about the parameters, so it is wider than the plug-in one.",
+                predictions,
+            )
+        ],
     )
 
 

@@ -18,10 +18,17 @@ from answerkey.reports import plots
 Y = np.array([0.4, -0.9, 1.1, 0.8, 2.6, 1.3, 2.9, 4.2, 2.7, 3.8, 5.1, 3.6, 2.4, 3.3, 1.5, 2.2, 0.3, 1.4, 1.9, 0.6])
 
 
-def lesson(y: Annotated[Any, Column(fewest_rows=3, most_rows=10_000)] = Y, step: Positive = 0.5, noise: Positive = 1, start: Positive = 10) -> Lesson:
+def lesson(
+    y: Annotated[Any, Column(fewest_rows=3, most_rows=10_000)] = Y,
+    step: Positive = 0.5,
+    noise: Positive = 1,
+    start: Positive = 10,
+) -> Lesson:
     def track(readings: Any) -> Any:
         with pm.Model() as model:
-            position = pm.GaussianRandomWalk("position", sigma=step, init_dist=pm.Normal.dist(0, start), shape=len(readings))
+            position = pm.GaussianRandomWalk(
+                "position", sigma=step, init_dist=pm.Normal.dist(0, start), shape=len(readings)
+            )
             pm.Normal("y", position, noise, observed=readings)
         return model
 
@@ -67,11 +74,22 @@ def lesson(y: Annotated[Any, Column(fewest_rows=3, most_rows=10_000)] = Y, step:
             Question("last position, where filter and smoother meet", mean[-1], "E(position[-1])"),
             Question("log evidence", log_evidence, "log_evidence()"),
         ],
-        notes=["In the formulas, q is the step's sd and r the noise's; m and V are the filter's mean and variance, and m̂ the smoother's mean."],
+        notes=[
+            "In the formulas, q is the step's sd and r the noise's; "
+            "m and V are the filter's mean and variance, and m̂ the smoother's mean."
+        ],
         warnings=scale_warning("y", y, start, "Rescale y, or set start, step and noise to suit it."),
         pictures=[
-            Picture("The track", "The smoother, in black with ±1 sd, sees the future too. The filter lags at each turn.", tracks),
-            Picture("How sure each method is", "Neighbouring positions are correlated, so mean-field fits are too sure of each.", doubts),
+            Picture(
+                "The track",
+                "The smoother, in black with ±1 sd, sees the future too. The filter lags at each turn.",
+                tracks,
+            ),
+            Picture(
+                "How sure each method is",
+                "Neighbouring positions are correlated, so mean-field fits are too sure of each.",
+                doubts,
+            ),
         ],
     )
 

@@ -1,6 +1,7 @@
 """The bias of maximum likelihood
 
-The maximum-likelihood variance is too small on average, by the factor (N − 1)/N, because it measures spread about the sample's own mean.
+The maximum-likelihood variance is too small on average, by the factor (N − 1)/N, because it measures spread about the
+sample's own mean.
 
 Error bars can come from the bootstrap, which resamples the data, or from a posterior, here under a prior that is flat
 in the mean and in the log of the sd. The default data are illustrative.
@@ -44,8 +45,13 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
     def intervals(result: Any) -> Any:
         rows = []
         for name, statistic, law in (("mean", np.mean, mean), ("variance", np.var, variance)):
-            resampled = stats.bootstrap((x,), statistic, n_resamples=2000, batch=1 + 10**6 // n, method="percentile", rng=result.seed)
-            rows += [(name, "bootstrap", statistic(x), *resampled.confidence_interval), (name, "posterior", law.median(), *law.interval(0.95))]
+            resampled = stats.bootstrap(
+                (x,), statistic, n_resamples=2000, batch=1 + 10**6 // n, method="percentile", rng=result.seed
+            )
+            rows += [
+                (name, "bootstrap", statistic(x), *resampled.confidence_interval),
+                (name, "posterior", law.median(), *law.interval(0.95)),
+            ]
         return pd.DataFrame(rows, columns=["of the", "by the", "estimate", "2.5%", "97.5%"])
 
     def error_bars(ax: Any, result: Any) -> None:
@@ -58,20 +64,40 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
 
     return Lesson(
         model,
-        maths=[r"\sigma^2_{ML} = \frac{1}{N} \sum_n (x_n - \mu_{ML})^2", r"E[\sigma^2_{ML}] = \frac{N - 1}{N}\, \sigma^2"],
-        moments={"mu": (mean.mean(), mean.std()), "log_sigma": ((np.log(rate) - special.psi(shape)) / 2, np.sqrt(special.polygamma(1, shape)) / 2)},
+        maths=[
+            r"\sigma^2_{ML} = \frac{1}{N} \sum_n (x_n - \mu_{ML})^2",
+            r"E[\sigma^2_{ML}] = \frac{N - 1}{N}\, \sigma^2",
+        ],
+        moments={
+            "mu": (mean.mean(), mean.std()),
+            "log_sigma": ((np.log(rate) - special.psi(shape)) / 2, np.sqrt(special.polygamma(1, shape)) / 2),
+        },
         questions=[
-            Question(f"average ML variance over the truth, at N = {size}", (size - 1) / size, "E(mean((x - mean(x)) ** 2))", on=sample),
+            Question(
+                f"average ML variance over the truth, at N = {size}",
+                (size - 1) / size,
+                "E(mean((x - mean(x)) ** 2))",
+                on=sample,
+            ),
             Question("ML variance of these data", x.var()),
             Question("unbiased variance of these data", x.var(ddof=1)),
-            Question("p(the true variance is above the ML one)", variance.sf(x.var()), f"exp(2 * log_sigma) > {x.var()}"),
+            Question(
+                "p(the true variance is above the ML one)", variance.sf(x.var()), f"exp(2 * log_sigma) > {x.var()}"
+            ),
             Question("posterior sd of the mean", mean.std(), "sd(mu)"),
         ],
         pictures=[
             Picture("The bias", "Small samples understate the variance most: by half at N = 2.", bias),
-            Picture("Two kinds of error bar", "The bootstrap inherits the bias, and on few data it is too short at the top. A bar that is missing lies off the scale.", error_bars),
+            Picture(
+                "Two kinds of error bar",
+                "The bootstrap inherits the bias, and on few data it is too short at the top. "
+                "A bar that is missing lies off the scale.",
+                error_bars,
+            ),
         ],
-        tables=[Table("Bootstrap and posterior", "Central 95% intervals; the bootstrap takes 2,000 resamples.", intervals)],
+        tables=[
+            Table("Bootstrap and posterior", "Central 95% intervals; the bootstrap takes 2,000 resamples.", intervals)
+        ],
     )
 
 

@@ -1,6 +1,7 @@
 """Bayesian polynomial regression
 
-A polynomial with as many weights as points can pass through them all. A prior on the weights tames it, and gives error bars.
+A polynomial with as many weights as points can pass through them all. A prior on the weights tames it, and gives
+error bars.
 
 The weights `w` have the prior N(0, I/α), and the noise has precision β. Their posterior is a Gaussian with very
 strong correlations, which a mean-field fit cannot have. The default data are ten noisy points of sin(2πx).
@@ -51,7 +52,9 @@ class Formula:
             return (len(t) * np.log(beta / (2 * np.pi)) + np.log(shrink).sum(axis=-1) - beta * misfit) / 2
 
         if beta == "unknown":
-            (logs,), self.chances, self.log_evidence = brute.grid(lambda s: log_evidence(np.exp(s)) + stats.gamma.logpdf(np.exp(s), 2, scale=10) + s, (-90, 12))
+            (logs,), self.chances, self.log_evidence = brute.grid(
+                lambda s: log_evidence(np.exp(s)) + stats.gamma.logpdf(np.exp(s), 2, scale=10) + s, (-90, 12)
+            )
             self.betas = np.exp(logs)
         else:
             self.betas, self.chances, self.log_evidence = np.array([beta]), np.ones(1), log_evidence(np.array(beta))
@@ -64,12 +67,16 @@ class Formula:
 
 
 def warnings(x: Any, t: Any, order: int, alpha: float) -> list[str]:
-    rounded = " Its high powers are also rounded to 16 digits, which can move the answer." * bool(np.abs(x).max() ** order > 2**53)
+    rounded = " Its high powers are also rounded to 16 digits, which can move the answer." * bool(
+        np.abs(x).max() ** order > 2**53
+    )
     found = scale_warning("x", x, 1, f"Rescale x to about 0 to 1.{rounded}")
     return found + scale_warning("t", t, alpha**-0.5, "Rescale t, or set alpha and beta to suit it.")
 
 
-def lesson(x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0.005, beta: Noise = 11.1, new_x: Points = ()) -> Lesson:
+def lesson(
+    x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0.005, beta: Noise = 11.1, new_x: Points = ()
+) -> Lesson:
     formula, middle = Formula(powers(x, order), t, alpha, beta), (x.min() + x.max()) / 2
     there, new = formula.at(powers(middle, order)), np.array(new_x or np.linspace(x.min(), x.max(), 11))
     moments = {"w": formula.at(np.eye(order + 1), noise=False).moments()}
@@ -77,8 +84,13 @@ def lesson(x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0
         moments["beta"] = brute.Mixture(formula.chances, formula.betas).moments()
     variance, ridge = formula.chances @ (1 / formula.betas), alpha / (formula.chances @ formula.betas)
     grid = np.linspace(x.min(), x.max(), 150)
-    best = {m: (least_squares.weights(powers(x, m), t), least_squares.noise_precision(powers(x, m), t)) for m in (3, order)}
-    weights = {f"least squares, order {m}": pd.Series(w).reindex(range(max(best) + 1), fill_value=0) for m, (w, _) in best.items()}
+    best = {
+        m: (least_squares.weights(powers(x, m), t), least_squares.noise_precision(powers(x, m), t)) for m in (3, order)
+    }
+    weights = {
+        f"least squares, order {m}": pd.Series(w).reindex(range(max(best) + 1), fill_value=0)
+        for m, (w, _) in best.items()
+    }
     weights[f"ridge, λ = α/β = {ridge:.3g}"] = pd.Series(least_squares.weights(powers(x, order), t, ridge))
     weights["posterior mean"] = pd.Series(moments["w"][0])
 
@@ -95,7 +107,9 @@ def lesson(x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0
         for shade, (m, (w, precision)) in zip(plots.OTHERS, best.items()):
             curve = powers(grid, m) @ w
             ax.plot(grid, curve, color=shade, label=f"order {m}")
-            ax.fill_between(grid, curve - precision**-0.5, curve + precision**-0.5, color=shade, alpha=0.15, linewidth=0)
+            ax.fill_between(
+                grid, curve - precision**-0.5, curve + precision**-0.5, color=shade, alpha=0.15, linewidth=0
+            )
 
     noise = "E(1 / beta)" if beta == "unknown" else f"1 / {beta}"
     return Lesson(
@@ -114,17 +128,40 @@ def lesson(x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0
             *(Question(f"β_ML at order {m}", precision) for m, (_, precision) in best.items()),
         ],
         notes=[
-            "One slide prints the last factor of S⁻¹ as φ(x)ᵀ. It should be φ(xₙ)ᵀ, as above: S does not depend on where you predict.",
-            *(f"At order {m}, least squares leaves no residual or has no single answer, so β_ML and the plug-in band are undefined." for m in best if np.isnan(best[m][1])),
+            "One slide prints the last factor of S⁻¹ as φ(x)ᵀ. It should be φ(xₙ)ᵀ, as above: "
+            "S does not depend on where you predict.",
+            *(
+                f"At order {m}, least squares leaves no residual or has no single answer, so β_ML and the plug-in "
+                "band are undefined."
+                for m in best
+                if np.isnan(best[m][1])
+            ),
         ],
         warnings=warnings(x, t, order, alpha),
         pictures=[
-            Picture("The predictive band", "Black is m(x), shaded to ±1 s(x). Each fit's pair of lines should trace the edges of the shading.", band),
-            Picture("Maximum likelihood", "The plug-in band, ±1 sd, has one width everywhere: it ignores all doubt about the weights.", plug_in),
+            Picture(
+                "The predictive band",
+                "Black is m(x), shaded to ±1 s(x). Each fit's pair of lines should trace the edges of the shading.",
+                band,
+            ),
+            Picture(
+                "Maximum likelihood",
+                "The plug-in band, ±1 sd, has one width everywhere: it ignores all doubt about the weights.",
+                plug_in,
+            ),
         ],
         tables=[
-            Table("The weights", "With β known, the posterior mean is the MAP estimate, and equals ridge regression.", pd.DataFrame(weights).reset_index(names="power of x")),
-            Table("Predictions", "New targets, with central 95% intervals. Choose the places with --set new_x=0.2,0.7.", formula.at(powers(new, order)).table(x=new), "predictions.csv"),
+            Table(
+                "The weights",
+                "With β known, the posterior mean is the MAP estimate, and equals ridge regression.",
+                pd.DataFrame(weights).reset_index(names="power of x"),
+            ),
+            Table(
+                "Predictions",
+                "New targets, with central 95% intervals. Choose the places with --set new_x=0.2,0.7.",
+                formula.at(powers(new, order)).table(x=new),
+                "predictions.csv",
+            ),
         ],
     )
 

@@ -30,7 +30,10 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
     values, vectors = np.linalg.eigh(centred.T @ centred / len(x))
     noise = values[:-1].mean()
     if noise <= 1e-7 * values[-1]:
-        raise BadInput("The points all but lie on one line, which leaves no noise. If the columns' units differ widely, rescale them.")
+        raise BadInput(
+            "The points all but lie on one line, which leaves no noise. "
+            "If the columns' units differ widely, rescale them."
+        )
     loadings = vectors[:, -1] * np.sqrt(values[-1] - noise) * (1 if vectors[0, -1] > 0 else -1)
     m = loadings @ loadings + noise
     mean, sd = centred @ loadings / m, np.sqrt(noise / m)
@@ -61,7 +64,14 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
             Question("posterior sd of each z", sd, "sd(z[0])"),
             Question("maximised log likelihood", marginal.logpdf(centred).sum(), "log_evidence()"),
         ],
-        pictures=[Picture("Each point and its hidden position", "Grey lines join the data to their posterior means on the line, a little nearer the centre than a plain projection.", projections)],
+        pictures=[
+            Picture(
+                "Each point and its hidden position",
+                "Grey lines join the data to their posterior means on the line, a little nearer the centre than a "
+                "plain projection.",
+                projections,
+            )
+        ],
     )
 
 

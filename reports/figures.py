@@ -50,7 +50,9 @@ def _embed(canvas: Any, title: str, reading: str) -> Figure:
     return Figure(title, reading, "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode())
 
 
-def figure(title: str, reading: str, draw: Callable[[Any], object], size: tuple[float, float] = (5.2, 3.9), legend: bool = True) -> Figure:
+def figure(
+    title: str, reading: str, draw: Callable[[Any], object], size: tuple[float, float] = (5.2, 3.9), legend: bool = True
+) -> Figure:
     canvas = Canvas(figsize=size)
     ax = canvas.add_subplot()
     draw(ax)
@@ -67,14 +69,24 @@ def figure(title: str, reading: str, draw: Callable[[Any], object], size: tuple[
 def _marginal(marginal: curves.Marginal, states: Any, ax: Any) -> None:
     if marginal.discrete and marginal.curves and np.ptp(marginal.window) < 12:
         x = next(iter(marginal.curves.values()))[0].astype(int)
-        bars(ax, [states[i] if 0 <= i < len(states) else i for i in x], {name: y for name, (_, y) in marginal.curves.items()})
+        bars(
+            ax,
+            [states[i] if 0 <= i < len(states) else i for i in x],
+            {name: y for name, (_, y) in marginal.curves.items()},
+        )
     elif marginal.curves:
         for name, (x, y) in marginal.curves.items():
             ax.plot(x, y, **style(name))
         peaks = {name: np.nanmax(y[np.isfinite(y)], initial=0) for name, (_, y) in marginal.curves.items()}
-        ax.set(xlim=marginal.window, ylim=(0, 1.05 * min(max(peaks.values()), 1.7 * peaks.get("exact", np.inf)) or 1), yticks=[])
+        ax.set(
+            xlim=marginal.window,
+            ylim=(0, 1.05 * min(max(peaks.values()), 1.7 * peaks.get("exact", np.inf)) or 1),
+            yticks=[],
+        )
         ax.locator_params(axis="x", nbins=4)
-    ax.set_title(marginal.label[:40] + (f"\noff the scale: {', '.join(marginal.outside)[:24]}" if marginal.outside else ""))
+    ax.set_title(
+        marginal.label[:40] + (f"\noff the scale: {', '.join(marginal.outside)[:24]}" if marginal.outside else "")
+    )
 
 
 def densities(result: Comparison) -> list[Figure]:
@@ -82,7 +94,13 @@ def densities(result: Comparison) -> list[Figure]:
     if not len(scalars):
         return []
     return [
-        figure(x.label, "", partial(_marginal, x, result.model.coords.get(f"{x.label.partition('[')[0]}_states") or ()), (3.2, 2.3), legend=False)
+        figure(
+            x.label,
+            "",
+            partial(_marginal, x, result.model.coords.get(f"{x.label.partition('[')[0]}_states") or ()),
+            (3.2, 2.3),
+            legend=False,
+        )
         for x in curves.marginals(result, scalars, curves.scalar_draws(result, scalars))
     ]
 
@@ -90,13 +108,27 @@ def densities(result: Comparison) -> list[Figure]:
 def elbo_trace(name: str, trace: Array) -> Figure:
     def draw(ax: Any) -> None:
         step = 1 + len(trace) // 2000
-        ax.plot(np.arange(0, len(trace), step), trace[::step], color=colour(name), linewidth=1, marker="." if len(trace) < 60 else None)
+        ax.plot(
+            np.arange(0, len(trace), step),
+            trace[::step],
+            color=colour(name),
+            linewidth=1,
+            marker="." if len(trace) < 60 else None,
+        )
         ax.set(xlabel="step", ylabel="ELBO")
 
-    return figure(f"ELBO of {name}", "The optimiser raises this bound. A curve still climbing at the right has not converged; a level one began at its best.", draw, (4.6, 2.4))
+    return figure(
+        f"ELBO of {name}",
+        "The optimiser raises this bound. A curve still climbing at the right has not converged; "
+        "a level one began at its best.",
+        draw,
+        (4.6, 2.4),
+    )
 
 
-def _arviz(plot: Callable[..., Any], tree: xr.DataTree, title: str, reading: str, height: float, **options: Any) -> list[Figure]:
+def _arviz(
+    plot: Callable[..., Any], tree: xr.DataTree, title: str, reading: str, height: float, **options: Any
+) -> list[Figure]:
     """Nothing, where ArviZ cannot draw these draws, as when they are constant."""
     before = set(plt.get_fignums())
     try:
@@ -118,19 +150,46 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
         return []
     posterior = {label: draws[:, :, i] for i, label in enumerate(table.index[scalars])}
     stats = fit["sample_stats"].data_vars if "sample_stats" in fit else {}
-    kept = {key: stats[key].transpose("chain", "draw").values for key in ("diverging", "energy") if key in stats and set(stats[key].dims) == {"chain", "draw"}}
+    kept = {
+        key: stats[key].transpose("chain", "draw").values
+        for key in ("diverging", "energy")
+        if key in stats and set(stats[key].dims) == {"chain", "draw"}
+    }
     tree = az.from_dict({"posterior": posterior, **({"sample_stats": kept} if kept else {})})
     height, found = 0.6 + 1.4 * len(scalars), []
-    found += _arviz(az.plot_trace, tree, f"Trace of {name}", "One line per chain. Healthy chains overlap like noise, with no drift or flat stretch.", height, col_wrap=1)
+    found += _arviz(
+        az.plot_trace,
+        tree,
+        f"Trace of {name}",
+        "One line per chain. Healthy chains overlap like noise, with no drift or flat stretch.",
+        height,
+        col_wrap=1,
+    )
     if len(draws) > 1:
-        reading = "One line per chain. If all sample one distribution, each wanders near zero; marked stretches stray too far."
+        reading = (
+            "One line per chain. If all sample one distribution, each wanders near zero; "
+            "marked stretches stray too far."
+        )
         found += _arviz(az.plot_rank, tree, f"Ranks of {name}", reading, height, col_wrap=1, thin=True)
     if len(scalars) > 1:
-        reading = "Each dot is a draw. A tilted cloud is a correlation; black dots are divergences, where the sampler struggled."
-        visuals = {"scatter": {"color": shade, "alpha": 0.25, "size": 6}, "dist": {"color": shade}, "divergence": {"color": "black", "size": 12} if "diverging" in kept else False}
+        reading = (
+            "Each dot is a draw. A tilted cloud is a correlation; "
+            "black dots are divergences, where the sampler struggled."
+        )
+        visuals = {
+            "scatter": {"color": shade, "alpha": 0.25, "size": 6},
+            "dist": {"color": shade},
+            "divergence": {"color": "black", "size": 12} if "diverging" in kept else False,
+        }
         found += _arviz(az.plot_pair, tree, f"Pairs of {name}", reading, 4.8, visuals=visuals)
     if "energy" in kept:
-        found += _arviz(az.plot_energy, tree, f"Energy of {name}", "The two curves should match. If the transitions are much narrower, the sampler reaches the tails slowly.", 3.0)
+        found += _arviz(
+            az.plot_energy,
+            tree,
+            f"Energy of {name}",
+            "The two curves should match. If the transitions are much narrower, the sampler reaches the tails slowly.",
+            3.0,
+        )
     return found
 
 
@@ -142,14 +201,30 @@ def predictive_plots(result: Comparison) -> list[Figure]:
     for name, data in [pair for pair in tree["observed_data"].items() if pair[1].size > 2][:3]:
         options: dict[str, Any] = {"var_names": [name]}
         if data.dtype.kind == "f":
-            plot, reading = az.plot_ppc_dist, "The black line is the data's cumulative distribution, and each pale line a data set"
+            plot, reading = (
+                az.plot_ppc_dist,
+                "The black line is the data's cumulative distribution, and each pale line a data set",
+            )
             options |= {"kind": "ecdf", "num_samples": 40, "visuals": {"predictive_dist": {"color": colour("prior")}}}
         elif data.max() > 1 and tree["posterior_predictive"][name].max() <= 60:
-            plot, reading = az.plot_ppc_rootogram, "Black dots count each value in the data; the bars span the counts in data sets"
+            plot, reading = (
+                az.plot_ppc_rootogram,
+                "Black dots count each value in the data; the bars span the counts in data sets",
+            )
         else:
-            plot, reading = az.plot_ppc_tstat, "The black dot is the data's mean; the histogram shows the means of data sets"
+            plot, reading = (
+                az.plot_ppc_tstat,
+                "The black dot is the data's mean; the histogram shows the means of data sets",
+            )
             options |= {"t_stat": "mean", "kind": "hist"}
-        found += _arviz(plot, tree, f"Predictive check of {name}", f"{reading} simulated from {source}. A good model surrounds the data.", 2.8, **options)
+        found += _arviz(
+            plot,
+            tree,
+            f"Predictive check of {name}",
+            f"{reading} simulated from {source}. A good model surrounds the data.",
+            2.8,
+            **options,
+        )
     return found
 
 
@@ -157,5 +232,13 @@ def rank_plots(result: Calibration) -> list[Figure]:
     found = []
     for name in result.table.index[:MOST_DENSITIES]:
         tree = az.from_dict({"prior_sbc": {name: result.ranks[name].to_numpy()[None]}})
-        found += _arviz(az.plot_ecdf_pit, tree, name, "", 2.8, envelope_prob=1 - LEVEL, visuals={"ecdf_lines": {"color": colour(result.method)}})
+        found += _arviz(
+            az.plot_ecdf_pit,
+            tree,
+            name,
+            "",
+            2.8,
+            envelope_prob=1 - LEVEL,
+            visuals={"ecdf_lines": {"color": colour(result.method)}},
+        )
     return found

@@ -74,13 +74,18 @@ def as_csv(table: pd.DataFrame) -> str:
     return str(table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
-def write(result: Comparison | Calibration, folder: Path, taught: Taught | None = None, answers: Sequence[Answer] = ()) -> dict[str, Any]:
+def write(
+    result: Comparison | Calibration, folder: Path, taught: Taught | None = None, answers: Sequence[Answer] = ()
+) -> dict[str, Any]:
     """Returns what results.json holds."""
     files: dict[str, str | xr.DataTree] = {}
     if isinstance(result, Calibration):
         found, page = results.of_calibration(result), pages.calibration_page(result)
     else:
-        found, page = results.of_comparison(result, taught), pages.comparison_page(result, taught, {x.question: str(x) for x in answers})
+        found, page = (
+            results.of_comparison(result, taught),
+            pages.comparison_page(result, taught, {x.question: str(x) for x in answers}),
+        )
         found["answers"] |= {answer.question: answer.value for answer in answers}
         files |= {f"{name}.nc": fit for name, fit in result.fits.items() if name in result.methods}
         files |= {table.file: as_csv(rows) for table, rows in (taught.tables if taught else ()) if table.file}
@@ -91,7 +96,9 @@ def write(result: Comparison | Calibration, folder: Path, taught: Taught | None 
 def report(result: Comparison | Calibration, folder: str | os.PathLike[str]) -> Path:
     """Write report.html, results.json and each method's draws into the folder. Returns the page's path."""
     if not isinstance(result, Comparison | Calibration):
-        raise BadInput(f"report takes the result of answerkey.check or answerkey.calibrate; got {type(result).__name__}.")
+        raise BadInput(
+            f"report takes the result of answerkey.check or answerkey.calibrate; got {type(result).__name__}."
+        )
     write(result, Path(folder))
     return Path(folder) / "report.html"
 

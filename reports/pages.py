@@ -26,10 +26,23 @@ def _prose(text: str) -> Markup:
 
 
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("answerkey.reports"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    loader=jinja2.PackageLoader("answerkey.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
-_templates.filters |= {"number": words.number, "maths": lambda latex: Markup(convert(latex, display="block")), "prose": _prose}
-_templates.globals |= {"words": words, "colour": plots.colour, "versions": results.versions, "complaints": diagnostics.complaints}
+_templates.filters |= {
+    "number": words.number,
+    "maths": lambda latex: Markup(convert(latex, display="block")),
+    "prose": _prose,
+}
+_templates.globals |= {
+    "words": words,
+    "colour": plots.colour,
+    "versions": results.versions,
+    "complaints": diagnostics.complaints,
+}
 
 
 def _model_lines(model: Any) -> list[tuple[str, str]]:
@@ -44,7 +57,11 @@ def _model_lines(model: Any) -> list[tuple[str, str]]:
 def _fit(result: Comparison, name: str) -> dict[str, Any]:
     tree, grade = result.fits[name], result.grades[name]
     fitted = tree["approximation"].to_dataset() if "approximation" in tree else {}
-    parameters = [pd.DataFrame({key: fitted[key].to_series() for key in keys}) for keys in (["mean", "sd"], ["probability"]) if keys[0] in fitted]
+    parameters = [
+        pd.DataFrame({key: fitted[key].to_series() for key in keys})
+        for keys in (["mean", "sd"], ["probability"])
+        if keys[0] in fitted
+    ]
     return {
         "name": name,
         "grade": grade,
@@ -67,10 +84,15 @@ def comparison_page(result: Comparison, taught: Taught | None, answers: Mapping[
             warnings=results.warnings_of(result, taught),
             model_lines=_model_lines(result.model),
             summary=result.exact.summary(MOST_ROWS) if result.exact else None,
-            pictures=[figures.figure(x.title, x.reading, partial(lambda x, ax: x.draw(ax, result), x)) for x in pictures],
+            pictures=[
+                figures.figure(x.title, x.reading, partial(lambda x, ax: x.draw(ax, result), x)) for x in pictures
+            ],
             densities=figures.densities(result),
             fits=[_fit(result, name) for name in result.fits],
-            arviz=[*(x for name in samplers for x in figures.sampler_plots(result, name)), *figures.predictive_plots(result)],
+            arviz=[
+                *(x for name in samplers for x in figures.sampler_plots(result, name)),
+                *figures.predictive_plots(result),
+            ],
             most_rows=MOST_ROWS,
         )
 
@@ -78,9 +100,17 @@ def comparison_page(result: Comparison, taught: Taught | None, answers: Mapping[
 def calibration_page(result: Calibration) -> str:
     with figures.drawing():
         template = _templates.get_template("calibration.html")
-        return template.render(result=result, title=f"Calibration of {result.name}", seed=result.seed, plots=figures.rank_plots(result), most_rows=MOST_ROWS)
+        return template.render(
+            result=result,
+            title=f"Calibration of {result.name}",
+            seed=result.seed,
+            plots=figures.rank_plots(result),
+            most_rows=MOST_ROWS,
+        )
 
 
 def index_page(entries: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
     """From each lecture's folder name and its results.json."""
-    return _templates.get_template("index.html").render(entries=entries, title="Probability for machine learning, checked", seed=None)
+    return _templates.get_template("index.html").render(
+        entries=entries, title="Probability for machine learning, checked", seed=None
+    )

@@ -12,7 +12,14 @@ COLOURS = {
     "exact": "#000000", "prior": "#8c8c8c", "mcmc": "#0072b2", "advi": "#e69f00", "meanfield": "#d55e00",
     "fullrank": "#009e73", "laplace": "#cc79a7", "ep": "#56b4e9",
 }  # fmt: skip
-_DASHES = {"prior": (1, 2), "advi": (5, 2), "meanfield": (2, 1), "fullrank": (6, 2, 1, 2), "laplace": (3, 3), "ep": (8, 2)}
+_DASHES = {
+    "prior": (1, 2),
+    "advi": (5, 2),
+    "meanfield": (2, 1),
+    "fullrank": (6, 2, 1, 2),
+    "laplace": (3, 3),
+    "ep": (8, 2),
+}
 OTHERS = ["#332288", "#999933", "#882255", "#44aa99"]  # Paul Tol's, for whatever is not a method
 
 
@@ -39,7 +46,16 @@ def band(ax: Any, x: Array, mean: Array, sd: Array, name: str) -> None:
 def scatter(ax: Any, x: Array, y: Array, x_label: str, y_label: str) -> None:
     """The data, thinned to 2,000 points. They set the vertical range, so a wild fit cannot squash them."""
     step, margin = 1 + len(x) // 2000, 0.3 * np.ptp(y) or 1
-    ax.plot(x[::step], y[::step], "o", color="black", markerfacecolor="white", markersize=5 if len(x) < 100 else 2, label="data", zorder=1.9 + (len(x) < 100))
+    ax.plot(
+        x[::step],
+        y[::step],
+        "o",
+        color="black",
+        markerfacecolor="white",
+        markersize=5 if len(x) < 100 else 2,
+        label="data",
+        zorder=1.9 + (len(x) < 100),
+    )
     ax.set(xlabel=x_label, ylabel=y_label, ylim=(y.min() - margin, y.max() + margin))
 
 
@@ -54,7 +70,9 @@ def bars(ax: Any, names: Sequence[Any], heights: Mapping[str, Array]) -> None:
     width, places = 0.8 / len(heights), np.arange(len(names))
     for i, (series, own) in enumerate(heights.items()):
         shade = COLOURS.get(series, OTHERS[i % len(OTHERS)])
-        ax.bar(places + (i + 0.5) * width - 0.4, own, width, label=series, color=shade, edgecolor="white", linewidth=0.3)
+        ax.bar(
+            places + (i + 0.5) * width - 0.4, own, width, label=series, color=shade, edgecolor="white", linewidth=0.3
+        )
     step = 1 + len(names) // 14
     ax.set_xticks(places[::step], [str(name)[:24] for name in names][::step])
 
@@ -62,4 +80,6 @@ def bars(ax: Any, names: Sequence[Any], heights: Mapping[str, Array]) -> None:
 def histograms(ax: Any, draws: Mapping[str, Array], edges: Array) -> None:
     """The density of each fit's draws, as steps."""
     for name, own in draws.items():
-        ax.hist(own, edges, weights=np.full(len(own), 1 / len(own) / (edges[1] - edges[0])), histtype="step", **style(name))
+        ax.hist(
+            own, edges, weights=np.full(len(own), 1 / len(own) / (edges[1] - edges[0])), histtype="step", **style(name)
+        )

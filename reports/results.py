@@ -19,7 +19,9 @@ FORMAT = 1
 
 
 def versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("answerkey", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")}
+    return {
+        name: metadata.version(name) for name in ("answerkey", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")
+    }
 
 
 def _strict(value: Any) -> Any:
@@ -41,7 +43,15 @@ def _rows(table: pd.DataFrame) -> Any:
 
 
 def _frame(name: str, seed: int) -> dict[str, Any]:
-    return {"format": FORMAT, "name": name, "seed": seed, "versions": versions(), "exact": None, "fits": {}, "answers": {}}
+    return {
+        "format": FORMAT,
+        "name": name,
+        "seed": seed,
+        "versions": versions(),
+        "exact": None,
+        "fits": {},
+        "answers": {},
+    }
 
 
 def warnings_of(result: Comparison, taught: Taught | None) -> list[str]:
@@ -58,7 +68,10 @@ def of_comparison(result: Comparison, taught: Taught | None) -> dict[str, Any]:
             "log_normaliser": exact.log_normaliser,
             "error": exact.error,
             "derivation": exact.derivation,
-            "variables": {label: {"mean": mean, "sd": sd} for label, mean, sd in zip(solution.graph.labels, solution.mean, solution.sd)},
+            "variables": {
+                label: {"mean": mean, "sd": sd}
+                for label, mean, sd in zip(solution.graph.labels, solution.mean, solution.sd)
+            },
         }
     for name, grade in result.grades.items():
         found["fits"][name] = {
@@ -83,6 +96,11 @@ def of_answer(name: str, seed: int, answer: Answer) -> dict[str, Any]:
 
 def of_calibration(result: Calibration) -> dict[str, Any]:
     fit = {"verdict": result.verdict, "seconds": result.seconds, "reasons": result.reasons}
-    details = {"method": result.method, "replicates": len(result.ranks), "failures": result.failures, "resumed": result.resumed}
+    details = {
+        "method": result.method,
+        "replicates": len(result.ranks),
+        "failures": result.failures,
+        "resumed": result.resumed,
+    }
     details |= {"quantities": _rows(result.table), "ranks": result.ranks.to_dict("list")}
     return _frame(result.name, result.seed) | {"fits": {result.method: fit}, "calibration": details}

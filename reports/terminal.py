@@ -30,9 +30,14 @@ def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None
     say(console, results["name"], "bold")
     exact, fits = results["exact"], results["fits"]
     if exact:
-        say(console, f"Exact by {exact['method']}; log evidence {number(exact['log_evidence'], 8, 'none (improper prior)')}")
+        say(
+            console,
+            f"Exact by {exact['method']}; log evidence {number(exact['log_evidence'], 8, 'none (improper prior)')}",
+        )
     if exact and reasons:
-        rows = [(name, *(number(x[key], 6, "none") for key in ("mean", "sd"))) for name, x in exact["variables"].items()]
+        rows = [
+            (name, *(number(x[key], 6, "none") for key in ("mean", "sd"))) for name, x in exact["variables"].items()
+        ]
         _table(console, ("variable", "exact mean", "exact sd"), rows[:_MOST_ROWS])
         if len(rows) > _MOST_ROWS:
             say(console, f"… and {len(rows) - _MOST_ROWS:,} more in results.json")
@@ -40,7 +45,10 @@ def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None
             say(console, exact["derivation"])
     if fits:
         keys = {"mean_error": "worst mean (sds)", "sd_ratio": "worst sd (ratio)", "kl": "KL"} if exact else {}
-        cells = ((name, fit["verdict"], *(number(fit["diagnostics"].get(key), 3) for key in keys), number(fit["seconds"], 2)) for name, fit in fits.items())
+        cells = (
+            (name, fit["verdict"], *(number(fit["diagnostics"].get(key), 3) for key in keys), number(fit["seconds"], 2))
+            for name, fit in fits.items()
+        )
         _table(console, ("fit", "verdict", *keys.values(), "seconds"), cells)
     for name, fit in fits.items():
         if reasons and fit["verdict"] != "agrees":
@@ -48,6 +56,10 @@ def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None
     for reason in results.get("skipped", {}).values():
         say(console, f"Not run: {reason}")
     if results["answers"]:
-        _table(console, ("question", "answer"), ((label, number(x, 7, "undefined")) for label, x in results["answers"].items()))
+        _table(
+            console,
+            ("question", "answer"),
+            ((label, number(x, 7, "undefined")) for label, x in results["answers"].items()),
+        )
     for warning in results.get("warnings", ()):
         say(console, f"Warning: {warning}", "yellow")

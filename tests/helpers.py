@@ -1,5 +1,7 @@
 """Independent routes to right answers, and the tolerances that they are held to."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -48,7 +50,7 @@ class Line:
         edges = np.minimum(self.points, upper)
         parts = [
             integrate.quad(lambda x: function(x) * self.density(x), a, b, epsabs=1e-13, epsrel=1e-11, limit=200)[0]
-            for a, b in zip(edges, edges[1:])
+            for a, b in itertools.pairwise(edges)
             if b > a
         ]
         return sum(parts) / self.mass
@@ -67,8 +69,8 @@ class Line:
 def gauss_mesh(*axes, order=40):
     """Tensor Gauss–Legendre nodes and weights; each axis is a list of breakpoints."""
     x, w = np.polynomial.legendre.leggauss(order)
-    nodes = [np.concatenate([a + (b - a) * (x + 1) / 2 for a, b in zip(e, e[1:])]) for e in axes]
-    weights = [np.concatenate([(b - a) * w / 2 for a, b in zip(e, e[1:])]) for e in axes]
+    nodes = [np.concatenate([a + (b - a) * (x + 1) / 2 for a, b in itertools.pairwise(e)]) for e in axes]
+    weights = [np.concatenate([(b - a) * w / 2 for a, b in itertools.pairwise(e)]) for e in axes]
     return np.meshgrid(*nodes, indexing="ij"), np.prod(np.meshgrid(*weights, indexing="ij"), axis=0)
 
 
@@ -83,7 +85,11 @@ def condition_gaussian(mean, cov, design, noise, y):
     """The posterior of x ~ N(mean, cov) given y ~ N(design @ x, noise), and the log evidence."""
     marginal = design @ cov @ design.T + noise
     gain = cov @ design.T @ np.linalg.inv(marginal)
-    return mean + gain @ (y - design @ mean), cov - gain @ design @ cov, stats.multivariate_normal(design @ mean, marginal).logpdf(y)
+    return (
+        mean + gain @ (y - design @ mean),
+        cov - gain @ design @ cov,
+        stats.multivariate_normal(design @ mean, marginal).logpdf(y),
+    )
 
 
 def mix_gaussians(parts, log_weights):

@@ -11,11 +11,18 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    ("folder", "allowed"), [("inference", {"inference"}), ("reports", {"inference", "reports"}), ("models", {"inference", "reports", "models"})]
+    ("folder", "allowed"),
+    [
+        ("inference", {"inference"}),
+        ("reports", {"inference", "reports"}),
+        ("models", {"inference", "reports", "models"}),
+    ],
 )
 def test_imports_run_one_way(folder, allowed):
     nodes = [node for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
-    names = [f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names]
+    names = [
+        f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names
+    ]
     names += [f"{alias.name}." for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     assert {name.split(".")[1] for name in names if name.startswith("answerkey.")} == allowed
 

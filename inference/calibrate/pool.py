@@ -36,7 +36,9 @@ def _dask_pool(address: str) -> Iterator[Any]:
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise BadInput(f"No Dask scheduler answers at {address}. An address looks like tcp://127.0.0.1:8786.") from error
+        raise BadInput(
+            f"No Dask scheduler answers at {address}. An address looks like tcp://127.0.0.1:8786."
+        ) from error
     with client:
         try:
             client.wait_for_workers(1, timeout=60)
@@ -47,7 +49,9 @@ def _dask_pool(address: str) -> Iterator[Any]:
         except KilledWorker as error:
             raise futures.BrokenExecutor from error
         except futures.CancelledError as error:
-            raise BadInput(f"The scheduler at {address} dropped the work. Finished replicates are kept: run again.") from error
+            raise BadInput(
+                f"The scheduler at {address} dropped the work. Finished replicates are kept: run again."
+            ) from error
 
 
 class Store:
@@ -91,5 +95,7 @@ def run_all(
         except futures.BrokenExecutor as error:
             restarts += 1
             if restarts > _RESTARTS:
-                raise BadInput("Workers keep dying, perhaps for lack of memory. Finished replicates are kept: run again.") from error
+                raise BadInput(
+                    "Workers keep dying, perhaps for lack of memory. Finished replicates are kept: run again."
+                ) from error
     return [results[x.index] for x in replicates], resumed

@@ -60,38 +60,64 @@ def calibrate(
     require_method(method)
     require_seed(seed)
     if not 1 <= replicates <= MOST or (workers is not None and workers < 1):
-        raise BadInput(f"Calibration takes 1 to {MOST:,} replicates and at least one worker; got {replicates} and {workers or 'all cores'}.")
+        raise BadInput(
+            f"Calibration takes 1 to {MOST:,} replicates and at least one worker; "
+            f"got {replicates} and {workers or 'all cores'}."
+        )
     with quiet():
         model = simulate.with_slots(on_all_data(model))
         drawn = list(simulate.replicates(model, method, replicates, seed))
     store = Store(None if folder is None else Path(folder) / "replicates")
-    results, resumed = run_all(cloudpickle.dumps(model), method, drawn, store, scheduler, workers or loky.cpu_count(), progress or (lambda _: None))
+    results, resumed = run_all(
+        cloudpickle.dumps(model),
+        method,
+        drawn,
+        store,
+        scheduler,
+        workers or loky.cpu_count(),
+        progress or (lambda _: None),
+    )
     failures = [result["failure"] for result in results if "failure" in result]
     if len(failures) == replicates:
         raise CannotFit(f"No replicate could be fitted: {failures[0]}")
     names = [label for rv in model.free_RVs for label in labels(rv.name, drawn[0].values[rv.name].shape)]
-    ranks = pd.DataFrame([result["ranks"] for result in results if "ranks" in result], columns=[*names, "log likelihood"])
-    return Calibration(name, method, seed, *judge(ranks, failures), ranks, len(failures), resumed, time.perf_counter() - start)
+    ranks = pd.DataFrame(
+        [result["ranks"] for result in results if "ranks" in result], columns=[*names, "log likelihood"]
+    )
+    return Calibration(
+        name, method, seed, *judge(ranks, failures), ranks, len(failures), resumed, time.perf_counter() - start
+    )
 
 
 def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.DataFrame]:
     with quiet():
         chances = [float(array_stats.uniformity_test(ranks[name].to_numpy(), method="pot_c")[0]) for name in ranks]
-    table = pd.DataFrame({"p_value": chances, "mean_rank": ranks.mean(), "coverage_90": ((ranks - 0.5).abs() < 0.45).mean()})
+    table = pd.DataFrame(
+        {"p_value": chances, "mean_rank": ranks.mean(), "coverage_90": ((ranks - 0.5).abs() < 0.45).mean()}
+    )
     table["differs"] = table["p_value"] < LEVEL / len(table)
     table = table.sort_values("p_value", kind="stable")
-    notes = [f"{len(failures)} replicates could not be fitted and are left out, which can bend the ranks: {failures[0]}"] if failures else []
+    notes = (
+        [f"{len(failures)} replicates could not be fitted and are left out, which can bend the ranks: {failures[0]}"]
+        if failures
+        else []
+    )
     too_many = len(failures) > 0.02 * len(ranks)
     if table["differs"].any() and not too_many:
         faults = table[table["differs"]]
         more = [f"Likewise {len(faults) - 3:,} other quantities."] if len(faults) > 3 else []
         return "differs", [*(_fault(str(name), row) for name, row in faults[:3].iterrows()), *more, *notes], table
     if len(ranks) < ENOUGH or too_many:
-        return "inconclusive", [f"A verdict takes {ENOUGH} fitted replicates and few failures; there are {len(ranks)}.", *notes], table
+        return (
+            "inconclusive",
+            [f"A verdict takes {ENOUGH} fitted replicates and few failures; there are {len(ranks)}.", *notes],
+            table,
+        )
     unseen = 1.95 / np.sqrt(len(ranks))  # the Kolmogorov bound at a level of 0.001
     reason = (
-        f"Over {len(ranks)} simulated data sets, the truths rank uniformly among the draws. An interval's coverage could still "
-        f"be off by about {unseen:.0%}, and this is an average over the prior, not a grade on your own data."
+        f"Over {len(ranks)} simulated data sets, the truths rank uniformly among the draws. An interval's coverage "
+        f"could still be off by about {unseen:.0%}, and this is an average over the prior, not a grade on your "
+        "own data."
     )
     return "agrees", [reason, *notes], table
 
@@ -101,4 +127,7 @@ def _fault(name: str, row: Any) -> str:
         fault = f"lie too {'low' if row['mean_rank'] > 0.5 else 'high'}"
     else:
         fault = "are too narrow" if row["coverage_90"] < 0.9 else "are too wide"
-    return f"The draws of {name} {fault}: 90% intervals held the truth {row['coverage_90']:.0%} of the time, and its mean rank was {row['mean_rank']:.2f}."
+    return (
+        f"The draws of {name} {fault}: 90% intervals held the truth {row['coverage_90']:.0%} of the time, and its "
+        f"mean rank was {row['mean_rank']:.2f}."
+    )

@@ -29,7 +29,7 @@ def slot(name: str) -> str:
 
 
 def with_slots(model: Any) -> Any:
-    """A copy whose data are pm.Data, so that one compiled sampler serves every replicate. Refuses what cannot be simulated."""
+    """A copy whose data are pm.Data, so that one compiled sampler serves every replicate."""
     try:
         graph = read_model(model)
     except Unreadable as error:
@@ -61,15 +61,31 @@ def with_slots(model: Any) -> Any:
 def replicates(model: Any, method: str, count: int, seed: int) -> Iterator[Replicate]:
     """The first n are the same whatever the count."""
     variables = model.basic_RVs
-    joint = Program([read_model(model, release=[rv.name for rv in model.observed_RVs], unconstrained=False).log_density()])
+    joint = Program(
+        [read_model(model, release=[rv.name for rv in model.observed_RVs], unconstrained=False).log_density()]
+    )
     transforms = [type(model.rvs_to_transforms.get(rv)).__name__ for rv in variables]
-    setting = repr((method, seed, [rv.name for rv in variables], transforms, *map(metadata.version, ("answerkey", "pymc", "nutpie"))))
+    setting = repr(
+        (
+            method,
+            seed,
+            [rv.name for rv in variables],
+            transforms,
+            *map(metadata.version, ("answerkey", "pymc", "nutpie")),
+        )
+    )
     try:
         draw = pm.compile([], variables, random_seed=seed, mode="FAST_COMPILE")
         for index in range(count):
             values = {rv.name: np.array(x) for rv, x in zip(variables, draw())}
-            logp = joint.over({name: x[None].astype(np.result_type(x, np.int64)) for name, x in values.items()}, 1)[0][0]
-            digest = hashlib.sha256(f"{setting} {index} {logp:.9g}".encode() + b"".join(x.tobytes() for x in values.values()))
-            yield Replicate(index, int(np.random.default_rng([seed, index]).integers(2**31)), values, digest.hexdigest()[:20])
+            logp = joint.over({name: x[None].astype(np.result_type(x, np.int64)) for name, x in values.items()}, 1)[0][
+                0
+            ]
+            digest = hashlib.sha256(
+                f"{setting} {index} {logp:.9g}".encode() + b"".join(x.tobytes() for x in values.values())
+            )
+            yield Replicate(
+                index, int(np.random.default_rng([seed, index]).integers(2**31)), values, digest.hexdigest()[:20]
+            )
     except (NotImplementedError, ValueError) as error:
         raise BadInput(f"Calibration draws from the prior, but PyMC cannot: {str(error).splitlines()[0]}") from error

@@ -13,6 +13,7 @@ from answerkey.inference.fit.methods import Fitter, prepare
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
+from answerkey.inference.trees import pooled
 
 KEPT = 100  # evenly spaced draws, which are near enough to independent
 _one_at_a_time = threading.Lock()  # a Dask worker's threads would share the model's data
@@ -34,17 +35,19 @@ def rank_truth(pickled_model: bytes, method: str, replicate: Replicate) -> dict[
         for rv in model.observed_RVs:
             model[slot(rv.name)].set_value(replicate.values[rv.name])
         try:
-            posterior = fitter(replicate.seed)["posterior"]
+            fit = fitter(replicate.seed)
         except CannotFit as error:
             return {"failure": str(error)}
         graph = read_model(model, unconstrained=False)
     leaves = {}
     for name, latent in graph.latents.items():
-        draws = posterior[name].values.reshape(-1, *latent.leaf.shape)
+        draws = pooled(fit, name)
         kept = draws[np.linspace(0, len(draws) - 1, KEPT).astype(int)]
         leaves[name] = np.concatenate([replicate.values[name][None], kept]).astype(latent.leaf.kind + "8")
     # A fit that ignored the data would give uniform ranks for every variable, but not for the likelihood.
-    likelihood = sum(Program([ex.reduce("sum", x.logp) for x in graph.sites if x.role == "observed"]).over(leaves, KEPT + 1))
+    likelihood = sum(
+        Program([ex.reduce("sum", x.logp) for x in graph.sites if x.role == "observed"]).over(leaves, KEPT + 1)
+    )
     values = np.column_stack([*(x.reshape(KEPT + 1, -1) for x in leaves.values()), likelihood])
     below, ties = (values[1:] < values[0]).sum(axis=0), (values[1:] == values[0]).sum(axis=0)
     jitter = np.random.default_rng([replicate.seed, 3]).random(len(below))

@@ -41,7 +41,8 @@ class Conditional:
         latents = self.latents = cluster.latents
         self.positions = {name: starts[name] + own for name, own in part.elements.items()}
         self.reference = {
-            name: np.full((1, 1, *x.leaf.shape), windows[name].low if x.discrete else 0.0) for name, x in latents.items()
+            name: np.full((1, 1, *x.leaf.shape), windows[name].low if x.discrete else 0.0)
+            for name, x in latents.items()
         }
         self.quadrature, self.listed = part.having(QUADRATURE), part.having(LISTED)
         self._radices = [windows[name].count for name, own in self.listed.items() for _ in own]
@@ -56,7 +57,9 @@ class Conditional:
         self._plain = Program([_total(self.plain_terms), _total(walls)])
         self._values = Program([latents[name].value for name in (*self.quadrature, *self.listed)])
         self.conjugates = [Conjugate(latents[name], own, cluster.sites) for name, own in part.having(CONJUGATE).items()]
-        self.network = Network(groups[SUMMED], summed, {n: latents[n].leaf for n in summed}, windows) if summed else None
+        self.network = (
+            Network(groups[SUMMED], summed, {n: latents[n].leaf for n in summed}, windows) if summed else None
+        )
         self.gaussian = None
         if gaussian:
             middle = np.ravel_multi_index([[n // 2] for n in self._radices], self._radices) if self.listed else [0]
@@ -129,7 +132,9 @@ class Conditional:
     def values(self, leaves: Mapping[str, Array]) -> dict[str, Array]:
         """The variables that the nodes set, as (node, element)."""
         names = (*self.quadrature, *self.listed)
-        return {name: x.reshape(len(x), -1)[:, self.part.elements[name]] for name, x in zip(names, self._values(leaves))}
+        return {
+            name: x.reshape(len(x), -1)[:, self.part.elements[name]] for name, x in zip(names, self._values(leaves))
+        }
 
     def laws(self, solved: Solved) -> list[Law]:
         """The distribution of every scalar at each node. Those in closed form come first."""
@@ -146,10 +151,14 @@ class Conditional:
             others.append((name, mean, (table * (self.windows[name].states - mean[:, :, None]) ** 2).sum(axis=2)))
         if others:
             names, means, variances = zip(*others)
-            laws.append(Law("other", np.concatenate([self.positions[n] for n in names]), np.hstack(means), np.hstack(variances)))
+            laws.append(
+                Law("other", np.concatenate([self.positions[n] for n in names]), np.hstack(means), np.hstack(variances))
+            )
         return laws
 
-    def draw(self, solved: Solved, each: int, rng: np.random.Generator, tame: bool = False) -> tuple[dict[str, Array], Array]:
+    def draw(
+        self, solved: Solved, each: int, rng: np.random.Generator, tame: bool = False
+    ) -> tuple[dict[str, Array], Array]:
         """The part's leaf scalars as (node, draw, scalar), and their log density given the node.
 
         With `tame`, values are kept near the centre, where PyMC's densities do not round them onto a bound.

@@ -82,9 +82,17 @@ class Conjugate:
         for site in self.children:
             for amount, cell in _increments(site, _cells(site.params[SLOTS[site.family].position], latent, self.kind)):
                 amount, cell = ex.align([amount, cell])
-                shape = np.broadcast_shapes(amount.shape, cell.shape, site.logp.shape if len(cell.shape) == len(site.logp.shape) else (*site.logp.shape, 1))
+                shape = np.broadcast_shapes(
+                    amount.shape,
+                    cell.shape,
+                    site.logp.shape if len(cell.shape) == len(site.logp.shape) else (*site.logp.shape, 1),
+                )
                 used = apply("ge", cell, 0)  # elements that do not involve the variable add nothing
-                sums.append(ex.scatter(apply("switch", used, amount, 0.0), ex.broadcast(apply("maximum", cell, 0), shape), (size,)))
+                sums.append(
+                    ex.scatter(
+                        apply("switch", used, amount, 0.0), ex.broadcast(apply("maximum", cell, 0), shape), (size,)
+                    )
+                )
         self.program = Program([functools.reduce(functools.partial(apply, "add"), sums)])
 
     def update(self, leaves: Mapping[str, Array], count: int) -> Updated:
@@ -98,7 +106,9 @@ def _prior_cells(latent: Latent, kind: str) -> Expr:
     params, shape = latent.prior.params, latent.value.shape
     if kind == "dirichlet":
         return ex.reshape(apply("cast", ex.broadcast(params[0], shape), kind="f"), (latent.value.size,))
-    pair = {"Uniform": [ex.constant(1.0)] * 2, "Exponential": [ex.constant(1.0), *params]}.get(latent.prior.family, list(params))
+    pair = {"Uniform": [ex.constant(1.0)] * 2, "Exponential": [ex.constant(1.0), *params]}.get(
+        latent.prior.family, list(params)
+    )
     if kind == "gamma":  # PyTensor's parameter is the scale
         pair[1] = apply("reciprocal", pair[1])
     pair = [apply("cast", ex.broadcast(x, shape), kind="f") for x in pair]

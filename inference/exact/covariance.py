@@ -15,7 +15,9 @@ def covariance(mixture: Mixture, wanted: Array) -> Array:
     columns = order[np.searchsorted(mixture.scalars[order], wanted)]
     total = np.zeros((len(wanted), len(wanted)))
     size = given.gaussian.system.size if given.gaussian else 0
-    for rows, solved in given.batches(nodes.points, nodes.states, 1e7 * given.width / (given.width + size**2 + len(wanted) ** 2)):
+    for rows, solved in given.batches(
+        nodes.points, nodes.states, 1e7 * given.width / (given.width + size**2 + len(wanted) ** 2)
+    ):
         weights = nodes.weights[rows]
         means = np.hstack([law.moments()[0] for law in given.laws(solved)])[:, columns]
         shifted = means - mixture.mean[columns]
@@ -40,12 +42,16 @@ def _among(positions: Array, wanted: Array) -> tuple[Array, Array]:
     return own, np.searchsorted(wanted, positions[own])
 
 
-def _add_gaussian(total: Array, given: Conditional, solved: Solved, weights: Array, wanted: Array, means: Array) -> None:
+def _add_gaussian(
+    total: Array, given: Conditional, solved: Solved, weights: Array, wanted: Array, means: Array
+) -> None:
     if given.gaussian is None or solved.gaussian is None:
         return
     own, places = _among(np.concatenate([given.positions[name] for name in given.readouts]), wanted)
     readout = sparse.vstack(list(given.readouts.values()), format="csr")[own]
-    logged = np.concatenate([np.full(x.shape[0], given.latents[n].link == "log") for n, x in given.readouts.items()])[own]
+    logged = np.concatenate([np.full(x.shape[0], given.latents[n].link == "log") for n, x in given.readouts.items()])[
+        own
+    ]
     size, within = given.gaussian.system.size, np.zeros((len(weights), len(own), len(own)))
     for run in chunks(size, size * len(weights)):
         basis = np.eye(run.stop - run.start, size, run.start)
@@ -66,7 +72,9 @@ def _add_network(total: Array, given: Conditional, solved: Solved, weights: Arra
     marginals = solved.network.marginals()
     for variable, row in zip(own, places):
         name, place = network.places[variable]
-        for state, value in enumerate(given.windows[name].states if variable in network.linked and len(own) > 1 else ()):
+        for state, value in enumerate(
+            given.windows[name].states if variable in network.linked and len(own) > 1 else ()
+        ):
             chance = marginals[name][:, place, state]
             if chance.max() > 1e-18:
                 tables = solved.network.clamped(name, place, state).marginals()

@@ -44,11 +44,13 @@ def _steps(mixture: Mixture) -> list[str]:
         steps.append(f"{lead} prior of {name} {because}, so its posterior is {family}.")
     if given.network:
         steps.append(
-            f"The discrete {listing(given.network.scalars)} {'is' if len(given.network.scalars) == 1 else 'are'} summed out "
-            f"by variable elimination; the largest table has {given.network.largest:,} cells."
+            f"The discrete {listing(given.network.scalars)} {'is' if len(given.network.scalars) == 1 else 'are'} "
+            f"summed out by variable elimination; the largest table has {given.network.largest:,} cells."
         )
     if given.listed:
-        steps.append(f"All {given.states:,} states of {listing(given.listed)} are weighed, each with its own closed form.")
+        steps.append(
+            f"All {given.states:,} states of {listing(given.listed)} are weighed, each with its own closed form."
+        )
     for name in mixture.tables:
         window = given.windows[name]
         if window.open_low or window.open_high:

@@ -70,7 +70,13 @@ class Elimination:
         for step, table in zip(reversed(self.steps), reversed(conditionals)):
             if step.summed:
                 table = table.transpose(0, *step.axes(step.summed), *step.axes(step.kept))
-                chosen, logp = draw_rows(table.reshape(-1, math.prod(table.shape[1 + len(step.kept) :])), np.ravel_multi_index((nodes % len(table), *(states[v] for v in step.kept)), table.shape[: 1 + len(step.kept)]), rng)
+                chosen, logp = draw_rows(
+                    table.reshape(-1, math.prod(table.shape[1 + len(step.kept) :])),
+                    np.ravel_multi_index(
+                        (nodes % len(table), *(states[v] for v in step.kept)), table.shape[: 1 + len(step.kept)]
+                    ),
+                    rng,
+                )
                 log_density += logp
                 states.update(zip(step.summed, np.unravel_index(chosen, table.shape[1 + len(step.kept) :])))
         return states, log_density

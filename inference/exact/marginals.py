@@ -91,7 +91,9 @@ class Mixed:
     scalar is made one more dimension of quadrature instead.
     """
 
-    def __init__(self, mixture: Mixture, family: str, scalars: Array, law: Callable[[Solved], Law], kept: int | None = None) -> None:
+    def __init__(
+        self, mixture: Mixture, family: str, scalars: Array, law: Callable[[Solved], Law], kept: int | None = None
+    ) -> None:
         self.mixture, self.scalars, self._law, self._kept = mixture, scalars, law, kept
         self._inward, self._outward = LINKS[LINK[family]]
         self._link = LINK[family]
@@ -131,7 +133,9 @@ class Mixed:
             centre, width = self._spread
             s = centre[fresh] + np.array([[-1.3], [-0.37], [0.11], [0.83]]) * width[fresh]
             gaps = np.abs(self._average(Law.cdf, s, fresh, nodes.weights - nodes.coarse)).max(axis=0)
-            self._combs.update({j: self._integrate(j) if gap > _UNRESOLVED else None for j, gap in zip(fresh.tolist(), gaps)})
+            self._combs.update(
+                {j: self._integrate(j) if gap > _UNRESOLVED else None for j, gap in zip(fresh.tolist(), gaps)}
+            )
         return [(i, comb) for i, j in enumerate(columns.tolist()) if (comb := self._combs.get(j))]
 
     def _integrate(self, column: int) -> Marginal:
@@ -141,21 +145,33 @@ class Mixed:
 
         def closed_forms(points: Array) -> tuple[Array, Law]:
             parts = [(x.log_weight, self._law(x).select([column])) for _, x in given.batches(*given.crossed(points))]
-            log_weight, a, b = (np.concatenate(x).reshape(len(points), -1) for x in zip(*((w, law.a, law.b) for w, law in parts)))
+            log_weight, a, b = (
+                np.concatenate(x).reshape(len(points), -1) for x in zip(*((w, law.a, law.b) for w, law in parts))
+            )
             return log_weight, replace(parts[0][1], a=a, b=b)
 
         def density(points: Array) -> Array:
             log_weight, law = closed_forms(points[:, 1:])
             return log_sum(np.nan_to_num(log_weight + law.log_pdf(points[:, :1]), nan=-np.inf, neginf=-np.inf), 1)
 
-        g = Integrand(density, np.append(self._link != "identity", f.logged), f.subject, 2 * f.cost, lambda p: f.switches(p[:, 1:]))
+        g = Integrand(
+            density,
+            np.append(self._link != "identity", f.logged),
+            f.subject,
+            2 * f.cost,
+            lambda p: f.switches(p[:, 1:]),
+        )
         starts, frames = [], []
         for peak in found.peaks:
             log_weight, law = closed_forms(peak.centre + np.vstack([np.zeros(f.dims), 1e-3 * peak.frame.T]))
             for state in np.flatnonzero(log_weight[0] > log_weight[0].max() - 25)[:50]:
                 centre, sd = (x[:, state] for x in law.spread())
                 starts.append(np.append(centre[0], peak.centre))
-                frames.append(np.block([[sd[:1], np.nan_to_num(centre[1:] - centre[0]) * 1e3], [np.zeros((f.dims, 1)), peak.frame]]))
+                frames.append(
+                    np.block(
+                        [[sd[:1], np.nan_to_num(centre[1:] - centre[0]) * 1e3], [np.zeros((f.dims, 1)), peak.frame]]
+                    )
+                )
         rule = integrate(g, climb(g, np.array(starts), np.array(frames), []))
         if abs(rule.log_mass - found.rule.log_mass) > 1e-5:
             raise f.failure("gave two different masses in two sets of coordinates")
@@ -169,7 +185,9 @@ class Mixed:
 
     def pdf(self, x: Array, columns: Array) -> Array:
         slope = {"identity": np.ones_like(x), "log": x, "logit": x * (1 - x)}[self._link]
-        density = self._average(lambda law, s: np.exp(law.log_pdf(s)), self._inward(x), columns, self.mixture.nodes.weights)
+        density = self._average(
+            lambda law, s: np.exp(law.log_pdf(s)), self._inward(x), columns, self.mixture.nodes.weights
+        )
         result = np.where((slope > 0) & np.isfinite(x), density / slope, 0.0)
         for i, comb in self._find_combs(columns):
             result[:, i] = comb.pdf(x[:, i])

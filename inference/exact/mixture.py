@@ -1,5 +1,6 @@
 """The posterior of one part: a weighted mixture of closed forms, and all that follows from it."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,8 +36,9 @@ class Mixture:
             self.error = max(self.error, float(np.finfo(float).eps * abs(self.log_normaliser)))
         if self.error > limits.ERROR and abs(self.log_normaliser) > 1e10:
             raise NoExactAnswer(
-                f"The log density of {listing(given.part.scalars)} is about {self.log_normaliser:.1g}, where rounding hides its "
-                "shape. The data lie very far from what the model expects: rescale them, or widen the priors."
+                f"The log density of {listing(given.part.scalars)} is about {self.log_normaliser:.1g}, where "
+                "rounding hides its shape. The data lie very far from what the model expects: "
+                "rescale them, or widen the priors."
             )
         if given.part.scalars:
             self._summarise()
@@ -89,10 +91,15 @@ class Mixture:
             mean, variance = (np.hstack(x) for x in zip(*(law.moments() for law in laws)))
             first += _weighted(both[:, rows], mean - centre)
             second += _weighted(both[:, rows], (mean - centre) ** 2 + variance)
-            positive &= (mean >= 0).all(axis=0) & np.concatenate([np.full(len(law.scalars), law.family != "normal") for law in laws])
+            positive &= (mean >= 0).all(axis=0) & np.concatenate(
+                [np.full(len(law.scalars), law.family != "normal") for law in laws]
+            )
             self._tabulate(solved, nodes.weights[rows])
         if kept:
-            self._kept = [replace(same[0], a=np.vstack([x.a for x in same]), b=np.vstack([x.b for x in same])) for same in zip(*kept)]
+            self._kept = [
+                replace(same[0], a=np.vstack([x.a for x in same]), b=np.vstack([x.b for x in same]))
+                for same in zip(*kept)
+            ]
         exists = np.isfinite([first[0], second[0]]) & (self.quadrature.exists if self.quadrature else True)
         sd = np.sqrt(np.maximum(second - first**2, 0))
         self.mean = np.where(exists[0], centre + first[0], np.where(positive, np.inf, np.nan))
@@ -112,7 +119,10 @@ class Mixture:
 
     def _tabulate(self, solved: Solved, weights: Array) -> None:
         given = self.given
-        tables = {name: np.tensordot(weights, x, 1) for name, x in (solved.network.marginals() if solved.network else {}).items()}
+        tables = {
+            name: np.tensordot(weights, x, 1)
+            for name, x in (solved.network.marginals() if solved.network else {}).items()
+        }
         for name, values in given.values(solved.leaves).items():
             if name in given.listed:
                 window = given.windows[name]
@@ -133,10 +143,15 @@ class Mixture:
             else:
                 points = self.quadrature.rule.draw(count, rng)
                 runs = chunks(count, given.states) if given.states > 1 else ()
-                states = np.concatenate([choose(given.log_weights(points[run]), rng) for run in runs] or [np.zeros(count, int)])
+                states = np.concatenate(
+                    [choose(given.log_weights(points[run]), rng) for run in runs] or [np.zeros(count, int)]
+                )
             parts = [given.draw(solved, 1, rng)[0] for _, solved in given.batches(points, states, 1e6)]
             order = np.arange(count)
-        return {name: np.concatenate([part[name].reshape(-1, len(own)) for part in parts])[order] for name, own in given.part.scalars.items()}
+        return {
+            name: np.concatenate([part[name].reshape(-1, len(own)) for part in parts])[order]
+            for name, own in given.part.scalars.items()
+        }
 
     def value_of(self, name: str, element: int) -> Callable[[Array], Array]:
         """One element of a quadrature variable, as a function of points."""
@@ -154,13 +169,15 @@ class Mixture:
                 peaks.append(peak)
         if self.given.dims == 1:  # on a line, the modes part exactly where the density is lowest
             order = np.argsort([peak.centre[0] for peak in peaks])
-            between = [np.linspace(peaks[i].centre, peaks[j].centre, 400) for i, j in zip(order, order[1:])]
+            between = [np.linspace(peaks[i].centre, peaks[j].centre, 400) for i, j in itertools.pairwise(order)]
             cuts = [line[np.nan_to_num(self.given.log_density(line), nan=-np.inf).argmin(), 0] for line in between]
             masses = np.diff([0, *(rule.marginal[0].cdf(cut) for cut in cuts), 1])[np.argsort(order)]
         else:
             owner = np.argmax([peak.height - peak.distance(rule.points) ** 2 / 2 for peak in peaks], axis=0)
             masses = np.bincount(owner, np.exp(rule.log_weights - rule.log_mass), len(peaks))
-        return sorted(((peak.centre, float(mass)) for peak, mass in zip(peaks, masses) if mass > 1e-9), key=lambda x: -x[1])
+        return sorted(
+            ((peak.centre, float(mass)) for peak, mass in zip(peaks, masses) if mass > 1e-9), key=lambda x: -x[1]
+        )
 
 
 def _weighted(weights: Array, values: Array) -> Array:
@@ -174,11 +191,16 @@ def _weighted(weights: Array, values: Array) -> Array:
 def _require_finite(given: Conditional, log_normaliser: float) -> None:
     names = listing(given.part.scalars)
     if log_normaliser == np.inf:
-        raise InvalidPosterior(f"The posterior is improper: in some states nothing determines {names}. Use proper priors.")
+        raise InvalidPosterior(
+            f"The posterior is improper: in some states nothing determines {names}. Use proper priors."
+        )
     if log_normaliser == -np.inf:
         seen = [site.name for site in given.cluster.sites if site.role != "latent"]
         raise InvalidPosterior(
-            f"The data are impossible: the model gives {listing(seen) or 'them'} probability zero, whatever {names} may be."
+            f"The data are impossible: the model gives {listing(seen) or 'them'} probability zero, whatever "
+            f"{names} may be."
         )
     if np.isnan(log_normaliser):
-        raise NoExactAnswer(f"The density of {names} is not a number. Look for NaN in the data and for invalid parameters.")
+        raise NoExactAnswer(
+            f"The density of {names} is not a number. Look for NaN in the data and for invalid parameters."
+        )

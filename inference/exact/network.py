@@ -23,7 +23,9 @@ from answerkey.inference.graph.terms import Term
 def flat_terms(terms: Sequence[tuple[Term, Array | None]]) -> ex.Expr:
     """The chosen elements of all the terms, in one vector."""
     starts = np.cumsum([0, *(term.expr.size for term, _ in terms)])
-    index = [start + (np.arange(term.expr.size) if rows is None else rows) for start, (term, rows) in zip(starts, terms)]
+    index = [
+        start + (np.arange(term.expr.size) if rows is None else rows) for start, (term, rows) in zip(starts, terms)
+    ]
     return ex.take([term.expr for term, _ in terms], np.concatenate(index))
 
 
@@ -43,7 +45,9 @@ class _Tabulator:
             row_scopes = [tuple(sorted(network.ids[name][0] for name in names))] * flat.size
         else:
             starts = np.cumsum([0, *(network.leaves[name].size for name in names)])
-            (pattern,) = patterns([flat], {network.leaves[name]: start for name, start in zip(names, starts)}, starts[-1])
+            (pattern,) = patterns(
+                [flat], {network.leaves[name]: start for name, start in zip(names, starts)}, starts[-1]
+            )
             pattern.eliminate_zeros()
             if np.diff(pattern.indptr).max() > math.log2(limits.TABLE):
                 raise network.too_large(names, f"one factor ties {np.diff(pattern.indptr).max():,} of them together")
@@ -53,7 +57,11 @@ class _Tabulator:
             row_scopes = [tuple(sorted(row.tolist())) for row in np.split(ids[pattern.indices], pattern.indptr[1:-1])]
         numbers = {scope: i for i, scope in enumerate(dict.fromkeys(row_scopes))}
         self.scopes = list(numbers)
-        self._adder = summing(np.array([numbers[scope] for scope in row_scopes]), len(numbers), float) if len(numbers) > 1 else None
+        self._adder = (
+            summing(np.array([numbers[scope] for scope in row_scopes]), len(numbers), float)
+            if len(numbers) > 1
+            else None
+        )
         self._colour()
 
     def _colour(self) -> None:
@@ -86,7 +94,9 @@ class _Tabulator:
                 value[:, network.scalars[name]] = network.windows[name].low + own.T
                 moved[name] = value.reshape(1, -1, *network.leaves[name].shape)
             rows = self.program(moved)[0]
-            rows = np.broadcast_to(np.where(np.isnan(rows), -np.inf, rows), (len(rows), run.stop - run.start, rows.shape[2]))
+            rows = np.broadcast_to(
+                np.where(np.isnan(rows), -np.inf, rows), (len(rows), run.stop - run.start, rows.shape[2])
+            )
             summed = rows.sum(axis=2) if self._adder is None else (self._adder @ rows.reshape(-1, rows.shape[2]).T).T
             parts.append(summed.reshape(*rows.shape[:2], -1))
         tables = np.concatenate(parts, axis=1)
@@ -134,7 +144,7 @@ class Network:
             "cells in a table. Give them fewer states or fewer links, or write a sum as a chain of partial sums."
         )
 
-    def _group_singles(self, tabulator: _Tabulator) -> list[tuple[int, str, Array, Array]]:
+    def _group_singles(self, tabulator: _Tabulator) -> list[Array]:
         """The one-variable scopes by colour: its variable's name, their positions, and their places in it."""
         groups = defaultdict(list)
         for position, scope in enumerate(tabulator.scopes):

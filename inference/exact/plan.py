@@ -94,7 +94,13 @@ class Cluster:
                         closed.add(name)
                 listed = self._neighbours(closed)
                 roles = {
-                    name: candidates[name] if name in closed else QUADRATURE if name not in discrete else LISTED if name in listed else SUMMED
+                    name: candidates[name]
+                    if name in closed
+                    else QUADRATURE
+                    if name not in discrete
+                    else LISTED
+                    if name in listed
+                    else SUMMED
                     for name in self.latents
                 }
                 if roles not in found:
@@ -128,10 +134,13 @@ class Cluster:
             return [whole]
         scalars, elements, rows = self._labels
         # Parts that need no nodes are solved together, as are rows that involve no variable after all.
-        needy = np.unique(np.concatenate([scalars[name] for name in on_nodes]))
+        needy: Array = np.unique(np.concatenate([scalars[name] for name in on_nodes]))
         if len(needy) == 1:
             return [whole]
-        if max(np.bincount(np.concatenate([scalars[n] for n in on_nodes if roles[n] == QUADRATURE] or [[0]]))) > limits.DIMENSIONS:
+        if (
+            max(np.bincount(np.concatenate([scalars[n] for n in on_nodes if roles[n] == QUADRATURE] or [[0]])))
+            > limits.DIMENSIONS
+        ):
             needy = [np.bincount(np.concatenate([scalars[n] for n in on_nodes if roles[n] == QUADRATURE])).argmax()]
         parts = []
         for label in [*needy, None]:
@@ -155,10 +164,16 @@ class Cluster:
         links.eliminate_zeros()
         counts = np.diff(links.indptr)
         first = np.append(links.indices, 0)[links.indptr[:-1]]
-        star = sparse.csr_array((np.ones(links.nnz, bool), (np.repeat(first, counts), links.indices)), (starts[-1],) * 2)
+        star = sparse.csr_array(
+            (np.ones(links.nnz, bool), (np.repeat(first, counts), links.indices)), (starts[-1],) * 2
+        )
         labels = csgraph.connected_components(star, directed=False)[1]
         rows = np.split(np.where(counts > 0, labels[first], -1), np.cumsum([root.size for root in roots])[:-1])
-        return dict(zip(self.latents, np.split(labels, starts[1:-1]))), dict(zip(self.latents, rows)), rows[len(latents) :]
+        return (
+            dict(zip(self.latents, np.split(labels, starts[1:-1]))),
+            dict(zip(self.latents, rows)),
+            rows[len(latents) :],
+        )
 
 
 def clusters(graph: Graph, terms: Iterable[Term]) -> list[Cluster]:

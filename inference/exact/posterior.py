@@ -101,7 +101,7 @@ class Solution:
         return None
 
     def project(self, scalars: Array, matrix: Array) -> tuple[Array, Array]:
-        """The means and sds of matrix @ scalars. In a Gaussian block they keep their digits where covariances cancel."""
+        """The means and sds of matrix @ scalars. A Gaussian block keeps their digits where covariances cancel."""
         found = self.combinations(scalars, matrix) if np.isfinite(self.sd[scalars]).all() else None
         if found is None:
             return matrix @ self.mean[scalars], np.sqrt(((matrix @ self.covariance(scalars)) * matrix).sum(axis=1))
@@ -169,14 +169,20 @@ class ExactPosterior:
         variable = name.partition("[")[0]
         known = labels(variable, solution.graph.latents[variable].value.shape) if variable in solution.positions else []
         if name.replace(" ", "") not in known:
-            raise BadInput(f"{name} is not a free variable or a scalar of one; there are {listing(solution.graph.labels)}.")
+            raise BadInput(
+                f"{name} is not a free variable or a scalar of one; there are {listing(solution.graph.labels)}."
+            )
         return solution.positions[variable][[known.index(name.replace(" ", ""))]]
 
     def _at(self, function: str, label: str, x: Any) -> Any:
         scalars, points = self._scalars(label), np.asarray(x, float)
         if len(scalars) > 1:
-            raise BadInput(f"{label} has {len(scalars)} scalars; name one, such as {self._solution.graph.labels[scalars[0]]}.")
-        values = self._solution.evaluate(function, np.nan_to_num(points.reshape(-1, 1), posinf=np.inf, neginf=-np.inf), scalars)
+            raise BadInput(
+                f"{label} has {len(scalars)} scalars; name one, such as {self._solution.graph.labels[scalars[0]]}."
+            )
+        values = self._solution.evaluate(
+            function, np.nan_to_num(points.reshape(-1, 1), posinf=np.inf, neginf=-np.inf), scalars
+        )
         return np.where(np.isnan(points), np.nan, values.reshape(points.shape))[()]
 
     def pdf(self, label: str, x: Any) -> Any:
@@ -211,7 +217,9 @@ class ExactPosterior:
         if draws < 1 or chains < 1:
             raise BadInput(f"draws and chains must be at least 1; got {draws} and {chains}.")
         leaves = self._solution.draw(draws * chains, np.random.default_rng(seed))
-        return trees.build(self._solution.axes, self._solution.graph, leaves, chains, attrs={"method": "exact", "independent": 1})
+        return trees.build(
+            self._solution.axes, self._solution.graph, leaves, chains, attrs={"method": "exact", "independent": 1}
+        )
 
     def sample_posterior_predictive(self, draws: int = 1000, chains: int = 4, seed: int | None = 1) -> xr.DataTree:
         """As `sample`, with a `posterior_predictive` group of new data drawn given each draw."""
@@ -221,7 +229,11 @@ class ExactPosterior:
         """The mean, sd, median and central 95% interval of every scalar, or of the first few."""
         solution, first = self._solution, np.arange(self._solution.size)[:scalars]
         quantiles = solution.evaluate("quantile", np.array([[0.025], [0.5], [0.975]]), first)
-        columns: Mapping[str, Array] = {"mean": solution.mean[first], "sd": solution.sd[first], **dict(zip(["2.5%", "median", "97.5%"], quantiles))}
+        columns: Mapping[str, Array] = {
+            "mean": solution.mean[first],
+            "sd": solution.sd[first],
+            **dict(zip(["2.5%", "median", "97.5%"], quantiles)),
+        }
         return pd.DataFrame(columns, index=solution.graph.labels[:scalars])
 
     def _heading(self) -> str:

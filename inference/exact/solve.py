@@ -38,7 +38,9 @@ def solve(graph: Graph) -> tuple[list[Mixture], float]:
                 f"The data are impossible: {term.site} has probability zero whatever the variables are. One of its "
                 "values lies outside its distribution's support, or one of its parameters is invalid."
             )
-    constant = sum(float(site.logp.detail.sum()) for site in graph.sites if not site.logp.leaves and site.role != "latent")
+    constant = sum(
+        float(site.logp.detail.sum()) for site in graph.sites if not site.logp.leaves and site.role != "latent"
+    )
     sizes = [latent.value.size for latent in graph.latents.values()]
     starts = dict(zip(graph.latents, np.cumsum([0, *sizes]).tolist()))
     windows = support.windows(graph.latents)
@@ -54,7 +56,9 @@ def _solve_cluster(cluster: Cluster, windows: dict[str, Window], starts: Mapping
             mixtures, wider = _best_plan(cluster, windows, starts)
         except InvalidPosterior as refusal:
             # The possible states may all lie beyond the window, as when a count must exceed what was observed.
-            numbers = [x.detail for x in walk(site.logp for site in cluster.sites) if x.op == "constant" and x.kind == "i"]
+            numbers = [
+                x.detail for x in walk(site.logp for site in cluster.sites) if x.op == "constant" and x.kind == "i"
+            ]
             reach = 2 * max((np.abs(x).max(initial=0) for x in numbers), default=0) + 500
             wider = {name: x.widened(x.open_low, x.open_high) for name, x in unbounded.items() if x.high < reach}
             if "impossible" not in str(refusal) or not wider:
@@ -64,13 +68,16 @@ def _solve_cluster(cluster: Cluster, windows: dict[str, Window], starts: Mapping
         work = sum(x.given.cost * len(x.nodes.weights) for x in mixtures)
         if max(window.count for window in wider.values()) > _LONGEST_SUM or work > 1.5e9:
             raise NoExactAnswer(
-                f"The sum over {listing(wider)} still leaves mass out after {max(x.count for x in unbounded.values()):,} "
-                "states. Give it an upper bound, with pm.Truncated or pm.DiscreteUniform."
+                f"The sum over {listing(wider)} still leaves mass out after "
+                f"{max(x.count for x in unbounded.values()):,} states. "
+                "Give it an upper bound, with pm.Truncated or pm.DiscreteUniform."
             )
         windows = windows | wider
 
 
-def _best_plan(cluster: Cluster, windows: Mapping[str, Window], starts: Mapping[str, int]) -> tuple[list[Mixture], dict[str, Window]]:
+def _best_plan(
+    cluster: Cluster, windows: Mapping[str, Window], starts: Mapping[str, int]
+) -> tuple[list[Mixture], dict[str, Window]]:
     refusals: list[NoExactAnswer] = []
     dims = math.inf
     for parts in cluster.plans(windows)[:3]:

@@ -36,7 +36,9 @@ class Quadrature:
 def solve_by_quadrature(given: Conditional) -> Quadrature:
     rng = np.random.default_rng(0)
     latents = [given.latents[name] for name, own in given.quadrature.items() for _ in own]
-    logged = np.array([latent.link not in ("identity", "linear") and not _is_ordered(latent.value) for latent in latents])
+    logged = np.array(
+        [latent.link not in ("identity", "linear") and not _is_ordered(latent.value) for latent in latents]
+    )
     f = Integrand(given.log_density, logged, listing(given.quadrature), given.cost * given.states, _switches(given))
     hints = _hints(given, rng)
     points, values = first_look(f, hints, rng)
@@ -103,12 +105,18 @@ def _features(given: Conditional, points: Array, centre: Array | None) -> tuple[
             parts.append((solved.log_weight[:, None], np.hstack(means), np.hstack(variances)))
         log_weight, mean, variance = (np.vstack(x).reshape(run.stop - run.start, given.states, -1) for x in zip(*parts))
         if given.states > 1:
-            log_weight = np.where(np.isnan(log_weight) & ~np.isnan(log_weight).all(axis=1, keepdims=True), -np.inf, log_weight)
+            log_weight = np.where(
+                np.isnan(log_weight) & ~np.isnan(log_weight).all(axis=1, keepdims=True), -np.inf, log_weight
+            )
         total = log_sum(log_weight, 1)
         shares = np.exp(log_weight - total[:, None])
         # A moment that is infinite at every node is left to the final sum, which it makes infinite.
-        square = np.where(np.isinf(mean), 0, mean - (0 if centre is None else centre)) ** 2 + np.where(np.isinf(variance), 0, variance)
-        second, average = (np.where(shares > 0, shares * x, 0).sum(axis=1) for x in (square, np.where(np.isinf(mean), 0, mean)))
+        square = np.where(np.isinf(mean), 0, mean - (0 if centre is None else centre)) ** 2 + np.where(
+            np.isinf(variance), 0, variance
+        )
+        second, average = (
+            np.where(shares > 0, shares * x, 0).sum(axis=1) for x in (square, np.where(np.isinf(mean), 0, mean))
+        )
         results.append((total[:, 0], np.log(second), average))
     log_density, log_second, average = (np.concatenate(x) for x in zip(*results))
     return log_density, log_second, average
@@ -117,7 +125,11 @@ def _features(given: Conditional, points: Array, centre: Array | None) -> tuple[
 def _require_proper(given: Conditional, reading: tails.Reading) -> None:
     if not reading.diverges[0]:
         return
-    names = [(labels(name, given.latents[name].leaf.shape)[i], given.latents[name].link) for name, own in given.quadrature.items() for i in own]
+    names = [
+        (labels(name, given.latents[name].leaf.shape)[i], given.latents[name].link)
+        for name, own in given.quadrature.items()
+        for i in own
+    ]
     moves = [
         f"{label} {'grows' if step > 0 else 'falls to zero' if link == 'log' else 'falls'}"
         for (label, link), step in zip(names, reading.direction[0])
@@ -133,11 +145,14 @@ def _nowhere_possible(given: Conditional, f: Integrand, points: Array) -> Except
     sample = points[f.within_range(points)][:: max(1, len(points) // 5000)]
     leaves = {name: x[:, 0] for name, x in given.leaves(sample, np.zeros(len(sample), int)).items()}
     fixed = [(term, rows) for term, rows in given.plain_terms if term.expr.leaves <= given.quadrature.keys()]
-    culprits = {
-        term.site: None
-        for term, rows in fixed
-        if sum((Program([term.expr]).over({n: x[run] if len(x) > 1 else x for n, x in leaves.items()}, run.stop - run.start)[0].reshape(run.stop - run.start, -1)[:, slice(None) if rows is None else rows] > -np.inf).any(axis=0) for run in chunks(len(sample), term.expr.size)).min() == 0
-    }
+    culprits = {}
+    for term, rows in fixed:
+        program, possible = Program([term.expr]), np.zeros(term.expr.size, bool)
+        for run in chunks(len(sample), term.expr.size):
+            values = program.over({n: x[run] if len(x) > 1 else x for n, x in leaves.items()}, run.stop - run.start)[0]
+            possible |= (values > -np.inf).any(axis=0).ravel()
+        if not possible[slice(None) if rows is None else rows].all():
+            culprits[term.site] = True
     if culprits or (f.dims == 1 and not np.isnan(given.log_density(sample)).all()):
         return InvalidPosterior(
             f"The data are impossible: {listing(culprits) or 'the model'} has probability zero at every value of "
@@ -153,7 +168,11 @@ def _switches(given: Conditional) -> Callable[[Array], Array]:
         if expr.leaves and expr.leaves <= given.quadrature.keys():
             first = expr.args[0] if expr.args else expr
             if expr.op in _COMPARING or expr.op == "clip":
-                found += [apply("sub", first, other, kind="f") for other in expr.args[1:] if other.leaves or np.isfinite(other.detail).any()]
+                found += [
+                    apply("sub", first, other, kind="f")
+                    for other in expr.args[1:]
+                    if other.leaves or np.isfinite(other.detail).any()
+                ]
             elif expr.op in _BREAKING_AT_ZERO:
                 found.append(first)
     found = [x for x in found if not _never_negative(x)]
@@ -175,19 +194,27 @@ def _switches(given: Conditional) -> Callable[[Array], Array]:
 def _never_negative(expr: ex.Expr) -> bool:
     if expr.op in ("reshape", "take", "mul", "truediv", "add", "sum", "reciprocal", "pow", "sign"):
         return all(map(_never_negative, expr.args[:1] if expr.op == "pow" else expr.args))
-    return expr.op in ("exp", "sigmoid", "abs", "sqr", "sqrt", "softplus") or (expr.op == "constant" and bool((expr.detail >= 0).all()))
+    return expr.op in ("exp", "sigmoid", "abs", "sqr", "sqrt", "softplus") or (
+        expr.op == "constant" and bool((expr.detail >= 0).all())
+    )
 
 
 def _hints(given: Conditional, rng: np.random.Generator) -> list[Array]:
     """For each coordinate, prior draws and the model's own numbers: a narrow mode usually sits on one of them."""
-    constants = [x.detail.ravel()[:: 1 + x.size // 500] for x in ex.walk(t.expr for t, _ in given.part.terms) if x.op == "constant"]
+    constants = [
+        x.detail.ravel()[:: 1 + x.size // 500]
+        for x in ex.walk(t.expr for t, _ in given.part.terms)
+        if x.op == "constant"
+    ]
     numbers = np.unique(np.concatenate([[1.0], *constants]).astype(float))
     hints = []
     for name, own in given.quadrature.items():
         latent, prior = given.latents[name], given.latents[name].prior
         draws = np.empty((0, latent.value.size))
         if prior.params and not any(param.leaves for param in prior.params) and latent.leaf.shape == latent.value.shape:
-            params = [np.broadcast_to(x.detail, (300, *x.shape)) if prior.op.ndim_supp else x.detail for x in prior.params]
+            params = [
+                np.broadcast_to(x.detail, (300, *x.shape)) if prior.op.ndim_supp else x.detail for x in prior.params
+            ]
             if not prior.op.ndim_supp:
                 draws = prior.op.rng_fn(rng, *params, (300, *latent.value.shape)).reshape(300, -1)
         inward = {"log": np.log, "logit": special.logit, "identity": np.asarray}.get(latent.link)

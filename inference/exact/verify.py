@@ -43,8 +43,8 @@ def verify(cluster: Cluster, mixtures: Sequence[Mixture]) -> dict[str, Array]:
     gap = np.abs(found.sum(axis=0) - claimed)
     if not (gap <= allowed).all():
         raise NoExactAnswer(
-            f"The closed form derived for {listing(cluster.latents)} differs from PyMC's own density by {gap.max():.2g} "
-            "nats, so it is not trusted. Centring and scaling the data may help."
+            f"The closed form derived for {listing(cluster.latents)} differs from PyMC's own density by "
+            f"{gap.max():.2g} nats, so it is not trusted. Centring and scaling the data may help."
         )
     return leaves
 
@@ -75,8 +75,8 @@ def _far_states(cluster: Cluster, name: str, window: Window, points: Mapping[str
     latent = cluster.latents[name]
     factors = [ex.reduce("sum", site.logp) for site in cluster.sites if name in site.logp.leaves]
     joint, prior = Program(factors), Program([ex.reduce("sum", latent.prior.logp)])
-    numbers = [x.detail.ravel()[:200] for x in ex.walk(factors) if x.op == "constant"]
-    numbers = np.concatenate([[0], *numbers]).astype(float)
+    constants = [x.detail.ravel()[:200] for x in ex.walk(factors) if x.op == "constant"]
+    numbers = np.concatenate([[0], *constants]).astype(float)
     numbers = np.add.outer(numbers[np.abs(numbers) < 1e15].astype(int), [-1, 0, 1]).ravel()
     steps = FAR_STATES[:: 1 + size // 10]
     states = np.unique(np.concatenate([window.high + steps, window.low - steps, numbers]))

@@ -34,7 +34,9 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
         reseed_rngs(generators, seed)
         trace = -np.array([step() for _ in range(STEPS)])
         order = np.concatenate([np.arange(group.ddim)[group.ordering[x.name][1]] for x in symbolic.continuous])
-        q = Gaussian(group.params_dict["mu"].get_value()[order], np.logaddexp(0, group.params_dict["rho"].get_value())[order])
+        q = Gaussian(
+            group.params_dict["mu"].get_value()[order], np.logaddexp(0, group.params_dict["rho"].get_value())[order]
+        )
         if not np.isfinite(q.mean + q.root).all():
             raise CannotFit("PyMC's optimiser ran into NaN.")
         target = Target(symbolic)

@@ -60,7 +60,11 @@ class Factors:
         """Every joint state and its probability, if there are few enough to cross with so many points."""
         if np.prod([float(len(own)) for own in self.states]) * points > 2**16 and self.states:
             return None
-        index = np.indices([len(own) for own in self.states]).reshape(len(self.states), -1) if self.states else np.empty((0, 1), int)
+        index = (
+            np.indices([len(own) for own in self.states]).reshape(len(self.states), -1)
+            if self.states
+            else np.empty((0, 1), int)
+        )
         states, weights = np.empty(index.shape[::-1], int), np.ones(index.shape[1])
         for i, own in enumerate(index):
             states[:, i], weights = self.states[i][own], weights * self.chances[i][own]
@@ -80,7 +84,9 @@ class Design:
         dims, scalars = target.dims, len(target.start_state)
         wanted = max(least, 3 * dims if dims <= LARGEST_FULL else 0, min(2048, 4e6 / (target.cost + 500)))
         power = int(np.ceil(np.log2(wanted / 2)))
-        cube = qmc.Sobol(dims, rng=rng).random_base2(power) if 0 < dims <= LARGEST_FULL else rng.random((2**power, dims))
+        cube = (
+            qmc.Sobol(dims, rng=rng).random_base2(power) if 0 < dims <= LARGEST_FULL else rng.random((2**power, dims))
+        )
         noise = special.ndtri(np.clip(cube, 1e-10, 1 - 1e-10))
         noise = np.concatenate([noise, -noise])
         if dims <= LARGEST_FULL:
@@ -95,7 +101,11 @@ class Design:
         if listed is None:
             return self.noise, factors.pick(self.uniforms)[0], np.full(len(self.noise), 1 / len(self.noise))
         states, weights = (x[listed[1] > 0] for x in listed)
-        return np.tile(noise, (len(states), 1)), np.repeat(states, len(noise), axis=0), np.repeat(weights / len(noise), len(noise))
+        return (
+            np.tile(noise, (len(states), 1)),
+            np.repeat(states, len(noise), axis=0),
+            np.repeat(weights / len(noise), len(noise)),
+        )
 
     def elbo(self, target: Target, gaussian: Gaussian, factors: Factors) -> float:
         noise, states, weights = self.layout(factors)
@@ -109,7 +119,9 @@ def fresh_elbo(target: Target, gaussian: Gaussian, factors: Factors, seed: int) 
     return float(np.mean(values)), float(np.std(values, ddof=1) / np.sqrt(len(values)))
 
 
-def as_tree(target: Target, gaussian: Gaussian, factors: Factors, seed: int, trace: Array = (), **attrs: Any) -> xr.DataTree:
+def as_tree(
+    target: Target, gaussian: Gaussian, factors: Factors, seed: int, trace: Array = (), **attrs: Any
+) -> xr.DataTree:
     """Draws from the approximation, with its ELBO, and its parameters in a group named `approximation`."""
     rng, count = np.random.default_rng([seed, 2]), CHAINS * DRAWS
     noise = rng.standard_normal((count, target.dims))
@@ -120,11 +132,15 @@ def as_tree(target: Target, gaussian: Gaussian, factors: Factors, seed: int, tra
     tree: xr.DataTree = target.tree(gaussian.points(noise), states, log_q, CHAINS, attrs)
     fitted = xr.Dataset()
     if target.dims:
-        fitted = xr.Dataset({"mean": ("parameter", gaussian.mean), "sd": ("parameter", gaussian.sd)}, {"parameter": target.labels})
+        fitted = xr.Dataset(
+            {"mean": ("parameter", gaussian.mean), "sd": ("parameter", gaussian.sd)}, {"parameter": target.labels}
+        )
     if target.dims and gaussian.root.ndim == 2:
         fitted["covariance"] = ("parameter", "other"), gaussian.root @ gaussian.root.T
     if factors.states:
-        fitted.coords["state"] = [f"{label} = {state}" for label, own in zip(target.state_labels, factors.states) for state in own]
+        fitted.coords["state"] = [
+            f"{label} = {state}" for label, own in zip(target.state_labels, factors.states) for state in own
+        ]
         fitted["probability"] = "state", np.concatenate(factors.chances)
     if len(trace):
         fitted["elbo"] = "step", np.asarray(trace, float)

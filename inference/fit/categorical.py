@@ -25,7 +25,10 @@ def first_factors(target: Target, design: Design) -> list[Factors]:
     even = Factors(states, [np.full(len(own), 1 / len(own)) for own in states])
     tried = np.vstack([target.start_state, even.pick(np.random.default_rng(0).random((2000, len(states))))[0]])
     best = tried[target.logp(np.tile(target.start, (len(tried), 1)), tried).argmax()]
-    return [even, Factors(states, [np.eye(1, len(own), np.abs(own - state).argmin())[0] for own, state in zip(states, best)])]
+    return [
+        even,
+        Factors(states, [np.eye(1, len(own), np.abs(own - state).argmin())[0] for own, state in zip(states, best)]),
+    ]
 
 
 def ascend(target: Target, design: Design, gaussian: Gaussian, factors: Factors) -> Factors:

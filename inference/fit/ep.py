@@ -43,7 +43,9 @@ def _read(graph: Graph, dims: int) -> tuple[Array, Array, Factor]:
     return base, np.vstack([np.empty((0, dims)), *(other.directions for other in others)]), factors
 
 
-def _tilted(factors: Factor, cavity_mean: Array, cavity_variance: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+def _tilted(
+    factors: Factor, cavity_mean: Array, cavity_variance: Array, mean: Array, variance: Array
+) -> tuple[Array, Array, Array]:
     """The log mass, mean and variance of each cavity times its factor. The grid closes in until it fits them."""
     for _ in range(30):
         scale = np.sqrt(variance)
@@ -83,14 +85,20 @@ def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
         masses, tilted_mean, tilted_variance = _tilted(factors, cavity_mean, cavity_variance, mean, variance)
         if not np.isfinite(masses).all():
             raise CannotFit("ep met a factor that is zero wherever its cavity has mass.")
-        sites = masses + (np.log(cavity_variance / variance) + cavity_mean**2 / cavity_variance - mean**2 / variance) / 2
+        sites = (
+            masses + (np.log(cavity_variance / variance) + cavity_mean**2 / cavity_variance - mean**2 / variance) / 2
+        )
         log_evidence = log_mass + sites.sum()
-        gaps = np.maximum(np.abs(tilted_mean - mean) / np.sqrt(variance), np.abs(np.log(tilted_variance / variance)) / 2)
+        gaps = np.maximum(
+            np.abs(tilted_mean - mean) / np.sqrt(variance), np.abs(np.log(tilted_variance / variance)) / 2
+        )
         before, gap = gap, float(gaps[proper & live].max(initial=0))
         if gap < TOLERANCE:
             break
         damping = max(0.7 * damping, 0.05) if gap > before else min(1.05 * damping, DAMPING)
-        step = np.array([1 / tilted_variance - 1 / variance, tilted_mean / tilted_variance - mean / variance]) * (proper & live)
+        step = np.array([1 / tilted_variance - 1 / variance, tilted_mean / tilted_variance - mean / variance]) * (
+            proper & live
+        )
         for share in damping / 2.0 ** np.arange(40):
             try:
                 q, log_mass = _combine(base, directions, precisions + share * step[0], shifts + share * step[1])
@@ -99,7 +107,13 @@ def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
             precisions, shifts = precisions + share * step[0], shifts + share * step[1]
             break
     converged = int(gap < TOLERANCE and proper.all())
-    return q, {"converged": converged, "sweeps": sweep, "damping": damping, "moment_gap": gap, "log_evidence": float(log_evidence)}
+    return q, {
+        "converged": converged,
+        "sweeps": sweep,
+        "damping": damping,
+        "moment_gap": gap,
+        "log_evidence": float(log_evidence),
+    }
 
 
 def prepare(model: Any) -> Callable[[int], xr.DataTree]:

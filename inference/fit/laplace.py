@@ -33,7 +33,12 @@ def minimise(objective: Callable[[Array], tuple[float, Array]], size: int, steps
         return slope, 2 * slope * x / max(x @ x, 1e-300)
 
     found = optimize.minimize(
-        guarded, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": steps, "ftol": 1e-14, "gtol": 1e-6}, **options
+        guarded,
+        np.zeros(size),
+        jac=True,
+        method="L-BFGS-B",
+        options={"maxiter": steps, "ftol": 1e-14, "gtol": 1e-6},
+        **options,
     )
     found.first, found.first_gradient = first
     return found
@@ -41,7 +46,10 @@ def minimise(objective: Callable[[Array], tuple[float, Array]], size: int, steps
 
 def find_mode(target: Target, rng: np.random.Generator, states: Array | None = None) -> Mode | None:
     """The best of the modes reached from a few starts, or None if the density is zero at all of them."""
-    found = [_climb(target, target.start + rng.uniform(-0.3, 0.3, target.dims), states) or _climb(target, target.start, states)]
+    found = [
+        _climb(target, target.start + rng.uniform(-0.3, 0.3, target.dims), states)
+        or _climb(target, target.start, states)
+    ]
     if target.cost < 3000 and found[0]:  # small models are the ones most likely to have symmetric modes
         starts = [2 * target.start - found[0].gaussian.mean, target.start + rng.uniform(-2, 2, target.dims)]
         found += [_climb(target, start, states) for start in starts]
@@ -76,12 +84,16 @@ def _climb(target: Target, x: Array, states: Array | None) -> Mode | None:
 
 def require_continuous(model: Any, method: str) -> None:
     if model.discrete_value_vars:
-        raise CannotFit(f"{method} needs every variable to be continuous, and {model.discrete_value_vars[0].name} is discrete.")
+        raise CannotFit(
+            f"{method} needs every variable to be continuous, and {model.discrete_value_vars[0].name} is discrete."
+        )
 
 
 def require_small(target: Target, method: str) -> None:
     if target.dims > LARGEST_FULL:
-        raise CannotFit(f"{method} keeps a full covariance, for up to {LARGEST_FULL:,} dimensions; this model has {target.dims:,}.")
+        raise CannotFit(
+            f"{method} keeps a full covariance, for up to {LARGEST_FULL:,} dimensions; this model has {target.dims:,}."
+        )
 
 
 def prepare(model: Any) -> Callable[[int], xr.DataTree]:
@@ -93,7 +105,9 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
         require_small(target, "laplace")
         mode = find_mode(target, np.random.default_rng(seed))
         if mode is None or not mode.converged:
-            raise CannotFit("laplace found no smooth mode: the density may have a kink there, or rise without end, as in a funnel.")
+            raise CannotFit(
+                "laplace found no smooth mode: the density may have a kink there, or rise without end, as in a funnel."
+            )
         return as_tree(target, mode.gaussian, Factors(), seed, converged=1, log_evidence=mode.log_evidence)
 
     return run

@@ -19,7 +19,11 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
 
 def _whole(tree: xr.DataTree, draws: int) -> xr.DataTree:
     """Both samplers answer Ctrl-C by returning what they have so far."""
-    if "posterior" not in tree or dict(tree["posterior"].sizes).get("draw") != draws or tree["posterior"].sizes["chain"] != CHAINS:
+    if (
+        "posterior" not in tree
+        or dict(tree["posterior"].sizes).get("draw") != draws
+        or tree["posterior"].sizes["chain"] != CHAINS
+    ):
         raise KeyboardInterrupt
     return tree
 
@@ -30,7 +34,9 @@ def _prepare_nutpie(model: Any) -> Callable[[int], xr.DataTree]:
     names = [x.name for x in compiled.shared_var_keys]
 
     def run(seed: int) -> xr.DataTree:
-        data = {x.name: x.get_value() for x in compiled.shared_var_keys if x in model.data_vars and names.count(x.name) == 1}
+        data = {
+            x.name: x.get_value() for x in compiled.shared_var_keys if x in model.data_vars and names.count(x.name) == 1
+        }
         sampler = nutpie.sample(
             compiled.with_data(**data), draws=DRAWS, tune=TUNE, chains=CHAINS, seed=seed, adaptation=adaptation,
             save_warmup=False, progress_bar=False, blocking=False,

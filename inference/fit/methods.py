@@ -45,7 +45,9 @@ def _guarded[T](method: str, action: Callable[[], T]) -> T:
         with quiet(), numerics():
             return action()
     except CannotFit as error:
-        raise error if str(error).startswith(method) else CannotFit(f"{method} cannot serve this model: {error}") from None
+        raise (
+            error if str(error).startswith(method) else CannotFit(f"{method} cannot serve this model: {error}")
+        ) from None
     except _REFUSALS as error:
         raise CannotFit(f"{method} failed: {(str(error).strip() or type(error).__name__).splitlines()[0]}") from error
 

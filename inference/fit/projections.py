@@ -18,7 +18,12 @@ def _matrices(graph: Graph, exprs: list[ex.Expr]) -> list[Array]:
     """Each affine expression as a matrix over [variables, 1]."""
     widths = {name: latent.leaf.size for name, latent in graph.latents.items()} | {None: 1}
     return [
-        np.hstack([dense(form[ONE, name]) if form and (ONE, name) in form else np.zeros((expr.size, n)) for name, n in widths.items()])
+        np.hstack(
+            [
+                dense(form[ONE, name]) if form and (ONE, name) in form else np.zeros((expr.size, n))
+                for name, n in widths.items()
+            ]
+        )
         for expr, form in zip(exprs, forms(exprs, graph.latents))
     ]
 
@@ -57,8 +62,13 @@ class Projected:
         result = np.empty(t.shape)
         ends = np.cumsum([x.size for x in self.inputs])[:-1]
         for rows in chunks(len(t), self.program.width * (t.shape[1] if self.shared else 1), CACHE_SIZED):
-            moved = self.offsets + (t[rows, :, None] * self.slopes.toarray() if self.shared else (t[rows] @ self.slopes)[:, None])
-            leaves = {x.detail: part.reshape(*part.shape[:2], *x.shape) for x, part in zip(self.inputs, np.split(moved, ends, axis=2))}
+            moved = self.offsets + (
+                t[rows, :, None] * self.slopes.toarray() if self.shared else (t[rows] @ self.slopes)[:, None]
+            )
+            leaves = {
+                x.detail: part.reshape(*part.shape[:2], *x.shape)
+                for x, part in zip(self.inputs, np.split(moved, ends, axis=2))
+            }
             values = self.program(leaves)[0].reshape(*moved.shape[:2], -1)
             result[rows] = np.diagonal(values, axis1=1, axis2=2) if self.shared else values[:, 0]
         return np.where(np.isnan(result), -np.inf, result)
@@ -72,7 +82,9 @@ def project(graph: Graph, site: Site) -> Projected:
     for expr in ex.walk([logp]):
         moving = [i for i, arg in enumerate(expr.args) if arg.leaves]
         if expr.op == "leaf" or (
-            moving and all(expr.args[i] in affine and is_linear(expr, i) for i in moving) and (len(moving) == 1 or expr.op not in ("mul", "matmul"))
+            moving
+            and all(expr.args[i] in affine and is_linear(expr, i) for i in moving)
+            and (len(moving) == 1 or expr.op not in ("mul", "matmul"))
         ):
             affine.add(expr)
     frontier = [expr for expr in ex.walk([logp], stop=affine.__contains__) if expr in affine]
@@ -80,14 +92,18 @@ def project(graph: Graph, site: Site) -> Projected:
     inputs = list(rebuilt.values())
     for expr in ex.walk([logp], stop=affine.__contains__):
         if expr.leaves and expr not in affine:
-            rebuilt[expr] = ex.make(expr.op, [rebuilt.get(arg, arg) for arg in expr.args], expr.shape, expr.kind, expr.detail)
+            rebuilt[expr] = ex.make(
+                expr.op, [rebuilt.get(arg, arg) for arg in expr.args], expr.shape, expr.kind, expr.detail
+            )
     matrix = np.vstack(_matrices(graph, frontier))
     (uses,) = patterns([rebuilt[logp]], dict(zip(inputs, np.cumsum([0, *(x.size for x in inputs)]))), len(matrix))
     lengths = np.linalg.norm(matrix[:, :-1], axis=1)
     slopes = uses.multiply(lengths).tocsr()
     slopes.eliminate_zeros()
     longest = slopes.argmax(axis=1)
-    directions = matrix[longest, :-1] / np.maximum(lengths[longest], 1e-300)[:, None] * (np.diff(slopes.indptr) > 0)[:, None]
+    directions = (
+        matrix[longest, :-1] / np.maximum(lengths[longest], 1e-300)[:, None] * (np.diff(slopes.indptr) > 0)[:, None]
+    )
     element, used = np.repeat(np.arange(logp.size), np.diff(slopes.indptr)), slopes.indices
     slopes.data = (matrix[used, :-1] * directions[element]).sum(axis=1)
     if (np.abs(slopes.data) < lengths[used] * (1 - 1e-12)).any():

@@ -29,9 +29,13 @@ class Symbolic:
         self.logp, self.gradients = None, []
         if self.continuous:
             self.logp = model.logp()
-            ops = {type(getattr(x.owner.op, "scalar_op", x.owner.op)).__name__ for x in ancestors([self.logp]) if x.owner}
+            ops = {
+                type(getattr(x.owner.op, "scalar_op", x.owner.op)).__name__ for x in ancestors([self.logp]) if x.owner
+            }
             self.logp = rewrite_pregrad(self.logp) if ops & _NEEDS_STABILISING else self.logp
-            self.gradients = pytensor.grad(self.logp, self.continuous, disconnected_inputs="ignore", return_disconnected="zero")
+            self.gradients = pytensor.grad(
+                self.logp, self.continuous, disconnected_inputs="ignore", return_disconnected="zero"
+            )
         self.start = model.initial_point(random_seed=0)
 
 
@@ -41,15 +45,21 @@ class Target:
     def __init__(self, symbolic: Symbolic) -> None:
         self.symbolic, start = symbolic, symbolic.start
         self.graph = read_model(symbolic.model, unconstrained=False)
-        self._shapes = [{x.name: start[x.name].shape for x in group} for group in (symbolic.continuous, symbolic.discrete)]
+        self._shapes = [
+            {x.name: start[x.name].shape for x in group} for group in (symbolic.continuous, symbolic.discrete)
+        ]
         self.start, self.start_state = (
             np.concatenate([np.empty(0, kind), *(start[name].ravel() for name in shapes)])
             for shapes, kind in zip(self._shapes, (float, int))
         )
         self.dims = len(self.start)
-        self.labels, self.state_labels = ([x for name, shape in group.items() for x in labels(name, shape)] for group in self._shapes)
+        self.labels, self.state_labels = (
+            [x for name, shape in group.items() for x in labels(name, shape)] for group in self._shapes
+        )
         self.state_names = [name for name, shape in self._shapes[1].items() for _ in np.ndindex(shape)]
-        self._known = {x: ex.leaf(x.name, start[x.name].shape, x.dtype[0].replace("u", "i")) for x in symbolic.model.value_vars}
+        self._known = {
+            x: ex.leaf(x.name, start[x.name].shape, x.dtype[0].replace("u", "i")) for x in symbolic.model.value_vars
+        }
         self._logp = Program(lower([symbolic.logp], self._known) if self.dims else [self.graph.log_density()])
         self.cost = self._logp.cost
 
@@ -59,7 +69,7 @@ class Target:
         return Program([logp, ex.take(gradients, np.arange(self.dims))])
 
     def _leaves(self, points: Array, states: Array | None) -> dict[str, Array]:
-        leaves = {}
+        leaves: dict[str, Array] = {}
         for shapes, flat in zip(self._shapes, (points, self.start_state[None] if states is None else states)):
             ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()], dtype=int)
             parts = np.split(flat, ends[:-1], axis=1)

@@ -53,7 +53,11 @@ def _improve(
         pull = gradients.sum(axis=0)
         of_mean = pull @ mover.root if mover.root.ndim == 2 else pull * mover.root
         spread = (gradients @ q.root).T @ noise if full else (gradients * noise).sum(axis=0) * q.root
-        parts = [of_mean, (np.diag(spread) if full else spread) * scales + 1, spread[below] if full else []]
+        parts: list[Array] = [
+            of_mean,
+            (np.diag(spread) if full else spread) * scales + 1,
+            spread[below] if full else [],
+        ]
         return -(weights @ values + x[dims : 2 * dims].sum()), -np.concatenate(parts)
 
     gains: list[float] = []
@@ -100,7 +104,9 @@ def best_fit(target: Target, seed: int, *, full: bool, start: Gaussian | None = 
     for factors in categorical.first_factors(target, design):
         likeliest = np.array([[own[chance.argmax()] for own, chance in zip(factors.states, factors.chances)]], int)
         mode = find_mode(target, rng, likeliest) if 0 < dims <= LARGEST_FULL else None
-        starts: list[tuple[Gaussian, Array | None]] = [(Gaussian(target.start, 0.1 * (np.eye(dims) if full else np.ones(dims))), None)]
+        starts: list[tuple[Gaussian, Array | None]] = [
+            (Gaussian(target.start, 0.1 * (np.eye(dims) if full else np.ones(dims))), None)
+        ]
         if mode and mode.converged:
             root = mode.gaussian.root
             narrow = Gaussian(mode.gaussian.mean, 1 / np.linalg.norm(np.linalg.inv(root), axis=0))

@@ -1,5 +1,6 @@
 """ArviZ's diagnostics, which need no exact answer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,11 @@ def fit_diagnostics(tree: xr.DataTree, table: pd.DataFrame) -> dict[str, float]:
 
 def _k_hat(log_ratios: Array) -> float:
     """NaN where the ratios have no tail to fit: they are all but constant, or take a few values."""
-    if not np.isfinite(log_ratios).all() or np.ptp(log_ratios) < 1e-4 or len(np.unique(log_ratios)) < len(log_ratios) / 10:
+    if (
+        not np.isfinite(log_ratios).all()
+        or np.ptp(log_ratios) < 1e-4
+        or len(np.unique(log_ratios)) < len(log_ratios) / 10
+    ):
         return np.nan
     try:
         return float(array_stats.psislw(-log_ratios, r_eff=1, axis=-1)[1])  # psislw negates its input
@@ -65,7 +70,7 @@ def _k_hat(log_ratios: Array) -> float:
 
 def complaints(found: dict[str, float]) -> list[str]:
     """What ArviZ's usual thresholds object to."""
-    checks = [
+    checks: list[tuple[str, Callable[[float], bool], str]] = [
         ("r_hat", lambda x: x > 1.01, "R-hat is {:.3f}"),
         ("ess_bulk", lambda x: x < LEAST_ESS, "bulk ESS is {:.0f}"),
         ("ess_tail", lambda x: x < LEAST_ESS, "tail ESS is {:.0f}"),

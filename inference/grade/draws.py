@@ -43,7 +43,9 @@ def as_tree(draws: Any, shapes: Mapping[str, Shape], axes: Axes) -> xr.DataTree:
     if len(set(counts.values())) > 1:
         raise BadInput(f"The variables have different numbers of chains and draws: {counts}.")
     chains, length = next(iter(counts.values()))
-    return xr.DataTree.from_dict({"posterior": axes.dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(length)})})
+    return xr.DataTree.from_dict(
+        {"posterior": axes.dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(length)})}
+    )
 
 
 def read_netcdf(path: Path) -> xr.DataTree:
@@ -58,7 +60,9 @@ def read_netcdf(path: Path) -> xr.DataTree:
 def _require_all(shapes: Mapping[str, Shape], found: Mapping[Any, Any]) -> None:
     missing = [name for name in shapes if name not in found]
     if missing:
-        raise BadInput(f"The draws lack {listing(missing)}; they hold {listing(found) or 'nothing'}. Names must match the model's.")
+        raise BadInput(
+            f"The draws lack {listing(missing)}; they hold {listing(found) or 'nothing'}. Names must match the model's."
+        )
 
 
 def flatten(tree: xr.DataTree, shapes: Mapping[str, Shape], axes: Axes) -> Array:
@@ -75,13 +79,21 @@ def flatten(tree: xr.DataTree, shapes: Mapping[str, Shape], axes: Axes) -> Array
         order = [dim if dim in own else next(unnamed, None) for dim in wanted] if len(own) == len(wanted) else own
         array = array.transpose("chain", "draw", *order)
         if array.shape[2:] != shape:
-            raise BadInput(f"Each draw of {name} has shape {array.shape[2:]}, but the model's {name} has shape {shape}.")
+            raise BadInput(
+                f"Each draw of {name} has shape {array.shape[2:]}, but the model's {name} has shape {shape}."
+            )
         for dim in set(wanted) & array.indexes.keys() & axes.coords.keys():
             theirs, ours = array.indexes[dim], list(axes.coords[dim])
             if theirs.is_unique and set(theirs) == set(ours):
                 array = array.sel({dim: ours})
-            elif theirs.dtype.kind not in "iu" and list(map(str, theirs)) != list(map(str, ours)) and isinstance(ours[0], str):
-                raise BadInput(f"The draws of {name} label {dim} as {listing(theirs)}, but the model has {listing(ours)}.")
+            elif (
+                theirs.dtype.kind not in "iu"
+                and list(map(str, theirs)) != list(map(str, ours))
+                and isinstance(ours[0], str)
+            ):
+                raise BadInput(
+                    f"The draws of {name} label {dim} as {listing(theirs)}, but the model has {listing(ours)}."
+                )
         if array.dtype.kind not in "fiub":
             raise BadInput(f"The draws of {name} are not numbers.")
         parts.append(array.values.reshape(*array.shape[:2], -1))

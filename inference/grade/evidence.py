@@ -41,7 +41,9 @@ class _Test:
     edges: Array = np.nan
 
 
-def findings(reference: Reference, draws: Array, tolerance: float, ceiling: Array | None, approximate: bool) -> list[Finding]:
+def findings(
+    reference: Reference, draws: Array, tolerance: float, ceiling: Array | None, approximate: bool
+) -> list[Finding]:
     """`ceiling` bounds the ESS of each scalar's features; None means that the draws are independent."""
     count = draws.shape[0] * draws.shape[1]
     tests = list(_tests(reference, draws, tolerance, approximate))
@@ -77,15 +79,29 @@ def _tests(reference: Reference, draws: Array, tolerance: float, approximate: bo
     # Variances are the larger of the exact and the sample's, which keeps skewed features from raising false alarms.
     own = np.flatnonzero(has_sd)
     z = (draws[:, :, own] - solution.mean[own]) / solution.sd[own]
-    yield _Test("mean", own[:, None], z.mean(over), 0 * own, _excess(z.mean(over), tolerance, np.maximum(z.var(over), 1)), lambda i: z[:, :, i])
+    yield _Test(
+        "mean",
+        own[:, None],
+        z.mean(over),
+        0 * own,
+        _excess(z.mean(over), tolerance, np.maximum(z.var(over), 1)),
+        lambda i: z[:, :, i],
+    )
 
-    # An approximation has no tails that its draws have yet to show, so its sd can be tested whatever the posterior's are.
+    # An approximation has no tails that its draws have yet to show, so its sd can always be tested.
     own = np.flatnonzero(has_sd & ~solution.discrete if approximate else light)
     centred = (draws[:, :, own] - draws[:, :, own].mean(over)) / solution.sd[own]
     ratio = centred.std(over)
     kurtosis = np.fmax((centred**4).mean(over) / ratio**4, 3 if approximate else reference.kurtosis[own])
     margin = np.where(ratio > 1, np.log1p(tolerance), -np.log1p(-min(tolerance, 0.999)))
-    yield _Test("sd", own[:, None], ratio, 0 * own + 1, _excess(np.log(ratio), margin, (kurtosis - 1) / 4), lambda i: centred[:, :, i] ** 2)
+    yield _Test(
+        "sd",
+        own[:, None],
+        ratio,
+        0 * own + 1,
+        _excess(np.log(ratio), margin, (kurtosis - 1) / 4),
+        lambda i: centred[:, :, i] ** 2,
+    )
 
     # With a tolerance, scores stand in only for the moments that cannot be tested themselves.
     for kind, power, wanted in (("location", 1, ~has_sd), ("spread", 2, ~light & ~solution.discrete)):
@@ -130,9 +146,9 @@ def _correlation_test(reference: Reference, draws: Array, scores: Array, light: 
     exact_scores = reference.bins.score(reference.bins.index(reference.draws))
     theirs = _standardised(np.where(light, reference.draws, exact_scores)[:, used])
     ours = _standardised(np.where(light, draws, scores)[:, :, used].reshape(draws.shape[0] * draws.shape[1], -1))
-    first, second = np.triu_indices(len(used), 1)
-    strongest = np.argsort(-np.abs(theirs.T @ theirs)[first, second], kind="stable")[:_MOST_PAIRS]
-    first, second = first[strongest], second[strongest]
+    above = np.array(np.triu_indices(len(used), 1))
+    strongest = np.argsort(-np.abs(theirs.T @ theirs)[*above], kind="stable")[:_MOST_PAIRS]
+    first, second = above[:, strongest]
 
     def influence(x: Array) -> tuple[Array, Array]:
         products = x[:, first] * x[:, second]
@@ -148,11 +164,15 @@ def _correlation_test(reference: Reference, draws: Array, scores: Array, light: 
 def _density_tests(reference: Reference, draws: Array) -> Iterator[_Test]:
     """The joint log density, as a score. It sees dependence that no marginal or correlation shows."""
     assert reference.log_density is not None
-    ours = np.nan_to_num(reference.log_density_at(draws.reshape(-1, draws.shape[2])), nan=-np.inf).reshape(*draws.shape[:2], 1)
+    ours = np.nan_to_num(reference.log_density_at(draws.reshape(-1, draws.shape[2])), nan=-np.inf).reshape(
+        *draws.shape[:2], 1
+    )
     edges = np.quantile(reference.log_density, special.ndtr(CUTS), method="inverted_cdf")
     edges += 1e-6 + 1e-9 * np.abs(edges)  # equal densities must share a bin, whatever their rounding
     values, exact = (0.24 * (np.searchsorted(edges, x) - len(CUTS) / 2) for x in (ours, reference.log_density))
     variance = max(values.var(), exact.var())
     z = _excess(values.mean(axis=(0, 1)) - exact.mean(), 0.0, variance, variance / len(exact))
     everything = np.arange(draws.shape[2])[None]
-    yield _Test("density", everything, np.median(ours, axis=(0, 1)), np.median(reference.log_density)[None], z, lambda i: values)
+    yield _Test(
+        "density", everything, np.median(ours, axis=(0, 1)), np.median(reference.log_density)[None], z, lambda i: values
+    )

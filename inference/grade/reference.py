@@ -33,7 +33,7 @@ class Bins:
 
     @property
     def scores(self) -> Array:
-        heights = np.exp(-special.ndtri(self.below) ** 2 / 2) / np.sqrt(2 * np.pi)
+        heights = np.exp(-(special.ndtri(self.below) ** 2) / 2) / np.sqrt(2 * np.pi)
         scores = -np.diff(heights, axis=0, prepend=0, append=0) / np.maximum(self.chances, 1e-12)
         middles = special.ndtri(np.clip(np.cumsum(self.chances, axis=0), 1e-12, 1 - 1e-12))
         return np.clip(np.where(self.chances > 1e-9, scores, middles), -4, 4)
@@ -86,5 +86,7 @@ def reference_for(exact: ExactPosterior) -> Reference:
         density = Program([solution.natural.log_density()])
         log_density = _log_density(density, solution, draws)
         usable = np.isfinite(log_density).all()
-        _known[exact] = Reference(solution, draws, Bins(edges, below), kurtosis, density if usable else None, log_density)
+        _known[exact] = Reference(
+            solution, draws, Bins(edges, below), kurtosis, density if usable else None, log_density
+        )
     return _known[exact]

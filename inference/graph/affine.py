@@ -6,6 +6,7 @@ depend only on the other variables, so the matrices are constant and can be redu
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,9 @@ def coefficients(expr: Expr, positions: Mapping[str, Array]) -> tuple[Array, Arr
         return None
     names = [name for name in positions if (ONE, name) in form]
     scalars = np.concatenate([np.empty(0, int), *(positions[name] for name in names)])
-    matrix = sparse.hstack([sparse.csr_array((expr.size, 0)), *(sparse.csr_array(form[ONE, name]) for name in names)], "csr")
+    matrix = sparse.hstack(
+        [sparse.csr_array((expr.size, 0)), *(sparse.csr_array(form[ONE, name]) for name in names)], "csr"
+    )
     matrix.eliminate_zeros()
     used = np.unique(matrix.indices)
     offset = dense(form[ONE, None]).ravel() if (ONE, None) in form else np.zeros(expr.size)
@@ -115,16 +118,17 @@ def _times(left: Monomial, right: Monomial, sign: int = 1) -> Monomial:
     return frozenset((atom, power) for atom, power in powers.items() if power)
 
 
+def _scale_rows(column: Array, matrix: Array) -> Array:
+    return matrix.multiply(column).tocsr() if sparse.issparse(matrix) else matrix * column
+
+
 def _scale(form: Form, factor: Form) -> Form:
     """The elementwise product with a form that holds no variable of the block."""
     parts: list[Form] = [{}]
     for (monomial, _), column in factor.items():
         column = dense(column)
-        unit = bool((column == 1).all())
-        parts.append({
-            (_times(own, monomial), name): matrix if unit else matrix.multiply(column).tocsr() if sparse.issparse(matrix) else matrix * column
-            for (own, name), matrix in form.items()
-        })  # fmt: skip
+        scaled = form if (column == 1).all() else _map(form, partial(_scale_rows, column))
+        parts.append({(_times(own, monomial), name): matrix for (own, name), matrix in scaled.items()})
     return _add(*parts)
 
 
@@ -132,7 +136,9 @@ def _atoms(expr: Expr, inputs: list[Form] | None) -> Form | None:
     """Give each distinct element a monomial. Elements are equal if an elementwise operation had equal inputs there."""
     classes = first = np.arange(expr.size)
     if inputs is not None and expr.size > 1:
-        columns = [dense(x) for form, arg in zip(inputs, expr.args) for x in spread(form, arg.shape, expr.shape).values()]
+        columns = [
+            dense(x) for form, arg in zip(inputs, expr.args) for x in spread(form, arg.shape, expr.shape).values()
+        ]
         _, first, classes = np.unique(np.hstack(columns), axis=0, return_index=True, return_inverse=True)
     if len(first) > MOST_MONOMIALS:
         return None
@@ -196,7 +202,10 @@ def _take(expr: Expr, inputs: list[Form]) -> Form:
         taken = {key: matrix[index[rows] - start] for key, matrix in form.items()}
         if len(rows) < expr.size:
             placing = summing(rows, expr.size, float)
-            taken = {key: placing @ (x if expr.size <= 1000 or not key[1] else sparse.csr_array(x)) for key, x in taken.items()}
+            taken = {
+                key: placing @ (x if expr.size <= 1000 or not key[1] else sparse.csr_array(x))
+                for key, x in taken.items()
+            }
         parts.append({key: x for key, x in taken.items() if key[1] or key[0] == ONE or dense(x).any()})
         start += arg.size
     return _add(*parts)

@@ -71,11 +71,18 @@ def _propagate(expr: Expr, inputs: list[Array]) -> Array:
     if op == "cumsum":
         return _pool(inputs[0], first.shape, [expr.detail], expr.shape)
     if op == "matmul" and rank == 2 and not first.leaves:
-        return sparse.kron(sparse.csr_array(first.detail != 0), sparse.eye_array(expr.shape[1], dtype=bool), "csr").astype(bool) @ inputs[1]
+        return (
+            sparse.kron(sparse.csr_array(first.detail != 0), sparse.eye_array(expr.shape[1], dtype=bool), "csr").astype(
+                bool
+            )
+            @ inputs[1]
+        )
     if expr.elementwise:
         parts = [_spread(x, arg.shape, expr.shape) for x, arg in zip(inputs, expr.args) if x.nnz]
     elif op == "matmul":
-        parts = [_pool(x, arg.shape, [axis], expr.shape) for x, arg, axis in zip(inputs, expr.args, (rank - 1, rank - 2))]
+        parts = [
+            _pool(x, arg.shape, [axis], expr.shape) for x, arg, axis in zip(inputs, expr.args, (rank - 1, rank - 2))
+        ]
     elif op == "pick":
         base, steps = expr.detail
         offsets = np.zeros(1, int)

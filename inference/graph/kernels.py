@@ -130,5 +130,5 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "solve": lambda expr, matrix, right: solve_triangular(matrix, right, expr.detail),
     "check": _check,
     "opaque": _opaque,
-    **dict.fromkeys(REDUCERS, _reduce),
 }
+KERNELS.update(dict.fromkeys(REDUCERS, _reduce))

@@ -122,7 +122,9 @@ def _lower_plain(node: Any, name: str, args: list[Expr]) -> list[Expr] | None:
         if list(op.shuffle) == sorted(op.shuffle):
             return [ex.reshape(x, shape)]
         order = [*op.shuffle, *op.drop]
-        moved = ex.take([x], ex.positions(x.shape).transpose(order)) if x.leaves else ex.constant(x.detail.transpose(order))
+        moved = (
+            ex.take([x], ex.positions(x.shape).transpose(order)) if x.leaves else ex.constant(x.detail.transpose(order))
+        )
         return [ex.reshape(moved, shape)]
     if name == "CheckParameterValue":
         return [ex.check(x, functools.reduce(functools.partial(apply, "and"), args[1:]))]
@@ -173,7 +175,7 @@ def _lower_dot(left: Expr, right: Expr) -> Expr:
 
 
 def _kind(variable: Any) -> str:
-    kind = np.dtype(variable.type.dtype).kind.replace("u", "i")
+    kind: str = np.dtype(variable.type.dtype).kind.replace("u", "i")
     if kind not in "fib":
         raise Unreadable(f"it computes with {variable.type.dtype} numbers")
     return kind

@@ -21,7 +21,12 @@ from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import Known, lower, shape_of
 
-_LINKS = {"LogTransform": "log", "LogOddsTransform": "logit", "SimplexTransform": "simplex", "ZeroSumTransform": "linear"}
+_LINKS = {
+    "LogTransform": "log",
+    "LogOddsTransform": "logit",
+    "SimplexTransform": "simplex",
+    "ZeroSumTransform": "linear",
+}
 _SIMPLE_TRANSFORMS = {"log": "exp", "logit": "sigmoid"}
 _WITH_ATOMS = {"Censored", "DiracDelta", "Hurdle", "Clip", "Maximum", "Minimum"}
 _templates: dict[Any, tuple[list[Any], Any]] = {}
@@ -162,7 +167,13 @@ def _support(rv: Any, given: Any, known: Known, unconstrained: bool) -> tuple[Ex
     if link in _SIMPLE_TRANSFORMS:
         leaf = ex.leaf(rv.name, shape)
         sides = apply("add", apply("softplus", leaf), apply("softplus", apply("neg", leaf)))
-        return leaf, apply(_SIMPLE_TRANSFORMS[link], leaf), link, leaf if link == "log" else apply("neg", sides), constrained
+        return (
+            leaf,
+            apply(_SIMPLE_TRANSFORMS[link], leaf),
+            link,
+            leaf if link == "log" else apply("neg", sides),
+            constrained,
+        )
     natural = rv.type()
     forward = transform.forward(natural, *rv.owner.inputs)
     free_shape: Shape = lower([forward], known | {natural: ex.leaf(rv.name, shape)})[0].shape
@@ -190,7 +201,15 @@ def _site(rv: Any, role: str, basic: set[Any], known: Known) -> Site:
         if not family.startswith("CustomDist"):
             inputs, logp = _template(source)
             size = lower([node.inputs[1]], known)[0]
-            return Site(rv.name, role, family, lower([logp], dict(zip(inputs, [value, size, *params])))[0], value, tuple(params), node.op)
+            return Site(
+                rv.name,
+                role,
+                family,
+                lower([logp], dict(zip(inputs, [value, size, *params])))[0],
+                value,
+                tuple(params),
+                node.op,
+            )
     logp = _compound_logp(source, value, basic, known)
     if family == "ZeroSumNormal" and role == "latent" and logp.op == "check":
         logp = logp.args[0]  # the link keeps the sums at zero

@@ -20,6 +20,7 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, on_all_data
 from answerkey.inference.query.beliefs import Exact, Impossible, Sampled, Table, Unanswerable
 from answerkey.inference.query.language import Reader, both, names_in, parse
+from answerkey.inference.trees import pooled
 
 # The fewest and the most arguments of each statistic.
 _STATISTICS = {
@@ -29,7 +30,7 @@ _STATISTICS = {
 
 
 def as_fraction(value: float) -> Fraction | None:
-    """The simple fraction that a closed-form value is, to rounding. By chance, about one number in a million has one."""
+    """The simple fraction that a value is, to rounding. By chance, about one probability in a million has one."""
     if not math.isfinite(value) or abs(value) > 100:
         return None
     fraction = Fraction(value).limit_denominator(10_000)
@@ -56,10 +57,14 @@ class Answer:
 
 
 class _Asker:
-    def __init__(self, belief: Exact | Sampled, graph: Graph, coords: Mapping[str, Any], given: ast.expr | None, asked: ast.expr) -> None:
+    def __init__(
+        self, belief: Exact | Sampled, graph: Graph, coords: Mapping[str, Any], given: ast.expr | None, asked: ast.expr
+    ) -> None:
         self.whole, self.belief, self.given, self.context = belief, belief, given, (graph, coords)
         self.reader = Reader(graph, coords, self._statistic, list(_STATISTICS))
-        self.others: list[Expr] = []  # variables named as the condition of independent(), which must hold at all their states
+        self.others: list[
+            Expr
+        ] = []  # variables named as the condition of independent(), which must hold at all their states
         self.condition: Expr | None = None
         if given is not None and not _calls(asked, "prior"):
             parts = given.elts if isinstance(given, ast.Tuple) else [given]
@@ -83,7 +88,10 @@ class _Asker:
     def _statistic(self, name: str, args: Sequence[ast.expr]) -> float:
         belief, (fewest, most) = self.belief, _STATISTICS[name]
         if not fewest <= len(args) <= most:
-            raise BadInput(f"{name} takes {fewest if fewest == most else f'{fewest} or more' if most > 2 else '1 or 2'} argument(s), not {len(args)}.")
+            raise BadInput(
+                f"{name} takes {fewest if fewest == most else f'{fewest} or more' if most > 2 else '1 or 2'} "
+                f"argument(s), not {len(args)}."
+            )
         if name == "P":
             return belief.probability(both([self.reader.event(x) for x in args]))
         if name == "log_evidence":
@@ -107,7 +115,9 @@ class _Asker:
             return belief.divergence(a, belief if len(args) == 2 else self.whole.prior, b)
         first, second = self._scalars(args[:1]), self._scalars(args[1:])
         table = belief.table([*self.others, *first, *second])
-        return _factorises(table, len(self.others), len(self.others) + len(first), max(1e-10, 10 * belief.solution.error))
+        return _factorises(
+            table, len(self.others), len(self.others) + len(first), max(1e-10, 10 * belief.solution.error)
+        )
 
 
 def _calls(node: ast.expr, name: str) -> bool:
@@ -115,13 +125,15 @@ def _calls(node: ast.expr, name: str) -> bool:
 
 
 def _factorises(table: Table, start: int, split: int, tolerance: float) -> bool:
-    """Whether p(a, b | c) = p(a | c) p(b | c), for keys that run c, a, b. The tolerance is relative, so rare states count."""
+    """Whether p(a, b | c) = p(a | c) p(b | c), for keys that run c, a, b. Rare states count as much as any."""
     groups: dict[tuple[float, ...], Table] = defaultdict(dict)
     for key, chance in table.items():
         groups[key[:start]][key] = chance
     for head, group in groups.items():
         firsts, seconds = {key[start:split] for key in group}, {key[split:] for key in group}
-        cells = np.reshape([group.get(head + a + b, 0.0) for a, b in itertools.product(firsts, seconds)], (len(firsts), -1))
+        cells = np.reshape(
+            [group.get(head + a + b, 0.0) for a, b in itertools.product(firsts, seconds)], (len(firsts), -1)
+        )
         cells = cells / cells.sum()
         if not np.allclose(cells, np.outer(cells.sum(axis=1), cells.sum(axis=0)), rtol=tolerance, atol=1e-24):
             return False
@@ -152,7 +164,7 @@ def query(posterior: Any, event: str, given: str | None = None) -> Answer:
         ) from None
     except Unreadable as error:
         raise NoExactAnswer(f"The query cannot be evaluated: {error}.") from error
-    text = f"{ast.unparse(asked).strip('()') if isinstance(asked, ast.Tuple) else event.strip()}{f' given {given.strip()}' if given else ''}"
+    text = " given ".join(part.strip() for part in (event, given) if part)
     closed = not any(mixture.quadrature for mixture in solution.mixtures)
     fraction = as_fraction(asker.value) if closed and not isinstance(asker.value, bool) else None
     return Answer(f"p({text})" if asker.is_event else text, asker.value, fraction)
@@ -164,9 +176,11 @@ def query_draws(fit: xr.DataTree, exact: ExactPosterior, event: str, given: str 
     if _released(exact.model, asked, condition):
         return None
     graph, posterior = solution_of(exact).natural, fit["posterior"]
-    leaves = {name: posterior[name].values.reshape(-1, *x.leaf.shape).astype(x.leaf.kind + "8") for name, x in graph.latents.items()}
+    leaves = {name: pooled(fit, name).astype(x.leaf.kind + "8") for name, x in graph.latents.items()}
     try:
         with numerics():
-            return _Asker(Sampled(leaves, posterior.attrs.get("log_evidence")), graph, exact.model.coords, condition, asked).value
+            return _Asker(
+                Sampled(leaves, posterior.attrs.get("log_evidence")), graph, exact.model.coords, condition, asked
+            ).value
     except Unanswerable:
         return None

@@ -50,7 +50,9 @@ class Exact:
             return Solution(self.solution.graph.with_factor(self._over_leaves(log_factor)))
         except InvalidPosterior as error:
             if "impossible" not in str(error):
-                raise Infinite("This expectation does not exist: the posterior's tails are too heavy for it.") from error
+                raise Infinite(
+                    "This expectation does not exist: the posterior's tails are too heavy for it."
+                ) from error
             return None
 
     def _share(self, other: Solution | None) -> float:
@@ -60,7 +62,11 @@ class Exact:
         """A continuous quantity equals a given number with probability zero."""
         new: dict[Expr, Expr] = {}
         for x in ex.walk([event]):
-            found = coefficients(apply("sub", *x.args, kind="f"), self.solution.positions) if x.op in ("eq", "neq") else None
+            found = (
+                coefficients(apply("sub", *x.args, kind="f"), self.solution.positions)
+                if x.op in ("eq", "neq")
+                else None
+            )
             if found and np.abs(found[1][:, ~self.solution.discrete[found[0]]]).sum(axis=1).all() and self._free(found):
                 new[x] = ex.constant(np.full(x.shape, x.op == "neq"))
             else:
@@ -69,7 +75,12 @@ class Exact:
 
     def _free(self, found: tuple[Array, Array, Array]) -> bool:
         """Whether a combination can vary at all, as the sum of a simplex cannot."""
-        return len(found[0]) == 1 or not (np.nan_to_num(self.solution.project(*found[:2])[1], nan=1) < 1e-7 * self.solution.sd[found[0]].min()).any()
+        return (
+            len(found[0]) == 1
+            or not (
+                np.nan_to_num(self.solution.project(*found[:2])[1], nan=1) < 1e-7 * self.solution.sd[found[0]].min()
+            ).any()
+        )
 
     def given(self, event: Expr) -> "Exact":
         found = self._weighted(apply("switch", self._without_points(event), 0.0, -np.inf))
@@ -80,7 +91,9 @@ class Exact:
     @cached_property
     def prior(self) -> "Exact":
         if self.solution.graph.improper_priors:
-            raise BadInput(f"The prior of {self.solution.graph.improper_priors[0]} is improper, so it has no probabilities.")
+            raise BadInput(
+                f"The prior of {self.solution.graph.improper_priors[0]} is improper, so it has no probabilities."
+            )
         return Exact(Solution(self.solution.graph.prior()))
 
     def log_evidence(self) -> float:
@@ -103,7 +116,10 @@ class Exact:
             return found and (found[2], 0 * found[2])
         scalars, matrix, offset = found
         if (np.count_nonzero(matrix, axis=1) <= 1).all():
-            mean, variance = (np.where(matrix != 0, y, 0).sum(axis=1) for y in (matrix * self.solution.mean[scalars], (matrix * self.solution.sd[scalars]) ** 2))
+            mean, variance = (
+                np.where(matrix != 0, y, 0).sum(axis=1)
+                for y in (matrix * self.solution.mean[scalars], (matrix * self.solution.sd[scalars]) ** 2)
+            )
             return mean + offset, variance
         mean, sd = self.solution.project(scalars, matrix)
         return mean + offset, sd**2
@@ -119,17 +135,26 @@ class Exact:
         varying = [arg for arg in x.args if arg.leaves]
         if x.op == "mul" and len(varying) == 2:
             a, b = (self._moments(ex.broadcast(arg, x.shape)) for arg in x.args)
-            return a and b and (a[0] * b[0] + self._covariances(*(ex.broadcast(arg, x.shape) for arg in x.args))).reshape(x.shape)
-        linear = x.op in ("add", "sub", "neg", "sum", "reshape", "take", "mul") or (x.op == "truediv" and not x.args[1].leaves)
+            return (
+                a
+                and b
+                and (a[0] * b[0] + self._covariances(*(ex.broadcast(arg, x.shape) for arg in x.args))).reshape(x.shape)
+            )
+        linear = x.op in ("add", "sub", "neg", "sum", "reshape", "take", "mul") or (
+            x.op == "truediv" and not x.args[1].leaves
+        )
         if linear or (x.op == "cast" and x.args[0].kind != "f" and x.kind != "b"):
             parts = [self._quadratic(arg) for arg in x.args]
-            parts = [np.full(arg.shape, self._by_weighting(arg)) if part is None and arg.size == 1 else part for arg, part in zip(x.args, parts)]
+            parts = [
+                np.full(arg.shape, self._by_weighting(arg)) if part is None and arg.size == 1 else part
+                for arg, part in zip(x.args, parts)
+            ]
             if all(part is not None for part in parts):
                 return ex.make(x.op, [ex.constant(part) for part in parts], x.shape, "f", x.detail).detail
         return None
 
     def _covariances(self, a: Expr, b: Expr) -> Array:
-        """Of two affine expressions, element by element: a quarter of var(a + b) − var(a − b), in units of their sds."""
+        """Of two affine expressions: a quarter of var(a + b) − var(a − b), in units of their sds."""
         units = [np.sqrt(found[1]).reshape(x.shape) for x in (a, b) if (found := self._moments(x))]
         a, b = (apply("truediv", x, ex.constant(np.where(unit > 0, unit, 1))) for x, unit in zip((a, b), units))
         plus, minus = (found[1] for op in ("add", "sub") if (found := self._moments(apply(op, a, b))))
@@ -140,22 +165,34 @@ class Exact:
         return self._by_weighting(x) if value is None else float(np.ravel(value)[0])
 
     def _by_weighting(self, x: Expr) -> float:
-        """E(x) is the mass of the posterior times x. Solving for that also reads its tails, to see whether it is finite."""
+        """E(x) is the mass of the posterior times x. Solving for that also shows whether it is finite."""
         x = ex.reshape(x, ())
         line = line_of(self.solution, [x])
-        tame = line is not None and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13  # it grows no faster than a square
+        tame = (
+            line is not None and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13
+        )  # it grows no faster than a square
         if line and line.discrete and tame:
             return line.expect(x)
         leaves = self.solution.draw(2000, np.random.default_rng(0))
         if np.isnan(Program([self._over_leaves(x)]).over(leaves, 2000)[0]).any():
             raise BadInput("The function in this query is undefined for some values that the posterior allows.")
         try:
-            above, below = (self._weighted(apply("switch", apply("gt", side, 0), apply("log", side), -np.inf)) for side in (x, apply("neg", x)))
+            above, below = (
+                self._weighted(apply("switch", apply("gt", side, 0), apply("log", side), -np.inf))
+                for side in (x, apply("neg", x))
+            )
         except Infinite:
             raise
-        except NoExactAnswer:  # weighting one element takes a whole vector out of closed form, but its marginal may serve
+        except (
+            NoExactAnswer
+        ):  # weighting one element takes a whole vector out of closed form, but its marginal may serve
             gaussian = not any(mixture.quadrature for mixture in self.solution.mixtures)
-            if line is None or line.discrete or not (gaussian or tame) or not np.isfinite(self.solution.sd[line.scalars]).all():
+            if (
+                line is None
+                or line.discrete
+                or not (gaussian or tame)
+                or not np.isfinite(self.solution.sd[line.scalars]).all()
+            ):
                 raise
             return line.expect(x)
         return self._share(above) - self._share(below)
@@ -170,7 +207,10 @@ class Exact:
     def line(self, x: Expr) -> Line:
         line = line_of(self.solution, [x])
         if line is None or (not line.discrete and coefficients(x, self.solution.positions) is None):
-            raise NoExactAnswer("Entropy, KL and independence take a scalar variable, such as x[0], or a linear combination of Gaussian ones.")
+            raise NoExactAnswer(
+                "Entropy, KL and independence take a scalar variable, such as x[0], or a linear combination of "
+                "Gaussian ones."
+            )
         return line
 
     def table(self, exprs: Sequence[Expr]) -> Table:
@@ -200,7 +240,13 @@ class Exact:
         found = coefficients(ex.take(exprs, np.arange(len(exprs))), self.solution.positions)
         block = found and self.solution.combinations(*found[:2])
         if found and block and len(block[0].nodes.weights) == 1:
-            return float(np.linalg.slogdet(found[1] @ self.solution.covariance(found[0]) @ found[1].T)[1] + len(exprs) * (1 + LOG_2PI)) / 2
+            return (
+                float(
+                    np.linalg.slogdet(found[1] @ self.solution.covariance(found[0]) @ found[1].T)[1]
+                    + len(exprs) * (1 + LOG_2PI)
+                )
+                / 2
+            )
         return float(special.entr(list(self.table(exprs).values())).sum())
 
     def divergence(self, x: Expr, other: "Exact", y: Expr) -> float:
@@ -216,8 +262,12 @@ class Exact:
             return second.evaluate("pdf", (slope * t + offset - other_offset) / other_slope) * abs(slope / other_slope)
 
         if not (their_density(line.landmarks) > 0).all():
-            raise NoExactAnswer("This KL is infinite, or too large to work out: one density vanishes where the other has mass.")
-        return line.integral(lambda t, density: np.where(their_density(t) > 0, special.rel_entr(density, their_density(t)), 0))
+            raise NoExactAnswer(
+                "This KL is infinite, or too large to work out: one density vanishes where the other has mass."
+            )
+        return line.integral(
+            lambda t, density: np.where(their_density(t) > 0, special.rel_entr(density, their_density(t)), 0)
+        )
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ def parse(text: str) -> ast.expr:
     try:
         return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise BadInput(f"Cannot read the query {text!r}. Write it like 'x == 1 and 0.4 < y < 0.6'; equality is ==.") from error
+        raise BadInput(
+            f"Cannot read the query {text!r}. Write it like 'x == 1 and 0.4 < y < 0.6'; equality is ==."
+        ) from error
 
 
 def names_in(node: ast.expr) -> set[str]:
@@ -43,7 +45,9 @@ def both(events: Sequence[Expr]) -> Expr:
 class Reader:
     """Turns syntax into expressions over a graph's variables. Calls such as E(x) go to `statistic` for a number."""
 
-    def __init__(self, graph: Graph, coords: Mapping[str, Any], statistic: Statistic, statistics: Sequence[str]) -> None:
+    def __init__(
+        self, graph: Graph, coords: Mapping[str, Any], statistic: Statistic, statistics: Sequence[str]
+    ) -> None:
         self.graph, self.coords, self.statistic, self.statistics = graph, coords, statistic, statistics
 
     def event(self, node: ast.expr) -> Expr:
@@ -54,14 +58,20 @@ class Reader:
         if expr.kind == "b":
             return expr
         name = _variable_of(node)
-        if name in self.graph.latents and self.graph.latents[name].prior.family == "Bernoulli" and not self._states(node):
+        if (
+            name in self.graph.latents
+            and self.graph.latents[name].prior.family == "Bernoulli"
+            and not self._states(node)
+        ):
             return apply("neq", expr, 0)
         raise BadInput(f"{text} is a quantity, not an event. Compare it with something, or ask for E({text}).")
 
     def number(self, node: ast.expr) -> Expr:
         expr, text = self.array(node), ast.unparse(node)
         if expr.size != 1:
-            raise BadInput(f"{text} has {expr.size:,} values. Pick one with an index such as [0], or use sum(), all() or any().")
+            raise BadInput(
+                f"{text} has {expr.size:,} values. Pick one with an index such as [0], or use sum(), all() or any()."
+            )
         return ex.reshape(expr, ())
 
     def array(self, node: ast.expr) -> Expr:
@@ -88,7 +98,9 @@ class Reader:
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return apply("invert", self.event(operand))
             case ast.BoolOp(op=op, values=parts):
-                return reduce(lambda a, b: apply("and" if isinstance(op, ast.And) else "or", a, b), map(self.event, parts))
+                return reduce(
+                    lambda a, b: apply("and" if isinstance(op, ast.And) else "or", a, b), map(self.event, parts)
+                )
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
                 a, b = (self._read(x) for x in (left, right))
                 return apply(_ARITHMETIC[type(op)], a, b, kind="f")
@@ -107,7 +119,10 @@ class Reader:
         if name in self.graph.deterministics:
             return self.graph.deterministic(name)
         known = [site.name for site in self.graph.sites if site.role != "potential"] + list(self.graph.deterministics)
-        raise BadInput(f"The model has no variable {name}; it has {listing(known, 12)}. States are named by a coordinate such as box_states.")
+        raise BadInput(
+            f"The model has no variable {name}; it has {listing(known, 12)}. "
+            "States are named by a coordinate such as box_states."
+        )
 
     def _states(self, node: ast.expr) -> list[str]:
         return [str(state) for state in self.coords.get(f"{_variable_of(node)}_states") or ()]
@@ -133,13 +148,18 @@ class Reader:
         if name in self.statistics:
             return ex.constant(self.statistic(name, args))
         if name not in _ELEMENTWISE + _REDUCTIONS:
-            raise BadInput(f"There is no function {name}; there are {listing([*self.statistics, *_ELEMENTWISE, *_REDUCTIONS], 30)}.")
+            raise BadInput(
+                f"There is no function {name}; there are "
+                f"{listing([*self.statistics, *_ELEMENTWISE, *_REDUCTIONS], 30)}."
+            )
         if len(args) != 1:
             raise BadInput(f"{name} takes one argument, not {len(args)}.")
         x = self._read(args[0])
         if name == "mean":
             if x.size == 1:
-                raise BadInput(f"mean() averages the elements of an array. For an expectation, write E({ast.unparse(args[0])}).")
+                raise BadInput(
+                    f"mean() averages the elements of an array. For an expectation, write E({ast.unparse(args[0])})."
+                )
             return apply("truediv", ex.reduce("sum", x), x.size)
         return apply(name, x) if name in _ELEMENTWISE else ex.reduce(name, x)
 

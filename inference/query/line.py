@@ -82,7 +82,9 @@ class Line:
         """Of a function of t and the density there."""
         edges = np.union1d([*self.landmarks, *cuts], [-np.inf, *self._bounds(), np.inf])
         edges = edges[np.append(True, np.diff(edges) > 1e-13 * np.minimum(np.abs(edges[1:]), 1e300))]
-        found = integrate.tanhsinh(lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=1e-12, rtol=1e-10, maxlevel=7)
+        found = integrate.tanhsinh(
+            lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=1e-12, rtol=1e-10, maxlevel=7
+        )
         if not found.error.sum() < 1e-6 * (1e-3 + np.abs(found.integral).sum()):
             raise NoExactAnswer("The integral behind this query does not settle; it may be infinite.")
         return float(found.integral.sum())
@@ -126,16 +128,30 @@ def line_of(solution: Solution, exprs: Sequence[Expr]) -> Line | None:
         if product or any(arg in bent or (arg.leaves and not is_linear(part, i)) for i, arg in enumerate(part.args)):
             bent.add(part)
     straight = {x for x in [*exprs, *(arg for part in bent for arg in part.args)] if x.leaves and x not in bent}
-    found = [coefficients(x, solution.positions) if x.size == 1 else None for x in sorted(straight, key=lambda x: x.serial)]
+    found = [
+        coefficients(x, solution.positions) if x.size == 1 else None for x in sorted(straight, key=lambda x: x.serial)
+    ]
     rows = [(x[0], x[1][0]) for x in found if x is not None and len(x[0])]
     if not rows or any(x is None for x in found):
         return None
     scalars, direction = rows[0][0], rows[0][1] / rows[0][1][0]
-    if not all(np.array_equal(own, scalars) and np.allclose(row / row[0], direction, rtol=1e-14, atol=0) for own, row in rows):
+    if not all(
+        np.array_equal(own, scalars) and np.allclose(row / row[0], direction, rtol=1e-14, atol=0) for own, row in rows
+    ):
         return None
     if len(scalars) == 1:
-        return Line(solution, scalars, direction, lambda f, x: solution.evaluate(f, np.reshape(x, (-1, 1)), scalars).reshape(np.shape(x)))
+        return Line(
+            solution,
+            scalars,
+            direction,
+            lambda f, x: solution.evaluate(f, np.reshape(x, (-1, 1)), scalars).reshape(np.shape(x)),
+        )
     combination = solution.combinations(scalars, direction[None])
     if combination is None:
         return None
-    return Line(solution, scalars, direction, lambda f, x: getattr(combination[1], f)(np.reshape(x, (-1, 1)), np.zeros(1, int)).reshape(np.shape(x)))
+    return Line(
+        solution,
+        scalars,
+        direction,
+        lambda f, x: getattr(combination[1], f)(np.reshape(x, (-1, 1)), np.zeros(1, int)).reshape(np.shape(x)),
+    )

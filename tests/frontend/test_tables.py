@@ -14,19 +14,41 @@ COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 def read(tmp_path, content, kind="numbers", roles=("x", "t"), renamed=None):
     path = tmp_path / "data.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return {role: list(x) for role, x in tables.read_columns(path, dict.fromkeys(roles, Column(kind)), (), renamed or {}).items()}
+    return {
+        role: list(x)
+        for role, x in tables.read_columns(path, dict.fromkeys(roles, Column(kind)), (), renamed or {}).items()
+    }
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        CLEAN, CLEAN.replace(",", "\t"), COMMAS, COMMAS.replace(";", "\t"), CLEAN.replace(",", ";"), CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"),
-        CLEAN.rstrip(), CLEAN.encode("utf-8-sig"), CLEAN.encode("utf-16"), COMMAS.encode("utf-16-le"), f"Größe in €;;\n{COMMAS}".encode("cp1252"),
-        f"My data, 2024\n\n{CLEAN}", f"sep=;\n{COMMAS}", CLEAN.replace("\n", "\n\n,\n"), CLEAN.replace("x,t", " X , T "), CLEAN.replace(",", ", "),
-        CLEAN.replace("\n", ",\n"), CLEAN.replace("\n", ',"note, two\nlines"\n'), CLEAN.replace("-3", "−3"), CLEAN.replace("1200", '"1,200.00"'),
-        COMMAS.replace("1200", "1.200,0"), COMMAS.replace("1200", "1\u00a0200"), "\n".join(",".join(f'"{x}"' for x in row.split(",")) for row in CLEAN.split()),
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        COMMAS,
+        COMMAS.replace(";", "\t"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        COMMAS.encode("utf-16-le"),
+        f"Größe in €;;\n{COMMAS}".encode("cp1252"),
+        f"My data, 2024\n\n{CLEAN}",
+        f"sep=;\n{COMMAS}",
+        CLEAN.replace("\n", "\n\n,\n"),
+        CLEAN.replace("x,t", " X , T "),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ',"note, two\nlines"\n'),
+        CLEAN.replace("-3", "−3"),
+        CLEAN.replace("1200", '"1,200.00"'),
+        COMMAS.replace("1200", "1.200,0"),
+        COMMAS.replace("1200", "1\u00a0200"),
+        "\n".join(",".join(f'"{x}"' for x in row.split(",")) for row in CLEAN.split()),
     ],
-)  # fmt: skip
+)
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == {"x": X, "t": T}
 
@@ -35,7 +57,12 @@ def test_workbook(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes only"])
     sheet = book.create_sheet()
-    for row in (["A title"], [], [None, "T", " x", "ok"], *([None, t, x, x > 0] for x, t in zip([*X, 1.234], [*T, "4"]))):
+    for row in (
+        ["A title"],
+        [],
+        [None, "T", " x", "ok"],
+        *([None, t, x, x > 0] for x, t in zip([*X, 1.234], [*T, "4"])),
+    ):
         sheet.append(row)
     book.save(tmp_path / "data.xlsx")
     found = tables.read_columns(tmp_path / "data.xlsx", {"x": Column(), "t": Column(), "ok": Column("binary")}, (), {})
@@ -43,7 +70,9 @@ def test_workbook(tmp_path):
 
 
 def test_one_column_with_decimal_commas_and_a_windows_header(tmp_path):
-    assert read(tmp_path, "Größe\r\n1,5\r\n2,125\r\n".encode("cp1252"), roles=["x"], renamed={"x": "größe"}) == {"x": [1.5, 2.125]}
+    assert read(tmp_path, "Größe\r\n1,5\r\n2,125\r\n".encode("cp1252"), roles=["x"], renamed={"x": "größe"}) == {
+        "x": [1.5, 2.125]
+    }
 
 
 @pytest.mark.parametrize("words", ["1 0 1", "H t h", "Heads TAILS head", "TRUE false True", "1.0 0.00 1"])
@@ -54,15 +83,26 @@ def test_tosses(tmp_path, words):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('x,t\n1.5,2\n"1,234",3\n', "row 3, column x: 1,234 is ambiguous"), ("x\tt\n1,234\t3\n", "row 2, column x: 1,234 is ambiguous"),
-        ("x;t\n1.234;3\n987;4\n", "row 2, column x: 1.234 is ambiguous"), ("x,t\n1,234,3\n", "row 2, column 3"),
-        ("x;t\n1,5;3\n2.5;4\n", "row 3, column x: .* different decimal marks"), ("Title\nx,t\n\n1,\n", "row 4, column t: the cell is empty"),
-        ("x,t\n1\n", "row 2, column t: the cell is empty"), ("x,t\n1,n/a\n", "row 2, column t: 'n/a' is not a number"), ("x,t\n1,nan\n", "'nan'"),
-        ("x,t\n1,1_0\n", "'1_0'"), ("x,t\n1,1e999\n", "beyond the limit"), ("x,t,X\n1,2,3\n", "row 1: the header x is repeated, in columns 1 and 3"),
-        ("x,t\n1,2\nx,t\n3,4\n", "row 3, column x: the header is repeated"), ("x,y\n1,2\n", "no column 't'.*x and y.*--column t="),
-        ("x,t\n", "no rows"), ("", "no rows"), ('x,t,note\n1,2,"open\n3,4,a\n5,6,b\n', "row 2: a quotation mark"), (b"PK\x03\x04\x00\x00\x81\x00\x00", "not text"),
+        ('x,t\n1.5,2\n"1,234",3\n', "row 3, column x: 1,234 is ambiguous"),
+        ("x\tt\n1,234\t3\n", "row 2, column x: 1,234 is ambiguous"),
+        ("x;t\n1.234;3\n987;4\n", "row 2, column x: 1.234 is ambiguous"),
+        ("x,t\n1,234,3\n", "row 2, column 3"),
+        ("x;t\n1,5;3\n2.5;4\n", "row 3, column x: .* different decimal marks"),
+        ("Title\nx,t\n\n1,\n", "row 4, column t: the cell is empty"),
+        ("x,t\n1\n", "row 2, column t: the cell is empty"),
+        ("x,t\n1,n/a\n", "row 2, column t: 'n/a' is not a number"),
+        ("x,t\n1,nan\n", "'nan'"),
+        ("x,t\n1,1_0\n", "'1_0'"),
+        ("x,t\n1,1e999\n", "beyond the limit"),
+        ("x,t,X\n1,2,3\n", "row 1: the header x is repeated, in columns 1 and 3"),
+        ("x,t\n1,2\nx,t\n3,4\n", "row 3, column x: the header is repeated"),
+        ("x,y\n1,2\n", "no column 't'.*x and y.*--column t="),
+        ("x,t\n", "no rows"),
+        ("", "no rows"),
+        ('x,t,note\n1,2,"open\n3,4,a\n5,6,b\n', "row 2: a quotation mark"),
+        (b"PK\x03\x04\x00\x00\x81\x00\x00", "not text"),
     ],
-)  # fmt: skip
+)
 def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
     with pytest.raises(ak.BadInput, match=message):
         read(tmp_path, content)
@@ -76,17 +116,31 @@ def test_size_limit(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [",a,b\nu,1,2\nv,0,1\n", "Counts;;\n\nkind;a;b\nu;1;2\n;;\nv;0;1\n", "r,c\nu,a\nu,b\nv,b\nu,b\n", "r,c,Count\nu,a,1\nu,b,2\nv,b,1\n", "Title, with a comma\n,a,b,\nu,1,2,\nv,0,1,\n"],
+    [
+        ",a,b\nu,1,2\nv,0,1\n",
+        "Counts;;\n\nkind;a;b\nu;1;2\n;;\nv;0;1\n",
+        "r,c\nu,a\nu,b\nv,b\nu,b\n",
+        "r,c,Count\nu,a,1\nu,b,2\nv,b,1\n",
+        "Title, with a comma\n,a,b,\nu,1,2,\nv,0,1,\n",
+    ],
 )
 def test_two_way_tables(tmp_path, content):
     (tmp_path / "t.csv").write_text(content)
     table = tables.read_counts(tmp_path / "t.csv", {})
-    assert (list(table.index), list(table.columns)) == (["u", "v"], ["a", "b"]) and np.array_equal(table, [[1, 2], [0, 1]])
+    assert (list(table.index), list(table.columns)) == (["u", "v"], ["a", "b"]) and np.array_equal(
+        table, [[1, 2], [0, 1]]
+    )
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(",a,b\nu,1,2\nv,-1,1\n", "row 3, column a"), (",a,b\nu,1,2.5\nv,1,1\n", "whole"), (",a,Total\nu,1,1\nv,1,1\n", "twice"), (",a,a\nu,1,1\nv,1,1\n", "repeated"), (",a,b\nu,1,1\n", "2 × 2")],
+    [
+        (",a,b\nu,1,2\nv,-1,1\n", "row 3, column a"),
+        (",a,b\nu,1,2.5\nv,1,1\n", "whole"),
+        (",a,Total\nu,1,1\nv,1,1\n", "twice"),
+        (",a,a\nu,1,1\nv,1,1\n", "repeated"),
+        (",a,b\nu,1,1\n", "2 × 2"),
+    ],
 )
 def test_bad_two_way_tables(tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)

@@ -14,7 +14,9 @@ from helpers import answers_of, flat, lesson_of
 
 REFERENCE = Path(__file__).resolve().parents[3] / "shared/reference"
 CURVE = REFERENCE / "tables/curvefitting.csv"
-REGRESSIONS = [x for x in sorted(REFERENCE.glob("posteriordb/*.py")) if not x.name.startswith(("eight", "garch", "gp_", "low_dim"))]
+REGRESSIONS = [
+    x for x in sorted(REFERENCE.glob("posteriordb/*.py")) if not x.name.startswith(("eight", "garch", "gp_", "low_dim"))
+]
 
 pytestmark = pytest.mark.skipif(not REFERENCE.is_dir(), reason="There is no ../shared/reference.")
 
@@ -22,10 +24,15 @@ pytestmark = pytest.mark.skipif(not REFERENCE.is_dir(), reason="There is no ../s
 def test_polynomial_on_the_textbooks_points():
     lesson = lesson_of("polynomial-regression", data=CURVE)
     answers = answers_of(lesson)
-    assert [answers[label] for label in ("log evidence", "m(0.5)", "s(0.5)")] == approx([-16.290274, 0.185000, 0.344364], abs=6e-7)
+    assert [answers[label] for label in ("log evidence", "m(0.5)", "s(0.5)")] == approx(
+        [-16.290274, 0.185000, 0.344364], abs=6e-7
+    )
     assert list(lesson.tables[0].rows["least squares, order 3"][:4]) == approx([0.31, 7.99, -25.43, 17.37], abs=0.005)
     grades = ak.check(lesson.model, methods=["meanfield", "fullrank"]).grades
-    assert grades["meanfield"].diagnostics["kl"] == approx(25.2134, abs=1e-4) and grades["fullrank"].diagnostics["kl"] < 1e-4
+    assert (
+        grades["meanfield"].diagnostics["kl"] == approx(25.2134, abs=1e-4)
+        and grades["fullrank"].diagnostics["kl"] < 1e-4
+    )
     assert grades["meanfield"].diagnostics["sd_ratio"] == approx(0.02, abs=0.002)
 
 

@@ -11,7 +11,10 @@ def browser():
     if path is None:
         (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)("There is no Chromium on the PATH.")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking", "--disable-component-update", "--disable-sync"])
+        yield playwright.chromium.launch(
+            executable_path=path,
+            args=["--disable-background-networking", "--disable-component-update", "--disable-sync"],
+        )
 
 
 @pytest.fixture

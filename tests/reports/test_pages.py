@@ -24,13 +24,18 @@ def test_the_polynomial_report(visit, tmp_path, width):
     lecture("polynomial-regression", tmp_path)
     page = visit(tmp_path / "polynomial-regression/report.html", width)
     cards = page.locator(".verdicts > li")
-    assert cards.locator(".badge").all_inner_texts() == ["Yes", "No", "No", "Yes"] and "independent" in cards.nth(2).inner_text()
+    assert (
+        cards.locator(".badge").all_inner_texts() == ["Yes", "No", "No", "Yes"]
+        and "independent" in cards.nth(2).inner_text()
+    )
     assert cards.last.evaluate("x => x.getBoundingClientRect().bottom") < 800
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("[...document.images].every(x => x.naturalWidth > 100 && x.alt)")
     assert page.locator("math msubsup, math munder, math msub").first.bounding_box()["height"] > 10
     titles = " ".join(page.locator("figcaption b").all_inner_texts())
-    assert all(word in titles for word in ("predictive band", "Trace", "Ranks", "Pairs", "Energy", "Predictive check", "ELBO"))
+    assert all(
+        word in titles for word in ("predictive band", "Trace", "Ranks", "Pairs", "Energy", "Predictive check", "ELBO")
+    )
     assert "Seed 1" in page.inner_text("footer") and f"pymc {pm.__version__}" in page.inner_text("footer")
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 720, "height": 1000})

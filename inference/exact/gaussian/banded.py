@@ -50,7 +50,10 @@ def find_layout(system: System) -> Layout | None:
     for count in [0, *drops[drops <= limits.SPARSE_WIDTH][:12]]:
         local = np.sort(ranked[count:])
         inner = links[local][:, local]
-        for order in (np.arange(len(local)), csgraph.reverse_cuthill_mckee(sparse.csr_matrix(inner), symmetric_mode=True)):
+        for order in (
+            np.arange(len(local)),
+            csgraph.reverse_cuthill_mckee(sparse.csr_matrix(inner), symmetric_mode=True),
+        ):
             entries = inner[order][:, order].tocoo()
             layouts.append(Layout(local[order], ranked[:count], int(np.abs(entries.row - entries.col).max(initial=0))))
     best = min(layouts, key=lambda layout: layout.width)
@@ -90,7 +93,12 @@ class BandedFactor:
         layout, nodes = self.block.layout, len(self.band)
         readout = sparse.csr_array(readout)
         shared = self._back(np.zeros((1, 1, len(layout.local))), np.tile(np.eye(len(layout.border)), (nodes, 1, 1)))
-        total = np.square(readout @ shared.reshape(-1, shared.shape[2]).T).reshape(readout.shape[0], nodes, len(layout.border)).sum(axis=2).T
+        total = (
+            np.square(readout @ shared.reshape(-1, shared.shape[2]).T)
+            .reshape(readout.shape[0], nodes, len(layout.border))
+            .sum(axis=2)
+            .T
+        )
         local = readout[:, layout.local].tocsr()
         local.sort_indices()
         used = np.flatnonzero(np.diff(local.indptr))
@@ -152,7 +160,9 @@ class BandedBlock:
         shift = sparse.hstack([sparse.eye_array(size + 1, size), np.append(self.centre, 1)[:, None]], format="csr")
         groups: dict[tuple[object, float], list[dict[object, Array]]] = {}
         for piece in self.system.pieces:
-            groups.setdefault((piece.weight, piece.sign), []).append({m: piece.sparse(m, size + 1) @ shift for m in piece.monomials})
+            groups.setdefault((piece.weight, piece.sign), []).append(
+                {m: piece.sparse(m, size + 1) @ shift for m in piece.monomials}
+            )
         grams: dict[tuple[object, ...], Array] = {}
         for (weight, sign), members in groups.items():
             for matrices in members:

@@ -39,7 +39,8 @@ class GaussianBlock:
         elif system.size > limits.DENSE_BLOCK or system.probed_rows * system.size > 2e8:
             raise NoExactAnswer(
                 f"{listing(scalars)} form a Gaussian block of {system.size:,} scalars with no narrow band, and the "
-                f"limit for such a block is {limits.DENSE_BLOCK:,}. Use fewer levels, or nest them rather than cross them."
+                f"limit for such a block is {limits.DENSE_BLOCK:,}. "
+                "Use fewer levels, or nest them rather than cross them."
             )
         else:
             self.algebra = DenseBlock(system, reference, bool(flat))

@@ -88,7 +88,10 @@ class DenseBlock:
             self.condition = condition_number(example[:, :-1])
             lengths = np.linalg.norm(example[:, :-1], axis=1, keepdims=True)
             if has_flat and self.condition > SINGULAR / 100:
-                self.singular = min(self.condition, condition_number(example[:, :-1] / np.where(lengths > 0, lengths, 1))) > SINGULAR
+                self.singular = (
+                    min(self.condition, condition_number(example[:, :-1] / np.where(lengths > 0, lengths, 1)))
+                    > SINGULAR
+                )
             # With known scales, data that lie very many sds from zero cost digits too.
             known = all(piece.weight == ONE and len(piece.scale) <= 100_000 for piece in system.pieces)
             strain = self.condition * max(1.0, known * np.linalg.norm(example[:, -1]) / 10)
@@ -128,7 +131,9 @@ class DenseBlock:
                 triangle = np.linalg.qr(reduced[:, used], mode="r")
                 reduced = np.zeros((len(used), reduced.shape[1]))
                 reduced[:, used] = triangle
-                if self.change is None and len(used):  # a perfect fit leaves only rounding, which must not pass for noise
+                if self.change is None and len(
+                    used
+                ):  # a perfect fit leaves only rounding, which must not pass for noise
                     corner = reduced[-1, used[-1]]
                     reduced[-1, used[-1]] = corner * (abs(corner) > 2e-15 * np.linalg.norm(triangle[:, -1]))
         return reduced.reshape(len(reduced), len(monomials), width).swapaxes(0, 1)
@@ -160,7 +165,9 @@ class DenseBlock:
         log_det = np.log(diagonal).sum(axis=1) - (0 if self.change is None else self._log_change)
         log_weight = size / 2 * LOG_2PI - log_det - full[:, size, size] ** 2 / 2 + linear[:, -1]
         if linear[:, :-1].any():
-            pull = solve_triangular(triangle.mT, np.take_along_axis(linear, order, axis=1)[:, :, None], lower=True)[:, :, 0]
+            pull = solve_triangular(triangle.mT, np.take_along_axis(linear, order, axis=1)[:, :, None], lower=True)[
+                :, :, 0
+            ]
             log_weight += (pull * (pull / 2 + target)).sum(axis=1)
             target = target + pull
         if self.has_flat:

@@ -24,8 +24,13 @@ _PROBE = 2.0**30  # a step this long is not lost in the rounding of the offset
 class Factor(Protocol):
     """The block's posterior at a batch of nodes."""
 
-    log_weight: Array  # the log integral of its terms over the block
-    log_det: Array  # of the precision's triangular root
+    @property
+    def log_weight(self) -> Array:
+        """The log integral of its terms over the block."""
+
+    @property
+    def log_det(self) -> Array:
+        """Of the precision's triangular root."""
 
     def mean(self, readout: Array) -> Array: ...
     def variance(self, readout: Array) -> Array: ...
@@ -65,7 +70,9 @@ class Piece:
 class System:
     """The terms that involve the block. Those with no fixed matrices are `probed` afresh at every node."""
 
-    def __init__(self, terms: Sequence[tuple[Term, Rows]], scalars: Mapping[str, Array], leaves: Mapping[str, ex.Expr]) -> None:
+    def __init__(
+        self, terms: Sequence[tuple[Term, Rows]], scalars: Mapping[str, Array], leaves: Mapping[str, ex.Expr]
+    ) -> None:
         self.scalars, self.leaves = scalars, leaves
         starts = np.cumsum([0, *map(len, scalars.values())])
         self.columns = {name: np.arange(start, end) for name, start, end in zip(scalars, starts, starts[1:])}
@@ -78,12 +85,19 @@ class System:
         found = forms([*bodies, *weights], scalars, bases)
         if bases and any(form is None for form in found):
             bases, found = {}, forms([*bodies, *weights], scalars)
-        self.basis = sparse.block_diag(
-            [bases[name] if name in bases else sparse.eye_array(len(own)) for name, own in scalars.items()], format="csr"
-        ) if bases else None  # fmt: skip
+        self.basis = (
+            sparse.block_diag(
+                [bases[name] if name in bases else sparse.eye_array(len(own)) for name, own in scalars.items()],
+                format="csr",
+            )
+            if bases
+            else None
+        )
         self.probed = [
             (term, rows, Program([ex.broadcast(body, term.expr.shape), ex.broadcast(weight, term.expr.shape)]))
-            for (term, rows), body, weight, body_form, weight_form in zip(terms, bodies, weights, found, found[len(terms) :])
+            for (term, rows), body, weight, body_form, weight_form in zip(
+                terms, bodies, weights, found, found[len(terms) :]
+            )
             if not self._add(term, rows, body_form, weight_form)
         ]
         monomials = {*self.linear, *(m for piece in self.pieces for m in (piece.weight, *piece.monomials))}

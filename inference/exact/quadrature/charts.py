@@ -1,7 +1,7 @@
 """The marginal distribution of one variable, found by integrating again with that variable outermost."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -66,7 +66,9 @@ def marginal(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, link: s
     if axis:
         order = [axis, *(k for k in range(f.dims) if k != axis)]
         back = np.argsort(order)
-        turned = Integrand(lambda p: f.function(p[:, back]), f.logged[order], f.subject, f.cost, lambda p: f.switches(p[:, back]))
+        turned = Integrand(
+            lambda p: f.function(p[:, back]), f.logged[order], f.subject, f.cost, lambda p: f.switches(p[:, back])
+        )
         rule = integrate(turned, [Peak(peak.centre[order], peak.frame[order], peak.height) for peak in peaks])
     return Marginal(rule.marginal, *LINKS.get(link, (inward, outward)))
 
@@ -119,7 +121,9 @@ def _compound(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: 
         return f.switches(unchart(points, axis)[0])
 
     logged = np.append(values.min() >= 0, np.delete(f.logged, axis))
-    charted = Integrand(density, logged, f.subject, f.cost + 1000, switches if f.switches(sample).size else lambda p: p[:, :0])
+    charted = Integrand(
+        density, logged, f.subject, f.cost + 1000, switches if f.switches(sample).size else lambda p: p[:, :0]
+    )
     starts = chart(np.array([peak.centre for peak in peaks]), axis)
     frames = np.tile(np.diag(chart(sample, axis).std(axis=0)), (len(peaks), 1, 1))
     again = integrate(charted, climb(charted, starts, frames, []))

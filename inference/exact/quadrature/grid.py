@@ -55,7 +55,9 @@ def grid_rule(f: Integrand, peaks: list[Peak]) -> Rule | None:
         if found is None:
             return None
         lattice, error = found
-        heavy = _points(peak, lattice.cells[lattice.log_weights > lattice.log_weights.max() - NEGLIGIBLE] * lattice.steps)
+        heavy = _points(
+            peak, lattice.cells[lattice.log_weights > lattice.log_weights.max() - NEGLIGIBLE] * lattice.steps
+        )
         if any(other.covers(heavy).any() for other in lattices):
             return None
         lattices.append(lattice)

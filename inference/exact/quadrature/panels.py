@@ -151,11 +151,15 @@ class _Nest:
             panel, node = np.divmod(nodes.line, DEGREE + 1)
             weights = nodes.log_weights + (log_step + np.log(width[:, None] * _WEIGHTS))[panel, node]
             keep = done[panel] & (weights > floor[panel] - NEGLIGIBLE - 15)
-            kept.append(_Nodes(line[panel[keep]], nodes.points[keep], weights[keep], (nodes.coarse * _COARSE[node])[keep]))
+            kept.append(
+                _Nodes(line[panel[keep]], nodes.points[keep], weights[keep], (nodes.coarse * _COARSE[node])[keep])
+            )
             cut = np.where(at_switch, cuts, panels.low + width / 2)[split]
             following = [_Panels(line[split], panels.low[split], cut), _Panels(line[split], cut, panels.high[split])]
             following += _extensions(panels, values, first, last, tops, floor - NEGLIGIBLE)
-            panels = _Panels(*(np.concatenate([getattr(p, name) for p in following]) for name in ("line", "low", "high")))
+            panels = _Panels(
+                *(np.concatenate([getattr(p, name) for p in following]) for name in ("line", "low", "high"))
+            )
         fields = ("line", "points", "log_weights", "coarse")
         return masses, _Nodes(*(np.concatenate([getattr(nodes, name) for nodes in kept]) for name in fields))
 
@@ -171,7 +175,9 @@ class _Nest:
         ends = np.concatenate([ends, rest], axis=2)
         with np.errstate(all="ignore"):
             low, high = (self.f.switches(ends[:, side])[:, mine] for side in (0, 1))
-            off_centre = np.where(np.sign(low) * np.sign(high) < 0, np.nan_to_num(np.abs(low / (low - high) - 0.5)), np.inf)
+            off_centre = np.where(
+                np.sign(low) * np.sign(high) < 0, np.nan_to_num(np.abs(low / (low - high) - 0.5)), np.inf
+            )
         crossed = off_centre.min(axis=1) < np.inf
         ends, which = ends[crossed], mine[off_centre.argmin(axis=1)[crossed]]
         cuts[chosen[crossed]] = switch_roots(self.f, ends[:, 0], level, ends[:, 0, level], ends[:, 1, level], which)
@@ -205,7 +211,9 @@ def _extensions(panels: _Panels, values: Array, first: Array, last: Array, tops:
         (np.minimum if side < 0 else np.maximum).at(reach, line, edge)
         outermost = (edge == reach[line]) & (edge != previous[line])
         lost = (tops[line] == -np.inf) & (np.abs(edge) < 12)
-        grow = outermost & ((values[:, end] > floor) | (values[:, end] > values[:, inner]) | lost) & (np.abs(edge) < 300)
+        grow = (
+            outermost & ((values[:, end] > floor) | (values[:, end] > values[:, inner]) | lost) & (np.abs(edge) < 300)
+        )
         beyond = edge[grow] + side * np.clip(np.abs(edge[grow]) / 2, 1, 20)
         found.append(_Panels(line[grow], np.minimum(edge[grow], beyond), np.maximum(edge[grow], beyond)))
     return found

@@ -54,7 +54,9 @@ def find_peaks(f: Integrand, points: Array, values: Array, hints: list[Array], r
         tops = [_hilltops(view, f(view), np.arcsinh((view - best.centre) / best.widths)) for view in views]
         images = _images(peaks[:4], f.logged)
         starts = np.concatenate([*(top for top, _ in tops), images])
-        frames = np.concatenate([*(_diagonal(gap) for _, gap in tops), _diagonal(np.tile(best.widths, (len(images), 1)))])
+        frames = np.concatenate(
+            [*(_diagonal(gap) for _, gap in tops), _diagonal(np.tile(best.widths, (len(images), 1)))]
+        )
         before, peaks = peaks, climb(f, starts, frames, peaks)
         if all(any(peak is old for old in before) for peak in peaks):
             return peaks

@@ -64,7 +64,10 @@ def test_a_dask_cluster_gives_the_same_ranks(few):
                 killed.append(cluster.workers[0].pid)
                 os.kill(killed[0], signal.SIGKILL)
 
-        assert ak.calibrate(MODEL, "fullrank", 12, scheduler=cluster.scheduler_address, progress=kill).ranks.equals(few) and killed
+        assert (
+            ak.calibrate(MODEL, "fullrank", 12, scheduler=cluster.scheduler_address, progress=kill).ranks.equals(few)
+            and killed
+        )
 
 
 @pytest.mark.parametrize("method", ["advi", "mcmc"])
@@ -78,7 +81,9 @@ def test_a_worker_compiles_once_and_still_sees_each_data_set(method, monkeypatch
     monkeypatch.setattr(worker, "prepare", lambda *args: calls.append(args) or methods.prepare(*args))
     pickled = cloudpickle.dumps(slotted)
     with trees.quiet():
-        ranks = np.array([worker.rank_truth(pickled, method, x)["ranks"][-2] for x in simulate.replicates(slotted, method, 5, 1)])
+        ranks = np.array(
+            [worker.rank_truth(pickled, method, x)["ranks"][-2] for x in simulate.replicates(slotted, method, 5, 1)]
+        )
     assert len(calls) == 1 and ranks.max() > 0.2  # on the original data, every draw of mu would lie above the truth
 
 

@@ -19,16 +19,40 @@ PAIRS = [
     ("Beta", lambda x: pm.Bernoulli("y", x, observed=COUNTS % 2), lambda x: stats.bernoulli.logpmf(COUNTS % 2, x)),
     ("Uniform", lambda x: pm.Binomial("y", 9, 1 - x, observed=COUNTS), lambda x: stats.binom.logpmf(COUNTS, 9, 1 - x)),
     ("Beta", lambda x: pm.Geometric("y", x, observed=COUNTS), lambda x: stats.geom.logpmf(COUNTS, x)),
-    ("Beta", lambda x: pm.NegativeBinomial("y", n=3, p=x, observed=COUNTS), lambda x: stats.nbinom.logpmf(COUNTS, 3, x)),
+    (
+        "Beta",
+        lambda x: pm.NegativeBinomial("y", n=3, p=x, observed=COUNTS),
+        lambda x: stats.nbinom.logpmf(COUNTS, 3, x),
+    ),
     ("Beta", lambda x: pm.Categorical("y", pt.stack([1 - x, x]), observed=[1, 1, 0]), lambda x: np.log([x, x, 1 - x])),
     ("Gamma", lambda x: pm.Poisson("y", x * TIMES, observed=COUNTS), lambda x: stats.poisson.logpmf(COUNTS, x * TIMES)),
     ("Exponential", lambda x: pm.Exponential("y", x, observed=TIMES), lambda x: stats.expon.logpdf(TIMES, scale=1 / x)),
     ("Gamma", lambda x: pm.Gamma("y", 2, x, observed=TIMES), lambda x: stats.gamma.logpdf(TIMES, 2, scale=1 / x)),
-    ("Gamma", lambda x: pm.Normal("y", 1, tau=3 * x, observed=TIMES), lambda x: stats.norm.logpdf(TIMES, 1, (3 * x) ** -0.5)),
-    ("Gamma", lambda x: pm.Normal("y", 1, 1 / pt.sqrt(x), observed=TIMES), lambda x: stats.norm.logpdf(TIMES, 1, x**-0.5)),
-    ("InverseGamma", lambda x: pm.Normal("y", 1, pt.sqrt(x), observed=TIMES), lambda x: stats.norm.logpdf(TIMES, 1, x**0.5)),
-    ("InverseGamma", lambda x: pm.LogNormal("y", 0, x**0.5, observed=TIMES), lambda x: stats.lognorm.logpdf(TIMES, x**0.5)),
-    ("InverseGamma", lambda x: pm.Exponential("y", scale=x, observed=TIMES), lambda x: stats.expon.logpdf(TIMES, scale=x)),
+    (
+        "Gamma",
+        lambda x: pm.Normal("y", 1, tau=3 * x, observed=TIMES),
+        lambda x: stats.norm.logpdf(TIMES, 1, (3 * x) ** -0.5),
+    ),
+    (
+        "Gamma",
+        lambda x: pm.Normal("y", 1, 1 / pt.sqrt(x), observed=TIMES),
+        lambda x: stats.norm.logpdf(TIMES, 1, x**-0.5),
+    ),
+    (
+        "InverseGamma",
+        lambda x: pm.Normal("y", 1, pt.sqrt(x), observed=TIMES),
+        lambda x: stats.norm.logpdf(TIMES, 1, x**0.5),
+    ),
+    (
+        "InverseGamma",
+        lambda x: pm.LogNormal("y", 0, x**0.5, observed=TIMES),
+        lambda x: stats.lognorm.logpdf(TIMES, x**0.5),
+    ),
+    (
+        "InverseGamma",
+        lambda x: pm.Exponential("y", scale=x, observed=TIMES),
+        lambda x: stats.expon.logpdf(TIMES, scale=x),
+    ),
 ]
 NEAR_MISSES = [
     ("Beta", lambda x: pm.Binomial("y", 9, 0.9 * x, observed=COUNTS), lambda x: stats.binom.logpmf(COUNTS, 9, 0.9 * x)),
@@ -92,7 +116,11 @@ def test_rates_under_an_unknown_hyperprior():
         rate = pm.Gamma("rate", pm.Exponential("a", 1), pm.Gamma("b", 2, 1), shape=4)
         pm.Poisson("y", rate * TIMES, observed=COUNTS)
     (a, b), weights = gauss_mesh([0, 1, 5, 35], [0, 0.01, 1, 5, 35])
-    weights *= stats.expon.pdf(a) * stats.gamma.pdf(b, 2) * np.prod([stats.nbinom.pmf(y, a, b / (b + t)) for y, t in zip(COUNTS, TIMES)], axis=0)
+    weights *= (
+        stats.expon.pdf(a)
+        * stats.gamma.pdf(b, 2)
+        * np.prod([stats.nbinom.pmf(y, a, b / (b + t)) for y, t in zip(COUNTS, TIMES)], axis=0)
+    )
     mean, sd, log_evidence = weighted([a, b], weights)
     exact = ak.exact(model)
     assert_moments(exact, ["a", "b"], mean, sd, QUADRATURE)

@@ -50,7 +50,9 @@ def test_a_hidden_markov_chain_held_in_one_vector():
         forward.append(forward[-1] @ transition * emission[t])
         backward.insert(0, transition @ (emission[-t] * backward[0]))
     exact = ak.exact(model)
-    np.testing.assert_allclose(flat(exact.mean()), (np.array(forward) * backward)[:, 1] / forward[-1].sum(), atol=CLOSED)
+    np.testing.assert_allclose(
+        flat(exact.mean()), (np.array(forward) * backward)[:, 1] / forward[-1].sum(), atol=CLOSED
+    )
     assert exact.log_evidence == pytest.approx(np.log(forward[-1].sum()), abs=CLOSED)
     assert_draws_match(exact)
 
@@ -73,7 +75,9 @@ def test_spike_and_slab():
     with pm.Model() as model:
         pm.Normal("y", design @ (pm.Bernoulli("on", 0.5, shape=4) * pm.Normal("b", shape=4)), 1, observed=y)
     states = np.array(list(itertools.product([0, 1], repeat=4)))
-    weights = np.array([stats.multivariate_normal(cov=design * on @ design.T + np.eye(10)).pdf(y) / 16 for on in states])
+    weights = np.array(
+        [stats.multivariate_normal(cov=design * on @ design.T + np.eye(10)).pdf(y) / 16 for on in states]
+    )
     check(model, ["on"], states.T, weights)
 
 
@@ -87,10 +91,22 @@ def test_fifty_independent_switches_each_with_a_gaussian():
 
 N = np.arange(40_000)
 COUNTS = {
-    "thinned": (lambda: pm.Binomial("y", pm.Poisson("n", 20), 0.3, observed=9), lambda: stats.poisson.pmf(N, 20) * stats.binom.pmf(9, N, 0.3)),
-    "beyond the prior's bulk": (lambda: pm.Binomial("y", pm.Poisson("n", 5), 0.5, observed=70), lambda: stats.poisson.pmf(N, 5) * stats.binom.pmf(70, N, 0.5)),
-    "pulled out": (lambda: pm.Normal("y", pm.Geometric("n", 0.3), 2, observed=300), lambda: stats.geom.pmf(N, 0.3) * stats.norm.pdf(300, N, 2)),
-    "large": (lambda: pm.Normal("y", pm.Poisson("n", 30_000), 90, observed=30_100), lambda: stats.poisson.pmf(N, 30_000) * stats.norm.pdf(30_100, N, 90)),
+    "thinned": (
+        lambda: pm.Binomial("y", pm.Poisson("n", 20), 0.3, observed=9),
+        lambda: stats.poisson.pmf(N, 20) * stats.binom.pmf(9, N, 0.3),
+    ),
+    "beyond the prior's bulk": (
+        lambda: pm.Binomial("y", pm.Poisson("n", 5), 0.5, observed=70),
+        lambda: stats.poisson.pmf(N, 5) * stats.binom.pmf(70, N, 0.5),
+    ),
+    "pulled out": (
+        lambda: pm.Normal("y", pm.Geometric("n", 0.3), 2, observed=300),
+        lambda: stats.geom.pmf(N, 0.3) * stats.norm.pdf(300, N, 2),
+    ),
+    "large": (
+        lambda: pm.Normal("y", pm.Poisson("n", 30_000), 90, observed=30_100),
+        lambda: stats.poisson.pmf(N, 30_000) * stats.norm.pdf(30_100, N, 90),
+    ),
     "switch far out": (
         lambda: pm.Normal("y", pt.switch(pm.Poisson("n", 3) > 70, 16, 0), 1, observed=18),
         lambda: stats.poisson.pmf(N, 3) * stats.norm.pdf(18, 16 * (N > 70)),
@@ -103,7 +119,7 @@ COUNTS = {
         lambda: pm.Normal("y", pm.Truncated("n", pm.Poisson.dist(4), lower=2), 1, observed=3),
         lambda: stats.poisson.pmf(N, 4) * (N >= 2) / stats.poisson.sf(1, 4) * stats.norm.pdf(3, N),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", COUNTS)
@@ -117,7 +133,9 @@ def test_unbounded_counts(case):
 def test_missing_counts():
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=np.ma.masked_equal([3, -1, 5, -1, -1, 2, -1, -1], -1))
-    exact = Line(lambda r: stats.gamma.logpdf(r, 2) + stats.poisson.logpmf([3, 5, 2], r).sum(), [0, 3, 30]).check(model, "rate")
+    exact = Line(lambda r: stats.gamma.logpdf(r, 2) + stats.poisson.logpmf([3, 5, 2], r).sum(), [0, 3, 30]).check(
+        model, "rate"
+    )
     law = stats.nbinom(12, 0.8)
     assert_moments(exact, ["y_unobserved"], [law.mean()] * 5, [law.std()] * 5, QUADRATURE)
     assert exact.pdf("y_unobserved[2]", 4) == pytest.approx(law.pmf(4), abs=QUADRATURE)

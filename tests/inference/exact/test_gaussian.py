@@ -8,8 +8,16 @@ from scipy import linalg, stats
 
 import answerkey as ak
 from helpers import (
-    CLOSED, QUADRATURE, Line, assert_draws_match, assert_moments, condition_gaussian, flat, gauss_mesh, mix_gaussians,
-)  # fmt: skip
+    CLOSED,
+    QUADRATURE,
+    Line,
+    assert_draws_match,
+    assert_moments,
+    condition_gaussian,
+    flat,
+    gauss_mesh,
+    mix_gaussians,
+)
 
 rng = np.random.default_rng(0)
 Y = rng.normal(size=6) + np.arange(6) / 2
@@ -125,10 +133,14 @@ def test_varying_intercepts_with_two_unknown_scales(centred, groups):
     (s, t), weights = gauss_mesh([-2.4, -0.7, 1.2], [-2, 0, 2], order=22)
     design = np.column_stack([np.ones(len(y)), np.eye(groups)[group]])
     parts = [
-        condition_gaussian(np.zeros(groups + 1), np.diag([4, *[np.exp(2 * b)] * groups]), design, np.exp(2 * a) * np.eye(len(y)), y)
+        condition_gaussian(
+            np.zeros(groups + 1), np.diag([4, *[np.exp(2 * b)] * groups]), design, np.exp(2 * a) * np.eye(len(y)), y
+        )
         for a, b in zip(s.ravel(), t.ravel())
     ]
-    mean, sd, log_evidence = mix_gaussians(parts, np.log(weights * stats.norm.pdf(s, -0.7, 0.3) * stats.norm.pdf(t, 0, 0.3)).ravel())
+    mean, sd, log_evidence = mix_gaussians(
+        parts, np.log(weights * stats.norm.pdf(s, -0.7, 0.3) * stats.norm.pdf(t, 0, 0.3)).ravel()
+    )
     exact = ak.exact(model)
     assert_moments(exact, ["mu"], mean[0], sd[0], 1e-5)
     if centred:
@@ -156,7 +168,11 @@ def test_long_series_use_the_band(form):
         pm.Normal("y", level + x, 0.8, observed=y)
     prior, seen = (np.eye(150), root) if form == "cumsum" else (root @ root.T, np.eye(150))
     design = np.column_stack([np.ones(150), seen])
-    check(model, ["level", "x"], *condition_gaussian(np.zeros(151), linalg.block_diag(9, prior), design, 0.64 * np.eye(150), y))
+    check(
+        model,
+        ["level", "x"],
+        *condition_gaussian(np.zeros(151), linalg.block_diag(9, prior), design, 0.64 * np.eye(150), y),
+    )
     assert "banded" in ak.exact(model).derivation
 
 
@@ -199,7 +215,9 @@ def test_years_to_the_ninth_power():
         phi = mpmath.matrix(design.tolist())
         cov = (mpmath.eye(10) / 256 + 16 * phi.T * phi) ** -1
         mean = 16 * cov * phi.T * mpmath.matrix(t.tolist())
-        assert_moments(ak.exact(model), ["w"], [float(x) for x in mean], [float(cov[i, i] ** 0.5) for i in range(10)], 1e-8)
+        assert_moments(
+            ak.exact(model), ["w"], [float(x) for x in mean], [float(cov[i, i] ** 0.5) for i in range(10)], 1e-8
+        )
 
 
 def test_student_t_marginals_and_missing_moments():
@@ -223,9 +241,17 @@ def test_a_model_built_by_bambi():
     data = pd.DataFrame({"x": r.normal(size=24), "g": np.repeat(list("abcd"), 6), "y": r.normal(size=24)})
     data["x"] -= data["x"].mean()
     normal = bambi.Prior("Normal", mu=0, sigma=2)
-    priors = {"Intercept": normal, "x": normal, "sigma": 1.0, "1|g": bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=1))}
+    priors = {
+        "Intercept": normal,
+        "x": normal,
+        "sigma": 1.0,
+        "1|g": bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=1)),
+    }
     built = bambi.Model("y ~ x + (1|g)", data, priors=priors)
     built.build()
     fixed, same = 4 + 4 * np.outer(data["x"], data["x"]) + np.eye(24), np.kron(np.eye(4), np.ones((6, 6)))
-    line = Line(lambda s: stats.halfnorm.logpdf(s) + stats.multivariate_normal(cov=fixed + s**2 * same).logpdf(data["y"]), [0, 1, 9])
+    line = Line(
+        lambda s: stats.halfnorm.logpdf(s) + stats.multivariate_normal(cov=fixed + s**2 * same).logpdf(data["y"]),
+        [0, 1, 9],
+    )
     line.check(built.backend.model, "1|g_sigma")

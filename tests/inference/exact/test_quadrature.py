@@ -13,62 +13,100 @@ T = np.linspace(0, 10, 25)
 LINES = {
     "clipped mean": (
         lambda: pm.Normal("y", pt.clip(pm.Normal("x", 0, 2), -1, 1.2), 1, observed=Y),
-        lambda x: norm(x, 0, 2) + norm(Y, np.clip(x, -1, 1.2)).sum(), [-20, -1, 1.2, 20]),
+        lambda x: norm(x, 0, 2) + norm(Y, np.clip(x, -1, 1.2)).sum(),
+        [-20, -1, 1.2, 20],
+    ),
     "switch far out": (
         lambda: pm.Normal("y", pt.switch(pm.Normal("x") > 9, 9.5, 0), 1, observed=9.3),
-        lambda x: norm(x) + norm(9.3, 9.5 * (x > 9)), [-9, 9, 14]),
+        lambda x: norm(x) + norm(9.3, 9.5 * (x > 9)),
+        [-9, 9, 14],
+    ),
     "narrow window": (
         lambda: pm.Normal("y", pt.switch(abs(pm.Normal("x") * 3 - 11) < 0.003, 6, 0), 1, observed=5.5),
-        lambda x: norm(x) + norm(5.5, 6 * (abs(3 * x - 11) < 0.003)), [-9, 10.997 / 3, 11.003 / 3, 9]),
+        lambda x: norm(x) + norm(5.5, 6 * (abs(3 * x - 11) < 0.003)),
+        [-9, 10.997 / 3, 11.003 / 3, 9],
+    ),
     "spike": (
         lambda: pm.NormalMixture("y", [0.5, 0.5], pt.stack([pm.Normal("x", 0, 30), 0]), [0.001, 50], observed=37.0),
-        lambda x: norm(x, 0, 30) + np.logaddexp(norm(37, x, 0.001), norm(37, 0, 50)) - np.log(2), [-300, 36.99, 37.01, 300]),
+        lambda x: norm(x, 0, 30) + np.logaddexp(norm(37, x, 0.001), norm(37, 0, 50)) - np.log(2),
+        [-300, 36.99, 37.01, 300],
+    ),
     "many modes": (
         lambda: pm.Normal("y", pt.sin(pm.Uniform("x", 0, 20) * T), 1, observed=np.sin(3 * T)),
-        lambda x: -np.log(20) + norm(np.sin(3 * T), np.sin(x * T)).sum(), np.linspace(0, 20, 41)),
+        lambda x: -np.log(20) + norm(np.sin(3 * T), np.sin(x * T)).sum(),
+        np.linspace(0, 20, 41),
+    ),
     "support set by the data": (
         lambda: pm.Uniform("y", -1, pm.Exponential("x", 0.5), observed=Y),
-        lambda x: np.log(0.5) - x / 2 - 5 * np.log(x + 1), [2.1, 10, inf]),
+        lambda x: np.log(0.5) - x / 2 - 5 * np.log(x + 1),
+        [2.1, 10, inf],
+    ),
     "kinks": (
         lambda: pm.Laplace("y", pm.Laplace("x", 0, 1), 1, observed=Y),
-        lambda x: stats.laplace.logpdf([0, *Y], x).sum(), [-12, *sorted([0, *Y]), 12]),
+        lambda x: stats.laplace.logpdf([0, *Y], x).sum(),
+        [-12, *sorted([0, *Y]), 12],
+    ),
     "cauchy modes": (
         lambda: pm.Cauchy("y", pm.Normal("x", 0, 50), 0.1, observed=[-40, 25]),
-        lambda x: norm(x, 0, 50) + stats.cauchy.logpdf([-40, 25], x, 0.1).sum(), [-500, -41, -40, -39, 24, 25, 26, 500]),
+        lambda x: norm(x, 0, 50) + stats.cauchy.logpdf([-40, 25], x, 0.1).sum(),
+        [-500, -41, -40, -39, 24, 25, 26, 500],
+    ),
     "far from the origin": (
         lambda: pm.StudentT("y", nu=4, mu=pm.Normal("x", 1e6, 3), observed=1e6 + Y),
-        lambda x: norm(x, 1e6, 3) + stats.t.logpdf(1e6 + Y, 4, x).sum(), 1e6 + np.array([-20, 0, 20])),
+        lambda x: norm(x, 1e6, 3) + stats.t.logpdf(1e6 + Y, 4, x).sum(),
+        1e6 + np.array([-20, 0, 20]),
+    ),
     "rounded": (
         lambda: pm.Normal("y", pt.floor(pm.Normal("x")), 1, observed=1.2),
-        lambda x: norm(x) + norm(1.2, np.floor(x)), np.arange(-8, 9)),
+        lambda x: norm(x) + norm(1.2, np.floor(x)),
+        np.arange(-8, 9),
+    ),
     "logistic": (
         lambda: pm.Bernoulli("y", logit_p=pm.Normal("x", 0, 20) * Y, observed=Y > 0),
-        lambda x: norm(x, 0, 20) + special.log_expit(x * abs(Y)).sum(), [-20, 0, 20, 200]),
+        lambda x: norm(x, 0, 20) + special.log_expit(x * abs(Y)).sum(),
+        [-20, 0, 20, 200],
+    ),
     "probit": (
         lambda: pm.Bernoulli("y", pm.math.invprobit(pm.Normal("x") * Y), observed=[1, 1, 1, 0, 1]),
-        lambda x: norm(x) + special.log_ndtr(x * Y * [1, 1, 1, -1, 1]).sum(), [-7, 0, 7]),
+        lambda x: norm(x) + special.log_ndtr(x * Y * [1, 1, 1, -1, 1]).sum(),
+        [-7, 0, 7],
+    ),
     "censored": (
         lambda: pm.Censored("y", pm.Normal.dist(pm.Normal("x")), lower=None, upper=1, observed=np.minimum(Y, 1)),
-        lambda x: norm(x) + norm(Y[Y < 1], x).sum() + 2 * stats.norm.logsf(1, x), [-7, 0, 7]),
+        lambda x: norm(x) + norm(Y[Y < 1], x).sum() + 2 * stats.norm.logsf(1, x),
+        [-7, 0, 7],
+    ),
     "truncated": (
         lambda: pm.TruncatedNormal("y", pm.TruncatedNormal("x", 0, 1, upper=1), 1, lower=-1, observed=Y),
-        lambda x: stats.truncnorm.logpdf(x, -inf, 1) + stats.truncnorm.logpdf(Y, -1 - x, inf, x).sum(), [-9, 0, 1]),
+        lambda x: stats.truncnorm.logpdf(x, -inf, 1) + stats.truncnorm.logpdf(Y, -1 - x, inf, x).sum(),
+        [-9, 0, 1],
+    ),
     "constraining transform": (
         lambda: pm.Normal("y", pm.Normal("x", transform=pm.distributions.transforms.log, initval=1), observed=-1),
-        lambda x: norm(x) + norm(-1, x), [0, 8]),
+        lambda x: norm(x) + norm(-1, x),
+        [0, 8],
+    ),
     "an angle": (
         lambda: pm.VonMises("y", pm.VonMises("x", 0, 1), 2, observed=3.0),
-        lambda x: stats.vonmises.logpdf(x, 1) + stats.vonmises.logpdf(3 - x, 2), [-np.pi, 0, np.pi]),
+        lambda x: stats.vonmises.logpdf(x, 1) + stats.vonmises.logpdf(3 - x, 2),
+        [-np.pi, 0, np.pi],
+    ),
     "overdispersion": (
         lambda: pm.NegativeBinomial("y", mu=3, alpha=pm.HalfNormal("x", 5), observed=[0, 9, 2, 1]),
-        lambda x: stats.halfnorm.logpdf(x, scale=5) + stats.nbinom.logpmf([0, 9, 2, 1], x, x / (x + 3)).sum(), [0, 5, 50]),
+        lambda x: stats.halfnorm.logpdf(x, scale=5) + stats.nbinom.logpmf([0, 9, 2, 1], x, x / (x + 3)).sum(),
+        [0, 5, 50],
+    ),
     "custom": (
         lambda: pm.CustomDist("y", pm.HalfNormal("x"), logp=lambda y, x: pt.log(x) - x * y, observed=2.0),
-        lambda x: stats.halfnorm.logpdf(x) + np.log(x) - 2 * x, [0, 9]),
+        lambda x: stats.halfnorm.logpdf(x) + np.log(x) - 2 * x,
+        [0, 9],
+    ),
     "zero-inflated": (
         lambda: pm.ZeroInflatedPoisson("y", pm.Beta("x", 1, 1), 2, observed=[0, 0, 3]),
-        lambda x: 2 * np.log(1 - x + x * np.exp(-2)) + np.log(x) + stats.poisson.logpmf(3, 2), [0, 1]),
-}  # fmt: skip
+        lambda x: 2 * np.log(1 - x + x * np.exp(-2)) + np.log(x) + stats.poisson.logpmf(3, 2),
+        [0, 1],
+    ),
+}
 
 
 @pytest.mark.parametrize("case", LINES)
@@ -98,7 +136,11 @@ def test_heavy_tails_and_piled_mass(build, law):
         build()
     exact = ak.exact(model)
     for found, expected in ((exact.mean(), law.mean()), (exact.std(), law.std())):
-        assert float(found["x"]) == pytest.approx(expected, rel=1e-6) if np.isfinite(expected) else not np.isfinite(found["x"])
+        assert (
+            float(found["x"]) == pytest.approx(expected, rel=1e-6)
+            if np.isfinite(expected)
+            else not np.isfinite(found["x"])
+        )
     np.testing.assert_allclose(flat(exact.quantile([0.2, 0.5])), law.ppf([0.2, 0.5]), rtol=1e-6)
     assert exact.pdf("x", law.ppf(0.45)) == pytest.approx(law.pdf(law.ppf(0.45)), rel=1e-6)
     assert exact.log_normaliser == pytest.approx(0, abs=1e-8)
@@ -124,7 +166,9 @@ def test_a_product_of_two_latents():
     (a, b), weights = gauss_mesh(edges, edges)
     exact = check_mesh(model, ["a", "b"], [a, b], weights * density(a, b))
     (x, y), part = gauss_mesh(edges, edges[:5])
-    assert exact.cdf("b", 1) == pytest.approx((part * density(x, y)).sum() / (weights * density(a, b)).sum(), abs=QUADRATURE)
+    assert exact.cdf("b", 1) == pytest.approx(
+        (part * density(x, y)).sum() / (weights * density(a, b)).sum(), abs=QUADRATURE
+    )
 
 
 def test_two_modes_in_two_dimensions_and_their_masses():
@@ -132,7 +176,9 @@ def test_two_modes_in_two_dimensions_and_their_masses():
     with pm.Model() as model:
         pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mu", [-0.2, 0.2], 2), 0.5, observed=y)
     (a, b), weights = gauss_mesh(*[[-9, -3, 0, 3, 9]] * 2)
-    weights *= np.exp(norm(a, -0.2, 2) + norm(b, 0.2, 2) + sum(np.logaddexp(norm(v, a, 0.5), norm(v, b, 0.5)) - np.log(2) for v in y))
+    weights *= np.exp(
+        norm(a, -0.2, 2) + norm(b, 0.2, 2) + sum(np.logaddexp(norm(v, a, 0.5), norm(v, b, 0.5)) - np.log(2) for v in y)
+    )
     exact = check_mesh(model, ["mu"], [a, b], weights)
     share = weights[a < b].sum() / weights.sum()
     np.testing.assert_allclose(exact.modes()["mass"], [share, 1 - share], atol=QUADRATURE)
@@ -223,7 +269,9 @@ def test_a_median_under_a_half_cauchy_scale():
     exact = ak.exact(model)
 
     def cdf_of_size(x):
-        return integrate.quad(lambda s: stats.halfcauchy.pdf(s) * (2 * stats.norm.cdf(x / s) - 1), 0, inf, epsabs=1e-12)[0]
+        return integrate.quad(
+            lambda s: stats.halfcauchy.pdf(s) * (2 * stats.norm.cdf(x / s) - 1), 0, inf, epsabs=1e-12
+        )[0]
 
     assert float(exact.quantile(0.75)["x"]) == pytest.approx(median_of(cdf_of_size, 0.1, 3), abs=QUADRATURE)
     assert np.isnan(exact.mean()["x"])

@@ -21,7 +21,9 @@ IMPROPER = {
     "no data": lambda: pm.Flat("x"),
     "half flat": lambda: pm.HalfFlat("x"),
     "only a sum is seen": lambda: pm.Normal("y", pm.Flat("a") + pm.Flat("b"), observed=Y),
-    "repeated predictor": lambda: pm.Normal("y", np.c_[X, 0.1 * X] @ pm.Flat("b", shape=2), pm.HalfNormal("s"), observed=Y),
+    "repeated predictor": lambda: pm.Normal(
+        "y", np.c_[X, 0.1 * X] @ pm.Flat("b", shape=2), pm.HalfNormal("s"), observed=Y
+    ),
     "three points": lambda: pm.Normal("y", pm.Flat("a") + pm.Flat("b") * X[:3], pm.HalfFlat("s"), observed=Y[:3]),
     "separation": lambda: pm.Bernoulli("y", logit_p=pm.Flat("b") * X, observed=X > 0),
     "saturation": lambda: pm.Normal("y", pt.minimum(pm.Flat("x"), 40), observed=Y),
@@ -35,7 +37,9 @@ IMPOSSIBLE = {
     "negative count": lambda: pm.Poisson("y", pm.Gamma("r", 1, 1), observed=[1, -2]),
     "too many successes": lambda: pm.Binomial("y", 3, pm.Beta("p", 1, 1), observed=5),
     "out of range": lambda: pm.Uniform("y", 0, pm.Uniform("top", 0, 1), observed=2.0),
-    "out of range in two dimensions": lambda: pm.Uniform("y", pm.Uniform("a", -1, 0), pm.Uniform("b", 0, 1), observed=2.0),
+    "out of range in two dimensions": lambda: pm.Uniform(
+        "y", pm.Uniform("a", -1, 0), pm.Uniform("b", 0, 1), observed=2.0
+    ),
     "contradiction": lambda: pm.Bernoulli("y", pm.Bernoulli("z", 0.5) * 1.0, observed=[0, 1]),
     "negative lognormal": lambda: pm.LogNormal("y", pm.Normal("m"), observed=[1.0, -1.0]),
     "infinite datum": lambda: pm.Normal("y", pm.Normal("m"), observed=[1.0, np.inf]),

@@ -50,9 +50,13 @@ def test_advi_is_pm_fit_and_its_kl_is_split(line):
     model, exact, (mean, cov, _) = line
     fit, theirs = ak.fit(model, "advi"), pm.fit(model=model, random_seed=1, progressbar=False)
     m, s = fit["approximation"]["mean"].values, fit["approximation"]["sd"].values
-    np.testing.assert_allclose([m, s], [theirs.mean.eval(), theirs.std.eval()], atol=0.04)  # the two draw different noise
+    np.testing.assert_allclose(
+        [m, s], [theirs.mean.eval(), theirs.std.eval()], atol=0.04
+    )  # the two draw different noise
     precision = np.linalg.inv(cov)
-    kl = (np.diag(precision) @ s**2 + (m - mean) @ precision @ (m - mean) - 2 + np.linalg.slogdet(cov)[1]) / 2 - np.log(s).sum()
+    kl = (np.diag(precision) @ s**2 + (m - mean) @ precision @ (m - mean) - 2 + np.linalg.slogdet(cov)[1]) / 2 - np.log(
+        s
+    ).sum()
     grade = ak.grade(fit, exact)
     assert grade.diagnostics["kl"] == approx(kl, abs=1e-6)
     assert grade.diagnostics["kl_family"] == approx(-np.log(1 - cov[0, 1] ** 2 / cov[0, 0] / cov[1, 1]) / 2, abs=1e-4)
@@ -67,9 +71,18 @@ def test_an_unconverged_fit_says_so():
 
 X, SEEN = np.linspace(-2, 2, 15), np.array([0, 0, 1, 0, 0, 0, 1, 0, 1, 1, 0, 1, 1, 1, 1])
 LIKELIHOODS = {
-    "probit": (lambda w: pm.Bernoulli("y", pm.math.invprobit(w * X), observed=SEEN), lambda w: special.log_ndtr((2 * SEEN - 1) * w * X)),
-    "logistic": (lambda w: pm.Bernoulli("y", logit_p=w * X, observed=SEEN), lambda w: special.log_expit((2 * SEEN - 1) * w * X)),
-    "poisson": (lambda w: pm.Poisson("y", pm.math.exp(w * X), observed=2 * SEEN), lambda w: stats.poisson.logpmf(2 * SEEN, np.exp(w * X))),
+    "probit": (
+        lambda w: pm.Bernoulli("y", pm.math.invprobit(w * X), observed=SEEN),
+        lambda w: special.log_ndtr((2 * SEEN - 1) * w * X),
+    ),
+    "logistic": (
+        lambda w: pm.Bernoulli("y", logit_p=w * X, observed=SEEN),
+        lambda w: special.log_expit((2 * SEEN - 1) * w * X),
+    ),
+    "poisson": (
+        lambda w: pm.Poisson("y", pm.math.exp(w * X), observed=2 * SEEN),
+        lambda w: stats.poisson.logpmf(2 * SEEN, np.exp(w * X)),
+    ),
     "clutter": (
         lambda w: pm.Mixture("y", [0.7, 0.3], [pm.Normal.dist(w), pm.Normal.dist(0, 3)], observed=X + 2),
         lambda w: np.log(0.7 * stats.norm.pdf(X + 2, w) + 0.3 * stats.norm.pdf(X + 2, 0, 3)),
@@ -86,7 +99,9 @@ def test_ep_and_laplace_under_other_likelihoods(name):
     sd = truth.expect(lambda w: (w - mean) ** 2) ** 0.5
     ep, laplace = ak.fit(model, "ep"), ak.fit(model, "laplace")
     assert ep.posterior.attrs["converged"] and ep.posterior.attrs["sweeps"] > 1
-    assert ep["approximation"]["mean"].item() == approx(mean, abs=0.02 * sd) and ep["approximation"]["sd"].item() == approx(sd, rel=0.05)
+    assert ep["approximation"]["mean"].item() == approx(mean, abs=0.02 * sd) and ep["approximation"][
+        "sd"
+    ].item() == approx(sd, rel=0.05)
     assert ep.posterior.attrs["log_evidence"] == approx(truth.log_evidence, abs=0.02)
     assert laplace.posterior.attrs["log_evidence"] == approx(truth.log_evidence, abs=0.08)
 
@@ -116,7 +131,10 @@ def test_beyond_exact_reach_the_fits_are_ungraded():
         pm.Poisson("y", pm.math.exp(pm.Normal("w", shape=5).cumsum()), observed=[1, 3, 2, 6, 4])
     result = ak.check(model, methods=["fullrank", "meanfield"])
     assert result.exact is None and "w (5)" in result.refusal
-    assert result.grades["meanfield"].verdict == "ungraded" and "from those of fullrank" in result.grades["meanfield"].reasons[-1]
+    assert (
+        result.grades["meanfield"].verdict == "ungraded"
+        and "from those of fullrank" in result.grades["meanfield"].reasons[-1]
+    )
 
 
 def test_bad_arguments(line):

@@ -31,7 +31,9 @@ def normals(seed, size=2, draws=1000, rho=0.5):
 @pytest.mark.parametrize("seed", range(5))
 def test_right_draws_agree(pair, seed):
     grade = ak.grade({"x": normals(seed) @ ROOT.T}, pair)
-    assert grade.verdict == "agrees" and "unseen error" in grade.reasons[0] and list(grade.table.index) == ["x[0]", "x[1]"]
+    assert (
+        grade.verdict == "agrees" and "unseen error" in grade.reasons[0] and list(grade.table.index) == ["x[0]", "x[1]"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,10 +72,22 @@ def test_a_forgotten_jacobian():
 
 def test_without_a_mean_quantiles_are_graded():
     exact, x = solved(lambda: pm.Cauchy("x", 0, 1)), stats.cauchy.ppf(special.ndtr(normals(0)[..., 0]))
-    assert ak.grade({"x": x}, exact).reasons[0].startswith("Quantiles") and ak.grade({"x": x + 0.4}, exact).verdict == "differs"
+    assert (
+        ak.grade({"x": x}, exact).reasons[0].startswith("Quantiles")
+        and ak.grade({"x": x + 0.4}, exact).verdict == "differs"
+    )
 
 
-@pytest.mark.parametrize("x", [normals(0, draws=40), normals(0, draws=3), normals(0, rho=0.995), np.zeros((4, 1000, 2)), normals(0)[:, :1].repeat(1000, 1)])
+@pytest.mark.parametrize(
+    "x",
+    [
+        normals(0, draws=40),
+        normals(0, draws=3),
+        normals(0, rho=0.995),
+        np.zeros((4, 1000, 2)),
+        normals(0)[:, :1].repeat(1000, 1),
+    ],
+)
 def test_short_or_stuck_chains_never_agree(pair, x):
     assert ak.grade({"x": x @ ROOT.T}, pair).verdict != "agrees"
 
@@ -101,14 +115,27 @@ def test_dimensions_and_labels_match_by_name(tmp_path):
     data = xr.Dataset({"x": (("chain", "draw", "side", "step"), values)}, {"side": ["left", "right"]})
     muddled = data.sel(side=["right", "left"]).transpose("step", "draw", "side", "chain")
     muddled.attrs["arviz_version"] = "0.17.1"
-    muddled.to_netcdf(tmp_path / "old.nc", group="posterior", engine="h5netcdf", encoding={"x": {"zlib": True}})  # as ArviZ 0.x writes
-    for draws in (muddled, xr.DataTree.from_dict({"posterior": muddled}), tmp_path / "old.nc", {"x": values.reshape(-1, 2, 3), "extra": 1}):
+    muddled.to_netcdf(
+        tmp_path / "old.nc", group="posterior", engine="h5netcdf", encoding={"x": {"zlib": True}}
+    )  # as ArviZ 0.x writes
+    for draws in (
+        muddled,
+        xr.DataTree.from_dict({"posterior": muddled}),
+        tmp_path / "old.nc",
+        {"x": values.reshape(-1, 2, 3), "extra": 1},
+    ):
         assert ak.grade(draws, exact).verdict == "agrees"
 
 
 @pytest.mark.parametrize(
     ("draws", "message"),
-    [({"y": np.zeros((4, 9))}, "lack x"), ({"x": np.zeros((4, 9, 3))}, r"expected \(chain, draw, 2\)"), ("none.nc", "no file"), (__file__, "netCDF"), ([1], "list")],
+    [
+        ({"y": np.zeros((4, 9))}, "lack x"),
+        ({"x": np.zeros((4, 9, 3))}, r"expected \(chain, draw, 2\)"),
+        ("none.nc", "no file"),
+        (__file__, "netCDF"),
+        ([1], "list"),
+    ],
 )
 def test_unusable_draws_get_a_clear_message(pair, draws, message):
     with pytest.raises(ak.BadInput, match=message):

@@ -10,15 +10,25 @@ from answerkey.inference.graph.program import Program
 
 Y = np.array([0.3, 1.7, 0.9])
 BUILDERS = {
-    "student": lambda: pm.StudentT("y", pm.Gamma("nu", 2, 0.1), mu=pm.Laplace("m", 0, 1), sigma=pm.HalfCauchy("s", 1), observed=Y),
+    "student": lambda: pm.StudentT(
+        "y", pm.Gamma("nu", 2, 0.1), mu=pm.Laplace("m", 0, 1), sigma=pm.HalfCauchy("s", 1), observed=Y
+    ),
     "interval": lambda: pm.Uniform("u", -pm.Exponential("e", 1), 3, shape=2),
     "simplex": lambda: pm.Multinomial("y", 6, pm.Dirichlet("p", [1, 2, 3]), observed=[1, 2, 3]),
-    "ordered": lambda: pm.NormalMixture("y", [0.3, 0.7], pm.Normal("m", shape=2, transform=pm.distributions.transforms.ordered), 1, observed=Y),
+    "ordered": lambda: pm.NormalMixture(
+        "y", [0.3, 0.7], pm.Normal("m", shape=2, transform=pm.distributions.transforms.ordered), 1, observed=Y
+    ),
     "censored": lambda: pm.Censored("y", pm.Normal.dist(pm.Normal("m")), None, 1.7, observed=Y),
     "truncated": lambda: pm.Truncated("y", pm.Gamma.dist(2, pm.LogNormal("b")), 0.1, 4, observed=Y),
-    "walk": lambda: pm.Poisson("y", pt.exp(pm.GaussianRandomWalk("w", sigma=0.3, init_dist=pm.Normal.dist(), shape=3)), observed=[1, 0, 4]),
-    "covariance": lambda: pm.MvNormal("y", 0, pm.gp.cov.Matern32(1, pm.HalfNormal("l"))(Y[:, None]) + np.eye(3), observed=Y),
-    "indexing": lambda: pm.Potential("y", -(pt.set_subtensor(pm.Normal("x", shape=(2, 3))[0, 1], 2.0).T[::-1, [1, 1, 0]].cumsum(axis=0) ** 2)),
+    "walk": lambda: pm.Poisson(
+        "y", pt.exp(pm.GaussianRandomWalk("w", sigma=0.3, init_dist=pm.Normal.dist(), shape=3)), observed=[1, 0, 4]
+    ),
+    "covariance": lambda: pm.MvNormal(
+        "y", 0, pm.gp.cov.Matern32(1, pm.HalfNormal("l"))(Y[:, None]) + np.eye(3), observed=Y
+    ),
+    "indexing": lambda: pm.Potential(
+        "y", -(pt.set_subtensor(pm.Normal("x", shape=(2, 3))[0, 1], 2.0).T[::-1, [1, 1, 0]].cumsum(axis=0) ** 2)
+    ),
     "softmax": lambda: pm.Categorical("y", pt.special.softmax(pm.ZeroSumNormal("z", shape=3)), observed=[0, 2]),
     "probit": lambda: pm.Bernoulli("y", pm.math.invprobit(pm.Normal("w") * Y), observed=[0, 1, 1]),
 }

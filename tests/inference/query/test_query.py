@@ -24,19 +24,29 @@ def solved():
 @pytest.mark.parametrize(
     ("event", "given", "fraction"),
     [
-        ("box == red", None, "2/3"), ("box == red", "fruit == orange", "2/3"), ("box == 'red'", "fruit == apple", "2/11"),
-        ("fruit == orange", None, "9/20"), ("box == blue, fruit == orange", None, "3/20"), ("red != box or fruit == 1", None, "9/10"),
-        ("not box in (red,)", None, "1/3"), ("prior(box == red)", None, "2/5"), ("cov(box, fruit)", None, "3/25"),
-        ("P(box == red, fruit == orange) / P(fruit == orange)", None, "2/3"), ("E(3 * box + 1)", None, "3"),
+        ("box == red", None, "2/3"),
+        ("box == red", "fruit == orange", "2/3"),
+        ("box == 'red'", "fruit == apple", "2/11"),
+        ("fruit == orange", None, "9/20"),
+        ("box == blue, fruit == orange", None, "3/20"),
+        ("red != box or fruit == 1", None, "9/10"),
+        ("not box in (red,)", None, "1/3"),
+        ("prior(box == red)", None, "2/5"),
+        ("cov(box, fruit)", None, "3/25"),
+        ("P(box == red, fruit == orange) / P(fruit == orange)", None, "2/3"),
+        ("E(3 * box + 1)", None, "3"),
     ],
-)  # fmt: skip
+)
 def test_fruit_box(solved, event, given, fraction):
     answer = ak.query(solved["fruit-box"], event, given)
     assert float(answer) == approx(float(Fraction(fraction)), abs=1e-13) and answer.fraction == Fraction(fraction)
 
 
 def test_an_answer_reads_well(solved):
-    assert str(ak.query(solved["fruit-box"], "box == red", "fruit == orange")) == "p(box == red given fruit == orange) = 0.6666667 (2/3)"
+    assert (
+        str(ak.query(solved["fruit-box"], "box == red", "fruit == orange"))
+        == "p(box == red given fruit == orange) = 0.6666667 (2/3)"
+    )
     assert ak.query(solved["coin-toss"], "entropy(heads)").fraction is None
 
 
@@ -48,14 +58,23 @@ def test_an_answer_reads_well(solved):
         ("heads > 0.8", "heads > 0.5", BETA.sf(0.8) / BETA.sf(0.5)),
         ("heads / (1 - heads) > 3", None, BETA.sf(0.75)),
         ("heads * heads - heads + 0.25 < 1e-12", None, 2e-6 * BETA.pdf(0.5)),
-        ("heads == 0.5", None, 0), ("heads != 0.5", None, 1), ("heads > 2", None, 0), ("log(heads - 0.5) < -1", None, BETA.cdf(0.5 + np.exp(-1)) - BETA.cdf(0.5)),
-        ("E(heads ** 3)", None, BETA.moment(3)), ("E(heads / (1 - heads))", None, 5), ("var(log(heads))", None, special.polygamma(1, 5) - special.polygamma(1, 7)),
-        ("E(heads)", "heads < 0.5", BETA.expect(ub=0.5, conditional=True)), ("sd(heads)", None, BETA.std()),
-        ("entropy(heads)", None, BETA.entropy()), ("entropy(3 * heads)", None, BETA.entropy() + np.log(3)),
+        ("heads == 0.5", None, 0),
+        ("heads != 0.5", None, 1),
+        ("heads > 2", None, 0),
+        ("log(heads - 0.5) < -1", None, BETA.cdf(0.5 + np.exp(-1)) - BETA.cdf(0.5)),
+        ("E(heads ** 3)", None, BETA.moment(3)),
+        ("E(heads / (1 - heads))", None, 5),
+        ("var(log(heads))", None, special.polygamma(1, 5) - special.polygamma(1, 7)),
+        ("E(heads)", "heads < 0.5", BETA.expect(ub=0.5, conditional=True)),
+        ("sd(heads)", None, BETA.std()),
+        ("entropy(heads)", None, BETA.entropy()),
+        ("entropy(3 * heads)", None, BETA.entropy() + np.log(3)),
         ("kl(heads)", None, BETA.expect(lambda x: BETA.logpdf(x) - stats.beta.logpdf(x, 2, 2))),
-        ("sum(toss) == 3", None, 1 / 5), ("toss[2] == 1", "toss[0] == 1, toss[1] == 1", 2 / 3), ("E(heads)", "all(toss == 1)", 5 / 7),
+        ("sum(toss) == 3", None, 1 / 5),
+        ("toss[2] == 1", "toss[0] == 1, toss[1] == 1", 2 / 3),
+        ("E(heads)", "all(toss == 1)", 5 / 7),
     ],
-)  # fmt: skip
+)
 def test_coin(solved, event, given, expected):
     assert float(ak.query(solved["coin-toss"], event, given)) == approx(expected, rel=1e-7, abs=1e-10)
 
@@ -64,13 +83,19 @@ def test_gaussian_block(solved):
     mean, cov, _ = correlated_regression()[1]
     gap = stats.norm(mean[0] - mean[1], np.sqrt(cov[0, 0] + cov[1, 1] - 2 * cov[0, 1]))
     expected = {
-        "w[0] > w[1]": gap.sf(0), "abs(w[0] - w[1]) < 0.5": gap.cdf(0.5) - gap.cdf(-0.5), "cov(w[0], w[1])": cov[0, 1],
-        "corr(w[0], w[1])": cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]), "E(w[0] * w[1])": cov[0, 1] + mean.prod(),
-        "E(exp(w[1]))": np.exp(mean[1] + cov[1, 1] / 2), "E(sum(w ** 2))": np.trace(cov) + mean @ mean,
-        "entropy(w)": stats.multivariate_normal(mean, cov).entropy(), "w[0] == w[1]": 0,
+        "w[0] > w[1]": gap.sf(0),
+        "abs(w[0] - w[1]) < 0.5": gap.cdf(0.5) - gap.cdf(-0.5),
+        "cov(w[0], w[1])": cov[0, 1],
+        "corr(w[0], w[1])": cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]),
+        "E(w[0] * w[1])": cov[0, 1] + mean.prod(),
+        "E(exp(w[1]))": np.exp(mean[1] + cov[1, 1] / 2),
+        "E(sum(w ** 2))": np.trace(cov) + mean @ mean,
+        "entropy(w)": stats.multivariate_normal(mean, cov).entropy(),
+        "w[0] == w[1]": 0,
         "kl(w[0], w[1])": np.log(cov[1, 1] / cov[0, 0]) / 2 + (cov[0, 0] + gap.mean() ** 2) / (2 * cov[1, 1]) - 1 / 2,
-        f"w[0] < {mean[0]} and w[1] < {mean[1]}": 1 / 4 + np.arcsin(cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1])) / (2 * np.pi),
-    }  # fmt: skip
+        f"w[0] < {mean[0]} and w[1] < {mean[1]}": 1 / 4
+        + np.arcsin(cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1])) / (2 * np.pi),
+    }
     for event, value in expected.items():
         assert float(ak.query(solved["line"], event)) == approx(value, rel=1e-6, abs=1e-9), event
 
@@ -106,7 +131,9 @@ def test_random_networks_against_brute_force(seed):
     seen = joint[..., 1] / joint[..., 1].sum()
     total = sum(seen[i] for i in itertools.product(range(3), repeat=3) if i[0] + i[1] > i[2])
     assert float(ak.query(exact, "a + b > c")) == approx(total)
-    assert float(ak.query(exact, "a == 2", "d != 0, b == 1")) == approx(joint[2, 1, :, 1:].sum() / joint[:, 1, :, 1:].sum())
+    assert float(ak.query(exact, "a == 2", "d != 0, b == 1")) == approx(
+        joint[2, 1, :, 1:].sum() / joint[:, 1, :, 1:].sum()
+    )
     assert float(ak.query(exact, "entropy(b, c)")) == approx(stats.entropy(seen.sum(axis=0).ravel()))
     assert float(ak.query(exact, "kl(a)")) == approx(stats.entropy(seen.sum(axis=(1, 2)), a))
     assert float(ak.query(exact, "E(a * b)")) == approx(np.einsum("abc,a,b->", seen, range(3), range(3)))
@@ -126,14 +153,24 @@ def test_an_expectation_that_does_not_exist_gets_no_number():
 @pytest.mark.parametrize(
     ("name", "event", "given", "message"),
     [
-        ("fruit-box", "box == red", "box == red and box == blue", "probability zero"), ("coin-toss", "heads > 0.5", "heads == 0.7", "probability zero"),
-        ("coin-toss", "heads > 0.5", "heads > 1", "probability zero"), ("fruit-box", "box == green", None, "no state green"),
-        ("fruit-box", "crate == 1", None, "no variable crate"), ("fruit-box", "box = red", None, "equality is =="), ("fruit-box", "", None, "A query"),
-        ("fruit-box", "box", None, "not an event"), ("line", "w > 0", None, "2 values"), ("line", "w[2] > 0", None, "out of bounds"),
-        ("line", "w[0].real > 0", None, "not part of"), ("line", "print(1)", None, "no function print"), ("line", "cov(w[0])", None, "takes 2"),
-        ("line", "independent(w[0], w[1])", None, "discrete"), ("line", "E(log(w[0]))", None, "undefined"), ("line", "(" * 500 + "1" + ")" * 500, None, "Cannot read"),
+        ("fruit-box", "box == red", "box == red and box == blue", "probability zero"),
+        ("coin-toss", "heads > 0.5", "heads == 0.7", "probability zero"),
+        ("coin-toss", "heads > 0.5", "heads > 1", "probability zero"),
+        ("fruit-box", "box == green", None, "no state green"),
+        ("fruit-box", "crate == 1", None, "no variable crate"),
+        ("fruit-box", "box = red", None, "equality is =="),
+        ("fruit-box", "", None, "A query"),
+        ("fruit-box", "box", None, "not an event"),
+        ("line", "w > 0", None, "2 values"),
+        ("line", "w[2] > 0", None, "out of bounds"),
+        ("line", "w[0].real > 0", None, "not part of"),
+        ("line", "print(1)", None, "no function print"),
+        ("line", "cov(w[0])", None, "takes 2"),
+        ("line", "independent(w[0], w[1])", None, "discrete"),
+        ("line", "E(log(w[0]))", None, "undefined"),
+        ("line", "(" * 500 + "1" + ")" * 500, None, "Cannot read"),
     ],
-)  # fmt: skip
+)
 def test_bad_queries(solved, name, event, given, message):
     with pytest.raises(ak.BadInput, match=message):
         ak.query(solved[name], event, given)
