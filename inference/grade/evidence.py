@@ -150,7 +150,7 @@ def _correlation_test(reference: Reference, draws: Array, scores: Array, light: 
     strongest = np.argsort(-np.abs(theirs.T @ theirs)[*above], kind="stable")[:_MOST_PAIRS]
     first, second = above[:, strongest]
 
-    def influence(x: Array) -> tuple[Array, Array]:
+    def influence(x: Array) -> Array:
         products = x[:, first] * x[:, second]
         return products.mean(axis=0), products - products.mean(axis=0) * (x[:, first] ** 2 + x[:, second] ** 2) / 2
 

@@ -118,7 +118,7 @@ def _opaque(expr: "Expr", *values: Array) -> Array:
     return result
 
 
-KERNELS: dict[str, Callable[..., Array]] = {
+KERNELS: dict[str, Any] = {
     "reshape": lambda expr, x: x.reshape(*x.shape[:2], *expr.shape),
     "take": _take,
     "pick": _pick,
@@ -130,5 +130,5 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "solve": lambda expr, matrix, right: solve_triangular(matrix, right, expr.detail),
     "check": _check,
     "opaque": _opaque,
+    **dict.fromkeys(REDUCERS, _reduce),
 }
-KERNELS.update(dict.fromkeys(REDUCERS, _reduce))
