@@ -17,6 +17,8 @@ LOG_2PI = float(np.log(2 * np.pi))
 
 def log_sum(values: Array, axis: int | Shape | None = None) -> Array:
     """log Σ exp. SciPy's version costs ten times as much on the small arrays that the solver passes by the thousand."""
+    if isinstance(axis, int) and 1 < values.shape[axis] <= 4 and values.size > 1000:  # NumPy is slow along a short axis
+        values, axis = np.ascontiguousarray(np.moveaxis(values, axis, 0)), 0
     top = np.max(values, axis=axis, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0.0)
     with np.errstate(divide="ignore", over="ignore"):

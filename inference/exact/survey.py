@@ -10,7 +10,7 @@ from answerkey.inference.arrays import Array, chunks, labels, log_sum
 from answerkey.inference.errors import InvalidPosterior, listing
 from answerkey.inference.exact.conditional import Conditional
 from answerkey.inference.exact.quadrature import tails
-from answerkey.inference.exact.quadrature.integrand import Integrand, Peak, Rule
+from answerkey.inference.exact.quadrature.integrand import Integrand, Peak, Rule, no_switches
 from answerkey.inference.exact.quadrature.integrate import integrate
 from answerkey.inference.exact.quadrature.peaks import climb, find_peaks, first_look
 from answerkey.inference.graph import expr as ex
@@ -177,7 +177,7 @@ def _switches(given: Conditional) -> Callable[[Array], Array]:
                 found.append(first)
     found = [x for x in found if not _never_negative(x)]
     if not found:
-        return lambda points: points[:, :0]
+        return no_switches
     everything = ex.take(found, np.arange(sum(x.size for x in found)))
 
     def evaluate(program: Program, points: Array) -> Array:
@@ -186,6 +186,10 @@ def _switches(given: Conditional) -> Callable[[Array], Array]:
 
     trial = evaluate(Program([everything]), np.random.default_rng(0).normal(size=(3, given.dims)))
     distinct = np.unique(np.nan_to_num(trial), axis=1, return_index=True)[1]
+    # A simplex's sum, less one, is zero but for rounding, and is no place where the density breaks.
+    distinct = distinct[~(np.abs(trial[:, distinct]) < 1e-14).all(axis=0)]
+    if not len(distinct):
+        return no_switches
     distinct = distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), _MOST_SWITCHES)).astype(int)]
     program = Program([ex.take([everything], distinct)])
     return lambda points: evaluate(program, points)

@@ -12,6 +12,7 @@ from answerkey.inference.grade.reference import CUTS, Reference
 
 LEVEL = 0.002  # over all the tests of one grade
 _INDICATORS = np.array([3, 6, 11, 16, 19])  # edges near the 3%, 12%, 50%, 88% and 97% points
+_ESS_DISCOUNT = 0.85  # an ESS is itself an estimate, and a false alarm is likeliest where it is too high
 _LIGHT_TAILED = 9.0  # the kurtosis up to which a sample sd is near enough to normal
 _MOST_PAIRS, _MOST_PAIRED = 60, 400
 
@@ -56,6 +57,7 @@ def findings(
             suspects = np.flatnonzero(test.z(sizes) > threshold)
             if len(suspects):
                 sizes[suspects] = np.fmin(sizes[suspects], diagnostics.ess(test.series(suspects).astype(float)))
+            sizes *= _ESS_DISCOUNT
         z, edges = test.z(sizes), np.broadcast_to(test.edges, sizes.shape)
         result += [
             Finding(test.kind, tuple(test.scalars[i].tolist()), test.found[i], test.expected[i], z[i], edges[i])
@@ -139,18 +141,19 @@ def _standardised(x: Array) -> Array:
 
 
 def _correlation_test(reference: Reference, draws: Array, scores: Array, light: Array, tolerance: float) -> _Test:
-    """Pairs are chosen by their exact correlation alone, so the choice does not bias the test."""
+    """The most correlated pairs are chosen on some exact draws and measured on the others, so luck cannot bias them."""
     step = 1 + draws.shape[2] // _MOST_PAIRED
     used = np.flatnonzero(reference.bins.chances.max(axis=0) < 0.98)
     used = used[(used // 20) % step == 0]
     exact_scores = reference.bins.score(reference.bins.index(reference.draws))
-    theirs = _standardised(np.where(light, reference.draws, exact_scores)[:, used])
+    both = np.where(light, reference.draws, exact_scores)[:, used]
+    choosers, theirs = map(_standardised, np.split(both, [len(both) // 5]))
     ours = _standardised(np.where(light, draws, scores)[:, :, used].reshape(draws.shape[0] * draws.shape[1], -1))
     above = np.array(np.triu_indices(len(used), 1))
-    strongest = np.argsort(-np.abs(theirs.T @ theirs)[*above], kind="stable")[:_MOST_PAIRS]
-    first, second = above[:, strongest]
+    strongest = np.argsort(-np.abs(choosers.T @ choosers)[*above], kind="stable")[:_MOST_PAIRS]
+    first, second = above[0, strongest], above[1, strongest]
 
-    def influence(x: Array) -> Array:
+    def influence(x: Array) -> tuple[Array, Array]:
         products = x[:, first] * x[:, second]
         return products.mean(axis=0), products - products.mean(axis=0) * (x[:, first] ** 2 + x[:, second] ** 2) / 2
 

@@ -73,6 +73,13 @@ def _log_density(density: Program, solution: Solution, draws: Array) -> Array:
         return np.full(len(draws), -np.inf)
 
 
+def _kurtosis(squares: Array, far_mass: Array) -> Array:
+    """Infinite where a tail is heavy, or holds variance that the draws missed: they would understate it."""
+    kurtosis = (squares**2).mean(axis=0)
+    seen = squares.mean(axis=0) > 1 - 4 * squares.std(axis=0) / np.sqrt(len(squares))
+    return np.where(seen & (far_mass < 1e-4), kurtosis, np.inf)
+
+
 def reference_for(exact: ExactPosterior) -> Reference:
     if exact not in _known:
         solution, rng = solution_of(exact), np.random.default_rng(2**40)  # a seed that no fit is likely to share
@@ -81,8 +88,10 @@ def reference_for(exact: ExactPosterior) -> Reference:
         draws = np.concatenate([x.reshape(count, -1) for x in values], axis=1, dtype=float)
         edges = np.quantile(draws, special.ndtr(CUTS), axis=0, method="inverted_cdf")
         edges[0] = np.where(solution.discrete & (edges[0] == edges[-1]), edges[0] - 1, edges[0])
-        below = np.maximum.accumulate(solution.evaluate("cdf", edges), axis=0)
-        kurtosis = np.mean(((draws - solution.mean) / solution.sd) ** 4, axis=0)
+        far = np.nan_to_num(solution.mean + np.array([[-8], [8]]) * solution.sd, posinf=0, neginf=0)
+        below, beyond = np.split(solution.evaluate("cdf", np.vstack([edges, far])), [len(edges)])
+        below = np.maximum.accumulate(below, axis=0)
+        kurtosis = _kurtosis(((draws - solution.mean) / solution.sd) ** 2, beyond[0] + 1 - beyond[1])
         density = Program([solution.natural.log_density()])
         log_density = _log_density(density, solution, draws)
         usable = np.isfinite(log_density).all()

@@ -9,7 +9,7 @@ from scipy import special
 from answerkey.inference.arrays import Array
 from answerkey.inference.exact import limits
 from answerkey.inference.exact.quadrature import curve
-from answerkey.inference.exact.quadrature.integrand import Integrand, Peak, Rule
+from answerkey.inference.exact.quadrature.integrand import Integrand, Peak, Rule, no_switches
 from answerkey.inference.exact.quadrature.integrate import integrate
 from answerkey.inference.exact.quadrature.peaks import climb
 
@@ -122,7 +122,7 @@ def _compound(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: 
 
     logged = np.append(values.min() >= 0, np.delete(f.logged, axis))
     charted = Integrand(
-        density, logged, f.subject, f.cost + 1000, switches if f.switches(sample).size else lambda p: p[:, :0]
+        density, logged, f.subject, f.cost + 1000, switches if f.switches(sample).size else no_switches
     )
     starts = chart(np.array([peak.centre for peak in peaks]), axis)
     frames = np.tile(np.diag(chart(sample, axis).std(axis=0)), (len(peaks), 1, 1))

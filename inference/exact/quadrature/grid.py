@@ -13,7 +13,7 @@ from answerkey.inference.exact.quadrature.integrand import NEGLIGIBLE, Integrand
 STRETCH = 3.0  # the lattice is even within this many sds of the mode, and geometric beyond
 TOLERANCE = 4e-6  # between the lattice and every lattice of twice its spacing
 CHEAP_TOLERANCE = 1e-7  # aimed for as well, where the nodes cost little
-MOST_NODES = {2: 30_000, 3: 500_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
+MOST_NODES = {2: 30_000, 3: 1_200_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
 _SPAN = 2**14
 
 
@@ -41,17 +41,21 @@ class _Lattice:
 def grid_rule(f: Integrand, peaks: list[Peak]) -> Rule | None:
     """None if the density has a kink, or modes that no lattice or separate lattices can serve."""
     lattices: list[_Lattice] = []
-    errors = []
+    errors: list[float] = []
     for peak in peaks:
         owner = next((lattice for lattice in lattices if lattice.covers(peak.centre[None])[0]), None)
-        if owner is not None:
+        steps = np.full(f.dims, 0.4 / STRETCH)
+        if owner is not None:  # one lattice serves both modes, if it is fine enough out there
             z = np.linalg.solve(owner.peak.lower, peak.centre - owner.peak.centre)
             spacing = owner.peak.lower * owner.steps * np.hypot(STRETCH, z)
-            if np.abs(np.linalg.solve(peak.frame, spacing)).max() > 0.8:
-                return None
-            continue
-        floor = log_sum(lattices[0].log_weights) if lattices else -np.inf
-        found = _converge(f, peak, floor)
+            strides = np.abs(np.linalg.solve(peak.frame, spacing)).max(axis=0)
+            if strides.max() <= 0.8:
+                continue
+            place = [lattice is owner for lattice in lattices].index(True)
+            del lattices[place], errors[place]
+            peak, steps = owner.peak, owner.steps * np.minimum(1, 0.7 / strides)
+        floor = max((log_sum(lattice.log_weights) for lattice in lattices), default=-np.inf)
+        found = _converge(f, peak, steps, floor)
         if found is None:
             return None
         lattice, error = found
@@ -88,8 +92,7 @@ def _keys(cells: Array) -> Array:
     return (np.clip(cells, 1 - _SPAN // 2, _SPAN // 2 - 1) + _SPAN // 2) @ _SPAN ** np.arange(cells.shape[1])
 
 
-def _converge(f: Integrand, peak: Peak, floor: float) -> tuple[_Lattice, float] | None:
-    steps = np.full(f.dims, 0.4 / STRETCH)
+def _converge(f: Integrand, peak: Peak, steps: Array, floor: float) -> tuple[_Lattice, float] | None:
     parities = np.array(list(itertools.product([0, 1], repeat=f.dims))[1:])
     aim, enough = CHEAP_TOLERANCE if f.dims == 2 and f.cost < 1e5 else TOLERANCE, None
     for _ in range(7):

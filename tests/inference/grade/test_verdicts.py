@@ -64,6 +64,11 @@ def test_a_missed_mode_is_named():
     assert grade.verdict == "differs" and "near x = 12 holds 10%" in grade.reasons[-1]
 
 
+def test_a_mode_too_light_to_be_drawn_raises_no_alarm():
+    exact = solved(lambda: pm.NormalMixture("x", [1 - 1e-6, 1e-6], [0, 1000], 1))  # it holds half the variance
+    assert ak.grade({"x": normals(0)[..., 0]}, exact).verdict == "agrees"
+
+
 def test_a_forgotten_jacobian():
     exact, u = solved(lambda: pm.Gamma("x", 20, 1)), special.ndtr(normals(0)[..., 0])
     assert ak.grade({"x": stats.gamma.ppf(u, 20)}, exact).verdict == "agrees"
