@@ -9,8 +9,8 @@ from answerkey.sheets import Sheet, plain
 
 LARGEST = 1e15
 _BINARY = {
-    **dict.fromkeys(["1", "1.0", "1,0", "h", "head", "heads", "true", "yes"], 1),
-    **dict.fromkeys(["0", "0.0", "0,0", "t", "tail", "tails", "false", "no"], 0),
+    **dict.fromkeys(["1", "h", "head", "heads", "true", "yes"], 1),
+    **dict.fromkeys(["0", "t", "tail", "tails", "false", "no"], 0),
 }
 _SPACES = dict.fromkeys(map(ord, "\u00a0\u202f\u2009'’"), " ") | {ord("−"): "-"}
 _NUMBER = {
@@ -37,15 +37,19 @@ def _unreadable(sheet: Sheet, row: int, column: int, wanted: str) -> Exception:
 
 
 def labels(sheet: Sheet, column: int) -> list[str]:
-    return [" ".join(cell.split()) for cell in _text(sheet, column)]
+    """Labels that differ only in case or spaces take their first spelling."""
+    first: dict[str, str] = {}
+    return [first.setdefault(plain(cell), " ".join(cell.split())) for cell in _text(sheet, column)]
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell.strip().translate(_SPACES)) for pattern in _NUMBER.values())
 
 
 def binary(sheet: Sheet, column: int) -> Array:
-    words = [
-        re.sub(r"(?<=^[01])[.,]0+$", "", cell) if len(cell) > 3 else cell
-        for cell in map(str.lower, _text(sheet, column))
-    ]
-    values = [_BINARY.get(word) for word in words]
+    words = [cell.lower() for cell in _text(sheet, column)]
+    meanings = {word: _BINARY.get(re.sub(r"(?<=^[01])([.,]0+)?(e\+?0+)?$", "", word)) for word in set(words)}
+    values = [meanings[word] for word in words]
     if None in values:
         raise _unreadable(sheet, values.index(None), column, "one of 0/1, H/T, heads/tails, true/false or yes/no")
     if "t" in words and {"true", "false"} & set(words):

@@ -1,8 +1,9 @@
 """Turn --set, --data and --column into the arguments of a script's `lesson` function."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.lesson import Lesson
 from answerkey.models.inputs import Column, Points
 from answerkey.scripts import run_script, users_code
+from answerkey.sheets import EmptyRows
 
 SMALLEST, LARGEST, MOST_POINTS = 1e-30, 1e15, 10_000
 
@@ -102,7 +104,8 @@ def prepare(script: Path, inputs: Inputs) -> tuple[Callable[[], Lesson], str, di
         settings[key] = _setting(
             key, type(settings[key]) if annotation is inspect.Parameter.empty else annotation, text
         )
-    data = _data(name, columns, [key for key in columns if parameters[key].default is None], inputs)
+    with warnings.catch_warnings(record=True, action="always", category=EmptyRows) as caught:
+        data = _data(name, columns, [key for key in columns if parameters[key].default is None], inputs)
     shown = {key: texts.get(key, str(value))[:80] for key, value in settings.items() if value != ()}
     if inputs.data:
         shown["data"] = f"{inputs.data.name}, {len(next(iter(data.values()))):,} rows" + "".join(
@@ -111,7 +114,11 @@ def prepare(script: Path, inputs: Inputs) -> tuple[Callable[[], Lesson], str, di
 
     def build() -> Lesson:
         with users_code(script):
-            lesson: Lesson = found["lesson"](**data, **settings)
-        return lesson
+            lesson = found["lesson"](**data, **settings)
+        if not isinstance(lesson, Lesson):
+            raise BadInput(f"The function lesson of {script} must return a Lesson, not {type(lesson).__name__}.")
+        return replace(
+            lesson, warnings=[*(str(x.message) for x in caught if x.category is EmptyRows), *lesson.warnings]
+        )
 
     return build, found["__doc__"] or name, shown

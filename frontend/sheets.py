@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import chardet
 import python_calamine
 
-from answerkey.inference.errors import BadInput
+from answerkey.inference.errors import BadInput, listing
 
 MOST_ROWS, MOST_BYTES = 2_000_000, 200_000_000
 _TITLE_ROWS = 200  # the header is looked for among so many
@@ -18,6 +19,10 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 type Row = list[str]
+
+
+class EmptyRows(UserWarning):
+    pass
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,10 @@ def _readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
     if text is None or "\0" in text:
         raise BadInput(f"{path} is not text. Save it as CSV, or give a workbook a name that ends in .xlsx.")
     for separator in "\t;,|":
-        yield separator, csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+        yield (
+            separator,
+            csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t"),
+        )
 
 
 def read_sheet(path: Path, find_header: Callable[[Sequence[Row]], int | None], missing: Callable[[Row], str]) -> Sheet:
@@ -100,12 +108,15 @@ def read_sheet(path: Path, find_header: Callable[[Sequence[Row]], int | None], m
         header = [cell.strip() for cell in top[place]]
         sheet = Sheet(path, separator, header, place + 1, [], [])
         for number, row in enumerate(itertools.chain(top[place + 1 :], rest), place + 2):
-            if "".join(row).strip():
+            if "".join(row).strip() or (separator and row == [""] and len(header) == 1):  # "" is an empty cell
                 _append(sheet, number, row)
     except (OSError, UnicodeError, csv.Error, python_calamine.CalamineError) as error:
         raise BadInput(f"{path} cannot be read as a table: {error}.") from error
     if not sheet.rows:
         raise BadInput(f"{path} has no rows below its header.")
+    gaps = len(sheet.header) == 1 and sorted(set(range(sheet.numbers[0], sheet.numbers[-1])) - set(sheet.numbers))
+    if gaps:  # with one column, an empty row may be a missing value
+        warnings.warn(f"{path.name} has empty rows among its data, which were skipped: {listing(gaps)}.", EmptyRows, 1)
     return sheet
 
 

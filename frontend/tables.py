@@ -89,7 +89,7 @@ def read_counts(path: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
         sheet = read_sheet(
             path, _table_header, lambda _: "holds no two-way table, with labels down the left and along the top."
         )
-        used = [i for i, header in enumerate(sheet.header) if header or any(row[i].strip() for row in sheet.rows)]
+        used = [i for i in range(len(sheet.header)) if any(row[i].strip() for row in sheet.rows)]
         listed = len(used) == 2 or (
             len(used) == 3 and plain(sheet.header[used[2]]) in ("count", "n", "freq", "frequency")
         )
@@ -118,7 +118,18 @@ def _table_header(rows: Sequence[Row]) -> int | None:
 
 
 def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> pd.DataFrame:
-    rows, headers = cells.labels(sheet, labels), [sheet.header[i] for i in columns]
+    rows = cells.labels(sheet, labels)
+    remarks = [i for i in columns if not any(cells.is_number(row[i]) for row in sheet.rows)]
+    for i in remarks if sheet.header[labels] and all(map(cells.is_number, rows)) else ():
+        if len({row[i].strip() for row in sheet.rows} - {""}) == len(rows):
+            raise sheet.fault(
+                0,
+                i,
+                "this column could hold the labels, and so could the first. "
+                "Put the labels first, and delete the other.",
+            )
+    columns = [i for i in columns if i not in remarks]
+    headers = [sheet.header[i] for i in columns]
     _require_size(sheet.path, len(rows), len(columns))
     for i, header in zip(columns, headers):
         if not header or headers.count(header) > 1:

@@ -1,18 +1,20 @@
 """The numbers behind a report's figures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 
 from answerkey.inference.arrays import Array, numerics
 from answerkey.inference.checking import Comparison, variable_shapes
-from answerkey.inference.errors import InvalidPosterior, NoExactAnswer
 from answerkey.inference.exact.posterior import ExactPosterior, Solution, solution_of
 from answerkey.inference.grade.draws import flatten
+from answerkey.inference.graph.program import Program
 from answerkey.inference.trees import Axes, quiet, with_predictions
 
 _MOST_PREDICTED = 20_000  # data values
@@ -58,20 +60,55 @@ def scalar_draws(result: Comparison, scalars: Array) -> dict[str, Array]:
     return {name: flatten(fit, shapes, Axes.of(result.model))[:, :, scalars] for name, fit in result.fits.items()}
 
 
-def _prior(solution: Solution) -> Solution | None:
-    if solution.graph.improper_priors or any(site.role == "potential" for site in solution.graph.sites):
-        return None
-    try:
-        return Solution(solution.graph.prior())
-    except (NoExactAnswer, InvalidPosterior):
-        return None
+class _Prior:
+    """Prior densities, for a figure only: a parentless scalar's own, and otherwise an estimate from draws."""
+
+    def __init__(self, result: Comparison, solution: Solution) -> None:
+        self.model, self.seed, self.solution = result.model, result.seed, solution
+        self.drawable = not (self.model.potentials or any(x.constrained for x in solution.graph.latents.values()))
+
+    @cached_property
+    def _draws(self) -> Array:
+        count = int(np.clip(2e7 / self.solution.size / len(self.model.free_RVs), 100, 3000))
+        try:
+            variables = [self.model[name] for name in self.solution.positions]
+            drawn = pm.draw(variables, count, random_seed=self.seed, mode="FAST_COMPILE")
+        except (NotImplementedError, ValueError):  # a prior is improper, or has no way to draw
+            return np.empty((0, self.solution.size))
+        return np.hstack([x.reshape(count, -1) for x in drawn])
+
+    def curve(self, scalar: int, x: Array, discrete: bool) -> tuple[Array, Array] | None:
+        name, own = next((name, own) for name, own in self.solution.positions.items() if scalar in own)
+        latent = self.solution.natural.latents[name]
+        prior, shape = latent.prior, latent.leaf.shape
+        if not self.drawable or name in self.solution.graph.improper_priors:
+            return None
+        if not (prior.params and prior.logp.leaves == {name} and prior.logp.shape == shape):
+            return _estimate(self._draws[:, scalar], x, discrete)
+        values = np.broadcast_to(x.reshape(-1, *[1] * len(shape)), (len(x), *shape)).astype(latent.leaf.kind + "8")
+        return x, np.exp(Program([prior.logp]).over({name: values}, len(x))[0].reshape(len(x), -1)[:, scalar - own[0]])
+
+
+def _places(quantiles: Array, draws: Iterable[Array], discrete: bool) -> Array:
+    """Where to evaluate a density: over its bulk, and out to any fit that lies near."""
+    low, left, right, high = quantiles
+    if discrete:
+        return np.unique(np.linspace(0 if 0 < low < 4 else low, max(high, 1), 200).round())
+    low, high = max(low, left - 6 * (right - left)), min(high, right + 6 * (right - left))
+    centres = np.clip([np.median(x) for x in draws if len(x)], low - (high - low), high + (high - low))
+    low, high = min([low, *centres]), max([high, *centres])
+    return np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
 
 
 def marginals(result: Comparison, scalars: Array, draws: Mapping[str, Array]) -> list[Marginal]:
     solution = solution_of(result.exact) if result.exact else None
     names = solution.graph.labels if solution else next(iter(result.grades.values())).table.index
-    known = {"prior": _prior(solution), "exact": solution} if solution else {}
-    ends = solution.evaluate("quantile", np.array([[0.002], [0.25], [0.75], [0.998]]), scalars) if solution else None
+    levels = np.array([0.002, 0.25, 0.75, 0.998])
+    prior, ends = (
+        (_Prior(result, solution), solution.evaluate("quantile", levels[:, None], scalars))
+        if solution
+        else (None, None)
+    )
     found = []
     for i, scalar in enumerate(scalars):
         own = {name: x[:, :, i][np.isfinite(x[:, :, i])] for name, x in draws.items()}
@@ -79,25 +116,14 @@ def marginals(result: Comparison, scalars: Array, draws: Mapping[str, Array]) ->
         if ends is None and not len(pooled):
             continue
         discrete = bool(solution.discrete[scalar] if solution else (pooled == np.round(pooled)).all())
-        low, left, right, high = np.quantile(pooled, [0.002, 0.25, 0.75, 0.998]) if ends is None else ends[:, i]
-        if discrete:
-            x = np.unique(np.linspace(min(low, 0) if 0 < low < 4 else low, max(high, low + 1), 200).round())
-        else:
-            low, high = max(low, left - 6 * (right - left)), min(high, right + 6 * (right - left))
-            centres = np.clip([np.median(x) for x in own.values() if len(x)], low - (high - low), high + (high - low))
-            low, high = min([low, *centres]), max([high, *centres])
-            x = np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
-        curves: dict[str, tuple[Array, Array]] = {}
-        for name, source in known.items():
-            try:
-                curves |= {name: (x, source.evaluate("pdf", x[:, None], scalars[[i]])[:, 0])} if source else {}
-            except NoExactAnswer:
-                continue
-        estimates = {name: _estimate(values, x, discrete) for name, values in own.items()}
-        curves |= {name: curve for name, curve in estimates.items() if curve}
-        found.append(
-            Marginal(names[scalar], discrete, (x[0], x[-1]), curves, [name for name in own if name not in curves])
-        )
+        x = _places(np.quantile(pooled, levels) if ends is None else ends[:, i], own.values(), discrete)
+        curves: dict[str, tuple[Array, Array] | None] = {}
+        if solution and prior:
+            curves["prior"] = prior.curve(scalar, x, discrete)
+            curves["exact"] = x, solution.evaluate("pdf", x[:, None], scalars[[i]])[:, 0]
+        curves |= {name: _estimate(values, x, discrete) for name, values in own.items()}
+        drawn = {name: curve for name, curve in curves.items() if curve}
+        found.append(Marginal(names[scalar], discrete, (x[0], x[-1]), drawn, [x for x in own if x not in drawn]))
     return found
 
 

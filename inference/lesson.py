@@ -11,7 +11,7 @@ import pandas as pd
 
 from answerkey.inference.arrays import Array
 from answerkey.inference.checking import Comparison, check
-from answerkey.inference.errors import BadInput, FormulaMismatch, NoExactAnswer
+from answerkey.inference.errors import FormulaMismatch, NoExactAnswer
 from answerkey.inference.exact.posterior import ExactPosterior, exact
 from answerkey.inference.fit.methods import DEFAULT_METHODS
 from answerkey.inference.query.answer import as_fraction, query, query_draws
@@ -149,8 +149,6 @@ def teach(
     progress: Callable[[str], None],
 ) -> tuple[Comparison, Taught]:
     """`text` is the script's docstring: a title, then paragraphs."""
-    if not isinstance(lesson, Lesson):
-        raise BadInput(f"The function lesson of {name} must return a Lesson, not {type(lesson).__name__}.")
     result = check(lesson.model, seed, methods=methods or lesson.methods, name=name, progress=progress)
     progress("answering")
     answers = solve_lesson(lesson, result.exact) if result.exact else [None] * len(lesson.questions)

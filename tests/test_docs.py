@@ -16,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
-@pytest.mark.parametrize("page", ["README.md", "checking.md", "examples.md", "own-examples.md", "queries.md", "verdicts.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "checking.md", "examples.md", "own-examples.md", "queries.md", "verdicts.md"]
+)
 def test_examples(page, cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     namespace, ran = {}, 0
@@ -37,7 +39,9 @@ def test_links_lead_somewhere():
     for page, text in PAGES.items():
         for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text):
             path = (ROOT if page == "README.md" else ROOT / "docs") / (target or page)
-            assert path.exists() and (not anchor or f"# {anchor.replace('-', ' ')}" in path.read_text(encoding="utf-8").lower())
+            assert path.exists() and (
+                not anchor or f"# {anchor.replace('-', ' ')}" in path.read_text(encoding="utf-8").lower()
+            )
 
 
 def test_public_names_are_documented():
@@ -46,7 +50,14 @@ def test_public_names_are_documented():
 
 
 def test_limits_are_as_stated():
-    for value in (limits.DIMENSIONS, limits.STATES, limits.TABLE, limits.DENSE_BLOCK, limits.SPARSE_WIDTH, limits.NODES):
+    for value in (
+        limits.DIMENSIONS,
+        limits.STATES,
+        limits.TABLE,
+        limits.DENSE_BLOCK,
+        limits.SPARSE_WIDTH,
+        limits.NODES,
+    ):
         assert f"| {value:,} |" in PAGES["exact.md"]
 
 

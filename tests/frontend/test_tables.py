@@ -5,6 +5,7 @@ import pytest
 import answerkey as ak
 from answerkey import sheets, tables
 from answerkey.models import Column
+from helpers import lesson_of
 
 X, T = [0.5, 1.25, -3.0, 1200.0], [2.0, 0.125, 1e-05, 7.5]
 CLEAN = "x,t\n0.5,2\n1.25,0.125\n-3,1e-05\n1200,7.5\n"
@@ -75,7 +76,7 @@ def test_one_column_with_decimal_commas_and_a_windows_header(tmp_path):
     }
 
 
-@pytest.mark.parametrize("words", ["1 0 1", "H t h", "Heads TAILS head", "TRUE false True", "1.0 0.00 1"])
+@pytest.mark.parametrize("words", ["1 0 1", "H t h", "Heads TAILS head", "TRUE false True", "1.0 0.00 1E+00"])
 def test_tosses(tmp_path, words):
     assert read(tmp_path, "Toss\n" + words.replace(" ", "\n"), "binary", ["toss"]) == {"toss": [1, 0, 1]}
 
@@ -108,6 +109,15 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
+def test_a_gap_in_a_single_column_is_never_silent(tmp_path):
+    with pytest.raises(ak.BadInput, match="row 3, column toss: the cell is empty"):
+        read(tmp_path, 'toss\n1\n""\n0\n', "binary", ["toss"])
+    (tmp_path / "gap.csv").write_text("toss\n1\n \n0\n\n")
+    assert lesson_of("coin-toss", data=tmp_path / "gap.csv").warnings == [
+        "gap.csv has empty rows among its data, which were skipped: 3."
+    ]
+
+
 def test_size_limit(tmp_path):
     assert sheets.MOST_ROWS > 1_000_000
     with pytest.raises(ak.BadInput, match="limit is 2,000,000 rows"):
@@ -118,6 +128,7 @@ def test_size_limit(tmp_path):
     "content",
     [
         ",a,b\nu,1,2\nv,0,1\n",
+        "kind,a,spare,b,note\nu,1,,2,fine\nv,0,,1,\n",
         "Counts;;\n\nkind;a;b\nu;1;2\n;;\nv;0;1\n",
         "r,c\nu,a\nu,b\nv,b\nu,b\n",
         "r,c,Count\nu,a,1\nu,b,2\nv,b,1\n",
@@ -140,6 +151,7 @@ def test_two_way_tables(tmp_path, content):
         (",a,Total\nu,1,1\nv,1,1\n", "twice"),
         (",a,a\nu,1,1\nv,1,1\n", "repeated"),
         (",a,b\nu,1,1\n", "2 × 2"),
+        ("a,b,c,kind\n1,2,3,u\n4,5,6,v\n", "could hold the labels"),
     ],
 )
 def test_bad_two_way_tables(tmp_path, content, message):

@@ -121,9 +121,7 @@ def _compound(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: 
         return f.switches(unchart(points, axis)[0])
 
     logged = np.append(values.min() >= 0, np.delete(f.logged, axis))
-    charted = Integrand(
-        density, logged, f.subject, f.cost + 1000, switches if f.switches(sample).size else no_switches
-    )
+    charted = Integrand(density, logged, f.subject, f.cost + 1000, switches if f.switches(sample).size else no_switches)
     starts = chart(np.array([peak.centre for peak in peaks]), axis)
     frames = np.tile(np.diag(chart(sample, axis).std(axis=0)), (len(peaks), 1, 1))
     again = integrate(charted, climb(charted, starts, frames, []))
