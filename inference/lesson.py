@@ -17,6 +17,7 @@ from answerkey.inference.fit.methods import DEFAULT_METHODS
 from answerkey.inference.query.answer import as_fraction, query, query_draws
 
 AGREEMENT = 1e-8
+MOST_FITTED = 200_000  # data values; beyond this each fit takes minutes, so it must be asked for
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,11 @@ def teach(
     progress: Callable[[str], None],
 ) -> tuple[Comparison, Taught]:
     """`text` is the script's docstring: a title, then paragraphs."""
-    result = check(lesson.model, seed, methods=methods or lesson.methods, name=name, progress=progress)
+    size = sum(lesson.model.rvs_to_values[rv].type.shape[0] or 0 for rv in lesson.model.observed_RVs if rv.ndim)
+    left_out = lesson.methods if size > MOST_FITTED and not methods else ()
+    result = check(lesson.model, seed, methods=() if left_out else methods or lesson.methods, name=name, progress=progress)
+    for method in left_out:
+        result.skipped[method] = f"{method} would take minutes on {size:,} rows. Ask for it with --method {method}."
     progress("answering")
     answers = solve_lesson(lesson, result.exact) if result.exact else [None] * len(lesson.questions)
     rows = []

@@ -7,6 +7,7 @@ Error bars can come from the bootstrap, which resamples the data, or from a post
 in the mean and in the log of the sd. The default data are illustrative.
 """
 
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -42,11 +43,12 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
     shape, rate = (n - 1) / 2, n * x.var() / 2
     mean, variance = stats.t(n - 1, x.mean(), np.sqrt(x.var() / (n - 1))), stats.invgamma(shape, scale=rate)
 
-    def intervals(result: Any) -> Any:
+    @cache
+    def intervals(seed: int) -> Any:
         rows = []
         for name, statistic, law in (("mean", np.mean, mean), ("variance", np.var, variance)):
             resampled = stats.bootstrap(
-                (x,), statistic, n_resamples=2000, batch=1 + 10**6 // n, method="percentile", rng=result.seed
+                (x,), statistic, n_resamples=2000, batch=1 + 10**6 // n, method="percentile", rng=seed
             )
             rows += [
                 (name, "bootstrap", statistic(x), *resampled.confidence_interval),
@@ -56,7 +58,7 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
 
     def error_bars(ax: Any, result: Any) -> None:
         ends = {name: np.quantile(np.exp(2 * s), [0.5, 0.025, 0.975]) for name, s in result.draws("log_sigma").items()}
-        ends = dict(zip(["bootstrap", "exact"], intervals(result).to_numpy()[2:, 2:])) | ends
+        ends = dict(zip(["bootstrap", "exact"], intervals(result.seed).to_numpy()[2:, 2:])) | ends
         for name, (middle, low, high) in ends.items():
             ax.plot([low, middle, high], [name] * 3, marker="o", markevery=[1], color=plots.colour(name))
         ax.set(xlabel="the variance, with its 95% interval", xlim=(0, 1.5 * variance.ppf(0.975)))
@@ -96,7 +98,7 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
             ),
         ],
         tables=[
-            Table("Bootstrap and posterior", "Central 95% intervals; the bootstrap takes 2,000 resamples.", intervals)
+            Table("Bootstrap and posterior", "Central 95% intervals; the bootstrap takes 2,000 resamples.", lambda result: intervals(result.seed))
         ],
     )
 

@@ -23,7 +23,7 @@ from answerkey.reports import plots
 X = np.linspace(0, 1, 25)
 T = np.sin(2 * np.pi * X) + np.random.default_rng(5).normal(0, 0.3, 25)
 
-Rows = Annotated[Any, Column(fewest_rows=5)]
+Rows = Annotated[Any, Column(fewest_rows=5, most_rows=100_000)]
 
 
 def held_out(design: Any, t: Any, folds: int, ridge: float = 0.0) -> dict[str, float]:

@@ -73,7 +73,7 @@ def headline(grade: Grade) -> str:
         )
         return close if grade.tolerance else "It matches the exact answer, to within sampling noise."
     if grade.verdict != "differs":
-        return " ".join(grade.reasons[:2])
+        return " ".join([*grade.reasons[:2], *(reason for reason in grade.reasons[2:] if "diverged" in reason)])
     lead = grade.reasons[: 2 if len(grade.reasons[0]) < 40 else 1]
     # The last reason holds the cause, unless it only suggests a remedy.
     cause = (

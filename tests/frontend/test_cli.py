@@ -70,6 +70,13 @@ def test_own_data_settings_and_predictions(cli):
     )
 
 
+def test_on_many_rows_the_fits_must_be_asked_for(cli):
+    Path("many.csv").write_text("toss\n" + "H\nT\nH\n" * 100_000)
+    results = json.loads(cli("lectures", "coin-toss", "--data", "many.csv", "--json").out)
+    assert results["answers"]["p(next toss is heads)"] == approx(200_002 / 300_004, abs=1e-12)
+    assert not results["fits"] and "--method mcmc" in results["skipped"]["mcmc"]
+
+
 def test_a_copied_script_runs_by_itself_beside_a_models_py(tmp_path):
     (tmp_path / "models.py").write_text("raise SystemExit('the wrong models')")
     (tmp_path / "my_box.py").write_text(
