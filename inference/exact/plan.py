@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,14 +57,17 @@ class Cluster:
     sites: list[Site]
     terms: list[Term]
 
-    def plans(self, windows: Mapping[str, Window]) -> list[list[Part]]:
+    def plans(self, windows: Mapping[str, Window]) -> Iterator[list[Part]]:
         """Ways to solve the cluster within the limits, cheapest first."""
-        options = [self._parts(roles) for roles in self._assignments(windows)]
+        assignments = self._assignments(windows)
+        # Finding independent parts takes a pass over the data, which a plan with one dimension or none can do without.
+        simple = [roles for roles in assignments if not windows.keys() & roles.keys() and self._whole(roles).dims <= 1]
+        yield from sorted(([self._whole(roles)] for roles in simple), key=lambda parts: parts[0].dims)
+        options = [self._parts(roles) for roles in assignments if roles not in simple]
         costs = [sum(_cost(part, windows) for part in parts) for parts in options]
-        feasible = [options[i] for i in np.argsort(costs, kind="stable") if costs[i] < np.inf]
-        if not feasible:
+        if not simple and min(costs) == np.inf:
             raise _beyond_reach(options, windows)
-        return feasible
+        yield from (options[i] for i in np.argsort(costs, kind="stable") if costs[i] < np.inf)
 
     def _assignments(self, windows: Mapping[str, Window]) -> list[dict[str, str]]:
         gaussian, conflicts = self._gaussian_candidates()
@@ -122,13 +125,16 @@ class Cluster:
             bent |= latent.value.leaves - {name}
         return usable - bent, products
 
-    def _parts(self, roles: dict[str, str]) -> list[Part]:
-        whole = Part(
+    def _whole(self, roles: dict[str, str]) -> Part:
+        return Part(
             roles,
             {name: np.arange(latent.leaf.size) for name, latent in self.latents.items()},
             {name: np.arange(latent.value.size) for name, latent in self.latents.items()},
             [(term, None) for term in self.terms],
         )
+
+    def _parts(self, roles: dict[str, str]) -> list[Part]:
+        whole = self._whole(roles)
         on_nodes = whole.having(QUADRATURE, LISTED)
         if sum(map(len, on_nodes.values())) <= 1:
             return [whole]

@@ -1,5 +1,6 @@
 """From a model's graph to the mixtures that make up its posterior."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -80,7 +81,7 @@ def _best_plan(
 ) -> tuple[list[Mixture], dict[str, Window]]:
     refusals: list[NoExactAnswer] = []
     dims = math.inf
-    for parts in cluster.plans(windows)[:3]:
+    for parts in itertools.islice(cluster.plans(windows), 3):
         if max(part.dims for part in parts) > dims:  # more dimensions will not mend a quadrature that failed
             continue
         try:

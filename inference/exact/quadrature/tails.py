@@ -57,7 +57,9 @@ def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
         before, after = np.moveaxis(np.diff(ends, axis=1) / np.diff(_RADII[end], axis=1), 1, 0)
         open_ended = finite.any(axis=1) & ~np.take_along_axis(_walls(f, fan), last, axis=1)
         straight = (after > -1e-5) & (after > before - 0.02 * np.abs(before) - 1e-3) & (_RADII[last] > 5)
-        diverges = open_ended & straight & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
+        # A ray that gives out early, far below the mass, may just be crossing a slope, unless it is truly straight.
+        settled = (_RADII[last] > 25) | (ends[:, 2] > total - 30) | (after < before + 0.02 * np.abs(before) + 1e-3)
+        diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
         # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
         beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), 1e-3, 1))
     unknown = (open_ended & (beyond > total + _LOST)).any(axis=0) & ~diverges.any(axis=0)

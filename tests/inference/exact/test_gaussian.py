@@ -255,3 +255,20 @@ def test_a_model_built_by_bambi():
         [0, 1, 9],
     )
     line.check(built.backend.model, "1|g_sigma")
+
+
+def test_ten_thousand_groups_with_unknown_scales():
+    """Balanced groups reduce to two sums of squares, whose posterior is a two-dimensional integral."""
+    rng, size = np.random.default_rng(0), 10_000
+    group = np.repeat(np.arange(size), 5)
+    y = rng.normal(1, 1, size)[group] + rng.normal(0, 0.7, len(group))
+    with pm.Model() as model:
+        a = pm.Normal("a", pm.Flat("mu"), pm.HalfNormal("tau", 2), shape=size)
+        pm.Normal("y", a[group], pm.HalfNormal("sigma", 2), observed=y)
+    means = y.reshape(size, 5).mean(axis=1)
+    (tau, sigma), weights = gauss_mesh([0.92, 1, 1.08], [0.67, 0.7, 0.73])
+    spread = tau**2 + sigma**2 / 5
+    logs = -4 * size * np.log(sigma) - np.square(y - means[group]).sum() / sigma**2 / 2 - (tau**2 + sigma**2) / 8
+    logs -= (size - 1) / 2 * np.log(spread) + size * means.var() / spread / 2
+    mean, sd, _ = weighted([tau, sigma], weights * np.exp(logs - logs.max()))
+    assert_moments(ak.exact(model), ["tau", "sigma"], mean, sd, QUADRATURE)
