@@ -152,7 +152,9 @@ def teach(
     """`text` is the script's docstring: a title, then paragraphs."""
     size = sum(lesson.model.rvs_to_values[rv].type.shape[0] or 0 for rv in lesson.model.observed_RVs if rv.ndim)
     left_out = lesson.methods if size > MOST_FITTED and not methods else ()
-    result = check(lesson.model, seed, methods=() if left_out else methods or lesson.methods, name=name, progress=progress)
+    result = check(
+        lesson.model, seed, methods=() if left_out else methods or lesson.methods, name=name, progress=progress
+    )
     for method in left_out:
         result.skipped[method] = f"{method} would take minutes on {size:,} rows. Ask for it with --method {method}."
     progress("answering")

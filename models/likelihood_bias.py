@@ -98,7 +98,11 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
             ),
         ],
         tables=[
-            Table("Bootstrap and posterior", "Central 95% intervals; the bootstrap takes 2,000 resamples.", lambda result: intervals(result.seed))
+            Table(
+                "Bootstrap and posterior",
+                "Central 95% intervals; the bootstrap takes 2,000 resamples.",
+                lambda result: intervals(result.seed),
+            )
         ],
     )
 

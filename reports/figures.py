@@ -171,7 +171,15 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
             "marked stretches stray too far."
         )
         # Its test assumes independent draws, but thinning a badly mixed chain would leave nothing to see.
-        found += _arviz(az.plot_rank, tree, f"Ranks of {name}", reading, height, col_wrap=1, thin=bool(table["ess_bulk"].min() > 200))
+        found += _arviz(
+            az.plot_rank,
+            tree,
+            f"Ranks of {name}",
+            reading,
+            height,
+            col_wrap=1,
+            thin=bool(table["ess_bulk"].min() > 200),
+        )
     if len(scalars) > 1:
         reading = (
             "Each dot is a draw. A tilted cloud is a correlation; "

@@ -8,6 +8,7 @@ from scipy import special
 
 from answerkey.inference.arrays import Array, chunks, labels, log_sum
 from answerkey.inference.errors import InvalidPosterior, listing
+from answerkey.inference.exact import limits
 from answerkey.inference.exact.conditional import Conditional
 from answerkey.inference.exact.quadrature import tails
 from answerkey.inference.exact.quadrature.integrand import Integrand, Peak, Rule, no_switches
@@ -59,9 +60,11 @@ def solve_by_quadrature(given: Conditional) -> Quadrature:
     _require_proper(given, of_mass)
     readings = [tails.read(f, fan, mass + second * power) for power in (0.5, 1.0)]
     exists = ~np.array([readings[0].diverges, readings[0].diverges | readings[1].diverges])
-    if of_mass.unknown.any() or (exists & [reading.unknown for reading in readings]).any():
+    lost = max(float(of_mass.lost[0]), float(np.where(exists, [x.lost for x in readings], 0).max()) / 2)
+    if not lost <= limits.ERROR / 2:
         raise f.failure("cannot follow a tail that is still heavy where floating-point numbers give out")
     rule = integrate(f, peaks)
+    rule = replace(rule, error=max(rule.error, 2 * lost))
     powers = exists.sum(axis=0) / 2
     totals = np.where(exists[1], readings[1].log_total, readings[0].log_total) - of_mass.log_total
     reach = mass + fan.log_volumes[..., None] - of_mass.log_total

@@ -15,8 +15,8 @@ from scipy.sparse import csgraph
 
 from answerkey.inference.arrays import LOG_2PI, Array
 from answerkey.inference.exact import limits
-from answerkey.inference.exact.gaussian.system import Leaves, System
-from answerkey.inference.graph.affine import dense
+from answerkey.inference.exact.gaussian.system import Leaves, System, Values
+from answerkey.inference.graph.affine import Monomial, dense
 from answerkey.inference.graph.kernels import each_matrix, solve_triangular
 
 _SMALLEST_PIVOT = 1e-13  # as a share of the diagonal entry from which it was left
@@ -82,8 +82,12 @@ class BandedFactor:
         result[:, :, layout.local] = [_solve(band, right, "T") for band, right in zip(self.band, local)]
         return result
 
+    def shift(self) -> Array:
+        """The mean, less the block's centre."""
+        return -self._back(self.cross[:, -1:], self.target[:, None])[:, 0]
+
     def mean(self, readout: Array) -> Array:
-        return (readout @ (self.block.centre - self._back(self.cross[:, -1:], self.target[:, None])[:, 0]).T).T
+        return (readout @ (self.block.centre + self.shift()).T).T
 
     def colour(self, noise: Array) -> Array:
         count = len(self.block.layout.local)
@@ -158,19 +162,15 @@ class BandedBlock:
         """The constant matrices whose combination, at any node, is the precision bordered by the linear terms."""
         size, layout = self.system.size, self.layout
         shift = sparse.hstack([sparse.eye_array(size + 1, size), np.append(self.centre, 1)[:, None]], format="csr")
-        groups: dict[tuple[object, float], list[dict[object, Array]]] = {}
-        for piece in self.system.pieces:
-            groups.setdefault((piece.weight, piece.sign), []).append(
-                {m: piece.sparse(m, size + 1) @ shift for m in piece.monomials}
-            )
-        grams: dict[tuple[object, ...], Array] = {}
-        for (weight, sign), members in groups.items():
-            for matrices in members:
-                for (k, left), (m, right) in itertools.combinations_with_replacement(matrices.items(), 2):
-                    gram = sign * (left.T @ right)
-                    grams[weight, k, m] = grams.get((weight, k, m), 0) + (gram if k == m else gram + gram.T)
-        for monomial, vector in self.system.linear.items():
-            column = sparse.csr_array((-(vector @ shift), (np.arange(size + 1), np.full(size + 1, size))))
+        self._rows = [{m: piece.sparse(m, size + 1) @ shift for m in piece.monomials} for piece in self.system.pieces]
+        self._linear = {monomial: vector @ shift for monomial, vector in self.system.linear.items()}
+        grams: dict[tuple[Monomial, ...], Array] = {}
+        for piece, matrices in zip(self.system.pieces, self._rows):
+            for (k, left), (m, right) in itertools.combinations_with_replacement(matrices.items(), 2):
+                gram = piece.sign * (left.T @ right)
+                grams[piece.weight, k, m] = grams.get((piece.weight, k, m), 0) + (gram if k == m else gram + gram.T)
+        for monomial, vector in self._linear.items():
+            column = sparse.csr_array((-vector, (np.arange(size + 1), np.full(size + 1, size))))
             grams[(monomial,)] = column + column.T
         self.keys = list(grams)
         border = np.append(layout.border, size)
@@ -183,7 +183,7 @@ class BandedBlock:
         self._crosses, self._corners = np.ascontiguousarray(rims[:, :, layout.local]), rims[:, :, border]
 
     def solve(self, leaves: Leaves, count: int) -> BandedFactor:
-        values: dict[object, Array] = dict(self.system.values(leaves, count).items())
+        values = self.system.values(leaves, count)
         factors = np.stack([np.prod([values[monomial] for monomial in key], axis=0) for key in self.keys], axis=1)
         band, cross, corner = (np.tensordot(factors, x, axes=1) for x in (self._bands, self._crosses, self._corners))
         diagonal = np.concatenate([band[:, :, 0], np.diagonal(corner, axis1=1, axis2=2)[:, :-1]], axis=1)
@@ -199,8 +199,27 @@ class BandedBlock:
         target = solve_triangular(root, corner[:, :-1, -1:], lower=True)[:, :, 0] if root.size else corner[:, :-1, -1]
         pivots = np.concatenate([band[:, :, 0], np.diagonal(root, axis1=1, axis2=2)], axis=1)
         log_det = np.log(pivots).sum(axis=1)
-        log_weight = self.system.size / 2 * LOG_2PI - log_det - (corner[:, -1, -1] - np.square(target).sum(axis=1)) / 2
-        # What cancellation costs the sum of squares, in nats, must be small beside the log density itself.
+        squares = corner[:, -1, -1] - np.square(target).sum(axis=1)
+        sound = (pivots**2 > _SMALLEST_PIVOT * diagonal).all(axis=1)
+        # Where a scale is tiny, that difference cancels. The residuals at the mean then give it with all its digits.
         rounding = np.finfo(float).eps * np.abs(factors) @ np.abs(self._corners[:, -1, -1])
-        sound = (pivots**2 > _SMALLEST_PIVOT * diagonal).all(axis=1) & (rounding < 0.01 + 1e-6 * np.abs(log_weight))
-        return BandedFactor(np.where(sound, log_weight, np.nan), log_det, band, cross, root, target, self)
+        if len(own := np.flatnonzero(sound & (rounding > 1e-8 + 1e-13 * np.abs(squares)))):
+            some = BandedFactor(squares[own], log_det[own], band[own], cross[own], root[own], target[own], self)
+            squares[own], doubt = self._squares(some.shift(), {m: x[own] for m, x in values.items()})
+            sound[own] = doubt < 0.01 + 1e-6 * np.abs(squares[own])
+        log_weight = np.where(sound, self.system.size / 2 * LOG_2PI - log_det - squares / 2, np.nan)
+        return BandedFactor(log_weight, log_det, band, cross, root, target, self)
+
+    def _squares(self, shift: Array, values: Values) -> tuple[Array, Array]:
+        """Minus twice the log density at these shifts from the centre, and what their rounding could add to it."""
+        points = np.vstack([shift.T, np.ones(len(shift))])
+        total, doubt = np.zeros((2, len(shift)))
+        for monomial, vector in self._linear.items():
+            total -= 2 * values[monomial] * (vector @ points)
+        for piece, matrices in zip(self.system.pieces, self._rows):
+            residuals: Array = sum(values[m] * (matrix @ points) for m, matrix in matrices.items())
+            total += piece.sign * values[piece.weight] * np.einsum("rn,rn->n", residuals, residuals)
+            for m, matrix in matrices.items():
+                size = np.square(matrix.data).sum() * np.square(np.finfo(float).eps * np.abs(points).max(axis=0))
+                doubt += 100 * size * np.abs(values[piece.weight]) * values[m] ** 2
+        return total, doubt

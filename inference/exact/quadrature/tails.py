@@ -14,9 +14,8 @@ import numpy as np
 from answerkey.inference.arrays import Array, log_sum
 from answerkey.inference.exact.quadrature.integrand import Integrand, Peak
 
-_RADII = 0.5 * 1.3 ** np.arange(24.6)
+_RADII = np.sort([*(0.5 * 1.3 ** np.arange(24.6)), 10.3, 12.8, 14.0])  # normal equations give out near e^-14
 _OFFSETS = np.array([0.137, -0.211, 0.293])  # so that no ray runs exactly along a ridge of vanishing width
-_LOST = np.log(1e-7)  # the largest share of an integral that may lie beyond the range that can be computed
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Reading:
     """One entry for each integrand that was read."""
 
     diverges: Array
-    unknown: Array  # it has not died away where the arithmetic gives out, yet it is not shown to diverge
+    lost: Array  # roughly the share that lies where the arithmetic gives out, if it is not shown to diverge
     log_total: Array  # rough
     direction: Array  # of the ray that shows divergence
 
@@ -49,7 +48,7 @@ def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
     """`log_values` holds, by direction and radius, the logs of any number of integrands."""
     g = np.where(f.within_range(fan.points)[..., None], log_values + fan.log_volumes[..., None], np.nan)
     finite = np.isfinite(g)
-    total = log_sum(np.where(finite, g, -np.inf) + np.log(_RADII * 0.27)[:, None], axis=(0, 1))
+    total = log_sum(np.where(finite, g, -np.inf) + np.log(np.gradient(_RADII))[:, None], axis=(0, 1))
     last = len(_RADII) - 1 - np.argmax(finite[:, ::-1], axis=1)
     end = np.maximum(last[:, None] - np.array([2, 1, 0])[:, None], 0)
     ends = np.take_along_axis(g, end, axis=1)
@@ -62,9 +61,9 @@ def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
         diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
         # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
         beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), 1e-3, 1))
-    unknown = (open_ended & (beyond > total + _LOST)).any(axis=0) & ~diverges.any(axis=0)
+        lost = np.where(open_ended & ~diverges.any(axis=0), np.exp(beyond - total), 0).max(axis=0)
     lightest = np.argmin(np.where(diverges, np.abs(fan.directions).sum(axis=1)[:, None], np.inf), axis=0)
-    return Reading(diverges.any(axis=0), unknown, total, fan.directions[lightest])
+    return Reading(diverges.any(axis=0), lost, total, fan.directions[lightest])
 
 
 def _walls(f: Integrand, fan: Rays) -> Array:

@@ -17,6 +17,7 @@ from helpers import (
     flat,
     gauss_mesh,
     mix_gaussians,
+    weighted,
 )
 
 rng = np.random.default_rng(0)
@@ -257,18 +258,22 @@ def test_a_model_built_by_bambi():
     line.check(built.backend.model, "1|g_sigma")
 
 
-def test_ten_thousand_groups_with_unknown_scales():
+@pytest.mark.parametrize(
+    ("size", "true_tau", "taus"),
+    [(10_000, 1, [0.92, 1, 1.08]), (1500, 0, [0, 0.1, 0.2, 0.4]), (200, 0, [0, 0.2, 0.4, 0.8])],
+)
+def test_many_groups_with_unknown_scales(size, true_tau, taus):
     """Balanced groups reduce to two sums of squares, whose posterior is a two-dimensional integral."""
-    rng, size = np.random.default_rng(0), 10_000
-    group = np.repeat(np.arange(size), 5)
-    y = rng.normal(1, 1, size)[group] + rng.normal(0, 0.7, len(group))
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(size), 5)
+    y = rng.normal(1, true_tau, size)[group] + rng.normal(0, 0.7, len(group))
     with pm.Model() as model:
         a = pm.Normal("a", pm.Flat("mu"), pm.HalfNormal("tau", 2), shape=size)
         pm.Normal("y", a[group], pm.HalfNormal("sigma", 2), observed=y)
     means = y.reshape(size, 5).mean(axis=1)
-    (tau, sigma), weights = gauss_mesh([0.92, 1, 1.08], [0.67, 0.7, 0.73])
+    (tau, sigma), weights = gauss_mesh(taus, 0.7 + np.array([-3, 0, 3]) / np.sqrt(size))
     spread = tau**2 + sigma**2 / 5
     logs = -4 * size * np.log(sigma) - np.square(y - means[group]).sum() / sigma**2 / 2 - (tau**2 + sigma**2) / 8
     logs -= (size - 1) / 2 * np.log(spread) + size * means.var() / spread / 2
     mean, sd, _ = weighted([tau, sigma], weights * np.exp(logs - logs.max()))
-    assert_moments(ak.exact(model), ["tau", "sigma"], mean, sd, QUADRATURE)
+    exact = ak.exact(model)
+    assert_moments(exact, ["tau", "sigma"], mean, sd, exact.error)
