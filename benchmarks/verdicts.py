@@ -121,7 +121,7 @@ def row(*cells, counts):
     return counts["agrees"] / total, counts["differs"] / total
 
 
-def main(trials=500):
+def main(trials=400):
     pool, missed = loky.get_reusable_executor(), False
     right = {
         (name, size, ess): pool.submit(simulated, name, size, ess, trials // 2 if size == 100 else trials)

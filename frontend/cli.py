@@ -15,8 +15,11 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from answerkey.course import COURSE, script_of, title_of
+from answerkey.batch import Batch
+from answerkey.course import COURSE, Inputs, script_of, title_of
 from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
+from answerkey.inference.workers import collect_rarely
+from answerkey.reports import terminal
 
 app = typer.Typer(
     help="Derive a PyMC model's exact posterior, and grade MCMC and variational fits against it.",
@@ -54,11 +57,8 @@ def _working() -> Iterator[Callable[[str], None]]:
 
 
 def _show(results: Mapping[str, Any], folder: Path, as_json: bool, *, reasons: bool = True) -> None:
-    from answerkey.reports import terminal
-    from answerkey.reports.results import as_text
-
     if as_json:
-        sys.stdout.write(as_text(results))
+        print(json.dumps(results, indent=1))
         return
     terminal.show(Console(highlight=False), results, reasons=reasons)
     print(f"Report: {folder / 'report.html'}")
@@ -96,25 +96,19 @@ def lectures(
         return
     if not names and (data or column or settings):
         raise BadInput("--data, --column and --set need the name of a lecture.")
-    chosen, folder, done = list(dict.fromkeys(map(script_of, names or COURSE))), out or Path("out"), []
+    chosen, folder = list(dict.fromkeys(map(script_of, names or COURSE))), out or Path("out")
     with _working() as progress:
-        from answerkey import commands, lessons
-        from answerkey.reports.folder import write_index
-        from answerkey.reports.results import as_text
-
-        inputs = lessons.Inputs(data, column or (), settings or ())
-        for results in commands.lectures(chosen, inputs, method or (), seed, folder, _quietly if as_json else progress):
-            done.append(results)
-            index = write_index(folder, COURSE)
+        batch = Batch(Inputs(data, column or (), settings or ()), method or (), seed, folder)
+        done = batch.run(chosen, _quietly if as_json else progress)
     if as_json:
-        sys.stdout.write(as_text(done if len(done) > 1 else done[0]))
+        print(json.dumps(done if len(done) > 1 else done[0], indent=1))
     else:
         for results in done:
             _show(
                 results if len(done) == 1 else results | {"answers": {}}, folder / results["name"], False, reasons=False
             )
             print()
-        print(f"Index: {index}")
+        print(f"Index: {folder / 'index.html'}")
     for results in done:
         if results["refusal"]:
             raise NoExactAnswer(results["refusal"])
@@ -172,10 +166,9 @@ def query(
     """Ask for a probability or an expectation under the exact posterior."""
     with _working():
         from answerkey import commands
-        from answerkey.reports.results import as_text
 
         results, answer = commands.query(script, event, given, seed, out)
-    sys.stdout.write(as_text(results) if as_json else f"{answer}\n")
+    print(json.dumps(results, indent=1) if as_json else answer)
 
 
 @app.command()
@@ -227,6 +220,7 @@ def _spread(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    collect_rarely()
     os.environ["MPLBACKEND"] = "agg"  # a script's plt.show() must not wait for a window
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
     for stream in (sys.stdout, sys.stderr):

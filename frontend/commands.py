@@ -1,19 +1,14 @@
 """What each command does. Each returns the content of its results.json."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent import futures
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import loky
-
 from answerkey import lessons, scripts
-from answerkey.course import name_of
+from answerkey.course import Inputs, name_of
 from answerkey.inference import checking
 from answerkey.inference.calibrate import run as calibration
-from answerkey.inference.calibrate.pool import local_pool
-from answerkey.inference.errors import BadInput, NoExactAnswer
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.fit.methods import DEFAULT_METHODS, require_method, require_seed
 from answerkey.inference.lesson import teach
 from answerkey.inference.query import answer
@@ -32,9 +27,10 @@ def _require(seed: int, methods: Sequence[str], out: Path | None) -> None:
     folder.require_writable(out or Path("out"))
 
 
-def _lecture(
-    script: Path, inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress | None = None
+def lecture(
+    script: Path, inputs: Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress | None = None
 ) -> Results:
+    _require(seed, methods, out)
     name = name_of(script)
 
     def say(step: str) -> None:
@@ -48,31 +44,6 @@ def _lecture(
             result, taught = teach(lesson, name, text, shown, seed, methods, say)
             say("writing the report")
             return folder.write(result, out / name, taught)
-
-
-def lectures(
-    chosen: Sequence[Path], inputs: lessons.Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress
-) -> Iterator[Results]:
-    """Each lecture's results, in order. Several lectures share the cores."""
-    _require(seed, methods, out)
-    if len({name_of(script) for script in chosen}) < len(chosen):
-        raise BadInput("Two of these scripts have the same name, so their reports would share a folder.")
-    workers = min(len(chosen), loky.cpu_count(), 8)
-    for script in chosen if len(chosen) > 1 else ():  # a fault in any one's inputs should stop the run before it starts
-        lessons.prepare(script, inputs)
-    if workers == 1:
-        yield from (_lecture(script, inputs, methods, seed, out, progress) for script in chosen)
-        return
-    with local_pool(workers) as pool:
-        jobs = [pool.submit(partial(_lecture, script, inputs, methods, seed, out)) for script in chosen]
-        for done, (script, job) in enumerate(zip(chosen, jobs)):
-            progress(f"{name_of(script)} ({done + 1} of {len(chosen)}): solving, fitting and grading")
-            try:
-                yield job.result()
-            except futures.BrokenExecutor as error:
-                raise BadInput(
-                    "A worker was killed, perhaps for lack of memory. Run the lectures one at a time."
-                ) from error
 
 
 def check(

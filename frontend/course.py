@@ -3,6 +3,8 @@
 import ast
 import difflib
 import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from answerkey.inference.errors import BadInput
@@ -12,6 +14,15 @@ COURSE = (
     "fresh-evidence", "distributions", "gaussian-algebra", "central-limit", "likelihood-bias", "model-selection",
     "high-dimensions", "gaussian-mixture", "probabilistic-pca", "kalman-filter", "expectation-propagation",
 )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """--data, --column and --set, as they were typed."""
+
+    data: Path | None = None
+    columns: Sequence[str] = ()
+    settings: Sequence[str] = ()
 
 
 def script_of(name: str) -> Path:

@@ -3,14 +3,14 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
 from answerkey import tables
-from answerkey.course import name_of
+from answerkey.course import Inputs, name_of
 from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.lesson import Lesson
 from answerkey.models.inputs import Column, Points
@@ -18,13 +18,6 @@ from answerkey.scripts import run_script, users_code
 from answerkey.sheets import EmptyRows
 
 SMALLEST, LARGEST, MOST_POINTS = 1e-30, 1e15, 10_000
-
-
-@dataclass(frozen=True)
-class Inputs:
-    data: Path | None = None
-    columns: Sequence[str] = ()
-    settings: Sequence[str] = ()
 
 
 def _pairs(option: str, texts: Sequence[str], known: Sequence[str], name: str) -> dict[str, str]:

@@ -54,6 +54,9 @@ def figure(
     title: str, reading: str, draw: Callable[[Any], object], size: tuple[float, float] = (5.2, 3.9), legend: bool = True
 ) -> Figure:
     canvas = Canvas(figsize=size)
+    if not legend:  # these are many, and a fitted layout costs a second drawing
+        canvas.set_layout_engine("none")
+        canvas.subplots_adjust(left=0.12, right=0.96, bottom=0.13, top=0.8)
     ax = canvas.add_subplot()
     draw(ax)
     for axis in (ax.xaxis, ax.yaxis):

@@ -89,7 +89,8 @@ def write(
         found["answers"] |= {answer.question: answer.value for answer in answers}
         files |= {f"{name}.nc": fit for name, fit in result.fits.items() if name in result.methods}
         files |= {table.file: as_csv(rows) for table, rows in (taught.tables if taught else ()) if table.file}
-    _replace(folder, files | {"report.html": page, "results.json": results.as_text(found)})
+    found = dict(results.strict(found))
+    _replace(folder, files | {"report.html": page, "results.json": json.dumps(found, indent=1, allow_nan=False) + "\n"})
     return found
 
 

@@ -1,6 +1,5 @@
 """results.json. docs/reference.md describes each field; within a format, fields may be added but never changed."""
 
-import json
 import math
 from collections.abc import Mapping
 from importlib import metadata
@@ -24,18 +23,14 @@ def versions() -> dict[str, str]:
     }
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """JSON has no NaN or infinity, so a number that does not exist is null."""
     if isinstance(value, Mapping):
-        return {str(key): _strict(item) for key, item in value.items()}
+        return {str(key): strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [strict(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def as_text(results: Any) -> str:
-    return json.dumps(_strict(results), indent=1, allow_nan=False) + "\n"
 
 
 def _rows(table: pd.DataFrame) -> Any:
@@ -91,7 +86,7 @@ def of_comparison(result: Comparison, taught: Taught | None) -> dict[str, Any]:
 
 
 def of_answer(name: str, seed: int, answer: Answer) -> dict[str, Any]:
-    return _frame(name, seed) | {"answers": {answer.question: answer.value}}
+    return _frame(name, seed) | {"answers": strict({answer.question: answer.value})}
 
 
 def of_calibration(result: Calibration) -> dict[str, Any]:

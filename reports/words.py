@@ -2,11 +2,10 @@
 
 import math
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from answerkey.inference.grade.verdict import Grade
+if TYPE_CHECKING:
+    from answerkey.inference.grade.verdict import Grade
 
 METHODS = {
     "mcmc": "MCMC, 4 chains",
@@ -53,7 +52,7 @@ COLUMNS = {
 
 
 def number(value: Any, digits: int = 4, missing: str = "–") -> str:
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, bool):
         return "yes" if value else "no"
     if not isinstance(value, numbers.Real):
         return missing if value is None else str(value)
@@ -64,7 +63,7 @@ def number(value: Any, digits: int = 4, missing: str = "–") -> str:
     return text.replace("-", "−").replace("inf", "∞")
 
 
-def headline(grade: Grade) -> str:
+def headline(grade: "Grade") -> str:
     """The gist of a grade in a few plain sentences."""
     if grade.verdict == "agrees":
         close = (

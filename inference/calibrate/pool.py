@@ -8,23 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import loky
-
 from answerkey.inference.calibrate.simulate import Replicate
 from answerkey.inference.calibrate.worker import rank_truth
 from answerkey.inference.errors import BadInput
+from answerkey.inference.workers import local_pool
 
 _RESTARTS = 3  # of a pool that loses a worker without finishing another replicate
-
-
-@contextlib.contextmanager
-def local_pool(workers: int) -> Iterator[Any]:
-    """Fresh processes, which are killed on the way out, so that an interruption leaves none behind."""
-    pool = loky.ProcessPoolExecutor(max_workers=workers)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
 
 
 @contextlib.contextmanager

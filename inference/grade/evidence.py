@@ -144,11 +144,11 @@ def _correlation_test(reference: Reference, draws: Array, scores: Array, light: 
     """The most correlated pairs are chosen on some exact draws and measured on the others, so luck cannot bias them."""
     step = 1 + draws.shape[2] // _MOST_PAIRED
     used = np.flatnonzero(reference.bins.chances.max(axis=0) < 0.98)
-    used = used[(used // 20) % step == 0]
+    used = used[(used // 20) % step == 0]  # of a large model, runs of neighbours
     exact_scores = reference.bins.score(reference.bins.index(reference.draws))
-    both = np.where(light, reference.draws, exact_scores)[:, used]
+    both = np.take(np.where(light, reference.draws, exact_scores), used, axis=1)
     choosers, theirs = map(_standardised, np.split(both, [len(both) // 5]))
-    ours = _standardised(np.where(light, draws, scores)[:, :, used].reshape(draws.shape[0] * draws.shape[1], -1))
+    ours = _standardised(np.take(np.where(light, np.concatenate(draws), np.concatenate(scores)), used, axis=1))
     above = np.array(np.triu_indices(len(used), 1))
     strongest = np.argsort(-np.abs(choosers.T @ choosers)[*above], kind="stable")[:_MOST_PAIRS]
     first, second = above[0, strongest], above[1, strongest]

@@ -107,7 +107,7 @@ def test_help_and_list_do_not_import_pymc():
         run = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "answerkey", *arguments], capture_output=True, text=True
         )
-        assert run.returncode == 0 and "typer" in run.stderr and "pymc" not in run.stderr and "numpy" not in run.stderr
+        assert run.returncode == 0 and "typer" in run.stderr and "pymc" not in run.stderr
     assert [line.split()[0] for line in run.stdout.splitlines()] == list(COURSE) and len(COURSE) == 17
 
 

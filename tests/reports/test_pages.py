@@ -9,14 +9,14 @@ import pytest
 import xarray as xr
 
 import answerkey as ak
-from answerkey import commands, lessons
-from answerkey.course import COURSE, script_of
+from answerkey import commands
+from answerkey.course import COURSE, Inputs, script_of
 from answerkey.reports import folder
 from helpers import correlated_regression
 
 
 def lecture(name, out, *methods):
-    return next(commands.lectures([script_of(name)], lessons.Inputs(), methods, 1, out, None))
+    return commands.lecture(script_of(name), Inputs(), methods, 1, out)
 
 
 @pytest.mark.parametrize("width", [1100, 375])
