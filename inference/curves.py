@@ -95,7 +95,7 @@ def _places(quantiles: Array, draws: Iterable[Array], discrete: bool) -> Array:
     if discrete:
         return np.unique(np.linspace(0 if 0 < low < 4 else low, max(high, 1), 200).round())
     low, high = max(low, left - 6 * (right - left)), min(high, right + 6 * (right - left))
-    centres = np.clip([np.median(x) for x in draws if len(x)], low - (high - low), high + (high - low))
+    centres = [x for x in map(np.median, filter(len, draws)) if low - (high - low) < x < high + (high - low)]
     low, high = min([low, *centres]), max([high, *centres])
     return np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
 

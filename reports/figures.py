@@ -53,9 +53,9 @@ def _embed(canvas: Any, title: str, reading: str) -> Figure:
 def figure(
     title: str, reading: str, draw: Callable[[Any], object], size: tuple[float, float] = (5.2, 3.9), legend: bool = True
 ) -> Figure:
-    canvas = Canvas(figsize=size)
-    if not legend:  # these are many, and a fitted layout costs a second drawing
-        canvas.set_layout_engine("none")
+    layout: Any = "constrained" if legend else "none"  # small panels are many, and fitting one costs a second drawing
+    canvas = Canvas(figsize=size, layout=layout)
+    if not legend:
         canvas.subplots_adjust(left=0.12, right=0.96, bottom=0.13, top=0.8)
     ax = canvas.add_subplot()
     draw(ax)

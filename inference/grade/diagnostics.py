@@ -64,8 +64,8 @@ def _k_hat(log_ratios: Array) -> float:
         return np.nan
     try:
         return float(array_stats.psislw(-log_ratios, r_eff=1, axis=-1)[1])  # psislw negates its input
-    except ValueError:
-        return np.nan
+    except ValueError:  # its tail is all ties, or one draw outweighs the rest beyond what a float can hold
+        return np.inf if np.ptp(log_ratios) > 700 else np.nan
 
 
 def complaints(found: dict[str, float]) -> list[str]:

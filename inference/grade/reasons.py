@@ -22,8 +22,9 @@ def _sentence(finding: Finding, names: Sequence[str], reference: Reference, draw
             f"{mean + found * solution.sd[scalar]:.4g} against {mean:.4g}."
         )
     if finding.kind == "sd":
+        share = f"{100 * found:.3g}% of" if found < 2 else f"{found:.3g} times"
         return (
-            f"The sd of {name} is {100 * found:.3g}% of the exact one: "
+            f"The sd of {name} is {share} the exact one: "
             f"{found * solution.sd[scalar]:.3g} against {solution.sd[scalar]:.3g}."
         )
     if finding.kind == "location":
@@ -117,6 +118,11 @@ def remedy(
                 "A mean-field fit treats the variables as independent. These are correlated, and it can stay inside "
                 "the posterior only by being too narrow. Use fullrank or MCMC."
             )
+    if method in ("meanfield", "advi") and draws.shape[2] > 1:
+        return (
+            "No Gaussian that is independent on the unconstrained scale has this posterior's shape. "
+            "Try fullrank or MCMC."
+        )
     if attrs.get("approximate"):
         return (
             "No Gaussian on the unconstrained scale has this posterior's shape. Use MCMC, or reparametrise the model."
