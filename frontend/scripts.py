@@ -98,6 +98,11 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
         if names <= (held := set(tree["posterior"].data_vars))
         and not any(other <= held and not other < names for other in others)
     }
+    for name, approximation in found.items():
+        if isinstance(approximation, pm.Approximation) and approximation.model is model:  # what pm.fit returns
+            with quiet():
+                fits[name] = approximation.sample(4000, random_seed=0)
+            fits[name]["posterior"].attrs.update(independent=1, approximate=1)
     return script.stem + f"-{wanted}" * bool(wanted), model, fits
 
 

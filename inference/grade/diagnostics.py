@@ -63,9 +63,10 @@ def _k_hat(log_ratios: Array) -> float:
     ):
         return np.nan
     try:
-        return float(array_stats.psislw(-log_ratios, r_eff=1, axis=-1)[1])  # psislw negates its input
-    except ValueError:  # its tail is all ties, or one draw outweighs the rest beyond what a float can hold
-        return np.inf if np.ptp(log_ratios) > 700 else np.nan
+        k_hat = float(array_stats.psislw(-log_ratios, r_eff=1, axis=-1)[1])  # psislw negates its input
+    except ValueError:
+        k_hat = np.nan
+    return np.inf if np.isnan(k_hat) and np.ptp(log_ratios) > 700 else k_hat  # one draw outweighs all the others
 
 
 def complaints(found: dict[str, float]) -> list[str]:

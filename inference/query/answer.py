@@ -14,12 +14,13 @@ import xarray as xr
 
 from answerkey.inference.arrays import numerics
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable
-from answerkey.inference.exact.posterior import ExactPosterior, solution_of, solve_model
+from answerkey.inference.exact.posterior import ExactPosterior, Solution, solution_of, solve_model
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, on_all_data
-from answerkey.inference.query.beliefs import Exact, Impossible, Sampled, Table, Unanswerable
+from answerkey.inference.query.beliefs import Exact, Impossible, Infinite, Sampled, Table, Unanswerable
 from answerkey.inference.query.language import Reader, both, names_in, parse
+from answerkey.inference.query.marginal import restate
 from answerkey.inference.trees import pooled
 
 # The fewest and the most arguments of each statistic.
@@ -144,6 +145,19 @@ def _released(model: Any, *nodes: ast.expr | None) -> set[str]:
     return {rv.name for rv in model.observed_RVs} & {name for node in nodes if node for name in names_in(node)}
 
 
+def _ask(solution: Solution, coords: Mapping[str, Any], condition: ast.expr | None, asked: ast.expr) -> _Asker:
+    try:
+        return _Asker(Exact(solution), solution.natural, coords, condition, asked)
+    except Infinite:
+        raise
+    except NoExactAnswer as refusal:
+        found = restate(solution, Reader(solution.natural, coords, lambda *_: math.nan, ()), [condition, asked])
+        askers = [_Asker(Exact(x), x.natural, {}, *found[0]) for x in map(solve_model, found[1])] if found else []
+        if not askers or not math.isclose(askers[0].value, askers[-1].value, rel_tol=1e-4, abs_tol=1e-7):
+            raise NoExactAnswer(f"The model is solved, but this query on it is beyond reach. {refusal}") from refusal
+        return askers[0]
+
+
 def query(posterior: Any, event: str, given: str | None = None) -> Answer:
     """Answer a query, such as "0.4 < heads < 0.6" or "E(w[0] ** 2)", on an exact posterior or a PyMC model.
 
@@ -156,7 +170,7 @@ def query(posterior: Any, event: str, given: str | None = None) -> Answer:
     solution = solution_of(posterior) if solved and not release else solve_model(model, release)
     try:
         with numerics():
-            asker = _Asker(Exact(solution), solution.natural, model.coords, condition, asked)
+            asker = _ask(solution, model.coords, condition, asked)
     except Impossible:
         raise BadInput(
             f"The condition {given} has probability zero, so nothing can be asked given it. "

@@ -35,7 +35,7 @@ def parse(text: str) -> ast.expr:
 
 def names_in(node: ast.expr) -> set[str]:
     called = {x.func for x in ast.walk(node) if isinstance(x, ast.Call)}
-    return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x not in called}
+    return {_variable_of(x) or "" for x in ast.walk(node) if isinstance(x, ast.Name | ast.Constant) and x not in called}
 
 
 def both(events: Sequence[Expr]) -> Expr:
@@ -86,7 +86,7 @@ class Reader:
         match node:
             case ast.Constant(value=bool() | int() | float() as value):
                 return ex.constant(value if abs(value) < 2**53 else float(value))
-            case ast.Name(id=name):
+            case ast.Name(id=name) | ast.Constant(value=str(name)):
                 return self._variable(name)
             case ast.List(elts=[_, *_] as parts):
                 return ex.take([self.number(part) for part in parts], np.arange(len(parts)))
@@ -165,7 +165,13 @@ class Reader:
 
 
 def _variable_of(node: ast.expr) -> str | None:
-    return _variable_of(node.value) if isinstance(node, ast.Subscript) else getattr(node, "id", None)
+    """A name that Python would not allow, such as Bambi's 1|group, is written in quotes."""
+    match node:
+        case ast.Subscript(value=value):
+            return _variable_of(value)
+        case ast.Name(id=name) | ast.Constant(value=str(name)):
+            return name
+    return None
 
 
 def _key(node: ast.expr) -> Any:

@@ -166,6 +166,7 @@ def test_only_mcmc_decides_by_default_and_the_scripts_own_fits_are_graded(cli):
     own = (
         "import answerkey as ak\nprint('noise')\nmine = ak.exact(anything).sample()\nmine.posterior['w'].values += 1\n"
     )
+    own += "hasty = pm.fit(20, model=anything, random_seed=1, progressbar=False)\n"
     run = cli("check", script(LINE + own), "--json")
     verdicts = {name: fit["verdict"] for name, fit in json.loads(run.out)["fits"].items()}
     assert run.status == 0 and (verdicts["mcmc"], verdicts["meanfield"], verdicts["mine"]) == (
@@ -173,6 +174,7 @@ def test_only_mcmc_decides_by_default_and_the_scripts_own_fits_are_graded(cli):
         "differs",
         "differs",
     )
+    assert verdicts["hasty"] == "differs"
     assert xr.load_datatree("out/script/mcmc.nc").posterior["w"].shape == (4, 1000, 2)
 
 

@@ -66,7 +66,8 @@ def test_advi_is_pm_fit_and_its_kl_is_split(line):
 def test_an_unconverged_fit_says_so():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", 0, 1000), 1, observed=[500.0])
-    assert "did not converge" in ak.grade(ak.fit(model, "advi"), ak.exact(model)).reasons[0]
+    grade = ak.grade(ak.fit(model, "advi"), ak.exact(model))
+    assert "did not converge" in grade.reasons[0] and grade.diagnostics["k_hat"] > 0.7
 
 
 X, SEEN = np.linspace(-2, 2, 15), np.array([0, 0, 1, 0, 0, 0, 1, 0, 1, 1, 0, 1, 1, 1, 1])

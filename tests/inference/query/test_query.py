@@ -111,6 +111,19 @@ def test_one_weight_of_many():
         ak.query(exact, "max(w) > 2")
 
 
+@pytest.mark.parametrize("noise", ["known", "unknown"])
+def test_two_weights_of_a_larger_regression(noise):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 6)) + 1, rng.normal(size=30)
+    with pm.Model() as model:
+        sigma = 1 if noise == "known" else pm.math.exp(pm.Flat("log_sigma"))
+        pm.Normal("y", x @ pm.Flat("the w", shape=6), sigma, observed=y)
+    mean, cov = np.linalg.lstsq(x, y)[0], np.linalg.inv(x.T @ x)
+    quadrant = 1 / 4 + np.arcsin(cov[0, 4] / np.sqrt(cov[0, 0] * cov[4, 4])) / (2 * np.pi)  # of any elliptical law
+    answer = ak.query(model, f"'the w'[0] > {mean[0]}", f"'the w'[4] > {mean[4]}")
+    assert float(answer) == approx(2 * quadrant, abs=1e-6)
+
+
 def test_mixed_quadrature_and_closed_form(solved):
     mu, tau = (float(x) for x in solved["gaussian-parameters"].mean()[["mu", "tau"]].values())
     law = stats.gamma(7, scale=tau / 7)

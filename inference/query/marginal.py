@@ -1,0 +1,83 @@
+"""Restate a query on a few scalars of a large Gaussian block as one on their joint marginal alone.
+
+An event on two of ten weights would take all ten out of closed form. Their marginal has two dimensions.
+"""
+
+import ast
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy import linalg
+
+from answerkey.inference.arrays import Array
+from answerkey.inference.exact import limits
+from answerkey.inference.exact.posterior import Solution
+from answerkey.inference.graph.affine import coefficients
+from answerkey.inference.query.language import Reader
+
+_MOST_NODES = 3000
+_ABOUT_THE_WHOLE = {"prior", "kl", "log_evidence"}
+
+
+class _References(ast.NodeTransformer):
+    """Replaces each distinct variable or element by a name of its own."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, tuple[str, ast.expr]] = {}
+        self.functions: set[str] = set()
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.functions.add(ast.unparse(node.func))
+        return ast.Call(node.func, [self.visit(arg) for arg in node.args], node.keywords)
+
+    def visit_Name(self, node: ast.expr) -> ast.expr:
+        return ast.Name(self.found.setdefault(ast.unparse(node), (f"x{len(self.found)}", node))[0])
+
+    def visit_Subscript(self, node: ast.expr) -> ast.expr:
+        return self.visit_Name(node)
+
+
+def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]) -> tuple[list[Any], list[Any]] | None:
+    """The rewritten syntax, and the marginal as a model: one by the solver's nodes, and one by half as many."""
+    references = _References()
+    rewritten = [node and references.visit(copy.deepcopy(node)) for node in nodes]
+    if len(references.found) > limits.DIMENSIONS or references.functions & _ABOUT_THE_WHOLE:
+        return None
+    exprs = [reader.array(node) for _, node in references.found.values()]
+    rows = [row for x in exprs if x.size == 1 and (row := coefficients(x, solution.positions)) and len(row[0])]
+    if not rows or len(rows) < len(exprs):
+        return None
+    scalars, matrix = np.concatenate([row[0] for row in rows]), linalg.block_diag(*(row[1] for row in rows))
+    if not np.isfinite(solution.sd[scalars]).all():
+        return None
+    centre, scale = solution.project(scalars, matrix)
+    size, unit = len(rows), matrix / scale[:, None]
+    found = solution.combinations(scalars, (unit[:, None] + unit).reshape(size**2, -1))
+    if found is None or len(found[0].nodes.weights) > _MOST_NODES:
+        return None
+    laws = [found[2](solved) for _, solved in found[0].solved()]
+    sums, spreads = (np.vstack(x).reshape(-1, size, size) for x in zip(*((law.a, law.b) for law in laws)))
+    variances = np.diagonal(spreads, axis1=1, axis2=2) / 4
+    covariances = (spreads - variances[:, None] - variances[:, :, None]) / 2
+    if np.linalg.cond(covariances).max() > 1e8:
+        return None
+    means, mixed = np.diagonal(sums, axis1=1, axis2=2) / 2 - centre / scale, found[0].nodes
+    names = [name for name, _ in references.found.values()]
+    places = list(zip(names, centre + [row[2][0] for row in rows], scale))
+    rules = [mixed.weights, mixed.coarse] if found[0].quadrature else [mixed.weights]
+    return rewritten, [_model(places, weights, means, covariances) for weights in rules]
+
+
+def _model(places: Sequence[tuple[str, float, float]], weights: Array, means: Array, covariances: Array) -> Any:
+    used = weights > 1e-14
+    whiten = np.linalg.inv(np.linalg.cholesky(covariances[used]))
+    with pm.Model() as model:
+        t = pm.Flat("the scalars of the query", shape=len(places))
+        squares = ((whiten * (t - means[used])[:, None]).sum(axis=2) ** 2).sum(axis=1)
+        pm.Potential("density", pm.math.logsumexp(np.log(weights[used]) + np.linalg.slogdet(whiten)[1] - squares / 2))
+        for i, (name, centre, scale) in enumerate(places):
+            pm.Deterministic(name, centre + scale * t[i])
+    return model
