@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import sys
 import traceback
@@ -18,7 +19,7 @@ from rich.text import Text
 from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of, title_of
 from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
-from answerkey.inference.workers import collect_rarely
+from answerkey.inference.workers import settle
 from answerkey.reports import terminal
 
 app = typer.Typer(
@@ -50,10 +51,15 @@ _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, 
 def _working() -> Iterator[Callable[[str], None]]:
     """Progress on standard error: a spinner on a terminal, and otherwise a line for each step."""
     console = Console(stderr=True, highlight=False)
+
+    def say(step: str) -> None:
+        if console.is_terminal:
+            status.update(Text(step))
+        elif not re.match(r"\d*[1-9] of", step):  # in a log, a count by tens is enough
+            console.print(Text(step), soft_wrap=True)
+
     with console.status("starting") as status, warnings.catch_warnings(action="ignore"):
-        yield (
-            lambda step: status.update(Text(step)) if console.is_terminal else console.print(Text(step), soft_wrap=True)
-        )
+        yield say
 
 
 def _show(results: Mapping[str, Any], folder: Path, as_json: bool, *, reasons: bool = True) -> None:
@@ -220,7 +226,7 @@ def _spread(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    collect_rarely()
+    settle()
     os.environ["MPLBACKEND"] = "agg"  # a script's plt.show() must not wait for a window
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
     for stream in (sys.stdout, sys.stderr):

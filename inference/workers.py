@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import signal
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +10,12 @@ from typing import Any
 import loky
 
 
-def collect_rarely() -> None:
-    """PyMC and Numba make millions of small objects, and Python's default collector takes a sixth of a run on them."""
+def settle() -> None:
+    """Set up a process that is ours alone: no library's log lines, and few garbage collections.
+
+    PyMC and Numba make millions of small objects, and by default the collector spends a sixth of a run on them.
+    """
+    logging.disable(logging.WARNING)
     gc.set_threshold(100_000, 20, 50)
 
 
@@ -26,4 +31,4 @@ def local_pool(workers: int) -> Iterator[Any]:
 
 def _start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to answer
-    collect_rarely()
+    settle()

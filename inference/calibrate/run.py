@@ -125,6 +125,8 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
 def _fault(name: str, row: Any) -> str:
     if abs(row["mean_rank"] - 0.5) > max(0.08, abs(row["coverage_90"] - 0.9) / 2):
         fault = f"lie too {'low' if row['mean_rank'] > 0.5 else 'high'}"
+    elif abs(row["coverage_90"] - 0.9) < 0.04:
+        fault = "have the wrong shape"
     else:
         fault = "are too narrow" if row["coverage_90"] < 0.9 else "are too wide"
     return (
