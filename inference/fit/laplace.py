@@ -27,7 +27,7 @@ def minimise(objective: Callable[[Array], tuple[float, Array]], size: int, steps
 
     def guarded(x: Array) -> tuple[float, Array]:
         value, gradient = objective(x) if x.any() else first
-        if np.isfinite(value) and np.isfinite(gradient).all() and value < first[0] + 1e12:
+        if np.isfinite(value) and np.isfinite(gradient).all() and value - first[0] < 1e12:
             return value - first[0], gradient
         slope = 10 * (1 + abs(first[1] @ x))
         return slope, 2 * slope * x / max(x @ x, 1e-300)

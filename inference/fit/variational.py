@@ -67,7 +67,9 @@ def _improve(
         callback=lambda intermediate_result: gains.append(-intermediate_result.fun),
     )  # fmt: skip
     trace += [q.entropy + factors.entropy - found.first + gain for gain in [0.0, *gains]]
-    return unpack(found.x)[0], float(np.abs(found.jac if np.abs(found.x).max() < 0.5 else found.first_gradient).max())
+    return unpack(found.x)[0], float(
+        np.abs(found.jac if 0 < np.abs(found.x).max() < 0.5 else found.first_gradient).max()
+    )
 
 
 def optimise(target: Target, design: Design, q: Gaussian, factors: Factors, frame: Array | None) -> Optimum | None:

@@ -70,6 +70,16 @@ def test_an_unconverged_fit_says_so():
     assert "did not converge" in grade.reasons[0] and grade.diagnostics["k_hat"] > 0.7
 
 
+@pytest.mark.parametrize("method", ["meanfield", "fullrank"])
+def test_a_start_far_from_the_posterior_is_not_taken_for_convergence(method):
+    years = np.arange(1995.0, 2025)
+    with pm.Model() as model:
+        pm.Normal("y", np.vander(years, 10) @ pm.Normal("w", 0, 14, shape=10), 0.3, observed=np.full(30, 14.0))
+    fit = ak.fit(model, method)
+    kl = ak.exact(model).log_normaliser - fit.posterior.attrs["elbo"]
+    assert fit.posterior.attrs["converged"] == (kl < 1000)  # it starts near 1e59
+
+
 X, SEEN = np.linspace(-2, 2, 15), np.array([0, 0, 1, 0, 0, 0, 1, 0, 1, 1, 0, 1, 1, 1, 1])
 LIKELIHOODS = {
     "probit": (
