@@ -48,11 +48,13 @@ _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, 
 
 
 @contextlib.contextmanager
-def _working() -> Iterator[Callable[[str], None]]:
+def _working(silent: bool) -> Iterator[Callable[[str], None]]:
     """Progress on standard error: a spinner on a terminal, and otherwise a line for each step."""
     console = Console(stderr=True, highlight=False)
 
     def say(step: str) -> None:
+        if silent:
+            return
         if console.is_terminal:
             status.update(Text(step))
         elif not re.match(r"\d*[1-9] of", step):  # in a log, a count by tens is enough
@@ -68,10 +70,6 @@ def _show(results: Mapping[str, Any], folder: Path, as_json: bool, *, reasons: b
         return
     terminal.show(Console(highlight=False), results, reasons=reasons)
     print(f"Report: {folder / 'report.html'}")
-
-
-def _quietly(_: str) -> None:
-    """--json prints nothing else."""
 
 
 @app.command()
@@ -103,9 +101,9 @@ def lectures(
     if not names and (data or column or settings):
         raise BadInput("--data, --column and --set need the name of a lecture.")
     chosen, folder = list(dict.fromkeys(map(script_of, names or COURSE))), out or Path("out")
-    with _working() as progress:
+    with _working(as_json) as progress:
         batch = Batch(Inputs(data, column or (), settings or ()), method or (), seed, folder)
-        done = batch.run(chosen, _quietly if as_json else progress)
+        done = batch.run(chosen, progress)
     if as_json:
         print(json.dumps(done if len(done) > 1 else done[0], indent=1))
     else:
@@ -133,12 +131,10 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Solve a model exactly, fit it, and grade each fit."""
-    with _working() as progress:
+    with _working(as_json) as progress:
         from answerkey import commands
 
-        results, folder, deciding = commands.check(
-            script, method or (), fit or (), seed, out, _quietly if as_json else progress
-        )
+        results, folder, deciding = commands.check(script, method or (), fit or (), seed, out, progress)
     _show(results, folder, as_json)
     if results["refusal"]:
         raise NoExactAnswer(results["refusal"])
@@ -149,16 +145,15 @@ def check(
 @app.command()
 def exact(script: Script, out: Out = None, seed: Seed = 1, as_json: Json = False) -> None:
     """Derive a model's exact posterior, with no fits."""
-    with _working() as progress:
+    with _working(as_json) as progress:
         from answerkey import commands
 
-        results, folder = commands.exact(script, seed, out, _quietly if as_json else progress)
+        results, folder = commands.exact(script, seed, out, progress)
     _show(results, folder, as_json)
 
 
-@app.command(
-    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
-)  # an event may start with a minus
+# Unknown options are let through, because an event may start with a minus.
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 def query(
     script: Script,
     event: Annotated[
@@ -170,7 +165,7 @@ def query(
     as_json: Json = False,
 ) -> None:
     """Ask for a probability or an expectation under the exact posterior."""
-    with _working():
+    with _working(as_json):
         from answerkey import commands
 
         results, answer = commands.query(script, event, given, seed, out)
@@ -193,18 +188,11 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Test a method by simulation. A rerun resumes."""
-    with _working() as progress:
+    with _working(as_json) as progress:
         from answerkey import commands
 
         results, folder = commands.calibrate(
-            script,
-            method,
-            replicates,
-            seed,
-            out,
-            _quietly if as_json else progress,
-            scheduler=scheduler,
-            workers=workers,
+            script, method, replicates, seed, out, progress, scheduler=scheduler, workers=workers
         )
     _show(results, folder, as_json)
     if results["fits"][method]["verdict"] != "agrees":

@@ -79,10 +79,12 @@ def query(script: str, event: str, given: str | None, seed: int, out: Path | Non
     require_seed(seed)
     parse(event)
     name, model, _ = scripts.load(script)
-    found = answer.query(model, event, given)
     if out is None:
+        found = answer.query(model, event, given)
         return results.of_answer(name, seed, found), found
-    return folder.write(checking.check(model, seed, methods=(), name=name), out, answers=[found]), found
+    result = checking.check(model, seed, methods=(), name=name)
+    found = answer.query(result.exact or model, event, given)
+    return folder.write(result, out, answers=[found]), found
 
 
 def calibrate(

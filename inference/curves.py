@@ -1,6 +1,6 @@
 """The numbers behind a report's figures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,13 +51,13 @@ def worst_scalars(result: Comparison, count: int) -> Array:
     return np.sort(pd.unique(np.column_stack(orders).ravel())[:count])
 
 
-def scalar_draws(result: Comparison, scalars: Array) -> dict[str, Array]:
-    """Each fit's draws of the scalars, as (chain, draw, scalar)."""
+def scalar_draws(result: Comparison, name: str, scalars: Array) -> Array:
+    """One fit's draws of the scalars, as (chain, draw, scalar)."""
     if result.exact:
         shapes = {name: x.value.shape for name, x in solution_of(result.exact).graph.latents.items()}
     else:
         shapes = variable_shapes(result.model)
-    return {name: flatten(fit, shapes, Axes.of(result.model))[:, :, scalars] for name, fit in result.fits.items()}
+    return flatten(result.fits[name], shapes, Axes.of(result.model))[:, :, scalars]
 
 
 class _Prior:
@@ -85,7 +85,7 @@ class _Prior:
             return None
         if not (prior.params and prior.logp.leaves == {name} and prior.logp.shape == shape):
             return _estimate(self._draws[:, scalar], x, discrete)
-        values = np.broadcast_to(x.reshape(-1, *[1] * len(shape)), (len(x), *shape)).astype(latent.leaf.kind + "8")
+        values = np.broadcast_to(x.reshape(-1, *[1] * len(shape)), (len(x), *shape)).astype(latent.leaf.dtype)
         return x, np.exp(Program([prior.logp]).over({name: values}, len(x))[0].reshape(len(x), -1)[:, scalar - own[0]])
 
 
@@ -100,7 +100,8 @@ def _places(quantiles: Array, draws: Iterable[Array], discrete: bool) -> Array:
     return np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
 
 
-def marginals(result: Comparison, scalars: Array, draws: Mapping[str, Array]) -> list[Marginal]:
+def marginals(result: Comparison, scalars: Array) -> list[Marginal]:
+    draws = {name: scalar_draws(result, name, scalars) for name in result.fits}
     solution = solution_of(result.exact) if result.exact else None
     names = solution.graph.labels if solution else next(iter(result.grades.values())).table.index
     levels = np.array([0.002, 0.25, 0.75, 0.998])
@@ -142,15 +143,12 @@ def _estimate(values: Array, x: Array, discrete: bool) -> tuple[Array, Array] | 
 
 def predictions(result: Comparison) -> xr.DataTree | None:
     """New data given 100 draws of the first fit, or of the exact posterior. None where the model cannot make any."""
-    seen = result.model.observed_RVs
+    if not result.model.observed_RVs:
+        return None
     source = result.exact.sample(25, 4, result.seed) if result.exact else next(iter(result.fits.values()), None)
-    if (
-        not seen
-        or source is None
-        or (
-            "observed_data" in source
-            and sum(x.size for x in source["observed_data"].to_dataset().values()) > _MOST_PREDICTED
-        )
+    if source is None or (
+        "observed_data" in source
+        and sum(x.size for x in source["observed_data"].to_dataset().values()) > _MOST_PREDICTED
     ):
         return None
     try:

@@ -11,6 +11,10 @@ class InvalidPosterior(Exception):
     """There is no posterior: it is improper, or the data are impossible."""
 
 
+class ImpossibleData(InvalidPosterior):
+    """The density is zero everywhere."""
+
+
 class BadInput(ValueError):
     """Something the user supplied cannot be used; the message says what, and how to mend it."""
 

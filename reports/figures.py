@@ -104,7 +104,7 @@ def densities(result: Comparison) -> list[Figure]:
             (3.2, 2.3),
             legend=False,
         )
-        for x in curves.marginals(result, scalars, curves.scalar_draws(result, scalars))
+        for x in curves.marginals(result, scalars)
     ]
 
 
@@ -148,7 +148,7 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
     """ArviZ's plots of one sampler's worst-graded scalars."""
     table, fit, shade = result.grades[name].table, result.fits[name], colour(name)
     scalars = np.sort(table.index.get_indexer(curves.worst_first(table).index[:MOST_TRACES]))
-    draws = curves.scalar_draws(result, scalars)[name]
+    draws = curves.scalar_draws(result, name, scalars)
     if not np.isfinite(draws).all() or draws.shape[1] < 8:
         return []
     posterior = {label: draws[:, :, i] for i, label in enumerate(table.index[scalars])}

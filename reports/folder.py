@@ -84,7 +84,7 @@ def write(
     else:
         found, page = (
             results.of_comparison(result, taught),
-            pages.comparison_page(result, taught, {x.question: str(x) for x in answers}),
+            pages.comparison_page(result, taught, list(map(str, answers))),
         )
         found["answers"] |= {answer.question: answer.value for answer in answers}
         files |= {f"{name}.nc": fit for name, fit in result.fits.items() if name in result.methods}

@@ -71,7 +71,7 @@ def _fit(result: Comparison, name: str) -> dict[str, Any]:
     }
 
 
-def comparison_page(result: Comparison, taught: Taught | None, answers: Mapping[str, str]) -> str:
+def comparison_page(result: Comparison, taught: Taught | None, answers: Sequence[str]) -> str:
     samplers = [name for name, fit in result.fits.items() if not diagnostics.is_independent(fit)][:MOST_SAMPLERS]
     with figures.drawing():
         pictures = taught.lesson.pictures if taught and result.exact else ()

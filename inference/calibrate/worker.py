@@ -43,7 +43,7 @@ def rank_truth(pickled_model: bytes, method: str, replicate: Replicate) -> dict[
     for name, latent in graph.latents.items():
         draws = pooled(fit, name)
         kept = draws[np.linspace(0, len(draws) - 1, KEPT).astype(int)]
-        leaves[name] = np.concatenate([replicate.values[name][None], kept]).astype(latent.leaf.kind + "8")
+        leaves[name] = np.concatenate([replicate.values[name][None], kept]).astype(latent.leaf.dtype)
     # A fit that ignored the data would give uniform ranks for every variable, but not for the likelihood.
     likelihood = sum(
         Program([ex.reduce("sum", x.logp) for x in graph.sites if x.role == "observed"]).over(leaves, KEPT + 1)

@@ -108,6 +108,11 @@ class Mixed:
     def _computed(self) -> list[tuple[slice, Law]]:
         return [(rows, self._law(solved)) for rows, solved in self.mixture.solved()]
 
+    def at_nodes(self) -> tuple[Array, Array]:
+        """The two parameters of every scalar's law, each as (node, scalar)."""
+        laws = [law for _, law in self._laws()]
+        return np.vstack([law.a for law in laws]), np.vstack([law.b for law in laws])
+
     def _average(self, function: Callable[[Law, Array], Array], s: Array, columns: Array, weights: Array) -> Array:
         total = np.zeros(s.shape)
         for rows, law in self._laws():

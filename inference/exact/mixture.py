@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from answerkey.inference.arrays import Array, choose, chunks, log_sum
-from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.exact import limits
 from answerkey.inference.exact.conditional import Conditional, Solved
 from answerkey.inference.exact.laws import Law
@@ -196,7 +196,7 @@ def _require_finite(given: Conditional, log_normaliser: float) -> None:
         )
     if log_normaliser == -np.inf:
         seen = [site.name for site in given.cluster.sites if site.role != "latent"]
-        raise InvalidPosterior(
+        raise ImpossibleData(
             f"The data are impossible: the model gives {listing(seen) or 'them'} probability zero, whatever "
             f"{names} may be."
         )

@@ -106,15 +106,14 @@ class Solution:
         if found is None:
             return matrix @ self.mean[scalars], np.sqrt(((matrix @ self.covariance(scalars)) * matrix).sum(axis=1))
         with numerics():
-            laws = [found[2](solved) for _, solved in found[0].solved()]
-        weights, means = found[0].nodes.weights, np.vstack([law.a for law in laws])
+            weights, (means, variances) = found[0].nodes.weights, found[1].at_nodes()
         mean = weights @ means
-        return mean, np.sqrt(weights @ (np.vstack([law.b for law in laws]) + (means - mean) ** 2))
+        return mean, np.sqrt(weights @ (variances + (means - mean) ** 2))
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         """Independent draws of every leaf."""
         latents = self.graph.latents
-        leaves = {name: np.empty((count, x.leaf.size), x.leaf.kind + "8") for name, x in latents.items()}
+        leaves = {name: np.empty((count, x.leaf.size), x.leaf.dtype) for name, x in latents.items()}
         with numerics():
             for mixture in self.mixtures:
                 for name, values in mixture.draw(count, rng).items():

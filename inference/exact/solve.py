@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.errors import ImpossibleData, NoExactAnswer, listing
 from answerkey.inference.exact.conditional import Conditional
 from answerkey.inference.exact.gaussian.banded import BandedBlock
 from answerkey.inference.exact.mixture import Mixture
@@ -32,10 +32,10 @@ def solve(graph: Graph) -> tuple[list[Mixture], float]:
     terms = split_graph(graph)
     for site in graph.sites:
         if site.value is not None and not site.value.leaves and not np.isfinite(site.value.detail).all():
-            raise InvalidPosterior(f"The data are impossible: {site.name} holds NaN or an infinite value.")
+            raise ImpossibleData(f"The data are impossible: {site.name} holds NaN or an infinite value.")
     for term in terms:
         if not term.expr.leaves and not np.isfinite(term.expr.detail).all():
-            raise InvalidPosterior(
+            raise ImpossibleData(
                 f"The data are impossible: {term.site} has probability zero whatever the variables are. One of its "
                 "values lies outside its distribution's support, or one of its parameters is invalid."
             )
@@ -55,14 +55,14 @@ def _solve_cluster(cluster: Cluster, windows: dict[str, Window], starts: Mapping
         mixtures: list[Mixture] = []
         try:
             mixtures, wider = _best_plan(cluster, windows, starts)
-        except InvalidPosterior as refusal:
+        except ImpossibleData:
             # The possible states may all lie beyond the window, as when a count must exceed what was observed.
             numbers = [
                 x.detail for x in walk(site.logp for site in cluster.sites) if x.op == "constant" and x.kind == "i"
             ]
             reach = 2 * max((np.abs(x).max(initial=0) for x in numbers), default=0) + 500
             wider = {name: x.widened(x.open_low, x.open_high) for name, x in unbounded.items() if x.high < reach}
-            if "impossible" not in str(refusal) or not wider:
+            if not wider:
                 raise
         if not wider:
             return mixtures

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.arrays import Array, chunks, labels, log_sum
-from answerkey.inference.errors import InvalidPosterior, listing
+from answerkey.inference.errors import ImpossibleData, InvalidPosterior, listing
 from answerkey.inference.exact import limits
 from answerkey.inference.exact.conditional import Conditional
 from answerkey.inference.exact.quadrature import tails
@@ -157,7 +157,7 @@ def _nowhere_possible(given: Conditional, f: Integrand, points: Array) -> Except
         if not possible[slice(None) if rows is None else rows].all():
             culprits[term.site] = True
     if culprits or (f.dims == 1 and not np.isnan(given.log_density(sample)).all()):
-        return InvalidPosterior(
+        return ImpossibleData(
             f"The data are impossible: {listing(culprits) or 'the model'} has probability zero at every value of "
             f"{f.subject}. Check the data against the supports of the distributions."
         )

@@ -22,7 +22,7 @@ def verify(cluster: Cluster, mixtures: Sequence[Mixture]) -> dict[str, Array]:
     Returns the points θ, which are close to posterior draws.
     """
     rng = np.random.default_rng(0)
-    leaves = {name: np.zeros((_POINTS, x.leaf.size), x.leaf.kind + "8") for name, x in cluster.latents.items()}
+    leaves = {name: np.zeros((_POINTS, x.leaf.size), x.leaf.dtype) for name, x in cluster.latents.items()}
     claimed, condition = np.zeros(_POINTS), 1.0
     for mixture in mixtures:
         given, nodes = mixture.given, mixture.nodes

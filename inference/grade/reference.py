@@ -64,7 +64,7 @@ class Reference:
 
 def _log_density(density: Program, solution: Solution, draws: Array) -> Array:
     leaves = {
-        name: draws[:, solution.positions[name]].reshape(-1, *x.value.shape).astype(x.leaf.kind + "8")
+        name: draws[:, solution.positions[name]].reshape(-1, *x.value.shape).astype(x.leaf.dtype)
         for name, x in solution.graph.latents.items()
     }
     try:

@@ -5,7 +5,7 @@ Shapes are static, and whatever does not depend on a leaf is folded into a const
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,10 @@ class Expr:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return kernels.DTYPES[self.kind]
 
     @property
     def elementwise(self) -> bool:
@@ -76,14 +80,13 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> l
     return sorted(seen, key=lambda expr: expr.serial)
 
 
-def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
-    """The same expression, with each named leaf replaced by a value of the same shape."""
+def substitute(root: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
+    """The same expression, with every part for which there is a replacement, of the same shape, replaced."""
     new: dict[Expr, Expr] = {}
     for x in walk([root]):
-        if x.args:
-            new[x] = make(x.op, [new[arg] for arg in x.args], x.shape, x.kind, x.detail)
-        else:
-            new[x] = values.get(x.detail, x) if x.op == "leaf" else x
+        new[x] = replacement(x) or (
+            make(x.op, [new[arg] for arg in x.args], x.shape, x.kind, x.detail) if x.args else x
+        )
     return new[root]
 
 

@@ -66,7 +66,7 @@ def _scan(latent: Latent, typical: dict[str, Array]) -> Window:
     states = np.concatenate([-FAR_STATES[::-1] if floor < 0 else [], [0], FAR_STATES]).astype(int)
     program = Program([latent.prior.logp])
     trial = np.broadcast_to(states.reshape(-1, *[1] * len(latent.leaf.shape)), (len(states), *latent.leaf.shape))
-    others = {x.detail: typical.get(x.detail, np.zeros((1, *x.shape), x.kind + "8")) for x in program.leaves}
+    others = {x.detail: typical.get(x.detail, np.zeros((1, *x.shape), x.dtype)) for x in program.leaves}
     logp = np.nan_to_num(program.over(others | {latent.name: trial}, len(states))[0], nan=-np.inf, neginf=-np.inf)
     logp = logp.reshape(len(states), -1)
     bulk = np.flatnonzero((logp > logp.max(axis=0) - 36).any(axis=1))

@@ -63,17 +63,13 @@ class _Asker:
     ) -> None:
         self.whole, self.belief, self.given, self.context = belief, belief, given, (graph, coords)
         self.reader = Reader(graph, coords, self._statistic, list(_STATISTICS))
-        self.others: list[
-            Expr
-        ] = []  # variables named as the condition of independent(), which must hold at all their states
-        self.condition: Expr | None = None
+        self.others: list[Expr] = []  # variables at all of whose states independent() must hold
         if given is not None and not _calls(asked, "prior"):
             parts = given.elts if isinstance(given, ast.Tuple) else [given]
             bare = [x for x in parts if _calls(asked, "independent") and isinstance(x, ast.Name | ast.Subscript)]
             self.others = self._scalars(bare)
             if len(bare) < len(parts):
-                self.condition = both([self.reader.event(x) for x in parts if x not in bare])
-                self.belief = belief.given(self.condition)
+                self.belief = belief.given(both([self.reader.event(x) for x in parts if x not in bare]))
         self.value, self.is_event = self._answer(asked)
 
     def _answer(self, asked: ast.expr) -> tuple[float, bool]:
@@ -81,6 +77,8 @@ class _Asker:
             expr = self.reader.number(asked)
             if not expr.leaves:
                 return (bool(expr.detail) if expr.kind == "b" else float(expr.detail)), False
+            if expr.kind == "b":
+                return self.belief.probability(expr), True
         return self.belief.probability(self.reader.event(asked)), True
 
     def _scalars(self, nodes: Sequence[ast.expr]) -> list[Expr]:
@@ -190,7 +188,7 @@ def query_draws(fit: xr.DataTree, exact: ExactPosterior, event: str, given: str 
     if _released(exact.model, asked, condition):
         return None
     graph, posterior = solution_of(exact).natural, fit["posterior"]
-    leaves = {name: pooled(fit, name).astype(x.leaf.kind + "8") for name, x in graph.latents.items()}
+    leaves = {name: pooled(fit, name).astype(x.leaf.dtype) for name, x in graph.latents.items()}
     try:
         with numerics():
             return _Asker(

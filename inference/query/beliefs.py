@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.arrays import LOG_2PI, Array
-from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer
+from answerkey.inference.errors import BadInput, ImpossibleData, InvalidPosterior, NoExactAnswer
 from answerkey.inference.exact.posterior import Solution
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
@@ -42,36 +42,29 @@ class Exact:
     solution: Solution
 
     def _over_leaves(self, x: Expr) -> Expr:
-        return ex.substitute(x, {name: latent.value for name, latent in self.solution.graph.latents.items()})
+        latents = self.solution.graph.latents
+        return ex.substitute(x, lambda part: latents[part.detail].value if part.op == "leaf" else None)
 
     def _weighted(self, log_factor: Expr) -> Solution | None:
         """The posterior times a factor, or None if that is zero everywhere."""
         try:
             return Solution(self.solution.graph.with_factor(self._over_leaves(log_factor)))
-        except InvalidPosterior as error:
-            if "impossible" not in str(error):
-                raise Infinite(
-                    "This expectation does not exist: the posterior's tails are too heavy for it."
-                ) from error
+        except ImpossibleData:
             return None
+        except InvalidPosterior as error:
+            raise Infinite("This expectation does not exist: the posterior's tails are too heavy for it.") from error
 
     def _share(self, other: Solution | None) -> float:
         return math.exp(other.log_normaliser - self.solution.log_normaliser) if other else 0.0
 
-    def _without_points(self, event: Expr) -> Expr:
+    def _settled(self, x: Expr) -> Expr | None:
         """A continuous quantity equals a given number with probability zero."""
-        new: dict[Expr, Expr] = {}
-        for x in ex.walk([event]):
-            found = (
-                coefficients(apply("sub", *x.args, kind="f"), self.solution.positions)
-                if x.op in ("eq", "neq")
-                else None
-            )
-            if found and np.abs(found[1][:, ~self.solution.discrete[found[0]]]).sum(axis=1).all() and self._free(found):
-                new[x] = ex.constant(np.full(x.shape, x.op == "neq"))
-            else:
-                new[x] = ex.make(x.op, [new[arg] for arg in x.args], x.shape, x.kind, x.detail) if x.args else x
-        return new[event]
+        if x.op not in ("eq", "neq"):
+            return None
+        found = coefficients(apply("sub", *x.args, kind="f"), self.solution.positions)
+        if found and np.abs(found[1][:, ~self.solution.discrete[found[0]]]).sum(axis=1).all() and self._free(found):
+            return ex.constant(np.full(x.shape, x.op == "neq"))
+        return None
 
     def _free(self, found: tuple[Array, Array, Array]) -> bool:
         """Whether a combination can vary at all, as the sum of a simplex cannot."""
@@ -83,7 +76,7 @@ class Exact:
         )
 
     def given(self, event: Expr) -> "Exact":
-        found = self._weighted(apply("switch", self._without_points(event), 0.0, -np.inf))
+        found = self._weighted(apply("switch", ex.substitute(event, self._settled), 0.0, -np.inf))
         if found is None:
             raise Impossible
         return Exact(found)
@@ -102,7 +95,7 @@ class Exact:
         return self.solution.log_normaliser
 
     def probability(self, event: Expr) -> float:
-        event = self._without_points(event)
+        event = ex.substitute(event, self._settled)
         if not event.leaves:
             return float(event.detail)
         if line := line_of(self.solution, [event]):
@@ -168,9 +161,8 @@ class Exact:
         """E(x) is the mass of the posterior times x. Solving for that also shows whether it is finite."""
         x = ex.reshape(x, ())
         line = line_of(self.solution, [x])
-        tame = (
-            line is not None and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13
-        )  # it grows no faster than a square
+        # A tame function grows no faster than a square.
+        tame = line is not None and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13
         if line and line.discrete and tame:
             return line.expect(x)
         leaves = self.solution.draw(2000, np.random.default_rng(0))
@@ -183,9 +175,8 @@ class Exact:
             )
         except Infinite:
             raise
-        except (
-            NoExactAnswer
-        ):  # weighting one element takes a whole vector out of closed form, but its marginal may serve
+        except NoExactAnswer:
+            # Weighting one element takes a whole vector out of closed form, but its marginal may serve.
             gaussian = not any(mixture.quadrature for mixture in self.solution.mixtures)
             if (
                 line is None

@@ -48,7 +48,7 @@ class Line:
         for name in expr.leaves:
             own, latent = self.solution.positions[name], self.solution.graph.latents[name]
             step = (own[:, None] == self.scalars) @ self.direction / (self.direction @ self.direction)
-            leaves[name] = np.outer(flat, step).reshape(-1, *latent.value.shape).astype(latent.leaf.kind + "8")
+            leaves[name] = np.outer(flat, step).reshape(-1, *latent.value.shape).astype(latent.leaf.dtype)
         return Program([expr]).over(leaves, len(flat))[0].reshape(np.shape(t))
 
     def breaks(self, expr: Expr) -> Array:

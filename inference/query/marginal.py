@@ -58,8 +58,7 @@ def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]
     found = solution.combinations(scalars, (unit[:, None] + unit).reshape(size**2, -1))
     if found is None or len(found[0].nodes.weights) > _MOST_NODES:
         return None
-    laws = [found[2](solved) for _, solved in found[0].solved()]
-    sums, spreads = (np.vstack(x).reshape(-1, size, size) for x in zip(*((law.a, law.b) for law in laws)))
+    sums, spreads = (x.reshape(-1, size, size) for x in found[1].at_nodes())
     variances = np.diagonal(spreads, axis1=1, axis2=2) / 4
     covariances = (spreads - variances[:, None] - variances[:, :, None]) / 2
     if np.linalg.cond(covariances).max() > 1e8:
