@@ -59,6 +59,11 @@ def _solve(name: Any, model: Any) -> Solution:
             f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood "
             "and leaves either unnormalised. Write it as a distribution, such as pm.Truncated or pm.CustomDist."
         )
+    if bare := [site.name for site in graph.sites if site.family in ("CAR", "ICAR")]:
+        raise BadInput(
+            f"{name}: PyMC leaves the normalising constant out of the density of {listing(bare)}, so the evidence "
+            "would be wrong. Write it as pm.MvNormal with a precision matrix."
+        )
     if found := broadcast_warnings(graph):
         raise BadInput(f"{name}: {found[0]}")
     return solution

@@ -13,7 +13,7 @@ from answerkey.inference.exact.conditional import Solved
 from answerkey.inference.exact.laws import LINK, Law
 from answerkey.inference.exact.mixture import Mixture
 from answerkey.inference.exact.quadrature import charts
-from answerkey.inference.exact.quadrature.charts import LINKS, Marginal
+from answerkey.inference.exact.quadrature.charts import LINKS, Fixed, Folded, Marginal
 from answerkey.inference.exact.quadrature.integrand import Integrand
 from answerkey.inference.exact.quadrature.integrate import integrate
 from answerkey.inference.exact.quadrature.peaks import climb
@@ -64,24 +64,24 @@ class Integrated:
 
     def __init__(self, mixture: Mixture, name: str) -> None:
         self.mixture, self.name, self.scalars = mixture, name, mixture.given.positions[name]
-        self._found: dict[int, Marginal] = {}
+        self._found: dict[int, Marginal | Folded | Fixed] = {}
 
-    def _each(self, method: Callable[[Marginal, Array], Array], x: Array, columns: Array) -> Array:
+    def _each(self, method: str, x: Array, columns: Array) -> Array:
         found, link = self.mixture.quadrature, self.mixture.given.latents[self.name].link
         assert found is not None
         for column in set(columns.tolist()) - self._found.keys():
             variable = self.mixture.value_of(self.name, column)
             self._found[column] = charts.marginal(found.integrand, found.peaks, found.rule, variable, link)
-        return np.column_stack([method(self._found[column], own) for column, own in zip(columns, x.T)])
+        return np.column_stack([getattr(self._found[column], method)(own) for column, own in zip(columns, x.T)])
 
     def cdf(self, x: Array, columns: Array) -> Array:
-        return self._each(Marginal.cdf, x, columns)
+        return self._each("cdf", x, columns)
 
     def pdf(self, x: Array, columns: Array) -> Array:
-        return self._each(Marginal.pdf, x, columns)
+        return self._each("pdf", x, columns)
 
     def quantile(self, levels: Array, columns: Array) -> Array:
-        return self._each(Marginal.quantile, levels, columns)
+        return self._each("quantile", levels, columns)
 
 
 class Mixed:

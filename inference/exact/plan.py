@@ -175,11 +175,9 @@ class Cluster:
         )
         labels = csgraph.connected_components(star, directed=False)[1]
         rows = np.split(np.where(counts > 0, labels[first], -1), np.cumsum([root.size for root in roots])[:-1])
-        return (
-            dict(zip(self.latents, np.split(labels, starts[1:-1]))),
-            dict(zip(self.latents, rows)),
-            rows[len(latents) :],
-        )
+        # A fixed element, such as a zero of a Cholesky factor, goes with its variable's first scalar.
+        elements = {x.name: np.where(own < 0, labels[start], own) for x, own, start in zip(latents, rows, starts)}
+        return dict(zip(self.latents, np.split(labels, starts[1:-1]))), elements, rows[len(latents) :]
 
 
 def clusters(graph: Graph, terms: Iterable[Term]) -> list[Cluster]:

@@ -43,6 +43,8 @@ class Solution:
         ends = np.cumsum([latent.value.size for latent in graph.latents.values()])
         self.positions = dict(zip(graph.latents, np.split(np.arange(ends[-1]), ends[:-1])))
         self.size = int(ends[-1])
+        if sum(len(mixture.scalars) for mixture in self.mixtures) != self.size:
+            raise NoExactAnswer(f"The parts found for {listing(graph.latents)} do not cover every element once.")
         self.mean, self.sd = np.empty((2, self.size))
         for mixture in self.mixtures:
             self.mean[mixture.scalars], self.sd[mixture.scalars] = mixture.mean, mixture.sd

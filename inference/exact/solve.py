@@ -29,6 +29,11 @@ def solve(graph: Graph) -> tuple[list[Mixture], float]:
             f"{listing(atoms)} may put probability on single points, as a censored variable does, which no density "
             "describes. Make the uncensored variable the latent one, and clip it in a Deterministic."
         )
+    if empty := [name for name, latent in graph.latents.items() if not latent.leaf.size]:
+        raise NoExactAnswer(
+            f"{listing(empty)} has nothing free to vary, like a simplex or a zero-sum vector of one element. "
+            "Make it a constant."
+        )
     terms = split_graph(graph)
     for site in graph.sites:
         if site.value is not None and not site.value.leaves and not np.isfinite(site.value.detail).all():

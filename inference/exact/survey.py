@@ -52,9 +52,8 @@ def solve_by_quadrature(given: Conditional) -> Quadrature:
     peaks = find_peaks(f, points, values, hints, rng)
     if not doubtful and (np.abs(peaks[0].centre[logged]) > 50).any():
         _require_proper_from(given, f, possible)
-    fan = tails.rays(f, peaks[0])
     centre = _features(given, peaks[0].centre[None], None)[2][0]
-    found = tails.along(fan, f, lambda points: np.column_stack(_features(given, points, centre)[:2]))
+    fan, found = tails.follow(f, peaks[0], lambda points: np.column_stack(_features(given, points, centre)[:2]))
     mass, second = found[..., :1], found[..., 1:]
     of_mass = tails.read(f, fan, mass)
     _require_proper(given, of_mass)
@@ -94,8 +93,8 @@ def _is_ordered(value: ex.Expr) -> bool:
 
 
 def _require_proper_from(given: Conditional, f: Integrand, points: Array) -> None:
-    fan = tails.rays(f, Peak(points[np.abs(np.arcsinh(points)).sum(axis=1).argmin()], np.eye(f.dims), 0.0))
-    _require_proper(given, tails.read(f, fan, tails.along(fan, f, given.log_density)[..., None]))
+    ordinary = Peak(points[np.abs(np.arcsinh(points)).sum(axis=1).argmin()], np.eye(f.dims), 0.0)
+    _require_proper(given, tails.read(f, *tails.follow(f, ordinary, lambda x: given.log_density(x)[:, None])))
 
 
 def _features(given: Conditional, points: Array, centre: Array | None) -> tuple[Array, Array, Array]:

@@ -58,6 +58,9 @@ def grade(fit: Any, exact: ExactPosterior, tolerance: float | None = None) -> Gr
     tree = as_tree(fit, shapes, solution.axes)
     draws, attrs, names = flatten(tree, shapes, solution.axes), tree["posterior"].attrs, solution.graph.labels
     tolerance = APPROXIMATION_TOLERANCE * bool(attrs.get("approximate")) if tolerance is None else tolerance
+    if (fixed := np.flatnonzero(solution.sd == 0)).size:  # rounding in an element that never varies is no error
+        own, value = draws[:, :, fixed], solution.mean[fixed]
+        draws[:, :, fixed] = np.where(np.isclose(own, value, rtol=1e-12, atol=1e-12), value, own)
     table, found = summarise(tree, draws, names)
     with quiet(), numerics():
         table.insert(0, "exact_mean", solution.mean)

@@ -140,7 +140,7 @@ def scatter(values: Expr, index: Expr, shape: Shape) -> Expr:
 def reduce(name: str, x: Expr, axes: Iterable[int] | None = None) -> Expr:
     """`name` is "sum", or another key of `kernels.REDUCERS`."""
     rank = len(x.shape)
-    over = tuple(range(rank)) if axes is None else tuple(sorted(axis % rank for axis in axes))
+    over = tuple(range(rank)) if axes is None or not rank else tuple(sorted(axis % rank for axis in axes))
     shape = tuple(length for axis, length in enumerate(x.shape) if axis not in over)
     kind = {"all": "b", "any": "b", "logsumexp": "f"}.get(name, x.kind.replace("b", "i"))
     if kind == x.kind and all(x.shape[axis] == 1 for axis in over):

@@ -92,6 +92,8 @@ def _lower_node(node: Any, args: list[Any]) -> list[Any]:
         return _lower_opaque(node, args)
     if op is core and (found := _lower_plain(node, name, args)) is not None:
         return found
+    if name == "SplineWrapper":
+        return [apply("spline", x, function=core.spline, kind="f")]
     if name == "Dot":
         return [_lower_dot(*args)]
     if name == "Cholesky":

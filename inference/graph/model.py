@@ -12,6 +12,7 @@ from pymc.logprob.abstract import _logprob
 from pymc.model.transform.basic import remove_minibatched_nodes
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import as_tensor
 from pytensor.tensor.random.op import RandomVariable
 
 from answerkey.inference.arrays import Shape, labels
@@ -133,7 +134,7 @@ def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool
         for potential in model.potentials:
             name = potential.name
             potentials.append(Site(name, "potential", "Potential", lower([potential], known)[0]))
-    except (Unreadable, NotImplementedError) as error:
+    except Exception as error:  # a density is built by code of PyMC's, or of the user's, which may raise anything
         raise Unreadable(f"The density of {name} cannot be read: {error}") from error
     latents = {
         rv.name: Latent(rv.name, leaf, value, link, jacobian, sites[rv], constrained, _has_atoms(rv, basic))
@@ -198,7 +199,11 @@ def _site(rv: Any, role: str, basic: set[Any], known: Known) -> Site:
     node, family = source.owner, _family(source.owner.op).removeprefix("PyMC")
     if type(node.op).__module__.startswith(("pytensor.", "pymc.")) and isinstance(node.op, RandomVariable):
         params = lower(node.op.dist_params(node), known)
-        if not family.startswith("CustomDist"):
+        if family == "Interpolated":  # its density is built from the numbers themselves
+            stand_in, numbers = rv.type(), [as_tensor(x.detail) for x in params]
+            logp = _logprob(node.op, (stand_in,), *node.inputs[:2], *numbers)
+            return Site(rv.name, role, family, lower([logp], {stand_in: value})[0], value, (), node.op)
+        if not family.startswith("CustomDist") and all(isinstance(x, Expr) for x in params):  # not a sparse matrix
             inputs, logp = _template(source)
             size = lower([node.inputs[1]], known)[0]
             return Site(

@@ -99,6 +99,7 @@ def test_refusals():
         (polynomial(1, prior=lambda size: pm.Flat("w", shape=size)), "improper"),
         (polynomial(1, Y[::-1]), "data differ"),
         (tilted, "Potential"),
+        (polynomial(1, prior=lambda size: pm.ICAR("w", 1 - np.eye(size))), "normalising constant"),
         (3, "other: Expected"),
     ):
         with pytest.raises(ak.BadInput, match=message):

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from scipy.optimize import elementwise
 
 from answerkey.inference.arrays import Array
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.exact import limits
 from answerkey.inference.exact.quadrature import curve
 from answerkey.inference.exact.quadrature.integrand import Integrand, Peak, Rule, no_switches
@@ -39,29 +41,81 @@ class Marginal:
         return below if self._rising else 1 - below
 
     def pdf(self, x: Array) -> Array:
-        s = self.inward(x)
-        step = 1e-5 * np.maximum(1, 1e-3 * np.abs(s))
-        slope = np.abs(self.outward(s + step) - self.outward(s - step)) / (2 * step)
-        return np.where(slope > 0, curve.pdf(self.curves, s) / slope, 0.0)
+        return _density(self.curves, self.outward, self.inward(x))
 
     def quantile(self, levels: Array) -> Array:
         return self.outward(curve.quantile(self.curves, levels if self._rising else 1 - levels))
 
 
-def marginal(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, link: str) -> Marginal:
-    """`variable` maps points to one scalar of the model, and is monotone in each coordinate that it depends on."""
+@dataclass(frozen=True)
+class Folded:
+    """The same where `outward` turns back, as a correlation matrix's diagonal does. It is monotone between `turns`."""
+
+    curves: list[curve.Curve]
+    outward: Map
+    turns: Array  # with both ends of the range
+
+    def _crossings(self, x: Array) -> tuple[Array, Array]:
+        """Where each piece reaches x, or comes nearest to it, as (piece, x); also whether it does reach it."""
+        low, high, _ = np.broadcast_arrays(self.turns[:-1, None], self.turns[1:, None], x)
+        return _invert(self.outward, x, low, high)
+
+    def cdf(self, x: Array) -> Array:
+        heights = self.outward(self.turns)
+        lowest = np.where(heights[1:] > heights[:-1], self.turns[:-1], self.turns[1:])
+        masses = curve.cdf(self.curves, self._crossings(x)[0]) - curve.cdf(self.curves, lowest[:, None])
+        return np.abs(masses).sum(axis=0)
+
+    def pdf(self, x: Array) -> Array:
+        s, reached = self._crossings(x)
+        return np.where(reached, _density(self.curves, self.outward, s), 0.0).sum(axis=0)
+
+    def quantile(self, levels: Array) -> Array:
+        heights = self.outward(self.turns)
+        return _invert(self.cdf, levels, *(np.full(len(levels), end) for end in (heights.min(), heights.max())))[0]
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """An element that never varies, such as a zero of a Cholesky factor."""
+
+    value: float
+
+    def cdf(self, x: Array) -> Array:
+        return 1.0 * (x >= self.value)
+
+    def pdf(self, x: Array) -> Array:
+        return np.where(x == self.value, np.inf, 0.0)
+
+    def quantile(self, levels: Array) -> Array:
+        return np.full(np.shape(levels), self.value)
+
+
+def _density(curves: list[curve.Curve], outward: Map, s: Array) -> Array:
+    step = 1e-5 * np.maximum(1, 1e-3 * np.abs(s))
+    slope = np.abs(outward(s + step) - outward(s - step)) / (2 * step)
+    return np.where(slope > 0, curve.pdf(curves, s) / slope, 0.0)
+
+
+def marginal(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, link: str) -> Marginal | Folded | Fixed:
+    """`variable` maps points to one scalar of the model."""
     centre = peaks[0].centre
-    probes = centre + np.eye(f.dims) * np.maximum(peaks[0].widths, 1e-6 * np.abs(centre))
-    axes = np.flatnonzero(variable(probes) != variable(centre[None]))
+    # Not at the centre alone, where a product with a coordinate that is zero would hide its other factor.
+    bases = np.vstack([centre, np.random.default_rng(0).normal(size=(3, f.dims))])
+    steps = np.diag(np.maximum(peaks[0].widths, 1e-6 * np.abs(centre)))
+    axes = np.flatnonzero([(variable(bases + step) != variable(bases)).any() for step in steps])
     if len(axes) > 1:
         return _compound(f, peaks, rule, variable, axes)
-    axis = int(axes[0]) if len(axes) else 0
+    if not len(axes):
+        return Fixed(float(variable(centre[None])[0]))
+    axis = int(axes[0])
 
     def outward(s: Array) -> Array:
         return variable(np.where(np.arange(f.dims) == axis, np.reshape(s, (-1, 1)), centre)).reshape(np.shape(s))
 
     def inward(x: Array) -> Array:
-        return _invert(outward, x, np.full(np.shape(x), 800.0))[0]
+        reach = np.full(np.shape(x), 800.0)
+        return _invert(outward, x, -reach, reach)[0]
 
     if axis:
         order = [axis, *(k for k in range(f.dims) if k != axis)]
@@ -70,13 +124,30 @@ def marginal(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, link: s
             lambda p: f.function(p[:, back]), f.logged[order], f.subject, f.cost, lambda p: f.switches(p[:, back])
         )
         rule = integrate(turned, [Peak(peak.centre[order], peak.frame[order], peak.height) for peak in peaks])
-    return Marginal(rule.marginal, *LINKS.get(link, (inward, outward)))
+    if link in LINKS:
+        return Marginal(rule.marginal, *LINKS[link])
+    grid = np.unique(curve.quantile(rule.marginal, special.ndtr(np.linspace(-6.5, 6.5, 261))))
+    heights = outward(grid)
+    moving = np.flatnonzero(_direction(heights))
+    signs = _direction(heights)[moving]
+    if not (turned_at := np.flatnonzero(np.diff(signs))).size:
+        return Marginal(rule.marginal, inward, outward)
+    before, after = moving[turned_at], moving[turned_at + 1]
+    bracket = (grid[before], grid[after], grid[after + 1])
+    turns = elementwise.find_minimum(lambda s, sign: -sign * outward(s), bracket, args=(signs[turned_at],)).x
+    return Folded(rule.marginal, outward, np.concatenate([grid[:1], turns, grid[-1:]]))
 
 
-def _invert(function: Map, target: Array, reach: Array) -> tuple[Array, Array]:
-    """Solve function(s) = target for |s| ≤ reach by bisection on asinh(s); also whether a solution lies there."""
-    low, high = -np.arcsinh(reach), np.arcsinh(reach)
-    at_low, at_high = function(-reach), function(reach)
+def _direction(heights: Array) -> Array:
+    """Whether each step along the last axis rises or falls; zero for one that is lost in rounding."""
+    steps = np.diff(heights)
+    return np.where(np.abs(steps) > 1e-13 * np.abs(heights[..., 1:]), np.sign(steps), 0)
+
+
+def _invert(function: Map, target: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Solve function(s) = target between two bounds by bisection on asinh(s); also whether a solution lies there."""
+    at_low, at_high = function(low), function(high)
+    low, high = np.arcsinh(low), np.arcsinh(high)
     rising = at_high >= at_low
     for _ in range(58):
         middle = (low + high) / 2
@@ -101,7 +172,8 @@ def _compound(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: 
         def along(s: Array) -> Array:
             return inward(variable(np.insert(points[:, 1:], axis, s, axis=1)))
 
-        s, reached = _invert(along, points[:, 0], np.full(len(points), 200.0 if f.logged[axis] else 1e30))
+        reach = np.full(len(points), 200.0 if f.logged[axis] else 1e30)
+        s, reached = _invert(along, points[:, 0], -reach, reach)
         step = 1e-4 * np.maximum(1, 1e-2 * np.abs(s))
         slope = np.abs(along(s + step) - along(s - step)) / (2 * step)
         return np.insert(points[:, 1:], axis, s, axis=1), np.where(reached, -np.log(slope), -np.inf)
@@ -111,7 +183,18 @@ def _compound(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: 
         shuffled[:, 0] = np.roll(shuffled[:, 0], 1)
         return float(np.isfinite(unchart(shuffled, axis)[1]).mean())
 
-    axis = max(map(int, axes), key=coverage)
+    def monotone(axis: int) -> bool:
+        lines = np.repeat(sample[:20, None], len(sample), axis=1)
+        lines[..., axis] = np.sort(sample[:, axis])
+        signs = _direction(variable(lines.reshape(-1, f.dims)).reshape(lines.shape[:2]))
+        return bool(np.ptp(signs, axis=1).max() < 2)
+
+    if not (usable := [int(axis) for axis in axes if monotone(axis)]):
+        raise NoExactAnswer(
+            f"The moments of {f.subject} are known, but not the distribution of an element that rises and falls with "
+            "each of its coordinates. Build the matrix from scalar variables, such as its correlations."
+        )
+    axis = max(usable, key=coverage)
 
     def density(points: Array) -> Array:
         original, log_jacobian = unchart(points, axis)

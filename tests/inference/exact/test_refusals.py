@@ -49,6 +49,7 @@ BEYOND_REACH = {
     "z.*entangled": lambda: pm.Poisson("y", 1 + pm.Bernoulli("z", 0.5, shape=60).sum(), observed=30),
     "x.*single points": lambda: pm.Censored("x", pm.Normal.dist(), lower=0, upper=None),
     "y.*random numbers": lambda: pm.Normal("y", pm.Normal("x") + pm.Normal.dist(), observed=1.0),
+    "x has nothing free": lambda: pm.Normal("y", pm.ZeroSumNormal("x", shape=1) + pm.Normal("m"), observed=[1.0]),
     "x.*tail": lambda: pm.StudentT("x", nu=2.01),
     "w.*block of 4,000": lambda: pm.Normal("y", pm.Normal("w", shape=4000).sum(), observed=1.0),
 }
