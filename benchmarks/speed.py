@@ -118,19 +118,18 @@ def lectures():
         [sys.executable, "-m", "answerkey", "lectures", *COURSE[:4]],
         [sys.executable, HERE / "plain_lectures.py"],
     ]
-    with tempfile.TemporaryDirectory() as folder:
 
-        def run(i):
-            caches = {"PYTENSOR_FLAGS": f"base_compiledir={folder}/cache{i}", "NUMBA_CACHE_DIR": f"{folder}/numba{i}"}
-            subprocess.run(commands[i], cwd=folder, env=os.environ | caches, check=True, capture_output=True)
+    def run(i, folder):
+        caches = {"PYTENSOR_FLAGS": f"base_compiledir={folder}/cache{i}", "NUMBA_CACHE_DIR": f"{folder}/numba{i}"}
+        subprocess.run(commands[i], cwd=folder, env=os.environ | caches, check=True, capture_output=True)
 
-        for cache, repeats in (("cold", 1), ("warm", 2)):
-            row(
-                f"Four lectures with reports, {cache} cache",
-                "a plain script",
-                *(seconds(run, i, repeats=repeats) for i in (0, 1)),
-                within=0.7,
-            )
+    times = {"cold": [], "warm": []}
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as folder:
+            for cache in ("cold", "warm", "warm"):  # the two sides take turns, so that a slow spell falls on both
+                times[cache].append([seconds(run, i, folder, repeats=1) for i in (0, 1)])
+    for cache, pairs in times.items():
+        row(f"Four lectures with reports, {cache} cache", "a plain script", *np.min(pairs, axis=0), within=0.7)
 
 
 def rows():

@@ -54,7 +54,8 @@ class Batch:
         try:
             with local_pool(min(len(scripts), loky.cpu_count(), MOST_WORKERS)) as pool:
                 list(pool.map(self.check, scripts))  # a fault in any one's inputs should stop the run before it starts
-                jobs = {pool.submit(self.teach, script): script for script in scripts}
+                # Later lectures tend to take longer, and a long one started last would leave the other cores idle.
+                jobs = {pool.submit(self.teach, script): script for script in reversed(scripts)}
                 for done, job in enumerate(futures.as_completed(jobs), 1):
                     job.result()
                     progress(f"{name_of(jobs[job])} is done ({done} of {len(jobs)})")

@@ -62,6 +62,9 @@ def fit(model: Any, method: str = "mcmc", seed: int = 1) -> xr.DataTree:
     """Fit a model by one method. Raises BadInput, with the reason, if the method cannot serve it."""
     require_seed(seed)
     start = time.perf_counter()
-    tree = prepare(model, method)(seed)
+    if method == "mcmc":
+        tree = _guarded(method, partial(mcmc.run_once, on_all_data(model), int(seed)))
+    else:
+        tree = prepare(model, method)(seed)
     tree["posterior"].attrs.update(method=method, seconds=time.perf_counter() - start)
     return tree

@@ -84,9 +84,12 @@ class Target:
         values, gradients = self._gradient.over(self._leaves(points, states), len(points))
         return values, gradients
 
+    def natural(self, points: Array, states: Array | None = None) -> dict[str, Array]:
+        """Each variable on its own scale."""
+        values = Program(lower(self.symbolic.natural, self._known)).over(self._leaves(points, states), len(points))
+        return {rv.name: value for rv, value in zip(self.symbolic.model.free_RVs, values)}
+
     def tree(self, points: Array, states: Array, log_q: Array, chains: int, attrs: dict[str, Any]) -> Any:
         """Draws from an approximation, with log p and log q of each."""
-        values = Program(lower(self.symbolic.natural, self._known)).over(self._leaves(points, states), len(points))
-        leaves = {rv.name: value for rv, value in zip(self.symbolic.model.free_RVs, values)}
-        stats = {"lp": self.logp(points, states), "log_q": log_q}
+        leaves, stats = self.natural(points, states), {"lp": self.logp(points, states), "log_q": log_q}
         return trees.build(trees.Axes.of(self.symbolic.model), self.graph, leaves, chains, attrs, stats)
