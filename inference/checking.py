@@ -118,7 +118,8 @@ def _gaps(table: pd.DataFrame, other: pd.DataFrame, name: str) -> list[str]:
     shifts, ratios = ((table["mean"] - other["mean"]) / unit).abs().dropna(), (table["sd"] / unit).dropna()
     if shifts.empty:
         return []
+    spread = " to ".join(dict.fromkeys(f"{ratio:.0%}" for ratio in (ratios.min(), ratios.max())))
     return [
         f"Its means are up to {shifts.max():.2g} sds from those of {name} (at {shifts.idxmax()}), and its sds are "
-        f"{ratios.min():.0%} to {ratios.max():.0%} of that fit's. Either may be the wrong one."
+        f"{spread} of that fit's. Either may be the wrong one."
     ]

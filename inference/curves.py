@@ -117,6 +117,8 @@ def marginals(result: Comparison, scalars: Array) -> list[Marginal]:
         if ends is None and not len(pooled):
             continue
         discrete = bool(solution.discrete[scalar] if solution else (pooled == np.round(pooled)).all())
+        if solution and solution.sd[scalar] == 0 and not discrete:  # a fixed element has no density
+            continue
         x = _places(np.quantile(pooled, levels) if ends is None else ends[:, i], own.values(), discrete)
         curves: dict[str, tuple[Array, Array] | None] = {}
         if solution and prior:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from latex2mathml.converter import convert
 from markupsafe import Markup
@@ -71,6 +72,12 @@ def _fit(result: Comparison, name: str) -> dict[str, Any]:
     }
 
 
+def _tidied(summary: pd.DataFrame) -> pd.DataFrame:
+    """A centre that is zero but for rounding is shown as zero. Quantiles piled against zero keep their digits."""
+    noise = 1e-12 * np.minimum(-summary["2.5%"], summary["97.5%"])
+    return summary.mask(summary.abs().lt(noise, axis=0), 0.0)
+
+
 def comparison_page(result: Comparison, taught: Taught | None, answers: Sequence[str]) -> str:
     samplers = [name for name, fit in result.fits.items() if not diagnostics.is_independent(fit)][:MOST_SAMPLERS]
     with figures.drawing():
@@ -83,7 +90,7 @@ def comparison_page(result: Comparison, taught: Taught | None, answers: Sequence
             seed=result.seed,
             warnings=results.warnings_of(result, taught),
             model_lines=_model_lines(result.model),
-            summary=result.exact.summary(MOST_ROWS) if result.exact else None,
+            summary=_tidied(result.exact.summary(MOST_ROWS)) if result.exact else None,
             pictures=[
                 figures.figure(x.title, x.reading, partial(lambda x, ax: x.draw(ax, result), x)) for x in pictures
             ],

@@ -33,9 +33,9 @@ def sample(model: Any, run: Callable[..., xr.DataTree]) -> xr.DataTree | None:
         tree = run(_for_nutpie(target, density), cores=1, watch=density.require_budget)
     except Exception:  # the usual route gets further, or fails with the better message
         return None
-    chains, leaves = tree["posterior"].sizes["chain"], target.natural(trees.pooled(tree, "point"))
-    built = trees.build(trees.Axes.of(model), target.graph, leaves, chains, tree["posterior"].attrs)
-    tree["posterior"] = built["posterior"]
+    sampled, leaves = tree["posterior"], target.natural(trees.pooled(tree, "point"))
+    built = trees.build(trees.Axes.of(model), target.graph, leaves, sampled.sizes["chain"], {})
+    tree["posterior"] = built["posterior"].to_dataset().assign_attrs(sampled.attrs)
     return tree
 
 

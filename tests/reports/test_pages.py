@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import xarray as xr
 import answerkey as ak
 from answerkey import commands
 from answerkey.course import COURSE, Inputs, script_of
-from answerkey.reports import folder
+from answerkey.reports import figures, folder
 from helpers import correlated_regression
 
 
@@ -97,3 +98,14 @@ def test_moments_that_do_not_exist_are_null(tmp_path):
     ak.report(ak.check(model, methods=()), tmp_path)
     results = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
     assert results["exact"]["variables"] == {"x": {"mean": None, "sd": None}}
+
+
+def test_fixed_elements_get_no_panel_and_rounding_is_not_shown(tmp_path):
+    with pm.Model() as model:
+        pm.LKJCorr("x", n=2, eta=2)
+        pm.Beta("rare", 0.02, 1)
+    result = ak.check(model, methods=[])
+    assert [panel.title for panel in figures.densities(result)] == ["x[1,0]", "x[1,1]", "rare"]
+    page = ak.report(result, tmp_path).read_text(encoding="utf-8")
+    assert re.search(r"x\[1,0\]</th>\s*<td>0</td>\s*<td>0.4472</td>\s*<td>−0.8114</td>\s*<td>0</td>", page)
+    assert f"{0.5**50:.4g}".replace("-", "−") in page  # the median of rare
