@@ -22,12 +22,14 @@ MOST_CALLS = 150_000  # an easy model needs 15,000 to 80,000
 
 def sample(model: Any, run: Callable[..., xr.DataTree]) -> xr.DataTree | None:
     """`run` samples a nutpie model. None where this route does not suit, and the usual one should be taken."""
+    if len(model.free_RVs) > MOST_DIMS:  # known at once, where reading so many variables takes seconds
+        return None
     try:
         target = Target(Symbolic(model))
-        for name in target.graph.deterministics:
-            target.graph.deterministic(name)  # raises if it cannot be read
         if target.dims > MOST_DIMS or target.cost > MOST_COST:
             return None
+        for name in target.graph.deterministics:
+            target.graph.deterministic(name)  # raises if it cannot be read
         density = _Density(target)
         # More threads would only queue for the interpreter.
         tree = run(_for_nutpie(target, density), cores=1, watch=density.require_budget)

@@ -127,9 +127,9 @@ def marginal(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, link: s
     if link in LINKS:
         return Marginal(rule.marginal, *LINKS[link])
     grid = np.unique(curve.quantile(rule.marginal, special.ndtr(np.linspace(-6.5, 6.5, 261))))
-    heights = outward(grid)
-    moving = np.flatnonzero(_direction(heights))
-    signs = _direction(heights)[moving]
+    directions = _direction(outward(grid))
+    moving = np.flatnonzero(directions)
+    signs = directions[moving]
     if not (turned_at := np.flatnonzero(np.diff(signs))).size:
         return Marginal(rule.marginal, inward, outward)
     before, after = moving[turned_at], moving[turned_at + 1]
