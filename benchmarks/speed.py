@@ -20,7 +20,7 @@ from scipy import stats
 
 import answerkey as ak
 from answerkey.course import COURSE
-from answerkey.inference.trees import quiet
+from answerkey.inference.common.trees import quiet
 
 HERE = Path(__file__).resolve().parent
 POSTERIORDB = HERE.parents[1] / "shared/reference/posteriordb"

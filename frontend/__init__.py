@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer
+from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer
 
 if TYPE_CHECKING:
     from answerkey.inference.calibrate.run import calibrate
     from answerkey.inference.checking import check
-    from answerkey.inference.exact.posterior import exact
+    from answerkey.inference.compare.ranking import compare
     from answerkey.inference.fit.methods import fit
     from answerkey.inference.grade.verdict import grade
+    from answerkey.inference.posterior.answer import exact
     from answerkey.inference.query.answer import query
-    from answerkey.inference.selection import compare
     from answerkey.reports.folder import report
 
 __all__ = [
@@ -33,8 +33,8 @@ __all__ = [
 _HOMES = {
     "calibrate": "inference.calibrate.run",
     "check": "inference.checking",
-    "compare": "inference.selection",
-    "exact": "inference.exact.posterior",
+    "compare": "inference.compare.ranking",
+    "exact": "inference.posterior.answer",
     "fit": "inference.fit.methods",
     "grade": "inference.grade.verdict",
     "query": "inference.query.answer",

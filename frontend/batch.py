@@ -10,8 +10,8 @@ from typing import Any
 import loky
 
 from answerkey.course import COURSE, Inputs, name_of
-from answerkey.inference.errors import BadInput
-from answerkey.inference.workers import local_pool
+from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.workers import local_pool
 
 MOST_WORKERS = 8
 

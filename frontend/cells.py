@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from answerkey.inference.arrays import Array
+from answerkey.inference.common.arrays import Array
 from answerkey.sheets import Sheet, plain
 
 LARGEST = 1e15

@@ -18,8 +18,8 @@ from rich.text import Text
 
 from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of, title_of
-from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
-from answerkey.inference.workers import settle
+from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
+from answerkey.inference.common.workers import settle
 from answerkey.reports import terminal
 
 app = typer.Typer(

@@ -8,12 +8,12 @@ from answerkey import lessons, scripts
 from answerkey.course import Inputs, name_of
 from answerkey.inference import checking
 from answerkey.inference.calibrate import run as calibration
-from answerkey.inference.errors import NoExactAnswer
+from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import DEFAULT_METHODS, require_method, require_seed
-from answerkey.inference.lesson import teach
 from answerkey.inference.query import answer
 from answerkey.inference.query.language import parse
-from answerkey.inference.trees import quiet
+from answerkey.inference.teach.lesson import teach
 from answerkey.reports import folder, results
 
 type Results = dict[str, Any]

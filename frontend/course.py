@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from answerkey.inference.errors import BadInput
+from answerkey.inference.common.errors import BadInput
 
 COURSE = (
     "coin-toss", "fruit-box", "gaussian-parameters", "polynomial-regression", "die-coin-table", "flu-network",

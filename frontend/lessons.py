@@ -11,8 +11,8 @@ import pydantic
 
 from answerkey import tables
 from answerkey.course import Inputs, name_of
-from answerkey.inference.errors import BadInput, listing
-from answerkey.inference.lesson import Lesson
+from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.teach.lesson import Lesson
 from answerkey.models.inputs import Column, Points
 from answerkey.scripts import run_script, users_code
 from answerkey.sheets import EmptyRows

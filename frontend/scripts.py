@@ -12,9 +12,9 @@ import pymc as pm
 import xarray as xr
 
 from answerkey.course import COURSE, name_of, script_of
-from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
-from answerkey.inference.lesson import Lesson
-from answerkey.inference.trees import quiet
+from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.common.trees import quiet
+from answerkey.inference.teach.lesson import Lesson
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 import chardet
 import python_calamine
 
-from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.common.errors import BadInput, listing
 
 MOST_ROWS, MOST_BYTES = 2_000_000, 200_000_000
 _TITLE_ROWS = 200  # the header is looked for among so many

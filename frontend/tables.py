@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from answerkey import cells
-from answerkey.inference.arrays import Array
-from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import BadInput, listing
 from answerkey.models.inputs import Column
 from answerkey.sheets import Row, Sheet, plain, read_sheet
 

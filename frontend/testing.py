@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from answerkey.inference.exact.posterior import ExactPosterior, exact
 from answerkey.inference.grade.verdict import Grade, grade
+from answerkey.inference.posterior.answer import ExactPosterior, exact
 
 __all__ = ["assert_agrees"]
 

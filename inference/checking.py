@@ -7,15 +7,15 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from answerkey.inference import trees
-from answerkey.inference.arrays import Array, Shape, labels
-from answerkey.inference.errors import CannotFit, NoExactAnswer
-from answerkey.inference.exact.posterior import ExactPosterior, exact
+from answerkey.inference.common import trees
+from answerkey.inference.common.arrays import Array, Shape, labels
+from answerkey.inference.common.errors import CannotFit, NoExactAnswer
 from answerkey.inference.fit.methods import DEFAULT_METHODS, fit, require_method, require_seed
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.draws import as_tree, flatten
 from answerkey.inference.grade.verdict import Grade, grade, summarise
 from answerkey.inference.graph.model import on_all_data
+from answerkey.inference.posterior.answer import ExactPosterior, exact
 
 
 @dataclass(frozen=True)

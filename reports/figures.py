@@ -14,11 +14,11 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure as Canvas
 
-from answerkey.inference import curves
-from answerkey.inference.arrays import Array
 from answerkey.inference.calibrate.run import LEVEL, Calibration
 from answerkey.inference.checking import Comparison
-from answerkey.inference.trees import quiet
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.trees import quiet
+from answerkey.inference.teach import curves
 from answerkey.reports.plots import OTHERS, bars, colour, style
 
 MOST_DENSITIES, MOST_TRACES = 12, 3

@@ -15,10 +15,10 @@ import xarray as xr
 
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
-from answerkey.inference.errors import BadInput
-from answerkey.inference.lesson import Taught
+from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.query.answer import Answer
-from answerkey.inference.trees import quiet
+from answerkey.inference.teach.lesson import Taught
 from answerkey.reports import pages, results
 
 

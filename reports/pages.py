@@ -11,11 +11,11 @@ import pandas as pd
 from latex2mathml.converter import convert
 from markupsafe import Markup
 
-from answerkey.inference import curves
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
 from answerkey.inference.grade import diagnostics
-from answerkey.inference.lesson import Taught
+from answerkey.inference.teach import curves
+from answerkey.inference.teach.lesson import Taught
 from answerkey.reports import figures, plots, results, words
 
 MOST_ROWS, MOST_SAMPLERS = 25, 3

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from answerkey.inference.arrays import Array
+from answerkey.inference.common.arrays import Array
 
 COLOURS = {
     "exact": "#000000", "prior": "#8c8c8c", "mcmc": "#0072b2", "advi": "#e69f00", "meanfield": "#d55e00",

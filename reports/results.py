@@ -10,9 +10,9 @@ import pandas as pd
 
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
-from answerkey.inference.exact.posterior import solution_of
-from answerkey.inference.lesson import Taught
+from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.query.answer import Answer
+from answerkey.inference.teach.lesson import Taught
 
 FORMAT = 1
 

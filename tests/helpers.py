@@ -9,7 +9,7 @@ from scipy import integrate, optimize, signal, stats
 
 import answerkey as ak
 from answerkey import course, lessons
-from answerkey.inference.lesson import solve_lesson
+from answerkey.inference.teach.lesson import solve_lesson
 
 CLOSED = 1e-9
 QUADRATURE = 2e-6

@@ -10,7 +10,7 @@ import pytest
 import answerkey as ak
 from answerkey import models, scripts
 from answerkey.course import COURSE, script_of
-from answerkey.inference.exact import limits
+from answerkey.inference.common import limits
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -30,5 +30,5 @@ def test_imports_run_one_way(folder, allowed):
 def test_fits_never_import_the_solver():
     code = "import sys, answerkey.inference.fit.methods; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "answerkey.inference.fit.ep" in loaded and "answerkey.inference.exact" not in loaded
-    assert not any("inference.exact" in path.read_text() for path in (ROOT / "inference/fit").glob("*.py"))
+    assert "answerkey.inference.fit.ep" in loaded and "answerkey.inference.solve" not in loaded
+    assert not any("inference.solve" in path.read_text() for path in (ROOT / "inference/fit").glob("*.py"))

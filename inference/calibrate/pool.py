@@ -10,8 +10,8 @@ from typing import Any
 
 from answerkey.inference.calibrate.simulate import Replicate
 from answerkey.inference.calibrate.worker import rank_truth
-from answerkey.inference.errors import BadInput
-from answerkey.inference.workers import local_pool
+from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.workers import local_pool
 
 _RESTARTS = 3  # of a pool that loses a worker without finishing another replicate
 

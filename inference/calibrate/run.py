@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from answerkey.inference.arrays import labels
 from answerkey.inference.calibrate import simulate
 from answerkey.inference.calibrate.pool import Store, run_all
-from answerkey.inference.errors import BadInput, CannotFit
+from answerkey.inference.common.arrays import labels
+from answerkey.inference.common.errors import BadInput, CannotFit
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import require_method, require_seed
 from answerkey.inference.graph.model import on_all_data
-from answerkey.inference.trees import quiet
 
 LEVEL = 0.01  # over all quantities
 ENOUGH = 100  # replicates, below which passing shows too little

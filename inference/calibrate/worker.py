@@ -8,12 +8,12 @@ import cloudpickle
 import numpy as np
 
 from answerkey.inference.calibrate.simulate import Replicate, slot
-from answerkey.inference.errors import CannotFit
+from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.common.trees import pooled
 from answerkey.inference.fit.methods import Fitter, prepare
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
-from answerkey.inference.trees import pooled
 
 KEPT = 100  # evenly spaced draws, which are near enough to independent
 _one_at_a_time = threading.Lock()  # a Dask worker's threads would share the model's data

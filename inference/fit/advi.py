@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from pymc.pytensorf import reseed_rngs
 
-from answerkey.inference.errors import CannotFit
+from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.laplace import require_continuous
 from answerkey.inference.fit.target import Symbolic, Target

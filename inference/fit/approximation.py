@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import special
 from scipy.stats import qmc
 
-from answerkey.inference.arrays import LOG_2PI, Array
+from answerkey.inference.common.arrays import LOG_2PI, Array
 from answerkey.inference.fit.target import Target
 
 CHAINS, DRAWS = 4, 1000

@@ -12,9 +12,10 @@ import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.initial_point import make_initial_point_fn
 
-from answerkey.inference import trees
-from answerkey.inference.arrays import Array
+from answerkey.inference.common import trees
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.fit.target import Symbolic, Target
+from answerkey.inference.graph.tree import build_tree
 
 MOST_DIMS, MOST_COST = 20, 10_000  # the cost is in `Program`'s nanoseconds; a call through Python takes about as long
 MOST_CALLS = 150_000  # an easy model needs 15,000 to 80,000
@@ -36,7 +37,7 @@ def sample(model: Any, run: Callable[..., xr.DataTree]) -> xr.DataTree | None:
     except Exception:  # the usual route gets further, or fails with the better message
         return None
     sampled, leaves = tree["posterior"], target.natural(trees.pooled(tree, "point"))
-    built = trees.build(trees.Axes.of(model), target.graph, leaves, sampled.sizes["chain"], {})
+    built = build_tree(trees.Axes.of(model), target.graph, leaves, sampled.sizes["chain"], {})
     tree["posterior"] = built["posterior"].to_dataset().assign_attrs(sampled.attrs)
     return tree
 

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 from scipy import linalg
 
-from answerkey.inference.arrays import LOG_2PI, Array, log_sum
-from answerkey.inference.errors import CannotFit
+from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
+from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree
 from answerkey.inference.fit.laplace import require_continuous, require_small
 from answerkey.inference.fit.projections import project, quadratic

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy import optimize
 
-from answerkey.inference.arrays import LOG_2PI, Array
-from answerkey.inference.errors import CannotFit
+from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import LARGEST_FULL, Factors, Gaussian, as_tree
 from answerkey.inference.fit.target import Symbolic, Target
 

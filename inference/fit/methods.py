@@ -8,11 +8,11 @@ from typing import Any
 
 import xarray as xr
 
-from answerkey.inference.arrays import numerics
-from answerkey.inference.errors import BadInput, CannotFit, Unreadable, listing
+from answerkey.inference.common.arrays import numerics
+from answerkey.inference.common.errors import BadInput, CannotFit, Unreadable, listing
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit import advi, ep, laplace, mcmc, variational
 from answerkey.inference.graph.model import on_all_data
-from answerkey.inference.trees import quiet
 
 type Fitter = Callable[[int], xr.DataTree]
 

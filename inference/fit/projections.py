@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from answerkey.inference.arrays import Array, chunks
-from answerkey.inference.errors import CannotFit
+from answerkey.inference.common.arrays import Array, chunks
+from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import ONE, dense, forms, is_linear, obstacles
 from answerkey.inference.graph.dependence import patterns

@@ -8,12 +8,13 @@ import pytensor
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.traversal import ancestors
 
-from answerkey.inference import trees
-from answerkey.inference.arrays import Array, labels
+from answerkey.inference.common import trees
+from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.tree import build_tree
 
 _NEEDS_STABILISING = {"Sigmoid", "Erf", "Erfc", "Softmax"}
 
@@ -92,4 +93,4 @@ class Target:
     def tree(self, points: Array, states: Array, log_q: Array, chains: int, attrs: dict[str, Any]) -> Any:
         """Draws from an approximation, with log p and log q of each."""
         leaves, stats = self.natural(points, states), {"lp": self.logp(points, states), "log_q": log_q}
-        return trees.build(trees.Axes.of(self.symbolic.model), self.graph, leaves, chains, attrs, stats)
+        return build_tree(trees.Axes.of(self.symbolic.model), self.graph, leaves, chains, attrs, stats)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from answerkey.inference.arrays import Array
+from answerkey.inference.common.arrays import Array
 
 RHAT_LIMIT, LEAST_ESS = 1.05, 400
 _MOST_SCALARS = 300  # of independent draws, whose ESS and R-hat are known anyway

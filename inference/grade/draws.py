@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from answerkey.inference.arrays import Array, Shape
-from answerkey.inference.errors import BadInput, listing
-from answerkey.inference.trees import Axes
+from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.common.trees import Axes
 
 
 def as_tree(draws: Any, shapes: Mapping[str, Shape], axes: Axes) -> xr.DataTree:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from answerkey.inference.arrays import Array
-from answerkey.inference.grade.evidence import Finding
-from answerkey.inference.grade.reference import Reference
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.grade.expected import Reference
+from answerkey.inference.grade.significance import Finding
 
 _TOPICS = {"mean": "centre", "location": "centre", "sd": "width", "spread": "width"}
 
@@ -74,12 +74,10 @@ def describe(findings: Sequence[Finding], reference: Reference, draws: Array) ->
 
 def _missed_mode(reference: Reference, draws: Array) -> str | None:
     flat, names = draws.reshape(-1, draws.shape[2]), reference.solution.graph.labels
-    for mixture in reference.solution.mixtures:
-        if mixture.quadrature is None or len(mixture.quadrature.peaks) < 2 or len(mixture.modes) < 2:
+    for modes in reference.solution.modes:
+        scalars, places, masses = modes.scalars, modes.places, modes.masses
+        if len(masses) < 2:
             continue
-        given, (points, masses) = mixture.given, map(np.array, zip(*mixture.modes))
-        values = given.values(given.leaves(points, np.zeros(len(points), int)))
-        places, scalars = (np.hstack([x[name] for name in given.quadrature]) for x in (values, given.positions))
         scale = np.ptp(places, axis=0) + 1e-9 * np.abs(places).max(axis=0) + reference.draws[:, scalars].std(axis=0)
         nearest = np.square((flat[:, None, scalars] - places) / scale).sum(axis=2).argmin(axis=1)
         shares = np.bincount(nearest, minlength=len(masses)) / len(flat)

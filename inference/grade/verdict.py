@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from answerkey.inference.arrays import Array, numerics
-from answerkey.inference.errors import BadInput, listing
-from answerkey.inference.exact.posterior import ExactPosterior, solution_of
+from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.grade import diagnostics as arviz
 from answerkey.inference.grade import reasons
 from answerkey.inference.grade.draws import as_tree, flatten
-from answerkey.inference.grade.evidence import Finding, findings
-from answerkey.inference.grade.reference import Reference, reference_for
-from answerkey.inference.trees import quiet
+from answerkey.inference.grade.expected import Reference, reference_for
+from answerkey.inference.grade.significance import Finding, findings
+from answerkey.inference.posterior.answer import ExactPosterior, solution_of
 
 APPROXIMATION_TOLERANCE = 0.1
 UNSEEN = 6.0  # standard errors that an error in a mean must reach to be caught almost surely: 0.3 sd at an ESS of 400

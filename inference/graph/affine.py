@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.arrays import Array, Shape
-from answerkey.inference.errors import Unreadable
+from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.dependence import reduced_positions, summing
 from answerkey.inference.graph.expr import Expr, positions, walk

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.arrays import Array, Shape
-from answerkey.inference.errors import Unreadable
+from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph.expr import Expr, positions, walk
 from answerkey.inference.graph.kernels import REDUCERS
 

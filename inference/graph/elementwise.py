@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from answerkey.inference.arrays import Array
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.expr import Expr, align, broadcast, constant, make, reduce, reshape, take
 
 # Beyond this, the differences of log-gamma values of which densities are made are mostly rounding error.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from answerkey.inference.arrays import Array, Shape
+from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.graph import kernels
 
 _serials = itertools.count()

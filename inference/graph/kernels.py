@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg
 
-from answerkey.inference.arrays import Array, log_sum
-from answerkey.inference.errors import Unreadable
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import Unreadable
 
 if TYPE_CHECKING:
     from answerkey.inference.graph.expr import Expr

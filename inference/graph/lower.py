@@ -17,8 +17,8 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from answerkey.inference.arrays import Array
-from answerkey.inference.errors import Unreadable
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr

@@ -15,8 +15,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import as_tensor
 from pytensor.tensor.random.op import RandomVariable
 
-from answerkey.inference.arrays import Shape, labels
-from answerkey.inference.errors import BadInput, Unreadable
+from answerkey.inference.common.arrays import Shape, labels
+from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from answerkey.inference.arrays import Array, chunks
+from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.expr import Expr, walk
 

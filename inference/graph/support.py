@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from answerkey.inference.arrays import Array
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 

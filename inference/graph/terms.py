@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from answerkey.inference.arrays import Array
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from answerkey.inference.arrays import numerics
-from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable
-from answerkey.inference.exact.posterior import ExactPosterior, Solution, solution_of, solve_model
+from answerkey.inference.common.arrays import numerics
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable
+from answerkey.inference.common.trees import pooled
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, on_all_data
+from answerkey.inference.posterior.answer import ExactPosterior, Solution, solution_of, solve_model
 from answerkey.inference.query.beliefs import Exact, Impossible, Infinite, Sampled, Table, Unanswerable
 from answerkey.inference.query.language import Reader, both, names_in, parse
 from answerkey.inference.query.marginal import restate
-from answerkey.inference.trees import pooled
 
 # The fewest and the most arguments of each statistic.
 _STATISTICS = {

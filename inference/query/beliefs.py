@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from answerkey.inference.arrays import LOG_2PI, Array
-from answerkey.inference.errors import BadInput, ImpossibleData, InvalidPosterior, NoExactAnswer
-from answerkey.inference.exact.posterior import Solution
+from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.common.errors import BadInput, ImpossibleData, InvalidPosterior, NoExactAnswer
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.answer import Solution
 from answerkey.inference.query.line import Line, line_of
 
 MOST_CELLS = 2000  # of a joint table, each row of which takes one solve

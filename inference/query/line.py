@@ -7,13 +7,13 @@ import numpy as np
 from scipy import integrate, special
 from scipy.optimize import elementwise
 
-from answerkey.inference.arrays import Array
-from answerkey.inference.errors import NoExactAnswer
-from answerkey.inference.exact.posterior import Solution
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import NoExactAnswer
 from answerkey.inference.graph.affine import coefficients, is_linear
 from answerkey.inference.graph.elementwise import TESTS, apply
 from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.answer import Solution
 
 _LEVELS = special.ndtr(np.linspace(-6, 6, 13))
 

@@ -12,10 +12,10 @@ import numpy as np
 import pymc as pm
 from scipy import linalg
 
-from answerkey.inference.arrays import Array
-from answerkey.inference.exact import limits
-from answerkey.inference.exact.posterior import Solution
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.affine import coefficients
+from answerkey.inference.posterior.answer import Solution
 from answerkey.inference.query.language import Reader
 
 _MOST_NODES = 3000

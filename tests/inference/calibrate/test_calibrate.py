@@ -9,9 +9,9 @@ import pytest
 from distributed import LocalCluster
 
 import answerkey as ak
-from answerkey.inference import trees
 from answerkey.inference.calibrate import simulate, worker
 from answerkey.inference.calibrate.run import judge
+from answerkey.inference.common import trees
 from answerkey.inference.fit import methods
 from helpers import correlated_regression
 

@@ -1,0 +1,54 @@
+"""Array helpers that every layer of the inference code uses."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+
+type Array = NDArray[Any]  # of any dtype
+type Shape = tuple[int, ...]
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+def log_sum(values: Array, axis: int | Shape | None = None) -> Array:
+    """log Σ exp. SciPy's version costs ten times as much on the small arrays that the solver passes by the thousand."""
+    if isinstance(axis, int) and 1 < values.shape[axis] <= 4 and values.size > 1000:  # NumPy is slow along a short axis
+        values, axis = np.ascontiguousarray(np.moveaxis(values, axis, 0)), 0
+    top = np.max(values, axis=axis, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def chunks(count: int, cost: float, budget: float = 2e6) -> Iterator[slice]:
+    """Cut `count` items, each of which takes `cost` numbers of memory, into runs that fit the budget."""
+    step = max(1, int(budget // max(cost, 1)))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def labels(name: str, shape: Shape) -> list[str]:
+    """Positional labels of a variable's scalars: `w[0]`, `w[1]` and so on."""
+    return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)] if shape else [name]
+
+
+def choose(log_weights: Array, rng: np.random.Generator) -> Array:
+    """Draw one index along the last axis, in proportion to exp(log_weights)."""
+    return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=-1)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def numerics() -> Iterator[None]:
+    """Overflow and NaN are expected in the tails, and checked for. BLAS threads only slow down small matrices."""
+    with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+        yield

@@ -1,0 +1,68 @@
+"""Draws as the labelled DataTrees that ArviZ reads."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import coords_and_dims_for_inferencedata
+
+from answerkey.inference.common.arrays import Array
+
+
+@dataclass(frozen=True)
+class Axes:
+    """A model's named dimensions and their labels."""
+
+    coords: dict[str, Any]
+    dims: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Any) -> "Axes":
+        return cls(*coords_and_dims_for_inferencedata(model))
+
+    def names(self, variable: str, rank: int) -> list[str]:
+        given = [*self.dims.get(variable, ()), *[None] * rank]
+        return [given[axis] or f"{variable}_dim_{axis}" for axis in range(rank)]
+
+    def dataset(self, values: Mapping[str, Array], leading: Mapping[str, Array]) -> xr.Dataset:
+        variables = {name: ([*leading, *self.names(name, x.ndim - len(leading))], x) for name, x in values.items()}
+        lengths = {dim: length for dims, x in variables.values() for dim, length in zip(dims, x.shape)}
+        coords = {dim: leading.get(dim, self.coords.get(dim, np.arange(length))) for dim, length in lengths.items()}
+        return xr.Dataset(variables, coords)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence the libraries. What they would say is in the grade, in our words."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def pooled(tree: xr.DataTree, name: str) -> Array:
+    """One variable's draws, with the chains laid end to end."""
+    values = tree["posterior"].to_dataset()[name].transpose("chain", "draw", ...).values
+    return values.reshape(-1, *values.shape[2:])
+
+
+def with_predictions(tree: xr.DataTree, model: Any, seed: int | None) -> xr.DataTree:
+    """The tree, with new data drawn for each of its draws. Nothing is compiled."""
+    free = xr.DataTree.from_dict({"posterior": tree["posterior"].to_dataset()[[rv.name for rv in model.free_RVs]]})
+    with quiet():
+        drawn = pm.sample_posterior_predictive(
+            free, model, random_seed=seed, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
+        )
+    result = tree.copy()
+    result.update({name: drawn[name] for name in ("posterior_predictive", "observed_data") if name in drawn})
+    return result

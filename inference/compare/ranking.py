@@ -1,0 +1,95 @@
+"""Rank models of the same data by their exact evidence."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.compare import prediction
+from answerkey.inference.fit.methods import require_seed
+from answerkey.inference.graph.model import Graph, on_all_data
+from answerkey.inference.posterior.answer import ExactPosterior, Solution, solution_of, solve_model
+from answerkey.inference.solve.derivation import broadcast_warnings
+
+
+def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.DataFrame:
+    """A row for each PyMC model or exact posterior, best first. Model probabilities assume equal prior odds."""
+    if not isinstance(models, Mapping) or not models:
+        raise BadInput("compare takes a dict of names and models.")
+    if not isinstance(folds, int) or folds < 2:
+        raise BadInput(f"There must be at least 2 folds; got {folds}.")
+    require_seed(seed)
+    solutions = {name: _solve(name, model) for name, model in models.items()}
+    data = {name: _data(name, solution.graph) for name, solution in solutions.items()}
+    first = next(iter(data))
+    for name, own in data.items():
+        if not _same(own, data[first]):
+            raise BadInput(
+                f"The data differ between {first} and {name}, so their evidence cannot be compared. "
+                "Both must observe the same values in the same order, and both as discrete or both as continuous."
+            )
+    logs = np.array(
+        [solution.log_normaliser - _log_prior_mass(name, solution.graph) for name, solution in solutions.items()]
+    )
+    table = pd.DataFrame(
+        {"log_evidence": logs, "bayes_factor": np.exp(logs - logs.max()), "probability": np.exp(logs - log_sum(logs))}
+    )
+    table = table.join(pd.DataFrame([prediction.scores(solution, folds, seed) for solution in solutions.values()]))
+    return table.set_axis(pd.Index(list(models), name="model", tupleize_cols=False)).sort_values(
+        "log_evidence", ascending=False, kind="stable"
+    )
+
+
+def _solve(name: Any, model: Any) -> Solution:
+    try:
+        solution = solution_of(model) if isinstance(model, ExactPosterior) else solve_model(on_all_data(model))
+    except (BadInput, InvalidPosterior, NoExactAnswer) as error:
+        raise type(error)(f"{name}: {error}") from error
+    graph = solution.graph
+    if graph.improper_priors:
+        raise BadInput(
+            f"{name} has an improper prior on {listing(graph.improper_priors)}, so it has no evidence. "
+            "Use proper priors."
+        )
+    if potentials := [site.name for site in graph.sites if site.role == "potential"]:
+        raise BadInput(
+            f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood "
+            "and leaves either unnormalised. Write it as a distribution, such as pm.Truncated or pm.CustomDist."
+        )
+    if bare := [site.name for site in graph.sites if site.family in ("CAR", "ICAR")]:
+        raise BadInput(
+            f"{name}: PyMC leaves the normalising constant out of the density of {listing(bare)}, so the evidence "
+            "would be wrong. Write it as pm.MvNormal with a precision matrix."
+        )
+    if found := broadcast_warnings(graph):
+        raise BadInput(f"{name}: {found[0]}")
+    return solution
+
+
+def _data(name: Any, graph: Graph) -> dict[str, tuple[Array, Array]]:
+    """Each observed variable's values, and whether each is discrete."""
+    values = {site.name: site.value for site in graph.sites if site.role == "observed" and site.value is not None}
+    if not values or any(value.leaves for value in values.values()):
+        raise BadInput(f"{name} has no fixed, observed data, so it has no evidence to compare.")
+    return {key: (x.detail.ravel(), np.full(x.size, x.kind != "f")) for key, x in values.items()}
+
+
+def _same(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
+    order = one if one.keys() == other.keys() else other
+    return bool(np.array_equal(np.hstack(list(one.values())), np.hstack([other[name] for name in order])))
+
+
+def _log_prior_mass(name: Any, graph: Graph) -> float:
+    """An ordering or a similar transform keeps only part of the prior, and PyMC does not scale that part up."""
+    cut = [key for key, latent in graph.latents.items() if latent.constrained]
+    if not cut:
+        return 0.0
+    problem = f"{name}: a transform on {listing(cut)} leaves the prior unnormalised"
+    observed = {site.name for site in graph.sites if site.role == "observed"}
+    try:
+        return Solution(graph.prior()).log_normaliser
+    except NoExactAnswer as error:
+        raise NoExactAnswer(f"{problem}, and its mass without {listing(observed)} is beyond reach. {error}") from error

@@ -1,0 +1,53 @@
+"""Turn draws of a graph's leaves into a DataTree."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.program import Program
+
+LARGEST_DETERMINISTIC = 200_000_000  # numbers over all draws; a larger one is left out
+
+
+def build_tree(
+    axes: Axes,
+    graph: Graph,
+    leaves: Mapping[str, Array],
+    chains: int,
+    attrs: Mapping[str, Any],
+    stats: Mapping[str, Array] | None = None,
+) -> xr.DataTree:
+    """A tree of the variables, the Deterministics and the data, from draws of the graph's leaves."""
+    count = len(next(iter(leaves.values())))
+    outputs = {name: latent.value for name, latent in graph.latents.items()}
+    for name in graph.deterministics:
+        try:
+            expr = graph.deterministic(name)
+        except Unreadable as error:
+            warnings.warn(f"The Deterministic {name} is left out: {error}.", stacklevel=3)
+            continue
+        if expr.size * count <= LARGEST_DETERMINISTIC:
+            outputs[name] = expr
+    values = dict(zip(outputs, Program(list(outputs.values())).over(leaves, count)))
+    leading = {"chain": np.arange(chains), "draw": np.arange(count // chains)}
+    groups = {
+        group: axes.dataset({name: x.reshape(chains, -1, *x.shape[1:]) for name, x in members.items()}, leading)
+        for group, members in (("posterior", values), ("sample_stats", stats))
+        if members
+    }
+    data = {
+        site.name: site.value.detail
+        for site in graph.sites
+        if site.role == "observed" and site.value and not site.value.leaves
+    }
+    if data:
+        groups["observed_data"] = axes.dataset(data, {})
+    groups["posterior"].attrs.update(attrs)
+    return xr.DataTree.from_dict(groups)

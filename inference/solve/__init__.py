@@ -1,0 +1,1 @@
+"""How an answer is found: plan, blocks, integrators and the witness."""

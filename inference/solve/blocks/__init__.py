@@ -1,0 +1,1 @@
+"""Families of variables that have a closed form at each node."""

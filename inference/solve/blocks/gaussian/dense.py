@@ -1,0 +1,187 @@
+"""Solve a Gaussian block by QR of its stacked, whitened rows. The data are reduced once, before any node."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from answerkey.inference.common.arrays import LOG_2PI, Array, chunks
+from answerkey.inference.graph.affine import ONE, dense
+from answerkey.inference.graph.kernels import solve_triangular
+from answerkey.inference.solve.blocks.gaussian.system import Leaves, Piece, System
+
+SINGULAR = 1e14  # a condition number beyond which columns are taken to be dependent
+_ILL_CONDITIONED = 1e6
+_STIFF = 1e7  # rows that differ by more than this in size need sorting and pivoting
+
+
+def precise_product(left: Array, right: Array) -> Array:
+    """left @ right as if in twice the precision, by error-free products and sums (Ogita, Rump and Oishi's Dot2)."""
+
+    def halves(x: Array) -> tuple[Array, Array]:
+        scaled = 134217729.0 * x
+        high = scaled - (scaled - x)
+        return high, x - high
+
+    total, lost = np.zeros((2, len(left), right.shape[1]))
+    for a, b in zip(left.T[:, :, None], right):
+        (a1, a2), (b1, b2) = halves(a), halves(b)
+        product = a * b
+        summed = total + product
+        part = summed - total
+        lost += (a1 * b1 - product) + a1 * b2 + a2 * b1 + a2 * b2 + ((total - (summed - part)) + (product - part))
+        total = summed
+    return total + lost
+
+
+def condition_number(matrix: Array) -> float:
+    """With every column scaled to unit length, since QR does not care about columns' units."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    if len(matrix) < matrix.shape[1] or not lengths.all():
+        return np.inf
+    inverse = float(lapack.dtrcon(np.linalg.qr(matrix / lengths, mode="r"))[0])
+    return 1 / inverse if inverse > 0 else np.inf
+
+
+@dataclass(frozen=True)
+class DenseFactor:
+    log_weight: Array
+    log_det: Array
+    triangle: Array  # R, whose columns are those of `order`
+    order: Array
+    target: Array  # R @ mean
+    block: "DenseBlock"
+
+    def _solve(self, right: Array) -> Array:
+        solved = solve_triangular(self.triangle, right, lower=False)
+        return np.take_along_axis(solved, np.argsort(self.order, axis=1)[:, :, None], axis=1)
+
+    @cached_property
+    def _root(self) -> Array:
+        return self._solve(np.eye(self.order.shape[1])[None])
+
+    def mean(self, readout: Array) -> Array:
+        matrix, offset = self.block.read(readout)
+        return self._solve(self.target[:, :, None])[:, :, 0] @ matrix.T + offset
+
+    def variance(self, readout: Array) -> Array:
+        return np.square(self.block.read(readout)[0] @ self._root).sum(axis=2)
+
+    def colour(self, noise: Array) -> Array:
+        deviations, change = self._solve(noise.mT).mT, self.block.change
+        return deviations if change is None else deviations @ change[:-1, :-1].T
+
+
+class DenseBlock:
+    def __init__(self, system: System, reference: Leaves, has_flat: bool) -> None:
+        self.system, self.has_flat, size = system, has_flat, system.size
+        self.change: Array | None = None  # [block, 1] = change @ [better-conditioned coordinates, 1]
+        self.reduced = [self._reduce(piece) for piece in system.pieces]
+        rows = sum(x.shape[1] for x in self.reduced) + system.probed_rows + 1
+        self.width = rows * (size + 1)
+        self.cost = 1000 + system.cost + self.width * (6 + size / 8)
+        with np.errstate(all="ignore"):
+            example = self._rows(reference, 1)[0][0]
+        self.condition, self.singular = 1.0, False
+        if np.isfinite(example).all():
+            self.condition = condition_number(example[:, :-1])
+            lengths = np.linalg.norm(example[:, :-1], axis=1, keepdims=True)
+            if has_flat and self.condition > SINGULAR / 100:
+                self.singular = (
+                    min(self.condition, condition_number(example[:, :-1] / np.where(lengths > 0, lengths, 1)))
+                    > SINGULAR
+                )
+            # With known scales, data that lie very many sds from zero cost digits too.
+            known = all(piece.weight == ONE and len(piece.scale) <= 100_000 for piece in system.pieces)
+            strain = self.condition * max(1.0, known * np.linalg.norm(example[:, -1]) / 10)
+            if not self.singular and _ILL_CONDITIONED < strain < np.inf and not system.probed and size <= 200:
+                self._precondition(reference)
+
+    def _precondition(self, reference: Leaves) -> None:
+        """Change variables by a first, rough solution. Done in double-double, that leaves an easy problem."""
+        rough, size = self.solve(reference, 1), self.system.size
+        change = np.eye(size + 1)
+        change[:size, :size] = rough._root[0]
+        change[:size, size] = rough.mean(np.eye(size))[0]
+        self.change, self._log_change = change, float(np.log(np.abs(np.diag(change[rough.order[0]]))).sum())
+        self.reduced = [self._reduce(piece) for piece in self.system.pieces]
+        self.left_over = condition_number(self._rows(reference, 1)[0][0, :, :-1])
+
+    def error(self) -> float:
+        return float(np.finfo(float).eps * (self.condition if self.change is None else self.left_over))
+
+    def read(self, readout: Array) -> tuple[Array, Array]:
+        if self.change is None:
+            return dense(readout), 0.0
+        changed = precise_product(dense(readout), self.change[:-1])
+        return changed[:, :-1], changed[:, -1]
+
+    def _reduce(self, piece: Piece) -> Array:
+        """An array (monomial, row, column) with the same sums of squares as the piece, and as few rows as will do."""
+        monomials, width = piece.monomials, self.system.size + 1
+        reduced = np.empty((0, len(monomials) * width))
+        for rows in chunks(len(piece.scale), reduced.shape[1], max(60_000, 4 * reduced.shape[1] ** 2)):
+            parts = [piece.dense(monomial, rows, width) for monomial in monomials]
+            if self.change is not None:
+                parts = [precise_product(part, self.change) for part in parts]
+            reduced = np.vstack([reduced, np.hstack(parts) * piece.scale[rows, None]])
+            used = np.flatnonzero(reduced.any(axis=0))
+            if len(reduced) > len(used):
+                triangle = np.linalg.qr(reduced[:, used], mode="r")
+                reduced = np.zeros((len(used), reduced.shape[1]))
+                reduced[:, used] = triangle
+                if self.change is None and len(
+                    used
+                ):  # a perfect fit leaves only rounding, which must not pass for noise
+                    corner = reduced[-1, used[-1]]
+                    reduced[-1, used[-1]] = corner * (abs(corner) > 2e-15 * np.linalg.norm(triangle[:, -1]))
+        return reduced.reshape(len(reduced), len(monomials), width).swapaxes(0, 1)
+
+    def _rows(self, leaves: Leaves, count: int) -> tuple[Array, Array]:
+        system, values = self.system, self.system.values(leaves, count)
+        rows, linear = system.probe(leaves, count)
+        for piece, reduced in zip(system.pieces, self.reduced):
+            factors = np.stack([values[monomial] for monomial in piece.monomials], axis=1)
+            rows.append(np.tensordot(factors * np.sqrt(piece.sign * values[piece.weight])[:, None], reduced, axes=1))
+        for monomial, vector in system.linear.items():
+            linear += values[monomial][:, None] * (vector if self.change is None else vector @ self.change)
+        missing = max(system.size + 1 - sum(part.shape[1] for part in rows), 0)
+        return np.concatenate([*rows, np.zeros((count, missing, system.size + 1))], axis=1), linear
+
+    def solve(self, leaves: Leaves, count: int) -> DenseFactor:
+        rows, linear = self._rows(leaves, count)
+        size = self.system.size
+        sizes = np.abs(rows[:, :, :-1]).max(axis=2)
+        broken = ~np.isfinite(sizes.sum(axis=1) + rows[:, :, -1].sum(axis=1))
+        rows[broken] = 0
+        full = np.linalg.qr(rows, mode="r")
+        order = np.tile(np.arange(size), (count, 1))
+        stiff = ~broken & (sizes.max(axis=1) > _STIFF * np.where(sizes > 0, sizes, np.inf).min(axis=1))
+        for node in np.flatnonzero(stiff):
+            full[node], order[node] = _pivoted(rows[node, np.argsort(-sizes[node])])
+        triangle, target = full[:, :size, :size], -full[:, :size, size]
+        diagonal = np.abs(np.diagonal(triangle, axis1=1, axis2=2))
+        log_det = np.log(diagonal).sum(axis=1) - (0 if self.change is None else self._log_change)
+        log_weight = size / 2 * LOG_2PI - log_det - full[:, size, size] ** 2 / 2 + linear[:, -1]
+        if linear[:, :-1].any():
+            pull = solve_triangular(triangle.mT, np.take_along_axis(linear, order, axis=1)[:, :, None], lower=True)[
+                :, :, 0
+            ]
+            log_weight += (pull * (pull / 2 + target)).sum(axis=1)
+            target = target + pull
+        if self.has_flat:
+            log_weight[~stiff & (diagonal * SINGULAR <= np.abs(triangle).max(axis=1)).any(axis=1)] = np.inf
+        log_weight[broken] = np.nan
+        return DenseFactor(log_weight, log_det, triangle, order, target, self)
+
+
+def _pivoted(rows: Array) -> tuple[Array, Array]:
+    """Householder QR of sorted rows with column pivoting, which is accurate however much the rows' weights differ."""
+    size = rows.shape[1] - 1
+    packed, order, reflectors, _, _ = lapack.dgeqp3(rows[:, :size])
+    target = lapack.dormqr("L", "T", packed, reflectors, rows[:, size:], 64)[0][:, 0]
+    full = np.zeros((size + 1, size + 1))
+    full[:size, :size], full[:size, size] = np.triu(packed[:size]), target[:size]
+    full[size, size] = np.linalg.norm(target[size:])
+    return full, order - 1

@@ -1,0 +1,1 @@
+"""Rules that turn a log density into weighted nodes."""

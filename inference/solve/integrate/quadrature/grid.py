@@ -1,0 +1,172 @@
+"""The trapezoid rule on a stretched lattice around each mode. For a smooth density its error falls exponentially."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import interpolate, signal
+
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.solve.integrate.quadrature.curve import Curve
+from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak, Rule
+
+STRETCH = 3.0  # the lattice is even within this many sds of the mode, and geometric beyond
+TOLERANCE = 4e-6  # between the lattice and every lattice of twice its spacing
+CHEAP_TOLERANCE = 1e-7  # aimed for as well, where the nodes cost little
+MOST_NODES = {2: 30_000, 3: 1_200_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
+_SPAN = 2**14
+
+
+@dataclass(frozen=True)
+class _Lattice:
+    peak: Peak
+    steps: Array
+    cells: Array
+    log_weights: Array
+
+    def covers(self, points: Array) -> Array:
+        """Whether each point lies in a cell that holds more than a negligible mass."""
+        z = np.linalg.solve(self.peak.lower, (points - self.peak.centre).T).T
+        nearest = np.rint(np.arcsinh(z / STRETCH) / self.steps).astype(int)
+        return np.isin(_keys(nearest), _keys(self.cells[self.log_weights > self.log_weights.max() - NEGLIGIBLE]))
+
+    def table(self) -> tuple[Array, Array]:
+        """The weights as a dense array, padded with zeros, and the cell at its first corner."""
+        corner = self.cells.min(axis=0) - 2
+        table = np.zeros(self.cells.max(axis=0) - corner + 3)
+        table[*(self.cells - corner).T] = np.exp(self.log_weights - log_sum(self.log_weights))
+        return table, corner
+
+
+def grid_rule(f: Integrand, peaks: list[Peak]) -> Rule | None:
+    """None if the density has a kink, or modes that no lattice or separate lattices can serve."""
+    lattices: list[_Lattice] = []
+    errors: list[float] = []
+    for peak in peaks:
+        owner = next((lattice for lattice in lattices if lattice.covers(peak.centre[None])[0]), None)
+        steps = np.full(f.dims, 0.4 / STRETCH)
+        if owner is not None:  # one lattice serves both modes, if it is fine enough out there
+            z = np.linalg.solve(owner.peak.lower, peak.centre - owner.peak.centre)
+            spacing = owner.peak.lower * owner.steps * np.hypot(STRETCH, z)
+            strides = np.abs(np.linalg.solve(peak.frame, spacing)).max(axis=0)
+            if strides.max() <= 0.8:
+                continue
+            place = [lattice is owner for lattice in lattices].index(True)
+            del lattices[place], errors[place]
+            peak, steps = owner.peak, owner.steps * np.minimum(1, 0.7 / strides)
+        floor = max((log_sum(lattice.log_weights) for lattice in lattices), default=-np.inf)
+        found = _converge(f, peak, steps, floor)
+        if found is None:
+            return None
+        lattice, error = found
+        heavy = _points(
+            peak, lattice.cells[lattice.log_weights > lattice.log_weights.max() - NEGLIGIBLE] * lattice.steps
+        )
+        if any(other.covers(heavy).any() for other in lattices):
+            return None
+        lattices.append(lattice)
+        errors.append(error)
+    masses = np.array([log_sum(lattice.log_weights) for lattice in lattices])
+    shares = np.exp(masses - log_sum(masses))
+
+    def draw(count: int, rng: np.random.Generator) -> Array:
+        parts = [_draw(lattice, n, rng) for lattice, n in zip(lattices, rng.multinomial(count, shares)) if n]
+        return rng.permutation(np.concatenate(parts))
+
+    return Rule(
+        np.concatenate([_points(lattice.peak, lattice.cells * lattice.steps) for lattice in lattices]),
+        np.concatenate([lattice.log_weights for lattice in lattices]),
+        np.concatenate([(lattice.cells % 2 == 0).all(axis=1) * 2.0**f.dims for lattice in lattices]),
+        float(shares @ errors),
+        [_marginal(lattice, share) for lattice, share in zip(lattices, shares)],
+        draw,
+        "a stretched trapezoid grid",
+    )
+
+
+def _points(peak: Peak, t: Array) -> Array:
+    return peak.centre + STRETCH * np.sinh(t) @ peak.lower.T
+
+
+def _keys(cells: Array) -> Array:
+    return (np.clip(cells, 1 - _SPAN // 2, _SPAN // 2 - 1) + _SPAN // 2) @ _SPAN ** np.arange(cells.shape[1])
+
+
+def _converge(f: Integrand, peak: Peak, steps: Array, floor: float) -> tuple[_Lattice, float] | None:
+    parities = np.array(list(itertools.product([0, 1], repeat=f.dims))[1:])
+    aim, enough = CHEAP_TOLERANCE if f.dims == 2 and f.cost < 1e5 else TOLERANCE, None
+    for _ in range(7):
+        lattice = _flood(f, peak, steps)
+        if lattice is None:
+            break
+        mass = log_sum(lattice.log_weights)
+        weights = np.exp(lattice.log_weights - mass)
+        signs = np.sign(f.switches(_points(peak, lattice.cells[weights > 1e-13] * steps)))
+        if (signs.max(axis=0, initial=-1) > signs.min(axis=0, initial=1)).any():
+            return None
+        # An alternating sum is the amplitude at the lattice's highest frequency; its first moment guards the phase.
+        waves = (1 - 2 * (lattice.cells @ parities.T % 2)) * weights[:, None]
+        shifted = np.abs(waves.T @ np.tanh(STRETCH * lattice.cells * steps / 4)).max(axis=1)
+        gaps = np.maximum(np.abs(waves.sum(axis=0)), shifted)
+        needed, target = np.minimum(np.array([TOLERANCE, aim]) * np.exp(min(max(floor - mass, 0), 30)), 1e-2)
+        enough = (lattice, float(gaps.max())) if gaps.max() <= needed else enough
+        if gaps.max() <= target:
+            break
+        worst = np.clip((gaps[:, None] * parities).max(axis=0), 1e-300, 0.5)
+        single = np.array([gaps[(parities == axis).all(axis=1)][0] for axis in np.eye(f.dims)])
+        refine = (single > target) if (single > target).any() else (worst > target)
+        steps = steps * np.where(refine, np.clip(0.95 * np.log(worst) / np.log(target), 0.5, 0.85), 1)
+    return enough
+
+
+def _flood(f: Integrand, peak: Peak, steps: Array) -> _Lattice | None:
+    """Spread from the mode through every cell that holds more than a negligible mass."""
+    lower = peak.lower
+    volume = np.log(STRETCH * steps * np.diag(lower)).sum()
+    reach = np.ceil(np.arcsinh(5 / STRETCH) / steps).astype(int)
+    if np.prod(2.0 * reach + 1) > 2 * MOST_NODES[f.dims]:
+        return None
+    fresh = np.indices(2 * reach + 1).reshape(f.dims, -1).T - reach
+    fresh = fresh[np.linalg.norm(STRETCH * np.sinh(fresh * steps), axis=1) <= 5]
+    moves = np.concatenate([np.eye(f.dims, dtype=int) * size for size in (1, -1, 2, -2)])
+    cells, weights, top = [], [], -np.inf
+    seen: set[int] = set()
+    while len(fresh):
+        seen.update(_keys(fresh).tolist())
+        if len(seen) > MOST_NODES[f.dims] or f.spent + len(fresh) > f.allowance or np.abs(fresh * steps).max() > 60:
+            return None
+        t = fresh * steps
+        values = f(_points(peak, t)) + np.log(np.cosh(t)).sum(axis=1) + volume
+        if (values[np.linalg.norm(t, axis=1) < 0.5] == -np.inf).any():  # a wall beside the mode
+            return None
+        top = max(top, values.max())
+        cells.append(fresh[values > -np.inf])
+        weights.append(values[values > -np.inf])
+        nearby = (fresh[values > top - NEGLIGIBLE, None] + moves).reshape(-1, f.dims)
+        keys, first = np.unique(_keys(nearby), return_index=True)
+        fresh = nearby[first[[key not in seen for key in keys.tolist()]]]
+    lattice = _Lattice(peak, steps, np.concatenate(cells), np.concatenate(weights))
+    return lattice if top > -np.inf and np.prod(np.ptp(lattice.cells, axis=0) + 5.0) < 4e7 else None
+
+
+def _marginal(lattice: _Lattice, share: float) -> Curve:
+    """The density is band-limited to within the tolerance, so Fourier interpolation recovers it between nodes."""
+    first = lattice.cells[:, 0].min() - 2
+    weights = np.exp(lattice.log_weights - log_sum(lattice.log_weights))
+    sums = np.append(np.bincount(lattice.cells[:, 0] - first, weights), [0, 0])
+    fine = signal.resample(sums, 8 * len(sums)) * share / lattice.steps[0]
+    t = (first + np.arange(len(fine)) / 8) * lattice.steps[0]
+    return Curve(interpolate.CubicSpline(t, fine), lattice.peak.centre[0], STRETCH * lattice.peak.lower[0, 0])
+
+
+def _draw(lattice: _Lattice, count: int, rng: np.random.Generator) -> Array:
+    """Choose a cell of a finer, interpolated lattice, and a uniform point in it."""
+    table, corner = lattice.table()
+    factor = int(np.clip((1e6 / table.size) ** (1 / table.ndim), 1, 8))
+    for axis in range(table.ndim):
+        table = signal.resample(table, factor * table.shape[axis], axis=axis)
+        table -= (np.roll(table, 1, axis) - 2 * table + np.roll(table, -1, axis)) / 24  # undoes the cells' own spread
+    weights = np.maximum(table.ravel(), 0)
+    weights[weights < 1e-7 * weights.max()] = 0  # the interpolant ripples at about this level
+    cells = np.stack(np.unravel_index(rng.choice(table.size, count, p=weights / weights.sum()), table.shape), axis=1)
+    return _points(lattice.peak, (corner + (cells + rng.uniform(-0.5, 0.5, cells.shape)) / factor) * lattice.steps)

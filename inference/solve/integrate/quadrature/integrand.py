@@ -1,0 +1,102 @@
+"""What quadrature takes, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.solve.integrate.quadrature.curve import Curve
+
+NEGLIGIBLE = 25.0  # nats below the whole at which mass is ignored
+
+
+def no_switches(points: Array) -> Array:
+    return np.empty((len(points), 0))
+
+
+@dataclass
+class Integrand:
+    """A log density at points of shape (count, dims). NaN means that it cannot be computed there."""
+
+    function: Callable[[Array], Array]
+    logged: Array  # which coordinates are logs or logits of their variables
+    subject: str  # the variables' names, for messages
+    cost: float  # of one point
+    switches: Callable[[Array], Array] = no_switches  # smooth functions at whose zeros the density may break
+    spent: int = field(default=0, init=False)
+
+    @property
+    def dims(self) -> int:
+        return len(self.logged)
+
+    @property
+    def allowance(self) -> float:
+        return min(limits.NODES, limits.WORK / self.cost)
+
+    def within_range(self, points: Array) -> Array:
+        """Further out, squares of the variables overflow."""
+        return (np.abs(points) <= np.where(self.logged, 300.0, 1e110)).all(axis=-1)
+
+    def __call__(self, points: Array) -> Array:
+        """The log density, with −∞ wherever it cannot be computed. `tails` checks that no mass lies there."""
+        flat = points.reshape(-1, self.dims)
+        self.spent += len(flat)
+        if self.spent > self.allowance:
+            raise self.failure(f"did not settle within the limit of {int(self.allowance):,} nodes")
+        inside = self.within_range(flat)
+        values = np.full(len(flat), -np.inf)
+        if inside.any():
+            values[inside] = self.function(flat[inside])
+        return np.where(np.isfinite(values), values, -np.inf).reshape(points.shape[:-1])
+
+    def failure(self, what: str) -> NoExactAnswer:
+        return NoExactAnswer(
+            f"Quadrature over {self.subject} {what}. Fix one of these variables, or give them lighter-tailed priors "
+            "or a form in which they are less entangled."
+        )
+
+
+@dataclass(frozen=True)
+class Peak:
+    """A local maximum. The columns of `frame` are steps of about one standard deviation."""
+
+    centre: Array
+    frame: Array
+    height: float
+
+    @property
+    def log_mass(self) -> float:
+        return float(self.height + np.linalg.slogdet(self.frame)[1] + 0.92 * len(self.centre))
+
+    @property
+    def widths(self) -> Array:
+        return np.linalg.norm(self.frame, axis=1)
+
+    @property
+    def lower(self) -> Array:
+        """The same ellipsoid as a lower triangle: each coordinate given those before it."""
+        triangle = np.linalg.qr(self.frame.T, mode="r").T
+        return triangle * np.sign(np.diag(triangle))
+
+    def distance(self, points: Array) -> Array:
+        return np.linalg.norm((points - self.centre) @ np.linalg.inv(self.frame).T, axis=-1)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Nodes whose weights include the density. `coarse` weights give every integral again at half the resolution."""
+
+    points: Array
+    log_weights: Array
+    coarse: Array  # the coarse weight of each node, as a multiple of its weight
+    error: float
+    marginal: list[Curve]  # of the first coordinate; their masses add up to one
+    draw: Callable[[int, np.random.Generator], Array]
+    kind: str
+
+    @property
+    def log_mass(self) -> float:
+        return float(log_sum(self.log_weights))

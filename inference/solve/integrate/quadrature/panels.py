@@ -1,0 +1,238 @@
+"""Nested adaptive Clenshaw–Curtis quadrature, for densities with kinks, walls or many modes.
+
+The rule includes each panel's ends, so a jump cannot hide between the last node and the edge, as it can from
+Gauss–Kronrod. All the lines of one level are refined together, so the density is always called on large batches.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import interpolate
+
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.solve.integrate.quadrature import curve
+from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak, Rule
+from answerkey.inference.solve.integrate.quadrature.peaks import switch_roots
+
+DEGREE = 16
+TOLERANCES = {1: 1e-12, 2: 3e-9, 3: 2e-7, 4: 1e-6}  # of one panel, as a share of the whole integral
+STRETCH = 3.0
+
+
+def _rule(degree: int) -> tuple[Array, Array, Array]:
+    """Nodes on [0, 1], the map from values to Chebyshev coefficients, and the weights."""
+    nodes = -np.cos(np.pi * np.arange(degree + 1) / degree)
+    transform = np.linalg.inv(chebyshev.chebvander(nodes, degree))
+    moments = np.zeros(degree + 1)
+    moments[::2] = 1 / (1 - np.arange(0, degree + 1, 2) ** 2)
+    return (nodes + 1) / 2, transform, moments @ transform
+
+
+_NODES, _TRANSFORM, _WEIGHTS = _rule(DEGREE)
+_NODES = np.clip(_NODES, 1e-10, 1 - 1e-10)  # an end that lies on a jump takes the value from its own side
+_COARSE = np.zeros(DEGREE + 1)
+_COARSE[::2] = _rule(DEGREE // 2)[2] / _WEIGHTS[::2]
+_POWERS = np.stack([
+    np.pad(chebyshev.Chebyshev.basis(n, [0, 1]).convert(kind=np.polynomial.Polynomial).coef, (0, DEGREE - n))
+    for n in range(DEGREE + 1)
+])  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """Innermost nodes, each with the line that it belongs to."""
+
+    line: Array
+    points: Array
+    log_weights: Array
+    coarse: Array
+
+
+@dataclass(frozen=True)
+class _Panels:
+    line: Array
+    low: Array
+    high: Array
+
+
+def panel_rule(f: Integrand, peaks: list[Peak]) -> Rule:
+    guess = float(log_sum(np.array([peak.log_mass for peak in peaks])))
+    for _ in range(3):
+        nest = _Nest(f, peaks, guess)
+        masses, nodes = nest.integrate(np.empty((1, 0)), np.zeros(1))
+        if masses[0] > guess - 3:  # otherwise the tolerance, a share of the guess, was too loose
+            break
+        guess = masses[0] if masses[0] > -np.inf else guess - 30
+    else:
+        raise f.failure("found no stable mass")
+    marginal = [nest.marginal(masses[0])]
+    error = float(np.exp(nest.log_error - masses[0])) + 10 * (f.dims - 1) * TOLERANCES[f.dims]
+    draw = partial(_draw_line, marginal) if f.dims == 1 else partial(_draw_by_walking, f, peaks, nodes)
+    return Rule(nodes.points, nodes.log_weights, nodes.coarse, error, marginal, draw, "adaptive Clenshaw–Curtis panels")
+
+
+class _Nest:
+    def __init__(self, f: Integrand, peaks: list[Peak], log_mass: float) -> None:
+        self.f, self.peaks, self.log_mass = f, peaks, log_mass
+        self.lowers = [peak.lower for peak in peaks]
+        self.log_error = -np.inf
+        self.outermost: list[tuple[Array, Array, Array]] = []
+        self.noise = 200 * np.finfo(float).eps * abs(peaks[0].height)
+        steps = np.random.default_rng(0).normal(size=(4, 1, f.dims)) * peaks[0].widths
+        moved = peaks[0].centre + steps * (1 + np.concatenate([np.zeros((1, f.dims)), np.eye(f.dims)]))
+        values = f.switches(moved.reshape(-1, f.dims)).reshape(4, f.dims + 1, -1)
+        depends = (np.nan_to_num(values[:, 1:]) != np.nan_to_num(values[:, :1])).any(axis=0)
+        self.switch_level = (depends * np.arange(f.dims)[:, None]).max(axis=0)  # the innermost coordinate of each
+
+    def _start(self, outer: Array) -> tuple[Array, float, _Panels]:
+        """Each line's centre and the lines' scale, and first panels around every mode that the line passes near."""
+        level = outer.shape[1]
+        sds = np.array([-8, -4, 0, 4, 8] if self.f.dims > 1 else [-30, -14, -8, -5, -2.5, 0, 2.5, 5, 8, 14, 30])
+        centres, distances = [], []
+        for peak, lower in zip(self.peaks, self.lowers):
+            z = np.linalg.solve(lower[:level, :level], (outer - peak.centre[:level]).T).T
+            centres.append(peak.centre[level] + z @ lower[level, :level])
+            distances.append(np.linalg.norm(z, axis=1))
+        nearest = np.argmin(distances, axis=0)
+        centre = np.array(centres)[nearest, np.arange(len(outer))]
+        scale = STRETCH * self.lowers[0][level, level]
+        edges = []
+        for i, (own, distance, lower) in enumerate(zip(centres, distances, self.lowers)):
+            t = np.arcsinh(((own - centre)[:, None] + sds * lower[level, level]) / scale)
+            edges.append(np.where(((distance < 8) | (nearest == i))[:, None], t, np.nan))
+        ends = np.sort(np.hstack(edges), axis=1)
+        line, column = np.nonzero(ends[:, 1:] > ends[:, :-1])
+        return centre, scale, _Panels(line, ends[line, column], ends[line, column + 1])
+
+    def integrate(self, outer: Array, log_outer: Array) -> tuple[Array, _Nodes]:
+        """Integrate over the remaining coordinates on each line. `log_outer` is the weight that the line will get."""
+        count, level = outer.shape
+        centre, scale, panels = self._start(outer)
+        masses, tops = np.full(count, -np.inf), np.full(count, -np.inf)
+        first, last = np.full(count, np.inf), np.full(count, -np.inf)
+        kept: list[_Nodes] = []
+        for depth in range(90):
+            if not len(panels.line):
+                break
+            line, width = panels.line, panels.high - panels.low
+            t = panels.low[:, None] + width[:, None] * _NODES
+            along = centre[line, None] + scale * np.sinh(t)
+            log_step = np.log(scale * np.cosh(t))
+            points = np.concatenate([np.repeat(outer[line], DEGREE + 1, axis=0), along.reshape(-1, 1)], axis=1)
+            if level == self.f.dims - 1:
+                inner = self.f(points)
+                nodes = _Nodes(np.arange(len(points)), points, inner, np.ones(len(points)))
+            else:
+                inner, nodes = self.integrate(points, (log_outer[line, None] + log_step).ravel())
+            values = inner.reshape(t.shape) + log_step
+            top = values.max(axis=1)
+            np.maximum.at(tops, line, top)
+            with np.errstate(divide="ignore"):
+                scaled = np.exp(values - np.where(top > -np.inf, top, 0)[:, None])
+                mass = np.log(scaled @ _WEIGHTS * width) + top
+                error = np.log(np.abs(scaled @ _TRANSFORM[-3:].T).sum(axis=1) * width / 16) + top
+            if level == 0:
+                self.log_mass = max(self.log_mass, float(log_sum(np.append(mass[error < mass - 5], masses))))
+            floor = self.log_mass - log_outer[line]
+            rough = error > np.maximum(floor + np.log(TOLERANCES[self.f.dims]), mass + np.log(self.noise + 1e-300))
+            rough &= (depth < 5) | (error > mass + np.log(1e-8))  # below this it is rounding, which no split cures
+            rough |= _hides_peak(values, tops[line], floor - NEGLIGIBLE)
+            cuts = self._cuts(points, level, rough | (self.f.dims == 1) | (depth < 4), rough)
+            cuts = np.arcsinh((cuts - centre[line]) / scale)
+            at_switch = (cuts > t[:, 0]) & (cuts < t[:, -1])
+            split = (rough | at_switch) & (width > 1e-13 * (1 + np.abs(panels.low))) & (depth < 89)
+            done = ~split
+            np.logaddexp.at(masses, line[done], mass[done])
+            if level == 0:
+                self.outermost.append((panels.low[done], panels.high[done], values[done]))
+                self.log_error = float(log_sum(np.append(error[done], self.log_error)))
+            panel, node = np.divmod(nodes.line, DEGREE + 1)
+            weights = nodes.log_weights + (log_step + np.log(width[:, None] * _WEIGHTS))[panel, node]
+            keep = done[panel] & (weights > floor[panel] - NEGLIGIBLE - 15)
+            kept.append(
+                _Nodes(line[panel[keep]], nodes.points[keep], weights[keep], (nodes.coarse * _COARSE[node])[keep])
+            )
+            cut = np.where(at_switch, cuts, panels.low + width / 2)[split]
+            following = [_Panels(line[split], panels.low[split], cut), _Panels(line[split], cut, panels.high[split])]
+            following += _extensions(panels, values, first, last, tops, floor - NEGLIGIBLE)
+            panels = _Panels(
+                *(np.concatenate([getattr(p, name) for p in following]) for name in ("line", "low", "high"))
+            )
+        fields = ("line", "points", "log_weights", "coarse")
+        return masses, _Nodes(*(np.concatenate([getattr(nodes, name) for nodes in kept]) for name in fields))
+
+    def _cuts(self, points: Array, level: int, wanted: Array, rough: Array) -> Array:
+        """For each panel, the zero of a switch inside it, or NaN. Where switches are many, only rough panels count."""
+        cuts = np.full(len(wanted), np.nan)
+        mine = np.flatnonzero(self.switch_level == level)
+        chosen = np.flatnonzero(wanted if self.f.dims == 1 or len(mine) <= 8 else rough)
+        if not len(mine) or not len(chosen):
+            return cuts
+        ends = points.reshape(len(wanted), DEGREE + 1, -1)[chosen][:, [0, -1]]
+        rest = np.broadcast_to(self.peaks[0].centre[level + 1 :], (*ends.shape[:2], self.f.dims - level - 1))
+        ends = np.concatenate([ends, rest], axis=2)
+        with np.errstate(all="ignore"):
+            low, high = (self.f.switches(ends[:, side])[:, mine] for side in (0, 1))
+            off_centre = np.where(
+                np.sign(low) * np.sign(high) < 0, np.nan_to_num(np.abs(low / (low - high) - 0.5)), np.inf
+            )
+        crossed = off_centre.min(axis=1) < np.inf
+        ends, which = ends[crossed], mine[off_centre.argmin(axis=1)[crossed]]
+        cuts[chosen[crossed]] = switch_roots(self.f, ends[:, 0], level, ends[:, 0, level], ends[:, 1, level], which)
+        return cuts
+
+    def marginal(self, log_mass: float) -> curve.Curve:
+        low, high, values = (np.concatenate(part) for part in zip(*self.outermost))
+        order = np.argsort(low)
+        powers = (np.exp(values[order] - log_mass) @ _TRANSFORM.T) @ _POWERS
+        powers /= (high - low)[order, None] ** np.arange(DEGREE + 1)
+        polynomial = interpolate.PPoly(powers.T[::-1], np.append(low[order], high.max()))
+        return curve.Curve(polynomial, self.peaks[0].centre[0], STRETCH * self.lowers[0][0, 0])
+
+
+def _hides_peak(values: Array, line_top: Array, floor: Array) -> Array:
+    """Whether a node stands so far above a neighbour that a peak which matters could lie between them."""
+    padded = np.pad(values, ((0, 0), (1, 1)), constant_values=-np.inf)
+    before, after = padded[:, :-2], padded[:, 2:]
+    crest = (values >= before) & (values >= after) & (values > floor[:, None] - 1e7)
+    crest[:, [0, -1]] &= values[:, [0, -1]] >= line_top[:, None]
+    with np.errstate(invalid="ignore"):
+        drop = np.maximum(*(np.where(side > -np.inf, values - side, 0) for side in (before, after)))
+        return (crest & (drop > 4) & (values + drop > floor[:, None])).any(axis=1)
+
+
+def _extensions(panels: _Panels, values: Array, first: Array, last: Array, tops: Array, floor: Array) -> list[_Panels]:
+    """New panels beyond each line's ends, while mass remains there, the density rises, or none has been found."""
+    line, found = panels.line, []
+    for side, reach, edge, end, inner in ((-1, first, panels.low, 0, 1), (1, last, panels.high, -1, -2)):
+        previous = reach.copy()
+        (np.minimum if side < 0 else np.maximum).at(reach, line, edge)
+        outermost = (edge == reach[line]) & (edge != previous[line])
+        lost = (tops[line] == -np.inf) & (np.abs(edge) < 12)
+        grow = (
+            outermost & ((values[:, end] > floor) | (values[:, end] > values[:, inner]) | lost) & (np.abs(edge) < 300)
+        )
+        beyond = edge[grow] + side * np.clip(np.abs(edge[grow]) / 2, 1, 20)
+        found.append(_Panels(line[grow], np.minimum(edge[grow], beyond), np.maximum(edge[grow], beyond)))
+    return found
+
+
+def _draw_line(marginal: list[curve.Curve], count: int, rng: np.random.Generator) -> Array:
+    return curve.quantile(marginal, rng.random(count))[:, None]
+
+
+def _draw_by_walking(f: Integrand, peaks: list[Peak], nodes: _Nodes, count: int, rng: np.random.Generator) -> Array:
+    """Start each draw at a node chosen by weight, then walk it off the node by Metropolis steps of many sizes."""
+    weights = np.exp(nodes.log_weights - log_sum(nodes.log_weights))
+    points = nodes.points[rng.choice(len(weights), count, p=weights / weights.sum())]
+    heights = f.function(points)
+    frames = np.array([peak.frame for peak in peaks])
+    for _ in range(40):
+        steps = np.einsum("nij,nj->ni", frames[rng.integers(len(frames), size=count)], rng.normal(size=points.shape))
+        moved = points + steps * 10 ** rng.uniform(-1.5, 1, (count, 1))
+        proposed = f.function(moved)
+        accept = np.isfinite(proposed) & (proposed - heights > np.log(rng.random(count)))
+        points, heights = np.where(accept[:, None], moved, points), np.where(accept, proposed, heights)
+    return points

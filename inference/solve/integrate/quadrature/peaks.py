@@ -1,0 +1,193 @@
+"""Find the modes of a density: survey it at many scales, then climb from every hilltop seen."""
+
+import itertools
+
+import numpy as np
+from scipy.optimize import elementwise
+from scipy.spatial import KDTree
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak
+
+MOST_PEAKS = 400
+_STRIDES = np.array([0.1, 0.4, 1.0, 3.0, 10.0, 50.0])
+
+
+def survey_size(f: Integrand) -> int:
+    return int(np.clip(2e7 * f.dims**2 / f.cost, 150 * f.dims, 1500 * f.dims**2))
+
+
+def cloud(f: Integrand, hints: list[Array], count: int, rng: np.random.Generator) -> Array:
+    """Points at every scale. `hints` holds likely values of each coordinate, such as prior draws and data."""
+    shape = (count, f.dims)
+    normal = rng.normal(size=shape) * rng.choice([1.0, 3.0, 10.0], shape)
+    points = np.where(f.logged | (rng.random(shape) < 0.4), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape))
+    for k, hint in enumerate(hints):
+        if len(hint):
+            hinted = rng.random(count) < 0.6
+            points[hinted, k] = rng.choice(hint, hinted.sum())
+    return points
+
+
+def first_look(f: Integrand, hints: list[Array], rng: np.random.Generator) -> tuple[Array, Array]:
+    """Survey points and their log densities. If none is possible, a far larger survey is tried."""
+    points = cloud(f, hints, survey_size(f), rng)
+    values = f(points)
+    if values.max() == -np.inf:
+        more = cloud(f, hints, int(min(100_000, f.allowance / 20)), rng)
+        lines = [_scan(f, base, np.ones(f.dims), hints, rng) for base in more[: 1 + 5 * (f.dims - 1)]]
+        points = np.concatenate([points, more, *itertools.chain(*lines)])
+        values = f(points)
+    return points, values
+
+
+def find_peaks(f: Integrand, points: Array, values: Array, hints: list[Array], rng: np.random.Generator) -> list[Peak]:
+    """The modes that hold more than a negligible share of the mass, largest first."""
+    starts, gaps = _hilltops(points, values, np.arcsinh(points))
+    peaks = climb(f, starts, _diagonal(gaps), [])
+    for _ in range(4):
+        best, count = peaks[0], survey_size(f)
+        steps = rng.normal(size=(count, f.dims)) * 10 ** rng.uniform(0, 3, (count, 1))
+        around = np.concatenate([[peak.centre for peak in peaks], best.centre + steps @ best.frame.T])
+        views = _scan(f, best.centre, best.widths, hints, rng)
+        views = [np.concatenate([around, *views])] if f.dims == 1 else [around, *views]
+        tops = [_hilltops(view, f(view), np.arcsinh((view - best.centre) / best.widths)) for view in views]
+        images = _images(peaks[:4], f.logged)
+        starts = np.concatenate([*(top for top, _ in tops), images])
+        frames = np.concatenate(
+            [*(_diagonal(gap) for _, gap in tops), _diagonal(np.tile(best.widths, (len(images), 1)))]
+        )
+        before, peaks = peaks, climb(f, starts, frames, peaks)
+        if all(any(peak is old for old in before) for peak in peaks):
+            return peaks
+        if len(peaks) > MOST_PEAKS:
+            break
+    raise f.failure(f"keeps finding new modes ({len(peaks)} so far)")
+
+
+def _diagonal(widths: Array) -> Array:
+    return widths[:, :, None] * np.eye(widths.shape[1])
+
+
+def _images(peaks: list[Peak], logged: Array) -> Array:
+    """Where the usual symmetries would put other modes: signs flipped, or labels switched."""
+    dims = len(logged)
+    orders = [order for order in itertools.permutations(range(dims)) if (logged[list(order)] == logged).all()]
+    signs = np.array(list(itertools.product([1, -1], repeat=dims)))
+    images = [peak.centre[list(order)] * signs for peak in peaks for order in orders]
+    return np.concatenate(images) if dims > 1 else np.empty((0, 1))
+
+
+def _scan(f: Integrand, base: Array, widths: Array, hints: list[Array], rng: np.random.Generator) -> list[Array]:
+    """A line through the base along each axis, with a point on either side of every switch that it crosses."""
+    lines = []
+    for k, hint in enumerate(hints):
+        count = survey_size(f) // f.dims
+        along = base[k] + widths[k] * np.sinh(np.linspace(-14, 14, 2 * (count // 8) + 1))
+        along = np.unique(np.concatenate([along, rng.permutation(hint)[:count]]))
+        line = np.where(np.arange(f.dims) == k, along[:, None], base)
+        signs = np.sign(f.switches(line))
+        step, which = np.nonzero(signs[:-1] * signs[1:] <= 0) if signs.size else np.empty((2, 0), int)
+        crossing = signs[step, which] != signs[step + 1, which]
+        step, which = step[crossing][:500], which[crossing][:500]
+        roots = switch_roots(f, line[step], k, along[step], along[step + 1], which)
+        sides = np.concatenate([roots + side * 1e-9 * (np.abs(roots) + widths[k]) for side in (-1, 1)])
+        along = np.unique(np.concatenate([along, sides[np.isfinite(sides)]]))
+        lines.append(np.where(np.arange(f.dims) == k, along[:, None], base))
+    return lines
+
+
+def switch_roots(f: Integrand, points: Array, axis: int, low: Array, high: Array, which: Array) -> Array:
+    """Move each point along the axis, between low and high, to where its own switch function is zero."""
+    if not len(points):
+        return np.empty(0)
+
+    def value(x: Array, row: Array) -> Array:
+        rows = row.astype(int)
+        moved = np.where(np.arange(f.dims) == axis, x[:, None], points[rows])
+        return f.switches(moved)[np.arange(len(rows)), which[rows]]
+
+    return elementwise.find_root(value, (low, high), args=(np.arange(len(points)),), maxiter=200).x
+
+
+def _hilltops(points: Array, values: Array, coordinates: Array) -> tuple[Array, Array]:
+    """The highest points that stand above their neighbours, and how far apart points are around them."""
+    varying = np.flatnonzero(np.ptp(points, axis=0) > 0)
+    if len(varying) == 1:
+        order = np.unique(points[:, varying[0]], return_index=True)[1]
+        points, values = points[order], values[order]
+        near = np.clip(np.arange(len(order))[:, None] + [-1, 1], 0, len(order) - 1)
+        padded = np.concatenate([[-np.inf], values, [-np.inf]])
+        tops, most = (values > padded[:-2]) & (values >= padded[2:]), 200 if points.shape[1] == 1 else 12
+    else:
+        near = KDTree(coordinates).query(coordinates, k=min(len(points), 4 * points.shape[1] + 3))[1]
+        tops, most = (values >= values[near].max(axis=1)) & (values > -np.inf), 16
+    chosen = np.flatnonzero(tops)
+    chosen = chosen[np.argsort(-values[chosen])[:most]]
+    gaps = np.abs(points[near[chosen]] - points[chosen, None]).mean(axis=1)
+    return points[chosen], np.where(gaps > 0, np.maximum(gaps / 2, 1e-9 * np.abs(points[chosen])), 0.1)
+
+
+def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list[Peak]:
+    """Climb from all the starts at once, by Newton steps on a stencil that resizes itself to one sd.
+
+    Differences over so wide a stencil are not upset by kinks, and a wall only hides one side of it.
+    """
+    stencil = np.array(list(itertools.product([0, 1, -1], repeat=f.dims)))
+    pairs = np.triu_indices(f.dims)
+    design = np.hstack([stencil, stencil[:, pairs[0]] * stencil[:, pairs[1]]])[1:]
+    fitting = np.linalg.pinv(design)
+    opposite = [np.flatnonzero((stencil == -row).all(axis=1))[0] - 1 for row in stencil[1:]]
+    peaks, x, height = list(known), starts, f(starts)
+    for iteration in range(60):
+        alive = height > -np.inf
+        for peak in peaks:
+            alive &= (peak.distance(x) > 1) | (height > peak.height + 0.5)
+        x, frames, height = x[alive], frames[alive], height[alive]
+        if not len(x):
+            break
+        around = x[:, None] + stencil[1:] @ frames.mT
+        seen = f(around)
+        rise = np.maximum(seen - height[:, None], -1e30)
+        rise = np.where(seen > -np.inf, rise, np.where(seen[:, opposite] > -np.inf, -np.abs(rise[:, opposite]), -8.0))
+        fitted = rise @ fitting.T
+        curvature = np.zeros((len(x), f.dims, f.dims))
+        curvature[:, *pairs] = -fitted[:, f.dims :]
+        sizes, axes = np.linalg.eigh(curvature + curvature.mT)
+        turned = frames @ axes
+        slope = np.einsum("nij,ni->nj", axes, fitted[:, : f.dims])
+        newton = np.einsum("nij,nj->ni", turned, slope / np.maximum(np.abs(sizes), 1e-3))
+        ahead = x[:, None] + _STRIDES[:, None] * newton[:, None]
+        options = np.concatenate([x[:, None], around, ahead], axis=1)
+        heights = np.concatenate([height[:, None], seen, f(ahead)], axis=1)
+        best = heights.argmax(axis=1)
+        gain = heights.max(axis=1) - height
+        x, height = options[np.arange(len(x)), best], heights.max(axis=1)
+        resized = turned * np.clip(np.abs(sizes), 1 / 25, 1e3)[:, None, :] ** (-0.5 if iteration < 20 else -0.25)
+        usable = (np.linalg.cond(resized / np.linalg.norm(resized, axis=2, keepdims=True)) < 1e13)[:, None, None]
+        frames = np.where(usable, resized, frames)
+        settled = (gain < 0.02) & (((sizes > 0.4) & (sizes < 2.5)).all(axis=1) | (iteration >= 24)) | (iteration == 59)
+        for i in sorted(np.flatnonzero(settled), key=lambda i: -height[i]):
+            if all(peak.distance(x[i]) > 1 or height[i] > peak.height + 0.5 for peak in peaks):
+                found = Peak(x[i], frames[i], float(height[i]))
+                found = _widen(f, found) if iteration >= 24 else found
+                peaks = [found, *(peak for peak in peaks if found.distance(peak.centre) > 1 or _narrower(peak, found))]
+        hopeless = height + 1e3 * gain < max([height.max(), *(peak.height for peak in peaks)]) - 200
+        height = np.where(settled | (hopeless & (iteration >= 8)), -np.inf, height)
+    if not peaks:
+        raise f.failure("found no mode: the density may rise without end")
+    peaks.sort(key=lambda peak: -peak.log_mass)
+    return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - NEGLIGIBLE - 5]
+
+
+def _narrower(peak: Peak, other: Peak) -> bool:
+    return peak.height > other.height - 0.5 and peak.distance(other.centre) > 3
+
+
+def _widen(f: Integrand, peak: Peak) -> Peak:
+    """A jump shrinks the stencil without end, so measure how far the density extends on its gentler side."""
+    factors = 2.0 ** np.arange(48)
+    steps = np.einsum("s,j,ik->sjki", [1, -1], factors, peak.frame)
+    level = np.cumprod(f(peak.centre + steps) > peak.height - 1, axis=1).sum(axis=1).max(axis=0)
+    frame = peak.frame * factors[np.maximum(level - 1, 0)]
+    return Peak(peak.centre, frame, peak.height) if np.linalg.cond(frame) < 1e15 else peak

@@ -1,0 +1,110 @@
+"""Read a density's tails: whether it has a finite integral, and which moments exist.
+
+In logarithmic coordinates a power-law tail is a straight line, and ridges run in directions with small whole-number
+slopes. So rays in those directions are followed to the end of the floating-point range, and their last slopes read.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.solve.integrate.quadrature.integrand import Integrand, Peak
+
+_RADII = np.sort([*(0.5 * 1.3 ** np.arange(24.6)), 10.3, 12.8, 14.0])  # normal equations give out near e^-14
+_FALLEN = 35.0  # nats below the highest point
+_OFFSETS = np.array([0.137, -0.211, 0.293])  # so that no ray runs exactly along a ridge of vanishing width
+
+
+@dataclass(frozen=True)
+class Rays:
+    directions: Array
+    radii: Array  # (direction, radius)
+    points: Array  # (direction, radius, coordinate)
+    log_volumes: Array
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One entry for each integrand that was read."""
+
+    diverges: Array
+    lost: Array  # roughly the share that lies where the arithmetic gives out, if it is not shown to diverge
+    log_total: Array  # rough
+    direction: Array  # of the ray that shows divergence
+
+
+def follow(f: Integrand, peak: Peak, function: Callable[[Array], Array]) -> tuple[Rays, Array]:
+    """Rays from a peak, and on them a function whose first column is the log density.
+
+    A light tail can fall from the bulk to an underflow between two radii. The outer one is then moved in to see it.
+    """
+    whole = [e for e in itertools.product(range(-2, 3), repeat=f.dims) if math.gcd(*e) == 1]
+    directions = np.array(whole) / np.abs(whole).max(axis=1, keepdims=True)
+    fan = _rays(f, peak, directions, np.tile(_RADII, (len(whole), 1)))
+    values = _along(fan, f, function)
+    g = values[..., 0]
+    top = g.max(initial=-np.inf, where=np.isfinite(g))
+    last = np.minimum(_last(np.isfinite(g)), len(_RADII) - 2)
+    height, beyond = (g[np.arange(len(g)), last + step] for step in (0, 1))
+    cut = np.flatnonzero((height > top - 2 * _FALLEN) & (beyond == -np.inf))
+    if not len(cut):
+        return fan, values
+    between = _rays(f, peak, directions[cut], np.linspace(_RADII[last[cut]], _RADII[last[cut] + 1], 17, axis=1))
+    finer = _along(between, f, function)
+    for i, (ray, end) in enumerate(zip(cut, _last(np.isfinite(finer[..., 0])))):
+        if -np.inf < finer[i, end, 0] < min(top - _FALLEN, height[ray] - 10):
+            fan.radii[ray, last[ray] + 1], values[ray, last[ray] + 1] = between.radii[i, end], finer[i, end]
+    return _rays(f, peak, directions, fan.radii), values
+
+
+def _last(flags: Array) -> Array:
+    return flags.shape[1] - 1 - np.argmax(flags[:, ::-1], axis=1)
+
+
+def _rays(f: Integrand, peak: Peak, directions: Array, radii: Array) -> Rays:
+    v = directions[:, None] * radii[..., None] + _OFFSETS[: f.dims]
+    stretched, slope = peak.widths * np.sinh(v), peak.widths * np.cosh(v)
+    even = f.logged & (np.abs(stretched) > np.abs(v))
+    points = peak.centre + np.where(even, v, stretched)
+    return Rays(directions, radii, points, np.log(np.where(even, 1, slope)).sum(axis=2))
+
+
+def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
+    """`log_values` holds, by direction and radius, the logs of any number of integrands."""
+    g = np.where(f.within_range(fan.points)[..., None], log_values + fan.log_volumes[..., None], np.nan)
+    finite = np.isfinite(g)
+    total = log_sum(np.where(finite, g, -np.inf) + np.log(np.gradient(_RADII))[:, None], axis=(0, 1))
+    last = _last(finite)
+    end = np.maximum(last[:, None] - np.array([2, 1, 0])[:, None], 0)
+    ends, radii = np.take_along_axis(g, end, axis=1), np.take_along_axis(fan.radii[..., None], end, axis=1)
+    with np.errstate(all="ignore"):
+        before, after = np.moveaxis(np.diff(ends, axis=1) / np.diff(radii, axis=1), 1, 0)
+        open_ended = finite.any(axis=1) & ~np.take_along_axis(_walls(f, fan), last, axis=1)
+        straight = (after > -1e-5) & (after > before - 0.02 * np.abs(before) - 1e-3) & (radii[:, 2] > 5)
+        # A ray that gives out early, below the mass, may just be crossing a slope, unless it is truly straight.
+        settled = (radii[:, 2] > 25) | (ends[:, 2] > total - 10) | (after < before + 0.02 * np.abs(before) + 1e-3)
+        diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
+        # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
+        beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), 1e-3, 1))
+        lost = np.where(open_ended & ~diverges.any(axis=0), np.exp(beyond - total), 0).max(axis=0)
+    lightest = np.argmin(np.where(diverges, np.abs(fan.directions).sum(axis=1)[:, None], np.inf), axis=0)
+    return Reading(diverges.any(axis=0), lost, total, fan.directions[lightest])
+
+
+def _walls(f: Integrand, fan: Rays) -> Array:
+    """Whether a switch lies between each point and the next, so that a density which ends there really ends."""
+    signs = np.sign(f.switches(fan.points.reshape(-1, f.dims))).reshape(*fan.log_volumes.shape, -1)
+    return np.pad((signs[:, 1:] * signs[:, :-1] < 0).any(axis=2), ((0, 0), (0, 1)))
+
+
+def _along(fan: Rays, f: Integrand, function: Callable[[Array], Array]) -> Array:
+    """Evaluate a function of points on the rays, with NaN out of range."""
+    inside = f.within_range(fan.points)
+    values = function(fan.points[inside])
+    result = np.full((*inside.shape, *values.shape[1:]), np.nan)
+    result[inside] = values
+    return result

@@ -1,0 +1,1 @@
+"""What the lectures and the reports' figures need worked out."""

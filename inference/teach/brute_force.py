@@ -1,0 +1,117 @@
+"""Slow, plain routes to an answer, for the lectures' textbook formulas. They share nothing with the solver."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mpmath
+import numpy as np
+import pandas as pd
+from scipy import special
+from scipy.optimize import elementwise
+
+from answerkey.inference.common.arrays import Array, chunks
+
+_DIGITS = 250
+
+
+def grid(log_density: Callable[..., Array], *ranges: Sequence[float], cost: int = 1) -> tuple[Array, Array, float]:
+    """Gauss–Legendre points (a row for each axis), their probabilities, and the log of the density's integral.
+
+    Cells are halved until the log density varies little across each. The middle of each range is an edge of cells.
+    """
+    dims, (low, high) = len(ranges), np.transpose(ranges)
+    nodes, weights = (
+        np.array(list(itertools.product(x, repeat=dims))) for x in special.roots_sh_legendre(20 if dims == 1 else 10)
+    )
+    count = 1024 if dims == 1 else 32
+    size = (high - low) / count
+    corners = low + size * np.array(list(itertools.product(range(count), repeat=dims)))
+    points, logs, top = [], [], -np.inf
+    for depth in range(40):
+        at = corners[:, None] + size * nodes
+        found = np.concatenate(
+            [log_density(*np.moveaxis(at[run], -1, 0)) for run in chunks(len(at), len(nodes) * cost)]
+        )
+        top, peak, spread = max(top, found.max()), found.max(axis=1), np.ptp(found, axis=1)
+        matters = peak + 0.2 * spread > top - 45
+        halve = matters & ((spread > 1.5 + (top - peak) / 3) | (depth == 0))
+        points.append(at[matters & ~halve].reshape(-1, dims))
+        logs.append((found + np.log(weights.prod(axis=1) * size.prod()))[matters & ~halve].ravel())
+        size = size / 2
+        corners = (corners[halve, None] + size * np.array(list(itertools.product((0, 1), repeat=dims)))).reshape(
+            -1, dims
+        )
+        if not len(corners):
+            break
+    return (
+        np.concatenate(points).T,
+        special.softmax(np.concatenate(logs)),
+        float(special.logsumexp(np.concatenate(logs))),
+    )
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Weighted Gaussians, or points, along the first axis."""
+
+    chances: Array
+    means: Array
+    variances: Array = 0.0
+
+    def moments(self) -> tuple[Array, Array]:
+        mean = self.chances @ self.means
+        return mean, np.sqrt(self.chances @ ((self.means - mean) ** 2 + self.variances))
+
+    def quantile(self, level: float) -> Array:
+        mean, sd = self.moments()
+
+        def gap(z: Array, column: Array) -> Array:
+            own = column.astype(int)
+            return (
+                self.chances
+                @ special.ndtr((mean[own] - self.means[:, own] + z * sd[own]) / np.sqrt(self.variances[:, own]))
+                - level
+            )
+
+        return mean + sd * elementwise.find_root(gap, (-10.0, 10.0), args=(np.arange(len(mean)),)).x
+
+    def table(self, **places: Array) -> pd.DataFrame:
+        """With a central 95% interval."""
+        mean, sd = self.moments()
+        return pd.DataFrame(
+            {**places, "mean": mean, "sd": sd, "lower": self.quantile(0.025), "upper": self.quantile(0.975)}
+        )
+
+
+class Spectrum:
+    """ΦᵀΦ = V diag(λ) Vᵀ, worked out in 250 digits, since ΦᵀΦ squares a condition number that may be huge already."""
+
+    def __init__(self, design: Array, t: Array) -> None:
+        columns = [_whole_numbers(column) for column in (*design.T, t)]
+        with mpmath.workdps(_DIGITS):
+            gram = mpmath.matrix(len(columns))
+            for (i, (a, p)), (j, (b, q)) in itertools.combinations_with_replacement(enumerate(columns), 2):
+                gram[i, j] = gram[j, i] = mpmath.ldexp(int(a @ b), p + q)
+            size = design.shape[1]
+            values, self._vectors = mpmath.eigsy(gram[:size, :size])
+            pulls = self._vectors.T * gram[:size, size]
+            live = [value > mpmath.mpf(10) ** (20 - _DIGITS) * max(values) for value in values]
+            explained = [pull**2 / value if alive else 0 for pull, value, alive in zip(pulls, values, live)]
+            self.values: Array = np.array(list(values), float) * live  # λ
+            self.pulls: Array = np.array(list(pulls), float) * live  # VᵀΦᵀt
+            self.explained: Array = np.array(explained, float)  # each direction's share of tᵀt
+            self.residual = max(0.0, float(gram[size, size] - sum(explained)))
+
+    def rotate(self, rows: Array) -> Array:
+        """rows @ V."""
+        with mpmath.workdps(_DIGITS):
+            return np.array((mpmath.matrix(np.atleast_2d(rows).tolist()) * self._vectors).tolist(), float)
+
+
+def _whole_numbers(column: Array) -> tuple[Any, int]:
+    """Python integers n and a power p for which the column is exactly n · 2ᵖ."""
+    fractions, powers = np.frexp(np.asarray(column, float))
+    least = int(powers.min())
+    return (fractions * 2.0**53).astype(np.int64).astype(object) << (powers - least).astype(object), least - 53
