@@ -2,7 +2,7 @@
 UV := .tools/bin/uv
 CORE := coin-toss fruit-box gaussian-parameters polynomial-regression
 
-.PHONY: run test lint bench rates
+.PHONY: run test lint bench rates sweep sabotage
 
 run: $(UV)
 	$(UV) run --no-dev answerkey lectures $(CORE)
@@ -20,6 +20,13 @@ bench: $(UV)
 
 rates: $(UV)
 	$(UV) run python benchmarks/verdicts.py
+
+sweep: $(UV)
+	$(UV) run python benchmarks/sweep.py $(SEEDS)
+	$(UV) run python benchmarks/honesty.py
+
+sabotage: $(UV)
+	$(UV) run python benchmarks/sabotage.py
 
 $(UV):
 	python3 -m venv .tools
