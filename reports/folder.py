@@ -15,6 +15,7 @@ import xarray as xr
 
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
+from answerkey.inference.common import netcdf
 from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.query.answer import Answer
@@ -59,7 +60,7 @@ def _replace(folder: Path, files: Mapping[str, str | xr.DataTree]) -> None:
                 if isinstance(content, str):
                     Path(scratch, name).write_text(content, encoding="utf-8", newline="")
                 else:
-                    content.to_netcdf(Path(scratch, name), engine="h5netcdf")
+                    Path(scratch, name).write_bytes(netcdf.to_bytes(content))
             with _uninterrupted():
                 for name in files:
                     os.replace(Path(scratch, name), folder / name)
@@ -75,7 +76,13 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def write(
-    result: Comparison | Calibration, folder: Path, taught: Taught | None = None, answers: Sequence[Answer] = ()
+    result: Comparison | Calibration,
+    folder: Path,
+    taught: Taught | None = None,
+    answers: Sequence[Answer] = (),
+    *,
+    command: Sequence[str] = (),
+    keep_reference: bool = False,
 ) -> dict[str, Any]:
     """Returns what results.json holds."""
     files: dict[str, str | xr.DataTree] = {}
