@@ -20,6 +20,7 @@ from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of, title_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.common.workers import settle
+from answerkey.inference.fit.options import HOMES
 from answerkey.reports import terminal
 
 app = typer.Typer(
@@ -42,7 +43,7 @@ Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the sa
 Json = Annotated[bool, typer.Option("--json", help="Print results.json, and nothing else.")]
 Methods = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help="mcmc, advi, meanfield, fullrank, laplace or ep. Repeat it for several."),
+    typer.Option(metavar="NAME", help=f"One of {', '.join(HOMES)}. Repeat it for several."),
 ]
 _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
 
@@ -203,7 +204,7 @@ def _spread(arguments: list[str]) -> list[str]:
     """Let one --fit take several files, as a shell's *.nc gives it, and one --method several names."""
     takes: dict[str, Callable[[str], bool]] = {
         "--fit": lambda word: word.endswith(".nc"),
-        "--method": lambda word: word in ("mcmc", "advi", "meanfield", "fullrank", "laplace", "ep"),
+        "--method": lambda word: word in HOMES,
     }
     spread: list[str] = []
     for word in arguments:

@@ -11,6 +11,7 @@ from pymc.pytensorf import reseed_rngs
 from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.laplace import require_continuous
+from answerkey.inference.fit.refusals import library
 from answerkey.inference.fit.target import Symbolic, Target
 from answerkey.inference.fit.variational import best_fit
 
@@ -20,9 +21,11 @@ SHORTFALL = 0.05  # nats below the family's best ELBO at which a fit counts as n
 
 def prepare(model: Any) -> Callable[[int], xr.DataTree]:
     """`pm.fit` would compile on every call and swallow Ctrl-C, so this calls its step function directly."""
-    require_continuous(model, "advi")
-    symbolic, inference = Symbolic(model), pm.ADVI(model=model)
-    step = inference.objective.step_function(score=True)
+    require_continuous(model)
+    symbolic = Symbolic(model)
+    with library():
+        inference = pm.ADVI(model=model)
+        step = inference.objective.step_function(score=True)
     changing = [x.variable for x in step.maker.inputs if x.update is not None]
     generators = [x for x in changing if isinstance(x.get_value(borrow=True), np.random.Generator)]
     initial = {x: x.get_value() for x in changing if x not in generators}
@@ -32,7 +35,8 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
         for variable, value in initial.items():
             variable.set_value(value)
         reseed_rngs(generators, seed)
-        trace = -np.array([step() for _ in range(STEPS)])
+        with library():
+            trace = -np.array([step() for _ in range(STEPS)])
         order = np.concatenate([np.arange(group.ddim)[group.ordering[x.name][1]] for x in symbolic.continuous])
         q = Gaussian(
             group.params_dict["mu"].get_value()[order], np.logaddexp(0, group.params_dict["rho"].get_value())[order]

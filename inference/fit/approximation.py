@@ -13,6 +13,8 @@ from answerkey.inference.fit.target import Target
 
 CHAINS, DRAWS = 4, 1000
 LARGEST_FULL = 1000  # dimensions for which a full covariance is ever formed
+_DESIGN_WORK = 4e6  # nanoseconds for one pass over a design; a cheap density gets more points
+_EDGE = 1e-10  # keeps a uniform off 0 and 1, whose normal quantiles are infinite
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Gaussian:
     root: Array  # a matrix whose product with its transpose is the covariance, or a vector of sds
 
     def points(self, noise: Array) -> Array:
-        return self.mean + (noise @ self.root.T if self.root.ndim == 2 else noise * self.root)
+        return np.asarray(self.mean + (noise @ self.root.T if self.root.ndim == 2 else noise * self.root))
 
     @property
     def log_det(self) -> float:
@@ -82,12 +84,12 @@ class Design:
     def for_target(cls, target: Target, rng: np.random.Generator, least: int = 128) -> "Design":
         """Antithetic Sobol normals with exact first and second moments, so any quadratic is averaged exactly."""
         dims, scalars = target.dims, len(target.start_state)
-        wanted = max(least, 3 * dims if dims <= LARGEST_FULL else 0, min(2048, 4e6 / (target.cost + 500)))
+        wanted = max(least, 3 * dims if dims <= LARGEST_FULL else 0, min(2048, _DESIGN_WORK / (target.cost + 500)))
         power = int(np.ceil(np.log2(wanted / 2)))
         cube = (
             qmc.Sobol(dims, rng=rng).random_base2(power) if 0 < dims <= LARGEST_FULL else rng.random((2**power, dims))
         )
-        noise = special.ndtri(np.clip(cube, 1e-10, 1 - 1e-10))
+        noise = special.ndtri(np.clip(cube, _EDGE, 1 - _EDGE))
         noise = np.concatenate([noise, -noise])
         if dims <= LARGEST_FULL:
             noise = np.linalg.solve(np.linalg.cholesky(noise.T @ noise / len(noise)), noise.T).T
@@ -120,7 +122,7 @@ def fresh_elbo(target: Target, gaussian: Gaussian, factors: Factors, seed: int) 
 
 
 def as_tree(
-    target: Target, gaussian: Gaussian, factors: Factors, seed: int, trace: Array = (), **attrs: Any
+    target: Target, gaussian: Gaussian, factors: Factors, seed: int, trace: Array | None = None, **attrs: Any
 ) -> xr.DataTree:
     """Draws from the approximation, with its ELBO, and its parameters in a group named `approximation`."""
     rng, count = np.random.default_rng([seed, 2]), CHAINS * DRAWS
@@ -142,7 +144,7 @@ def as_tree(
             f"{label} = {state}" for label, own in zip(target.state_labels, factors.states) for state in own
         ]
         fitted["probability"] = "state", np.concatenate(factors.chances)
-    if len(trace):
-        fitted["elbo"] = "step", np.asarray(trace, float)
+    if trace is not None:
+        fitted["elbo"] = "step", trace
     tree["approximation"] = xr.DataTree(fitted)
     return tree

@@ -11,7 +11,8 @@ from answerkey.inference.fit.approximation import Design, Factors, Gaussian
 from answerkey.inference.fit.target import Target
 from answerkey.inference.graph.support import windows
 
-_SWEEP_WORK = 2e10
+_SWEEP_WORK = 2e10  # nanoseconds for one sweep
+_NEGLIGIBLE = 1e-14  # a smaller chance is dropped, so that a forbidden state cannot make the ELBO −∞
 
 
 def first_factors(target: Target, design: Design) -> list[Factors]:
@@ -57,5 +58,6 @@ def ascend(target: Target, design: Design, gaussian: Gaussian, factors: Factors)
 def _normalise(log_chance: Array, otherwise: Array) -> Array:
     if log_chance.max() == -np.inf:
         return otherwise
-    chance = special.softmax(log_chance)
-    return np.where(chance > 1e-14, chance, 0) / chance[chance > 1e-14].sum()
+    chance: Array = special.softmax(log_chance)
+    chance[chance <= _NEGLIGIBLE] = 0
+    return chance / float(chance.sum())

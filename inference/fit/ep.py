@@ -18,6 +18,7 @@ from answerkey.inference.graph.model import Graph, read_model
 DAMPING = 0.6  # the share of each update that is taken, at first
 SWEEPS = 300
 TOLERANCE = 1e-6  # the largest gap between tilted and fitted moments, in sds
+_BACK_OFF, _RECOVER, _LEAST_DAMPING = 0.7, 1.05, 0.05  # damping falls fast when the gap grows, and rises slowly
 _NODES = np.linspace(-5, 5, 301)[:, None]
 
 type Factor = Callable[[Array], Array]
@@ -30,7 +31,7 @@ def _read(graph: Graph, dims: int) -> tuple[Array, Array, Factor]:
         latent = graph.latents.get(site.name) if site.role == "latent" else None
         form = quadratic(graph, site.name, site.logp)
         if latent and (form is None or latent.link not in ("identity", "linear") or site.family == "Flat"):
-            raise CannotFit(f"ep needs a Gaussian prior on every variable, and that of {site.name} is not one.")
+            raise CannotFit(f"it needs a Gaussian prior on every variable, and that of {site.name} is not one.")
         if form is None:
             others.append(project(graph, site))
         else:
@@ -84,7 +85,7 @@ def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
         cavity_mean = np.where(proper, (mean / variance - shifts) * cavity_variance, mean)
         masses, tilted_mean, tilted_variance = _tilted(factors, cavity_mean, cavity_variance, mean, variance)
         if not np.isfinite(masses).all():
-            raise CannotFit("ep met a factor that is zero wherever its cavity has mass.")
+            raise CannotFit("it met a factor that is zero wherever its cavity has mass.")
         sites = (
             masses + (np.log(cavity_variance / variance) + cavity_mean**2 / cavity_variance - mean**2 / variance) / 2
         )
@@ -95,7 +96,7 @@ def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
         before, gap = gap, float(gaps[proper & live].max(initial=0))
         if gap < TOLERANCE:
             break
-        damping = max(0.7 * damping, 0.05) if gap > before else min(1.05 * damping, DAMPING)
+        damping = max(_BACK_OFF * damping, _LEAST_DAMPING) if gap > before else min(_RECOVER * damping, DAMPING)
         step = np.array([1 / tilted_variance - 1 / variance, tilted_mean / tilted_variance - mean / variance]) * (
             proper & live
         )
@@ -117,13 +118,13 @@ def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
 
 
 def prepare(model: Any) -> Callable[[int], xr.DataTree]:
-    require_continuous(model, "ep")
+    require_continuous(model)
     symbolic = Symbolic(model)
 
     def run(seed: int) -> xr.DataTree:
         target = Target(symbolic)
-        require_small(target, "ep")
+        require_small(target)
         q, report = propagate(read_model(model), target.dims)
-        return as_tree(target, q, Factors(), seed, (), **report)
+        return as_tree(target, q, Factors(), seed, None, **report)
 
     return run

@@ -13,6 +13,15 @@ from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import LARGEST_FULL, Factors, Gaussian, as_tree
 from answerkey.inference.fit.target import Symbolic, Target
 
+_CLIFF = 1e12  # a rise in the objective that is taken for an overflow
+_STOP = {"ftol": 1e-14, "gtol": 1e-6}  # near rounding: callers judge convergence themselves
+_NUDGE, _SCATTER = 0.3, 2  # of starts: enough to leave a saddle, and to reach another mode
+_CHEAP = 3000  # nanoseconds for one density, up to which more starts are tried
+_STEP = 1e-3  # sds, for second differences
+_CURVATURES = 1e-8, 1e12  # what one round may whiten by, so that a flat or kinked direction stays finite
+_ROUND, _FLAT = 0.05, 1e-3  # at a mode, the whitened curvature is this near 1, and the gradient this near 0
+_RUNAWAY = 1e100  # a width that means that there is no mode
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -27,17 +36,17 @@ def minimise(objective: Callable[[Array], tuple[float, Array]], size: int, steps
 
     def guarded(x: Array) -> tuple[float, Array]:
         value, gradient = objective(x) if x.any() else first
-        if np.isfinite(value) and np.isfinite(gradient).all() and value - first[0] < 1e12:
+        if np.isfinite(value) and np.isfinite(gradient).all() and value - first[0] < _CLIFF:
             return value - first[0], gradient
         slope = 10 * (1 + abs(first[1] @ x))
-        return slope, 2 * slope * x / max(x @ x, 1e-300)
+        return float(slope), 2 * slope * x / max(x @ x, np.finfo(float).tiny)
 
     found = optimize.minimize(
         guarded,
         np.zeros(size),
         jac=True,
         method="L-BFGS-B",
-        options={"maxiter": steps, "ftol": 1e-14, "gtol": 1e-6},
+        options={"maxiter": steps, **_STOP},
         **options,
     )
     found.first, found.first_gradient = first
@@ -47,11 +56,14 @@ def minimise(objective: Callable[[Array], tuple[float, Array]], size: int, steps
 def find_mode(target: Target, rng: np.random.Generator, states: Array | None = None) -> Mode | None:
     """The best of the modes reached from a few starts, or None if the density is zero at all of them."""
     found = [
-        _climb(target, target.start + rng.uniform(-0.3, 0.3, target.dims), states)
+        _climb(target, target.start + rng.uniform(-_NUDGE, _NUDGE, target.dims), states)
         or _climb(target, target.start, states)
     ]
-    if target.cost < 3000 and found[0]:  # small models are the ones most likely to have symmetric modes
-        starts = [2 * target.start - found[0].gaussian.mean, target.start + rng.uniform(-2, 2, target.dims)]
+    if target.cost < _CHEAP and found[0]:  # small models are the ones most likely to have symmetric modes
+        starts = [
+            2 * target.start - found[0].gaussian.mean,
+            target.start + rng.uniform(-_SCATTER, _SCATTER, target.dims),
+        ]
         found += [_climb(target, start, states) for start in starts]
     return max(filter(None, found), key=lambda mode: (mode.converged, round(mode.log_evidence, 3)), default=None)
 
@@ -68,45 +80,45 @@ def _climb(target: Target, x: Array, states: Array | None) -> Mode | None:
 
     for _ in range(25):
         x = x + root @ minimise(objective, dims, 25).x
-        steps = 1e-3 * root.T
+        steps = _STEP * root.T
         values, gradients = target.logp_and_gradient(x + np.vstack([np.zeros(dims), steps, -steps]), states)
-        hessian = (gradients[1 + dims :] - gradients[1 : 1 + dims]) @ root / 2e-3
+        hessian = (gradients[1 + dims :] - gradients[1 : 1 + dims]) @ root / (2 * _STEP)
         if not np.isfinite(hessian).all():
             break
         sizes, axes = np.linalg.eigh(hessian + hessian.T)
-        root = root @ axes / np.sqrt(np.clip(np.abs(sizes) / 2, 1e-8, 1e12))
-        converged = bool((np.abs(sizes / 2 - 1) < 0.05).all() and np.abs(gradients[0] @ root).max() < 1e-3)
-        if converged or not np.abs(root).max() < 1e100:
+        root = root @ axes / np.sqrt(np.clip(np.abs(sizes) / 2, *_CURVATURES))
+        converged = bool((np.abs(sizes / 2 - 1) < _ROUND).all() and np.abs(gradients[0] @ root).max() < _FLAT)
+        if converged or not np.abs(root).max() < _RUNAWAY:
             break
     gaussian = Gaussian(x, root)
     return Mode(gaussian, float(values[0] + gaussian.log_det + dims * LOG_2PI / 2), converged)
 
 
-def require_continuous(model: Any, method: str) -> None:
+def require_continuous(model: Any) -> None:
     if model.discrete_value_vars:
         raise CannotFit(
-            f"{method} needs every variable to be continuous, and {model.discrete_value_vars[0].name} is discrete."
+            f"it needs every variable to be continuous, and {model.discrete_value_vars[0].name} is discrete."
         )
 
 
-def require_small(target: Target, method: str) -> None:
+def require_small(target: Target) -> None:
     if target.dims > LARGEST_FULL:
         raise CannotFit(
-            f"{method} keeps a full covariance, for up to {LARGEST_FULL:,} dimensions; this model has {target.dims:,}."
+            f"it keeps a full covariance, for up to {LARGEST_FULL:,} dimensions; this model has {target.dims:,}."
         )
 
 
 def prepare(model: Any) -> Callable[[int], xr.DataTree]:
-    require_continuous(model, "laplace")
+    require_continuous(model)
     symbolic = Symbolic(model)
 
     def run(seed: int) -> xr.DataTree:
         target = Target(symbolic)
-        require_small(target, "laplace")
+        require_small(target)
         mode = find_mode(target, np.random.default_rng(seed))
         if mode is None or not mode.converged:
             raise CannotFit(
-                "laplace found no smooth mode: the density may have a kink there, or rise without end, as in a funnel."
+                "it found no smooth mode: the density may have a kink there, or rise without end, as in a funnel."
             )
         return as_tree(target, mode.gaussian, Factors(), seed, converged=1, log_evidence=mode.log_evidence)
 

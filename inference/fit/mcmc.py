@@ -1,8 +1,6 @@
 """MCMC: nutpie, or PyMC's step methods where variables are discrete."""
 
-import contextlib
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import nutpie
@@ -10,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers, patch_nutpie_idata
 
-from answerkey.inference.fit import callback
+from answerkey.inference.fit.refusals import library
 
 CHAINS, TUNE, DRAWS = 4, 1000, 1000
 DISCRETE_DRAWS = 2500  # Metropolis steps are worth less than NUTS's, and cost less
@@ -19,14 +17,6 @@ _LOW_RANK = 100  # dimensions up to which a correlated metric pays for itself
 
 def prepare(model: Any) -> Callable[[int], xr.DataTree]:
     return _prepare_steps(model) if model.discrete_value_vars else _prepare_nutpie(model)
-
-
-def run_once(model: Any, seed: int) -> xr.DataTree:
-    """For a single fit, which may not repay all the compiling."""
-    if model.discrete_value_vars or (tree := callback.sample(model, partial(_nutpie, seed=seed))) is None:
-        return prepare(model)(seed)
-    patch_nutpie_idata(tree, model, sampling_time=0.0)
-    return tree
 
 
 def _whole(tree: xr.DataTree, draws: int) -> xr.DataTree:
@@ -40,52 +30,39 @@ def _whole(tree: xr.DataTree, draws: int) -> xr.DataTree:
     return tree
 
 
-def _nutpie(
-    compiled: Any, seed: int, cores: int | None = None, watch: Callable[[], None] = lambda: None
-) -> xr.DataTree:
-    """`watch` is called now and then, and at the end. It stops the sampler by raising."""
-    sampler = nutpie.sample(
-        compiled, draws=DRAWS, tune=TUNE, chains=CHAINS, cores=cores, seed=seed, save_warmup=False, progress_bar=False,
-        adaptation="low_rank" if compiled.n_dim <= _LOW_RANK else "diag", blocking=False,
-    )  # fmt: skip
-    tree = None
-    try:
-        while tree is None:
-            with contextlib.suppress(TimeoutError):
-                tree = sampler.wait(timeout=0.1)
-            watch()
-    except BaseException:
-        sampler.cancel()
-        raise
-    return _whole(tree, DRAWS)
-
-
 def _prepare_nutpie(model: Any) -> Callable[[int], xr.DataTree]:
-    compiled = nutpie.compile_pymc_model(model)
+    with library():
+        compiled = nutpie.compile_pymc_model(model)
     names = [x.name for x in compiled.shared_var_keys]
 
     def run(seed: int) -> xr.DataTree:
         data = {
             x.name: x.get_value() for x in compiled.shared_var_keys if x in model.data_vars and names.count(x.name) == 1
         }
-        tree = _nutpie(compiled.with_data(**data), seed)
-        patch_nutpie_idata(tree, model, sampling_time=0.0)
+        with library():
+            tree: xr.DataTree = nutpie.sample(
+                compiled.with_data(**data), draws=DRAWS, tune=TUNE, chains=CHAINS, seed=seed, save_warmup=False,
+                progress_bar=False, adaptation="low_rank" if compiled.n_dim <= _LOW_RANK else "diag",
+            )  # fmt: skip
+        patch_nutpie_idata(_whole(tree, DRAWS), model, sampling_time=0.0)
         return tree
 
     return run
 
 
 def _prepare_steps(model: Any) -> Callable[[int], xr.DataTree]:
-    step = instantiate_steppers(model, *assign_step_methods(model))
+    with library():
+        step = instantiate_steppers(model, *assign_step_methods(model))
     step = pm.CompoundStep(step) if isinstance(step, list) else step
     untuned = step.sampling_state
 
     def run(seed: int) -> xr.DataTree:
         step.sampling_state = untuned
-        tree = pm.sample(
-            DISCRETE_DRAWS, tune=TUNE, chains=CHAINS, cores=1, step=step, model=model, random_seed=seed,
-            progressbar=False, compute_convergence_checks=False,
-        )  # fmt: skip
+        with library():
+            tree = pm.sample(
+                DISCRETE_DRAWS, tune=TUNE, chains=CHAINS, cores=1, step=step, model=model, random_seed=seed,
+                progressbar=False, compute_convergence_checks=False,
+            )  # fmt: skip
         return _whole(tree, DISCRETE_DRAWS)
 
     return run

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.errors import CannotFit
@@ -12,6 +13,8 @@ from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.model import Graph, Site
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.graph.terms import split
+
+_PARALLEL = 1e-12  # a cosine this near 1 is 1, but for rounding
 
 
 def _matrices(graph: Graph, exprs: list[ex.Expr]) -> list[Array]:
@@ -54,7 +57,7 @@ class Projected:
     program: Program
     inputs: list[ex.Expr]
     offsets: Array  # of the inputs' elements, laid end to end
-    slopes: Array  # (element, input element): how each input moves with each element's t
+    slopes: sparse.csr_array  # (element, input element): how each input moves with each element's t
     shared: bool  # whether some input serves several elements, which must then be evaluated one at a time
 
     def __call__(self, t: Array) -> Array:
@@ -98,14 +101,16 @@ def project(graph: Graph, site: Site) -> Projected:
     matrix = np.vstack(_matrices(graph, frontier))
     (uses,) = patterns([rebuilt[logp]], dict(zip(inputs, np.cumsum([0, *(x.size for x in inputs)]))), len(matrix))
     lengths = np.linalg.norm(matrix[:, :-1], axis=1)
-    slopes = uses.multiply(lengths).tocsr()
+    slopes = sparse.csr_array(uses).multiply(lengths).tocsr()
     slopes.eliminate_zeros()
     longest = slopes.argmax(axis=1)
     directions = (
-        matrix[longest, :-1] / np.maximum(lengths[longest], 1e-300)[:, None] * (np.diff(slopes.indptr) > 0)[:, None]
+        matrix[longest, :-1]
+        / np.maximum(lengths[longest], np.finfo(float).tiny)[:, None]
+        * (np.diff(slopes.indptr) > 0)[:, None]
     )
     element, used = np.repeat(np.arange(logp.size), np.diff(slopes.indptr)), slopes.indices
     slopes.data = (matrix[used, :-1] * directions[element]).sum(axis=1)
-    if (np.abs(slopes.data) < lengths[used] * (1 - 1e-12)).any():
-        raise CannotFit(f"ep needs each factor to depend on one linear projection, and {site.name} depends on several.")
+    if (np.abs(slopes.data) < lengths[used] * (1 - _PARALLEL)).any():
+        raise CannotFit(f"it needs each factor to depend on one linear projection, and {site.name} depends on several.")
     return Projected(directions, Program([rebuilt[logp]]), inputs, matrix[:, -1], slopes, len(set(used)) < len(used))

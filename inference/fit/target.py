@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common import trees
 from answerkey.inference.common.arrays import Array, labels
+from answerkey.inference.fit.refusals import library
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import read_model
@@ -22,6 +23,7 @@ _NEEDS_STABILISING = {"Sigmoid", "Erf", "Erfc", "Softmax"}
 class Symbolic:
     """The PyTensor graphs, built once. Each `Target` made from them reads the model's data afresh."""
 
+    @library()
     def __init__(self, model: Any) -> None:
         self.model = model
         self.continuous = [value for value in model.value_vars if value.dtype[0] == "f"]

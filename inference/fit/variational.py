@@ -6,6 +6,7 @@ in the frame of the fit so far, so scale and correlation cost nothing.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ from answerkey.inference.fit.laplace import find_mode, minimise, require_small
 from answerkey.inference.fit.target import Symbolic, Target
 
 ROUNDS = 60
+_FLAT = 1e-4  # the gradient at an optimum, in nats for each sd
+_STALLED, _KINK = 1e-7, 0.05  # at a kink the gradient never vanishes, but the ELBO stops rising
+_SETTLED, _SETTLED_IF_DRAWN = 1e-6, 5e-3  # a sweep's change in a probability; drawn states leave noise
+_NEAR = 0.5  # after a shorter move the frame still holds, so the last gradient can be trusted
+_FIRST_SD = 0.1  # narrow, so that a start seldom reaches where the density is zero
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ def _improve(
         parts: list[Array] = [
             of_mean,
             (np.diag(spread) if full else spread) * scales + 1,
-            spread[below] if full else [],
+            spread[below] if full else np.empty(0),
         ]
         return -(weights @ values + x[dims : 2 * dims].sum()), -np.concatenate(parts)
 
@@ -68,7 +74,7 @@ def _improve(
     )  # fmt: skip
     trace += [q.entropy + factors.entropy - found.first + gain for gain in [0.0, *gains]]
     return unpack(found.x)[0], float(
-        np.abs(found.jac if 0 < np.abs(found.x).max() < 0.5 else found.first_gradient).max()
+        np.abs(found.jac if 0 < np.abs(found.x).max() < _NEAR else found.first_gradient).max()
     )
 
 
@@ -91,8 +97,8 @@ def optimise(target: Target, design: Design, q: Gaussian, factors: Factors, fram
             moved = max(np.abs(a - b).max() for a, b in zip(old.chances, factors.chances))
             trace.append(design.elbo(target, q, factors))
         exactly = factors.listed(len(design.noise) if target.dims else 1) is not None
-        # At a kink the gradient never vanishes, but the ELBO stops rising.
-        if (slope < 1e-4 or (trace[-1] - before < 1e-7 and slope < 0.05)) and moved < (1e-6 if exactly else 5e-3):
+        flat = slope < _FLAT or (trace[-1] - before < _STALLED and slope < _KINK)
+        if flat and moved < (_SETTLED if exactly else _SETTLED_IF_DRAWN):
             return Optimum(q, factors, trace, converged=True)
         if trace[-1] == before and not factors.states:
             break
@@ -107,7 +113,7 @@ def best_fit(target: Target, seed: int, *, full: bool, start: Gaussian | None = 
         likeliest = np.array([[own[chance.argmax()] for own, chance in zip(factors.states, factors.chances)]], int)
         mode = find_mode(target, rng, likeliest) if 0 < dims <= LARGEST_FULL else None
         starts: list[tuple[Gaussian, Array | None]] = [
-            (Gaussian(target.start, 0.1 * (np.eye(dims) if full else np.ones(dims))), None)
+            (Gaussian(target.start, _FIRST_SD * (np.eye(dims) if full else np.ones(dims))), None)
         ]
         if mode and mode.converged:
             root = mode.gaussian.root
@@ -131,11 +137,16 @@ def prepare(model: Any, *, full: bool) -> Callable[[int], xr.DataTree]:
     def run(seed: int) -> xr.DataTree:
         target = Target(symbolic)
         if full:
-            require_small(target, "fullrank")
+            require_small(target)
         found = best_fit(target, seed, full=full)
-        tree = as_tree(target, found.gaussian, found.factors, seed, found.trace, converged=int(found.converged))
+        tree = as_tree(
+            target, found.gaussian, found.factors, seed, np.array(found.trace), converged=int(found.converged)
+        )
         if found.converged:
             tree["posterior"].attrs["family_elbo"] = tree["posterior"].attrs["elbo"]
         return tree
 
     return run
+
+
+prepare_meanfield, prepare_fullrank = partial(prepare, full=False), partial(prepare, full=True)

@@ -1,11 +1,14 @@
 import arviz as az
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pytensor import wrap_py
 from pytest import approx
 from scipy import special, stats
 
 import answerkey as ak
+from answerkey.inference.fit import laplace
 from helpers import Line, correlated_regression, lesson_of
 
 
@@ -146,6 +149,18 @@ def test_beyond_exact_reach_the_fits_are_ungraded():
         result.grades["meanfield"].verdict == "ungraded"
         and "from those of fullrank" in result.grades["meanfield"].reasons[-1]
     )
+
+
+def test_a_librarys_refusal_is_reported_but_a_fault_of_ours_is_not_hidden(line, monkeypatch):
+    with pm.Model() as model:
+        pm.Potential(
+            "tilt", wrap_py([pt.dscalar], [pt.dscalar])(lambda x: np.array(np.sin(x)))(pm.Normal("x"))
+        )  # it has no gradient
+    with pytest.raises(ak.BadInput, match=r"^laplace cannot serve this model"):
+        ak.fit(model, "laplace")
+    monkeypatch.setattr(laplace, "find_mode", lambda *_: [][0])
+    with pytest.raises(IndexError):
+        ak.fit(line[0], "laplace")
 
 
 def test_bad_arguments(line):
