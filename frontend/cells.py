@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
+from answerkey.rows import Valueless
 from answerkey.sheets import Sheet, plain
 
 LARGEST = 1e15
@@ -22,6 +23,15 @@ _NUMBER = {
 
 
 def _text(sheet: Sheet, column: int) -> list[str]:
+    for i, row in enumerate(() if sheet.separator else sheet.rows):
+        if isinstance(cell := row[column], Valueless):
+            raise sheet.fault(
+                i,
+                column,
+                f"the formula {cell[:40]} was saved without its value. Open the file in a spreadsheet, and save it."
+                if cell.startswith("=")
+                else f"the cell holds the error {cell}. Mend it, or delete the row.",
+            )
     cells = [row[column].strip() for row in sheet.rows]
     if "" in cells:
         raise sheet.fault(cells.index(""), column, "the cell is empty. Fill it in, or delete the row.")

@@ -16,6 +16,10 @@ COURSE = (
 )  # fmt: skip
 
 
+class Doubt(UserWarning):
+    """Something in a data file that was read one way, and could have been meant another."""
+
+
 @dataclass(frozen=True)
 class Inputs:
     """--data, --column and --set, as they were typed."""
@@ -45,3 +49,8 @@ def name_of(script: Path) -> str:
 
 def title_of(script: Path) -> str:
     return (ast.get_docstring(ast.parse(script.read_bytes())) or "").partition("\n")[0]
+
+
+def argument_for(script: Path) -> str:
+    """What names this script on the command line."""
+    return name_of(script) if name_of(script) in COURSE and script == script_of(name_of(script)) else str(script)

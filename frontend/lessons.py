@@ -1,23 +1,76 @@
-"""Turn --set, --data and --column into the arguments of a script's `lesson` function."""
+"""Turn --set, --data and --column into a lesson. PyMC is imported only once they are known to be sound."""
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
-from answerkey import tables
-from answerkey.course import Inputs, name_of
+from answerkey.course import Doubt, Inputs, name_of
 from answerkey.inference.common.errors import BadInput, listing
-from answerkey.inference.teach.lesson import Lesson
+from answerkey.inference.teach.script import Lesson
 from answerkey.models.inputs import Column, Points
-from answerkey.scripts import run_script, users_code
-from answerkey.sheets import EmptyRows
+from answerkey.signatures import Parameters, Script, read_parameters
 
 SMALLEST, LARGEST, MOST_POINTS = 1e-30, 1e15, 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """One lecture, with all that was read for it. It can be sent to another process."""
+
+    script: Script
+    inputs: Inputs
+    typed: dict[str, str]  # the settings that were given
+    points: dict[str, list[float]]  # those of them that name a file, as read
+    data: dict[str, Any]
+    warnings: list[str]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.script.path)
+
+    def settings(self, parameters: Parameters) -> dict[str, Any]:
+        found = {key: x.default for key, x in parameters.items() if key not in _columns(parameters)}
+        for key, text in self.typed.items():
+            annotation = parameters[key].annotation
+            annotation = type(found[key]) if annotation is inspect.Parameter.empty else annotation
+            given = self.points.get(key, text.split(",") if annotation == Points else text)
+            found[key] = _setting(key, annotation, given, text)
+        return found
+
+    def shown(self) -> dict[str, str]:
+        """Each setting and the source of the data, as a report gives them."""
+        settings = self.settings(self.script.parameters())
+        found = {key: self.typed.get(key, str(value))[:80] for key, value in settings.items() if value != ()}
+        if self.inputs.data:
+            rows = len(next(iter(self.data.values())))
+            found["data"] = ", ".join([self.inputs.data.name, f"{rows:,} rows", *self.inputs.columns])
+        return found
+
+    def build(self) -> Lesson:
+        from answerkey.scripts import users_code
+
+        function, settings = self.script.names()["lesson"], self.settings(self.script.parameters())
+        with users_code(self.script.path):
+            lesson = function(**self.data, **settings)
+        if not isinstance(lesson, Lesson):
+            raise BadInput(
+                f"The function lesson of {self.script.path} must return a Lesson, not {type(lesson).__name__}."
+            )
+        return replace(lesson, warnings=[*self.warnings, *lesson.warnings])
+
+
+def _columns(parameters: Parameters) -> dict[str, Column]:
+    return {
+        key: mark
+        for key, x in parameters.items()
+        for mark in getattr(x.annotation, "__metadata__", ())
+        if isinstance(mark, Column)
+    }
 
 
 def _pairs(option: str, texts: Sequence[str], known: Sequence[str], name: str) -> dict[str, str]:
@@ -37,15 +90,7 @@ def _pairs(option: str, texts: Sequence[str], known: Sequence[str], name: str) -
     return pairs
 
 
-def _setting(name: str, annotation: Any, text: str) -> Any:
-    given: Any = text
-    if annotation == Points:
-        is_file = Path(text[:200]).suffix[1:2].isalpha() and not Path(text[:200]).suffix[2:].lstrip("+-").isdigit()
-        given = (
-            tables.read_columns(Path(text), {"x": Column(most_rows=MOST_POINTS)}, (), {})["x"].tolist()
-            if is_file
-            else text.split(",")
-        )
+def _setting(name: str, annotation: Any, given: object, text: str) -> Any:
     try:
         value = pydantic.TypeAdapter(annotation, config={"allow_inf_nan": False}).validate_python(given)
     except pydantic.ValidationError as error:
@@ -59,59 +104,49 @@ def _setting(name: str, annotation: Any, text: str) -> Any:
     return value
 
 
+def _is_file(text: str) -> bool:
+    """places.csv is, and 1.e5 is not."""
+    suffix = Path(text[:200]).suffix
+    return suffix[1:2].isalpha() and not suffix[2:].lstrip("+-").isdigit()
+
+
+def _points(text: str) -> list[float]:
+    from answerkey import tables
+
+    return list(map(float, tables.read_columns(Path(text), {"x": Column(most_rows=MOST_POINTS)}, (), {})["x"]))
+
+
 def _data(name: str, columns: Mapping[str, Column], optional: Sequence[str], inputs: Inputs) -> dict[str, Any]:
-    table = next((role for role, column in columns.items() if column.kind == "table"), None)
-    renamed = _pairs("--column", inputs.columns, tables.TABLE_ROLES if table else list(columns), name)
     if inputs.data is None:
-        if renamed:
+        if inputs.columns:
             raise BadInput("--column names a header of the --data file, but there is no --data.")
         return {}
     if not columns:
         raise BadInput(f"{name} has no data, so it takes no --data. Change it with --set.")
-    return (
-        {table: tables.read_counts(inputs.data, renamed)}
-        if table
-        else tables.read_columns(inputs.data, columns, optional, renamed)
-    )
+    from answerkey import tables
+
+    table = next((role for role, column in columns.items() if column.kind == "table"), None)
+    renamed = _pairs("--column", inputs.columns, tables.TABLE_ROLES if table else list(columns), name)
+    if table:
+        return {table: tables.read_counts(inputs.data, renamed)}
+    return tables.read_columns(inputs.data, columns, optional, renamed)
 
 
-def prepare(script: Path, inputs: Inputs) -> tuple[Callable[[], Lesson], str, dict[str, str]]:
-    """A call that builds the lesson, the script's docstring, and the inputs as a report shows them."""
-    found, name = run_script(script), name_of(script)
-    if not callable(found.get("lesson")):
-        raise BadInput(f"{script} defines no function named lesson. For a plain PyMC model, use answerkey check.")
-    with users_code(script):
-        parameters = inspect.signature(found["lesson"], eval_str=True).parameters
-    columns = {
-        key: mark
-        for key, x in parameters.items()
-        for mark in getattr(x.annotation, "__metadata__", ())
-        if isinstance(mark, Column)
-    }
-    if bare := [key for key, x in parameters.items() if x.default is x.empty]:
-        raise BadInput(f"In {script}, the argument {bare[0]} of lesson needs a default.")
-    settings = {key: x.default for key, x in parameters.items() if key not in columns}
-    texts = _pairs("--set", inputs.settings, list(settings), name)
-    for key, text in texts.items():
-        annotation = parameters[key].annotation
-        settings[key] = _setting(
-            key, type(settings[key]) if annotation is inspect.Parameter.empty else annotation, text
-        )
-    with warnings.catch_warnings(record=True, action="always", category=EmptyRows) as caught:
+def read(path: Path, inputs: Inputs) -> Request:
+    """Raises BadInput for any fault in the inputs."""
+    script, name = Script(path), name_of(path)
+    if (parameters := read_parameters(path)) is None:
+        parameters = script.parameters()
+    columns = _columns(parameters)
+    typed = _pairs("--set", inputs.settings, [key for key in parameters if key not in columns], name)
+    with warnings.catch_warnings(record=True, action="always", category=Doubt) as caught:
+        points = {key: _points(x) for key, x in typed.items() if parameters[key].annotation == Points and _is_file(x)}
         data = _data(name, columns, [key for key in columns if parameters[key].default is None], inputs)
-    shown = {key: texts.get(key, str(value))[:80] for key, value in settings.items() if value != ()}
-    if inputs.data:
-        shown["data"] = f"{inputs.data.name}, {len(next(iter(data.values()))):,} rows" + "".join(
-            f", {x}" for x in inputs.columns
-        )
+    request = Request(script, inputs, typed, points, data, [str(x.message) for x in caught if x.category is Doubt])
+    request.settings(parameters)
+    return request
 
-    def build() -> Lesson:
-        with users_code(script):
-            lesson = found["lesson"](**data, **settings)
-        if not isinstance(lesson, Lesson):
-            raise BadInput(f"The function lesson of {script} must return a Lesson, not {type(lesson).__name__}.")
-        return replace(
-            lesson, warnings=[*(str(x.message) for x in caught if x.category is EmptyRows), *lesson.warnings]
-        )
 
-    return build, found["__doc__"] or name, shown
+def prepare(path: Path, inputs: Inputs) -> tuple[Any, str, dict[str, str]]:
+    request = read(path, inputs)
+    return request.build, request.script.names()["__doc__"] or request.name, request.shown()

@@ -11,7 +11,8 @@ from answerkey import cells
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.models.inputs import Column
-from answerkey.sheets import Row, Sheet, plain, read_sheet
+from answerkey.rows import Row, Valueless
+from answerkey.sheets import Sheet, plain, read_sheet
 
 MOST_CELLS, LARGEST_TOTAL = 400, 2_000_000  # of a two-way table
 TABLE_ROLES = ("row", "column", "count")
@@ -44,7 +45,7 @@ def _sheet_with(path: Path, headers: Mapping[str, str], needed: Collection[str])
             )
         if found:
             places[role] = found[0]
-    return sheet, places
+    return sheet.filled(places.values()), places
 
 
 def _values(sheet: Sheet, place: int, column: Column) -> Array:
@@ -89,7 +90,9 @@ def read_counts(path: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
         sheet = read_sheet(
             path, _table_header, lambda _: "holds no two-way table, with labels down the left and along the top."
         )
-        used = [i for i in range(len(sheet.header)) if any(row[i].strip() for row in sheet.rows)]
+        used = [i for i in range(len(sheet.header)) if sheet.header[i] or _has_values(sheet, i)]
+        used = [i for i in used if any(row[i].strip() for row in sheet.rows)]
+        sheet = sheet.filled(used)
         listed = len(used) == 2 or (
             len(used) == 3 and plain(sheet.header[used[2]]) in ("count", "n", "freq", "frequency")
         )
@@ -106,6 +109,10 @@ def read_counts(path: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
     return _checked(path, table.loc[list(dict.fromkeys(rows)), list(dict.fromkeys(columns))])
 
 
+def _has_values(sheet: Sheet, column: int) -> bool:
+    return any(row[column].strip() and not isinstance(row[column], Valueless) for row in sheet.rows)
+
+
 def _table_header(rows: Sequence[Row]) -> int | None:
     """The first row that reaches as far right as the table does; a title above it does not."""
     filled = [[i for i, cell in enumerate(row) if cell.strip()] for row in rows]
@@ -119,7 +126,9 @@ def _table_header(rows: Sequence[Row]) -> int | None:
 
 def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> pd.DataFrame:
     rows = cells.labels(sheet, labels)
-    remarks = [i for i in columns if not any(cells.is_number(row[i]) for row in sheet.rows)]
+    remarks = [
+        i for i in columns if not any(cells.is_number(row[i]) or isinstance(row[i], Valueless) for row in sheet.rows)
+    ]
     for i in remarks if sheet.header[labels] and all(map(cells.is_number, rows)) else ():
         if len({row[i].strip() for row in sheet.rows} - {""}) == len(rows):
             raise sheet.fault(

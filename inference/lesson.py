@@ -1,5 +1,5 @@
 """Forwards an import path that released lecture scripts use."""
 
-from answerkey.inference.teach.lesson import Lesson, Picture, Question, Table, scale_warning
+from answerkey.inference.teach.script import Lesson, Picture, Question, Table, scale_warning
 
 __all__ = ["Lesson", "Picture", "Question", "Table", "scale_warning"]

@@ -3,7 +3,7 @@
 import runpy
 import sys
 
-from answerkey.inference.teach.lesson import Lesson, Picture, Question, Table, scale_warning
+from answerkey.inference.teach.script import Lesson, Picture, Question, Table, scale_warning
 from answerkey.models.inputs import Binary, Column, Counts, Numbers, Points, Positive, Probability, Shape
 
 __all__ = [

@@ -17,7 +17,7 @@ from pydantic import Field
 from answerkey.inference import least_squares as ls
 from answerkey.inference.selection import compare
 from answerkey.models import Column, Lesson, Picture, Positive, Question, Table, run
-from answerkey.models.polynomial_regression import Formula, Order, powers, regression, warnings
+from answerkey.models.polynomial_regression import Formula, powers, regression, warnings
 from answerkey.reports import plots
 
 X = np.linspace(0, 1, 25)
@@ -37,7 +37,7 @@ def held_out(design: Any, t: Any, folds: int, ridge: float = 0.0) -> dict[str, f
 def lesson(
     x: Rows = X,
     t: Rows = T,
-    order: Order = 9,
+    order: Annotated[int, Field(ge=0, le=15)] = 9,
     alpha: Positive = 0.005,
     beta: Positive = 11.1,
     folds: Annotated[int, Field(ge=2, le=20)] = 4,

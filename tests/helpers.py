@@ -105,7 +105,7 @@ def median_of(cdf, low, high):
 
 
 def lesson_of(name, *settings, data=None, columns=()):
-    return lessons.prepare(course.script_of(name), course.Inputs(data, columns, settings))[0]()
+    return lessons.read(course.script_of(name), course.Inputs(data, columns, settings)).build()
 
 
 def answers_of(lesson):

@@ -1,10 +1,9 @@
-"""A lecture example: a model with its textbook formula and questions, and the run that holds the two together."""
+"""Run a lesson: solve its model, hold the solver to the textbook formula, and put its questions to the fits."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,53 +11,14 @@ import pandas as pd
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import FormulaMismatch, NoExactAnswer
-from answerkey.inference.fit.methods import DEFAULT_METHODS
 from answerkey.inference.posterior.answer import ExactPosterior, exact
 from answerkey.inference.query.answer import as_fraction, query, query_draws
+from answerkey.inference.teach.script import Lesson, Table
+
+__all__ = ["Lesson", "Row", "Taught", "solve_lesson", "teach"]
 
 AGREEMENT = 1e-8
 MOST_FITTED = 200_000  # data values; beyond this each fit takes minutes, so it must be asked for
-
-
-@dataclass(frozen=True)
-class Question:
-    """`formula` is the textbook's answer, or NaN where there is none. `query` puts the same question to the solver."""
-
-    label: str
-    formula: float
-    query: str | None = None
-    given: str | None = None
-    on: Any = None  # another model to put the query to
-    fits: bool = False  # put it to the lesson's own fits as well, although `on` is another model
-    solver: float | None = None  # in place of a query: the solver's number, where the script got it itself
-
-
-@dataclass(frozen=True)
-class Picture:
-    title: str
-    reading: str  # one line on how to read it
-    draw: Callable[[Any, Comparison], object]  # given matplotlib axes and the results
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    reading: str
-    rows: pd.DataFrame | Callable[[Comparison], pd.DataFrame]
-    file: str | None = None  # the name of a CSV file to write it to as well
-
-
-@dataclass(frozen=True)
-class Lesson:
-    model: Any
-    maths: Sequence[str] = ()  # lines of LaTeX
-    moments: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)  # the formula's mean and sd, by variable
-    questions: Sequence[Question] = ()
-    pictures: Sequence[Picture] = ()
-    tables: Sequence[Table] = ()
-    notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
-    methods: Sequence[str] = DEFAULT_METHODS
 
 
 @dataclass(frozen=True)
@@ -86,18 +46,6 @@ class Taught:
     inputs: dict[str, str]  # each setting and the source of the data, as shown
     rows: list[Row]
     tables: list[tuple[Table, pd.DataFrame]]
-
-
-def scale_warning(name: str, values: Array, scale: float, remedy: str, centre: float = 0.0) -> list[str]:
-    """A warning, if the data are far from the scale that the prior was chosen for."""
-    size = float(np.sqrt(np.mean(np.square(np.asarray(values) - centre))))
-    if scale / 1000 <= size <= 20 * scale or not size:
-        return []
-    return [
-        f"The values of {name} are about {size:.3g} from {centre:g}, but the prior suits about {scale:.3g}. On data "
-        "so far from its scale the prior dominates: the answer is exact for this model, yet may say more of the "
-        f"prior than of the data. {remedy}"
-    ]
 
 
 def _require_agreement(what: str, formula: Array, solver: Array, scale: Array, error: float) -> None:

@@ -1,9 +1,13 @@
+import re
+import zipfile
+
 import numpy as np
 import openpyxl
 import pytest
 
 import answerkey as ak
-from answerkey import sheets, tables
+from answerkey import rows, tables
+from answerkey.course import Doubt
 from answerkey.models import Column
 from helpers import lesson_of
 
@@ -43,6 +47,10 @@ def read(tmp_path, content, kind="numbers", roles=("x", "t"), renamed=None):
         CLEAN.replace(",", ", "),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", ',"note, two\nlines"\n'),
+        CLEAN.replace("\n", ',"spaces after\nthe quote" \n'),
+        CLEAN.replace("\n", ',"big" dog\n'),
+        CLEAN.replace("\n", ",note\0\0\n"),
+        CLEAN.replace("\n", ",\x1b[31mred\x1b[0m\n"),
         CLEAN.replace("-3", "−3"),
         CLEAN.replace("1200", '"1,200.00"'),
         COMMAS.replace("1200", "1.200,0"),
@@ -101,6 +109,11 @@ def test_tosses(tmp_path, words):
         ("x,t\n", "no rows"),
         ("", "no rows"),
         ('x,t,note\n1,2,"open\n3,4,a\n5,6,b\n', "row 2: a quotation mark"),
+        ('x,t,note\n1,2,a\n3,4,"5 inch\n5,6,b\n', "row 3: a quotation mark"),
+        ('x,t,note\n1,2,"5 inch\n3,4,"6 inch\n', "row 2: a quotation mark"),
+        pytest.param('x,t,note\n1,2,"open\n' + "3,4,a\n" * 30_000, "row 2: a quotation mark", id="long"),
+        ('"Title\nx,t\n1,2\n', "row 1: a quotation mark"),
+        ("x,t\n1,2\n3,4\0\0\0", "row 3, column t"),  # cut short by a crash
         (b"PK\x03\x04\x00\x00\x81\x00\x00", "not text"),
     ],
 )
@@ -119,9 +132,9 @@ def test_a_gap_in_a_single_column_is_never_silent(tmp_path):
 
 
 def test_size_limit(tmp_path):
-    assert sheets.MOST_ROWS > 1_000_000
+    assert rows.MOST_ROWS > 1_000_000
     with pytest.raises(ak.BadInput, match="limit is 2,000,000 rows"):
-        read(tmp_path, "x,t\n" + "1,2\n" * (sheets.MOST_ROWS + 1))
+        read(tmp_path, "x,t\n" + "1,2\n" * (rows.MOST_ROWS + 1))
 
 
 @pytest.mark.parametrize(
@@ -158,3 +171,43 @@ def test_bad_two_way_tables(tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(ak.BadInput, match=message):
         tables.read_counts(tmp_path / "t.csv", {})
+
+
+def test_a_note_over_lines_that_look_like_rows_is_read_with_a_warning(tmp_path):
+    with pytest.warns(Doubt, match="row 2"):
+        found = read(tmp_path, 'x,t,note\n1,2,"again at\n0.5,0.1,later\n0.7,0.2,last"\n3,4,\n')
+    assert found == {"x": [1, 3], "t": [2, 4]}
+
+
+def workbook(path, *lines):
+    book = openpyxl.Workbook()
+    for line in lines:
+        book.active.append(line)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(("cell", "cause"), [("#DIV/0!", "error #DIV/0!"), ("=1+1", "formula =1.1 was saved without")])
+@pytest.mark.parametrize("place", [1, 2])
+def test_a_spreadsheet_row_without_values_is_named(tmp_path, cell, cause, place):
+    lines = [(1, 2), (3, 4)]
+    lines.insert(place, (cell, cell))
+    path = workbook(tmp_path / "a.xlsx", ("x", "t"), *lines)
+    with pytest.raises(ak.BadInput, match=f"row {place + 2}, column x: .*{cause}"):
+        tables.read_columns(path, {"x": Column(), "t": Column()}, (), {})
+    with pytest.raises(ak.BadInput, match=f"row 2, column c: .*{cause}"):
+        tables.read_counts(workbook(path, ("", "a", "b", "c"), ("u", 1, 2, cell), ("v", 1, 2, cell)), {})
+
+
+def test_errors_in_other_columns_do_no_harm(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", ("x", "ratio"), (1, "#N/A"), (3, "=A3/2"), (None, "#DIV/0!", "#REF!"))
+    assert list(tables.read_columns(path, {"x": Column()}, (), {})["x"]) == [1, 3]
+
+
+def test_a_formula_saved_with_its_value_is_read_and_one_that_gives_nothing_is_empty(tmp_path):
+    plain = workbook(tmp_path / "plain.xlsx", ("x", "t"), ("=1+1", 5), ("=B9", "=B9"))
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(tmp_path / "a.xlsx", "w") as saved:
+        for name in source.namelist():
+            xml = re.sub(rb"<f>1\+1</f><v ?/>", b"<f>1+1</f><v>2</v>", source.read(name))
+            saved.writestr(name, xml.replace(b"><f>B9", b' t="str"><f>B9'))
+    assert list(tables.read_columns(tmp_path / "a.xlsx", {"x": Column()}, (), {})["x"]) == [2]
