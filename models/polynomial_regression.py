@@ -12,11 +12,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.linalg import inv, norm, slogdet
 from pydantic import Field
 from scipy import stats
 
 from answerkey.inference import brute, least_squares
 from answerkey.inference.curves import predictive
+from answerkey.inference.teach.linear import Careful, Weights
 from answerkey.models import Lesson, Numbers, Picture, Points, Positive, Question, Table, run, scale_warning
 from answerkey.reports import plots
 
@@ -40,30 +42,20 @@ def regression(x: Any, t: Any, order: int, alpha: float, beta: float | str) -> A
     return model
 
 
-class Formula:
-    """The textbook formula, along the eigenvectors of ΦᵀΦ, where S is diagonal. An unknown β is summed over a grid."""
+def posterior(Phi: Any, t: Any, alpha: float, beta: float) -> Weights:
+    """The textbook formula: the posterior N(m, S) of the weights, and the log evidence."""
+    N, M = Phi.shape
+    S = inv(alpha * np.eye(M) + beta * Phi.T @ Phi)
+    m = beta * S @ Phi.T @ t
+    E = beta / 2 * norm(t - Phi @ m) ** 2 + alpha / 2 * norm(m) ** 2
+    return Weights(m, S, M / 2 * np.log(alpha) + N / 2 * np.log(beta / (2 * np.pi)) - E + slogdet(S)[1] / 2)
+
+
+class Formula(Careful):
+    """`posterior`, with the care that keeps its digits at high orders."""
 
     def __init__(self, design: Any, t: Any, alpha: float, beta: float | str) -> None:
-        self.gram = gram = brute.Spectrum(design, t)
-
-        def log_evidence(beta: Any) -> Any:
-            shrink = alpha / (alpha + beta[..., None] * gram.values)
-            misfit = gram.residual + shrink @ gram.explained
-            return (len(t) * np.log(beta / (2 * np.pi)) + np.log(shrink).sum(axis=-1) - beta * misfit) / 2
-
-        if beta == "unknown":
-            (logs,), self.chances, self.log_evidence = brute.grid(
-                lambda s: log_evidence(np.exp(s)) + stats.gamma.logpdf(np.exp(s), 2, scale=10) + s, (-90, 12)
-            )
-            self.betas = np.exp(logs)
-        else:
-            self.betas, self.chances, self.log_evidence = np.array([beta]), np.ones(1), log_evidence(np.array(beta))
-        self.s = 1 / (alpha + self.betas[:, None] * gram.values)
-
-    def at(self, rows: Any, noise: bool = True) -> brute.Mixture:
-        """The distribution of rows @ w, or of new targets there."""
-        rows, betas = self.gram.rotate(rows).T, self.betas[:, None]
-        return brute.Mixture(self.chances, betas * self.s * self.gram.pulls @ rows, self.s @ rows**2 + noise / betas)
+        super().__init__(posterior, design, t, alpha, stats.gamma(2, scale=10) if beta == "unknown" else beta)
 
 
 def warnings(x: Any, t: Any, order: int, alpha: float) -> list[str]:

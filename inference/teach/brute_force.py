@@ -13,7 +13,13 @@ from scipy.optimize import elementwise
 
 from answerkey.inference.common.arrays import Array, chunks
 
-_DIGITS = 250
+_DIGITS = 250  # ΦᵀΦ of years to the 15th power has a condition number near 1e130
+_DEAD = 20 - _DIGITS  # the power of ten, relative to the largest, below which an eigenvalue is rounding
+_MOST_HALVINGS = 40  # a cell is then as narrow as double precision can tell
+_NEGLIGIBLE = 45  # nats below the peak: 3e-20 of it
+_OVERSHOOT = 0.2  # how far the density may rise between a cell's points, as a share of its range over them
+_GENTLE, _SLACK = 1.5, 1 / 3  # nats that a cell may span and keep 12 digits; and more, for each nat below the peak
+_QUANTILE_REACH = 10.0  # sds; by Chebyshev's inequality, every quantile from 1% to 99% lies within
 
 
 def grid(log_density: Callable[..., Array], *ranges: Sequence[float], cost: int = 1) -> tuple[Array, Array, float]:
@@ -29,14 +35,14 @@ def grid(log_density: Callable[..., Array], *ranges: Sequence[float], cost: int 
     size = (high - low) / count
     corners = low + size * np.array(list(itertools.product(range(count), repeat=dims)))
     points, logs, top = [], [], -np.inf
-    for depth in range(40):
+    for depth in range(_MOST_HALVINGS):
         at = corners[:, None] + size * nodes
         found = np.concatenate(
             [log_density(*np.moveaxis(at[run], -1, 0)) for run in chunks(len(at), len(nodes) * cost)]
         )
         top, peak, spread = max(top, found.max()), found.max(axis=1), np.ptp(found, axis=1)
-        matters = peak + 0.2 * spread > top - 45
-        halve = matters & ((spread > 1.5 + (top - peak) / 3) | (depth == 0))
+        matters = peak + _OVERSHOOT * spread > top - _NEGLIGIBLE
+        halve = matters & ((spread > _GENTLE + _SLACK * (top - peak)) | (depth == 0))
         points.append(at[matters & ~halve].reshape(-1, dims))
         logs.append((found + np.log(weights.prod(axis=1) * size.prod()))[matters & ~halve].ravel())
         size = size / 2
@@ -58,24 +64,22 @@ class Mixture:
 
     chances: Array
     means: Array
-    variances: Array = 0.0
+    variances: Array | float = 0.0
 
     def moments(self) -> tuple[Array, Array]:
         mean = self.chances @ self.means
         return mean, np.sqrt(self.chances @ ((self.means - mean) ** 2 + self.variances))
 
     def quantile(self, level: float) -> Array:
-        mean, sd = self.moments()
+        (mean, sd), sds = self.moments(), np.broadcast_to(np.sqrt(self.variances), self.means.shape)
 
         def gap(z: Array, column: Array) -> Array:
             own = column.astype(int)
-            return (
-                self.chances
-                @ special.ndtr((mean[own] - self.means[:, own] + z * sd[own]) / np.sqrt(self.variances[:, own]))
-                - level
-            )
+            below = special.ndtr((mean[own] - self.means[:, own] + z * sd[own]) / sds[:, own])
+            return np.asarray(self.chances @ below - level)
 
-        return mean + sd * elementwise.find_root(gap, (-10.0, 10.0), args=(np.arange(len(mean)),)).x
+        found = elementwise.find_root(gap, (-_QUANTILE_REACH, _QUANTILE_REACH), args=(np.arange(len(mean)),))
+        return np.asarray(mean + sd * found.x)
 
     def table(self, **places: Array) -> pd.DataFrame:
         """With a central 95% interval."""
@@ -97,7 +101,7 @@ class Spectrum:
             size = design.shape[1]
             values, self._vectors = mpmath.eigsy(gram[:size, :size])
             pulls = self._vectors.T * gram[:size, size]
-            live = [value > mpmath.mpf(10) ** (20 - _DIGITS) * max(values) for value in values]
+            live = [value > mpmath.mpf(10) ** _DEAD * max(values) for value in values]
             explained = [pull**2 / value if alive else 0 for pull, value, alive in zip(pulls, values, live)]
             self.values: Array = np.array(list(values), float) * live  # λ
             self.pulls: Array = np.array(list(pulls), float) * live  # VᵀΦᵀt
