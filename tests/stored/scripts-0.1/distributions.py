@@ -1,0 +1,154 @@
+"""Five common distributions
+
+The Bernoulli, Binomial, Uniform, Exponential and Gaussian: their probabilities, moments and entropy, and each one's
+parameter inferred from data.
+
+The Binomial counts successes in `trials`, the Uniform runs from 0 to an unknown end, the Exponential is given by its
+mean, and the Gaussian has sd `sigma`. A file may hold any of the five columns; the others keep illustrative data.
+"""
+
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import pymc as pm
+from pydantic import Field
+from scipy import stats
+
+from answerkey.models import Binary, Column, Lesson, Numbers, Picture, Positive, Question, run, scale_warning
+from answerkey.reports import plots
+
+LAWS = {
+    "Bernoulli(0.3)": stats.bernoulli(0.3),
+    "Binomial(10, 0.3)": stats.binom(10, 0.3),
+    "Uniform(0, 4)": stats.uniform(0, 4),
+    "Exponential(mean 2)": stats.expon(scale=2),
+    "Gaussian(1, sd 2)": stats.norm(1, 2),
+}
+
+Sizes = Annotated[Any, Column(least=0)]
+Successes = Annotated[Any, Column(least=0, whole=True)]
+
+
+def known() -> list[Question]:
+    with pm.Model(coords={"base_states": list("ACGT")}) as model:
+        five = [
+            pm.Bernoulli("b", 0.3),
+            pm.Binomial("k", 10, 0.3),
+            pm.Uniform("u", 0, 4),
+            pm.Exponential("e", scale=2),
+            pm.Normal("g", 1, 2),
+        ]
+        pm.Normal("standard")
+        pm.DiscreteUniform("die", 1, 6)
+        pm.Categorical("base", [0.3, 0.2, 0.2, 0.3])
+    ask = partial(Question, on=model)
+    questions = [
+        ask("p(a die shows an even face)", 1 / 2, "die in (2, 4, 6)"),
+        ask("p(a DNA site holds C or G), at 0.2 each", 0.4, "base in (C, G)"),
+        ask("KL of Gaussian(1, sd 2) from Gaussian(0, sd 1)", np.log(1 / 2) + (4 + 1) / 2 - 1 / 2, "kl(g, standard)"),
+    ]
+    for x, (name, law) in zip(five, LAWS.items()):
+        questions += [
+            ask(f"{name}: p(0.5 < x ≤ 3)", law.cdf(3) - law.cdf(0.5), f"0.5 < {x.name} <= 3"),
+            ask(f"{name}: mean", law.mean(), f"E({x.name})"),
+            ask(f"{name}: variance", law.var(), f"var({x.name})"),
+            ask(f"{name}: entropy", law.entropy(), f"entropy({x.name})"),
+        ]
+    return questions
+
+
+def shapes(function: str, ax: Any, _: Any) -> None:
+    x = np.linspace(-3, 8, 1101)
+    for shade, (name, law) in zip([*plots.OTHERS, "black"], LAWS.items()):
+        if function == "pdf" and hasattr(law, "pmf"):
+            ax.plot(range(9), np.where(law.pmf(range(9)) > 0, law.pmf(range(9)), np.nan), "o", color=shade, label=name)
+        else:
+            ax.plot(x, getattr(law, function)(x), color=shade, label=name)
+    ax.set(xlabel="x", ylabel="density or probability" if function == "pdf" else "p(X ≤ x)")
+
+
+def monte_carlo(ax: Any, result: Any) -> None:
+    sizes, rng = 4 ** np.arange(7), np.random.default_rng(result.seed)
+    ax.loglog(sizes, 2 / np.sqrt(sizes), **plots.style("exact"))
+    ax.plot(
+        sizes,
+        [np.sqrt(np.mean((rng.exponential(2, (300, n)).mean(axis=1) - 2) ** 2)) for n in sizes],
+        "o",
+        label="simulated",
+    )
+    ax.set(xlabel="draws, N", ylabel="error of their mean")
+
+
+def lesson(
+    bernoulli: Binary = None,
+    binomial: Successes = None,
+    uniform: Sizes = None,
+    exponential: Sizes = None,
+    gaussian: Numbers = None,
+    trials: Annotated[int, Field(ge=1, le=100_000)] = 10,
+    sigma: Positive = 2,
+) -> Lesson:
+    b = np.array([0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0]) if bernoulli is None else bernoulli
+    k = np.minimum([3, 2, 5, 3, 1, 4], trials) if binomial is None else binomial
+    u = np.array([2.9, 0.4, 3.6, 1.7, 2.2, 3.1, 0.9, 1.3]) if uniform is None else uniform
+    e = np.array([0.7, 3.9, 1.1, 0.2, 2.6, 5.3, 1.5, 0.9, 2.1, 1.8]) if exponential is None else exponential
+    g = np.array([2.4, -1.1, 0.6, 3.8, 1.5, -0.4, 0.9]) if gaussian is None else gaussian
+    floor = max(1.0, u.max())  # the end cannot lie below the data; telling the samplers so spares them a wall
+    with pm.Model() as model:
+        pm.Bernoulli("bernoulli", pm.Beta("p_bernoulli", 1, 1), observed=b)
+        pm.Binomial("binomial", trials, pm.Beta("p_binomial", 1, 1), observed=k)
+        end = pm.Pareto(
+            "end", 2, 1, default_transform=pm.distributions.transforms.Interval(floor, None), initval=1.1 * floor
+        )
+        pm.Uniform("uniform", 0, end, observed=u)
+        pm.Exponential("exponential", scale=pm.InverseGamma("scale", 2, 2), observed=e)
+        pm.Normal("gaussian", pm.Normal("mu", 0, 10), sigma, observed=g)
+
+    # The textbook formula: every prior is conjugate
+    precision = 1 / 10**2 + len(g) / sigma**2
+    posteriors = {
+        "p_bernoulli": stats.beta(1 + b.sum(), 1 + len(b) - b.sum()),
+        "p_binomial": stats.beta(1 + k.sum(), 1 + trials * len(k) - k.sum()),
+        "end": stats.pareto(2 + len(u), scale=floor),
+        "scale": stats.invgamma(2 + len(e), scale=2 + e.sum()),
+        "mu": stats.norm(g.sum() / sigma**2 / precision, precision**-0.5),
+    }
+    return Lesson(
+        model,
+        maths=[
+            r"p(a < x \le b) = \int_a^b p(x)\, dx",
+            r"H[x] = -E[\ln p(x)], \quad KL(p \| q) = E_p[\ln p(x) - \ln q(x)]",
+        ],
+        moments={name: (law.mean(), law.std()) for name, law in posteriors.items()},
+        questions=[
+            *(Question(f"posterior mean of {name}", law.mean(), f"E({name})") for name, law in posteriors.items()),
+            *known(),
+        ],
+        warnings=[
+            warning
+            for name, values in {"uniform": u, "exponential": e, "gaussian": g}.items()
+            for warning in scale_warning(name, values, 10, "Rescale the column.")
+        ],
+        pictures=[
+            Picture(
+                "Densities",
+                "Dots are probabilities, which add up to 1. Lines are densities, whose area is 1.",
+                partial(shapes, "pdf"),
+            ),
+            Picture(
+                "Cumulative distributions",
+                "The probability of an interval is the rise of the curve across it.",
+                partial(shapes, "cdf"),
+            ),
+            Picture(
+                "Monte Carlo error",
+                "For the Exponential's mean: 100 times the draws buy one more digit, since the error falls as 1/√N.",
+                monte_carlo,
+            ),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    run(__file__)

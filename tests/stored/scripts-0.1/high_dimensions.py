@@ -1,0 +1,113 @@
+"""The curse of dimensionality
+
+In many dimensions nearly all of a sphere lies just under its surface, and nearly all of a Gaussian lies far from its
+peak.
+
+The model is a standard Gaussian in D dimensions, with no data. Its radius has a χ distribution: a thin shell near √D.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+import pymc as pm
+from pydantic import Field
+from scipy import stats
+
+from answerkey.models import Lesson, Picture, Question, run
+from answerkey.reports import plots
+
+POINTS = 1000
+
+
+def shell(ax: Any, _: Any) -> None:
+    depth = np.linspace(0, 1, 200)
+    for shade, dims in zip(plots.OTHERS, (1, 2, 5, 20)):
+        ax.plot(depth, 1 - (1 - depth) ** dims, color=shade, label=f"D = {dims}")
+    ax.set(xlabel="depth of the shell, ε", ylabel="share of the volume")
+
+
+def voting(ax: Any, result: Any) -> None:
+    """Cut each axis in three, and let the training points in a cell vote. Only the first axis decides the class."""
+    rng, dims, right = np.random.default_rng(result.seed), np.arange(1, 13), []
+    for count in dims:
+        train, test = rng.integers(3, size=(2, POINTS, count))
+        votes = np.bincount(train @ 3 ** np.arange(count), np.where(train[:, 0] == 0, 1, -1), 3**count)[
+            test @ 3 ** np.arange(count)
+        ]
+        right.append(np.mean(np.where(votes == 0, 0.5, (votes > 0) == (test[:, 0] == 0))))
+    ax.plot(dims, 1 - (1 - 3.0**-dims) ** POINTS, **plots.style("exact") | {"label": "cells with a point"})
+    ax.plot(dims, right, "o", label="classified rightly")
+    ax.set(xlabel="dimensions, D", ylabel="share", ylim=(0, 1.05))
+
+
+def lesson(
+    dimensions: Annotated[int, Field(ge=1, le=300)] = 20, epsilon: Annotated[float, Field(gt=0, lt=1)] = 0.1
+) -> Lesson:
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=dimensions)
+        pm.Deterministic("radius", pm.math.sqrt((x**2).sum()))
+
+    with pm.Model() as radial:
+        pm.Deterministic("radius", pm.math.sqrt(pm.ChiSquared("square", dimensions)))
+        pm.Beta("in_sphere", dimensions, 1)  # the radius of a point picked evenly from the unit sphere
+
+    # The textbook formula
+    chi, root = stats.chi(dimensions), np.sqrt(dimensions)
+
+    def radii(ax: Any, result: Any) -> None:
+        grid = np.linspace(0, root + 4, 300)
+        ax.plot(grid, chi.pdf(grid), **plots.style("exact"))
+        plots.histograms(ax, result.draws("radius"), grid[::5])
+        ax.set(xlabel="distance from the peak", ylabel="density")
+
+    return Lesson(
+        model,
+        maths=[
+            r"\frac{V_D(1) - V_D(1 - \epsilon)}{V_D(1)} = 1 - (1 - \epsilon)^D",
+            r"p(r) \propto r^{D - 1} e^{-r^2 / 2}",
+        ],
+        moments={"x": (0, 1)},
+        questions=[
+            Question(
+                f"share of a sphere within {epsilon:g} of its surface",
+                1 - (1 - epsilon) ** dimensions,
+                f"in_sphere > 1 - {epsilon}",
+                on=radial,
+            ),
+            Question("mean squared radius of the Gaussian", dimensions, "E(sum(x ** 2))"),
+            Question("its mean radius", chi.mean(), "E(radius)", on=radial, fits=True),
+            Question(
+                "p(the radius is within 1 of √D)",
+                chi.cdf(root + 1) - chi.cdf(root - 1),
+                f"abs(radius - {root}) < 1",
+                on=radial,
+                fits=True,
+            ),
+            Question("p(the radius is below √D / 2)", chi.cdf(root / 2), f"radius < {root / 2}", on=radial, fits=True),
+            Question(
+                f"share of the 3^D cells that {POINTS:,} points reach",
+                -np.expm1(POINTS * np.log1p(-(3.0**-dimensions))),
+            ),
+        ],
+        pictures=[
+            Picture(
+                "A sphere's outer shell",
+                "The more dimensions, the thinner the shell that holds nearly everything.",
+                shell,
+            ),
+            Picture(
+                "A Gaussian's thin shell",
+                "The density is highest at distance 0, yet with many dimensions no draw lands near there.",
+                radii,
+            ),
+            Picture(
+                "A classifier runs out of points",
+                "With 1,000 points and 3^D cells, most cells are soon empty, and the vote is a coin toss.",
+                voting,
+            ),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    run(__file__)

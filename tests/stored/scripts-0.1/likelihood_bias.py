@@ -1,0 +1,111 @@
+"""The bias of maximum likelihood
+
+The maximum-likelihood variance is too small on average, by the factor (N − 1)/N, because it measures spread about the
+sample's own mean.
+
+Error bars can come from the bootstrap, which resamples the data, or from a posterior, here under a prior that is flat
+in the mean and in the log of the sd. The default data are illustrative.
+"""
+
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pydantic import Field
+from scipy import special, stats
+
+from answerkey.models import Column, Lesson, Picture, Question, Table, run
+from answerkey.reports import plots
+
+X = np.array([9.1, 11.4, 10.2, 8.3, 12.6, 9.8, 10.9, 7.7, 10.4, 11.1])
+
+
+def bias(ax: Any, result: Any) -> None:
+    sizes, rng = np.arange(2, 21), np.random.default_rng(result.seed)
+    ax.axhline(1, color="grey", linewidth=1, label="the true variance")
+    ax.plot(sizes, (sizes - 1) / sizes, **plots.style("exact"))
+    ax.plot(sizes, [rng.normal(size=(5000, n)).var(axis=1).mean() for n in sizes], "o", label="5,000 simulated samples")
+    ax.set(xlabel="sample size, N", ylabel="average maximum-likelihood variance", xticks=sizes[::2])
+
+
+def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Field(ge=2, le=200)] = 5) -> Lesson:
+    with pm.Model() as model:
+        mu, log_sigma = pm.Flat("mu"), pm.Flat("log_sigma")
+        pm.Normal("x", mu, pm.math.exp(log_sigma), observed=x)
+
+    with pm.Model() as sample:  # from a Gaussian whose variance is 1
+        pm.Normal("x", shape=size)
+
+    # The textbook formula
+    n = len(x)
+    shape, rate = (n - 1) / 2, n * x.var() / 2
+    mean, variance = stats.t(n - 1, x.mean(), np.sqrt(x.var() / (n - 1))), stats.invgamma(shape, scale=rate)
+
+    @cache
+    def intervals(seed: int) -> Any:
+        rows = []
+        for name, statistic, law in (("mean", np.mean, mean), ("variance", np.var, variance)):
+            resampled = stats.bootstrap(
+                (x,), statistic, n_resamples=2000, batch=1 + 10**6 // n, method="percentile", rng=seed
+            )
+            rows += [
+                (name, "bootstrap", statistic(x), *resampled.confidence_interval),
+                (name, "posterior", law.median(), *law.interval(0.95)),
+            ]
+        return pd.DataFrame(rows, columns=["of the", "by the", "estimate", "2.5%", "97.5%"])
+
+    def error_bars(ax: Any, result: Any) -> None:
+        ends = {name: np.quantile(np.exp(2 * s), [0.5, 0.025, 0.975]) for name, s in result.draws("log_sigma").items()}
+        ends = dict(zip(["bootstrap", "exact"], intervals(result.seed).to_numpy()[2:, 2:])) | ends
+        for name, (middle, low, high) in ends.items():
+            ax.plot([low, middle, high], [name] * 3, marker="o", markevery=[1], color=plots.colour(name))
+        ax.set(xlabel="the variance, with its 95% interval", xlim=(0, 1.5 * variance.ppf(0.975)))
+        ax.invert_yaxis()
+
+    return Lesson(
+        model,
+        maths=[
+            r"\sigma^2_{ML} = \frac{1}{N} \sum_n (x_n - \mu_{ML})^2",
+            r"E[\sigma^2_{ML}] = \frac{N - 1}{N}\, \sigma^2",
+        ],
+        moments={
+            "mu": (mean.mean(), mean.std()),
+            "log_sigma": ((np.log(rate) - special.psi(shape)) / 2, np.sqrt(special.polygamma(1, shape)) / 2),
+        },
+        questions=[
+            Question(
+                f"average ML variance over the truth, at N = {size}",
+                (size - 1) / size,
+                "E(mean((x - mean(x)) ** 2))",
+                on=sample,
+            ),
+            Question("ML variance of these data", x.var()),
+            Question("unbiased variance of these data", x.var(ddof=1)),
+            Question(
+                "p(the true variance is above the ML one)", variance.sf(x.var()), f"exp(2 * log_sigma) > {x.var()}"
+            ),
+            Question("posterior sd of the mean", mean.std(), "sd(mu)"),
+        ],
+        pictures=[
+            Picture("The bias", "Small samples understate the variance most: by half at N = 2.", bias),
+            Picture(
+                "Two kinds of error bar",
+                "The bootstrap inherits the bias, and on few data it is too short at the top. "
+                "A bar that is missing lies off the scale.",
+                error_bars,
+            ),
+        ],
+        tables=[
+            Table(
+                "Bootstrap and posterior",
+                "Central 95% intervals; the bootstrap takes 2,000 resamples.",
+                lambda result: intervals(result.seed),
+            )
+        ],
+    )
+
+
+if __name__ == "__main__":
+    run(__file__)
