@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from answerkey.inference.compare.ranking import compare
     from answerkey.inference.fit.methods import fit
     from answerkey.inference.grade.verdict import grade
-    from answerkey.inference.posterior.answer import exact
     from answerkey.inference.query.answer import query
+    from answerkey.inference.solve.exact import exact
     from answerkey.reports.folder import report
 
 __all__ = [
@@ -34,7 +34,7 @@ _HOMES = {
     "calibrate": "inference.calibrate.run",
     "check": "inference.checking",
     "compare": "inference.compare.ranking",
-    "exact": "inference.posterior.answer",
+    "exact": "inference.solve.exact",
     "fit": "inference.fit.methods",
     "grade": "inference.grade.verdict",
     "query": "inference.query.answer",

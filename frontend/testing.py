@@ -3,7 +3,8 @@
 from typing import Any
 
 from answerkey.inference.grade.verdict import Grade, grade
-from answerkey.inference.posterior.answer import ExactPosterior, exact
+from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.solve.exact import exact
 
 __all__ = ["assert_agrees"]
 

@@ -15,7 +15,8 @@ from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.draws import as_tree, flatten
 from answerkey.inference.grade.verdict import Grade, grade, summarise
 from answerkey.inference.graph.model import on_all_data
-from answerkey.inference.posterior.answer import ExactPosterior, exact
+from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.solve.exact import exact
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import pymc as pm
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
+from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
-from answerkey.inference.solve.derivation import broadcast_warnings
 
 
 @dataclass(frozen=True)

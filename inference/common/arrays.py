@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-
 type Array = NDArray[Any]  # of any dtype
+type Matrix = Any  # one of SciPy's sparse arrays, which have no types, or a dense one in its place
 type Shape = tuple[int, ...]
 
+EPSILON = float(np.finfo(float).eps)
 LOG_2PI = float(np.log(2 * np.pi))
 
 

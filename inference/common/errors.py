@@ -7,6 +7,10 @@ class NoExactAnswer(Exception):
     """The posterior may well exist, but deriving it is beyond the solver's reach."""
 
 
+class Unsettled(NoExactAnswer):
+    """An integrator gave up, so a plan that leaves it more dimensions is not worth trying."""
+
+
 class InvalidPosterior(Exception):
     """There is no posterior: it is improper, or the data are impossible."""
 

@@ -24,7 +24,10 @@ class Axes:
 
     @classmethod
     def of(cls, model: Any) -> "Axes":
-        return cls(*coords_and_dims_for_inferencedata(model))
+        coords, dims = coords_and_dims_for_inferencedata(model)
+        # PyMC makes tuples, as from a MultiIndex, into rows of a matrix.
+        flat = {dim: x if x.ndim == 1 else np.fromiter(model.coords[dim], object) for dim, x in coords.items()}
+        return cls(flat, dims)
 
     def names(self, variable: str, rank: int) -> list[str]:
         given = [*self.dims.get(variable, ()), *[None] * rank]

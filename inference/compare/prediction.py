@@ -15,11 +15,16 @@ from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.model import Site
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.answer import Solution
+from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.solve.solver import EXACT
 
 MOST_ROWS = 10_000  # beyond this, only the least-squares scores and the S-fold score are given
 _MOST_SOLVES = 200
 _DRAWS = 4000
+_LEAST_SLACK = 1e-5  # with a leverage nearer to one, the downdate loses its digits
+_LOO_ERROR = 1e-9  # nats in one row, so that the most rows together stay within the solver's limit
+_OUTERMOST = 1e-14  # the weight of nodes at the rule's edge, on which a held-out posterior must not lean
+_PSIS_TOLERANCE = 0.1  # nats: too few to change a ranking
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Regression:
         site, graph = replace(self.site, logp=logp, value=value, params=(mean, noise)), self.solution.graph
         sites = [site if x is self.site else x for x in graph.sites if x is not self.site or not out.all()]
         try:
-            return self.solution.log_normaliser - Solution(replace(graph, sites=sites)).log_normaliser
+            return self.solution.log_normaliser - EXACT.solve(replace(graph, sites=sites)).log_normaliser
         except (InvalidPosterior, NoExactAnswer):
             return np.nan
 
@@ -73,20 +78,16 @@ class Regression:
         """Each row's log predictive density, by a rank-one downdate at each node, or else by solving again."""
         count, found = len(self.target), self.solution.combinations(self.scalars, self.design)
         result = np.full(count, np.nan)
-        noise = self._flat()[2]
-        if found and noise.leaves <= found[0].given.quadrature.keys() and len(found[0].nodes.weights) * count < 3e7:
-            mixture, nodes, program, parts = found[0], found[0].nodes, Program([noise]), []
-            for _, solved in mixture.solved():
-                law, variance = found[2](solved), program(solved.leaves)[0][:, 0] ** 2
-                slack = np.where(law.b < (1 - 1e-5) * variance, 1 - law.b / variance, np.nan)
-                parts.append(((self.target - law.a) ** 2 / variance / slack + np.log(variance / slack) + LOG_2PI) / 2)
-            terms = np.log(nodes.weights)[:, None] + np.vstack(parts)
+        noise = found.on_nodes(self._flat()[2]) if found and len(found.nodes.weights) * count < 3e7 else None
+        if found and noise is not None:
+            nodes, (mean, spread), variance = found.nodes, found.at_nodes(), noise**2
+            slack = np.where(spread < (1 - _LEAST_SLACK) * variance, 1 - spread / variance, np.nan)
+            terms = ((self.target - mean) ** 2 / variance / slack + np.log(variance / slack) + LOG_2PI) / 2
+            terms += np.log(nodes.weights)[:, None]
             total = log_sum(terms, 0)
             shares = np.exp(terms - total)
-            coarse = (nodes.coarse / nodes.weights) @ shares
-            result = np.where(
-                (np.abs(coarse - 1) < 1e-6) & (shares[nodes.weights < 1e-14].sum(axis=0) < 1e-9), -total, np.nan
-            )
+            settled = nodes.error((nodes.rows / nodes.weights) @ shares) < _LOO_ERROR
+            result = np.where(settled & (shares[nodes.weights < _OUTERMOST].sum(axis=0) < _LOO_ERROR), -total, np.nan)
         doubtful = np.flatnonzero(np.isnan(result))
         for row in doubtful if len(doubtful) <= _MOST_SOLVES else ():
             result[row] = self.held_out(np.arange(count) == row)
@@ -131,9 +132,9 @@ def scores(solution: Solution, folds: int, seed: int) -> dict[str, Any]:
                 "ungraded"
                 if np.isnan(loo)
                 else "agrees"
-                if abs(estimate - loo) <= 0.1
+                if abs(estimate - loo) <= _PSIS_TOLERANCE
                 else "differs"
-                if abs(estimate - loo) > 0.1 + 3 * noise_level
+                if abs(estimate - loo) > _PSIS_TOLERANCE + 3 * noise_level
                 else "inconclusive"
             )
             found = {

@@ -10,9 +10,12 @@ from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.compare import prediction
 from answerkey.inference.fit.methods import require_seed
+from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.model import Graph, on_all_data
-from answerkey.inference.posterior.answer import ExactPosterior, Solution, solution_of, solve_model
-from answerkey.inference.solve.derivation import broadcast_warnings
+from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.solve.exact import solve_model
+from answerkey.inference.solve.solver import EXACT
 
 
 def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.DataFrame:
@@ -90,6 +93,6 @@ def _log_prior_mass(name: Any, graph: Graph) -> float:
     problem = f"{name}: a transform on {listing(cut)} leaves the prior unnormalised"
     observed = {site.name for site in graph.sites if site.role == "observed"}
     try:
-        return Solution(graph.prior()).log_normaliser
+        return EXACT.solve(graph.prior()).log_normaliser
     except NoExactAnswer as error:
         raise NoExactAnswer(f"{problem}, and its mass without {listing(observed)} is beyond reach. {error}") from error

@@ -9,7 +9,8 @@ from scipy import special
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.answer import ExactPosterior, Solution, solution_of
+from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.posterior.solution import Solution
 
 DRAWS = 6000
 CUTS = 0.24 * np.arange(-11, 12)  # bin edges, as normal quantiles; the eighth either side leaves a tail of 2.7%

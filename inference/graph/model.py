@@ -15,7 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import as_tensor
 from pytensor.tensor.random.op import RandomVariable
 
-from answerkey.inference.common.arrays import Shape, labels
+from answerkey.inference.common.arrays import Array, Shape, labels
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
@@ -78,6 +78,12 @@ class Graph:
     @property
     def labels(self) -> list[str]:
         return [label for name, latent in self.latents.items() for label in labels(name, latent.value.shape)]
+
+    @property
+    def positions(self) -> dict[str, Array]:
+        """Of each variable's elements, in the flat vector of all the model's scalars."""
+        ends = np.cumsum([latent.value.size for latent in self.latents.values()])
+        return dict(zip(self.latents, np.split(np.arange(ends[-1]), ends[:-1])))
 
     def deterministic(self, name: str) -> Expr:
         return lower([self.deterministics[name]], self.known)[0]

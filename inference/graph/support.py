@@ -23,6 +23,10 @@ class Window:
     floor: float = -np.inf
 
     @property
+    def open(self) -> bool:
+        return self.open_low or self.open_high
+
+    @property
     def count(self) -> int:
         return self.high - self.low + 1
 

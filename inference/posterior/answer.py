@@ -1,147 +1,20 @@
 """The exact posterior, as users see it."""
 
 import html
-import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import sparse
 
-from answerkey.inference.common import limits, trees
-from answerkey.inference.common.arrays import Array, labels, numerics
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
-from answerkey.inference.graph.model import Graph, on_all_data, read_model
+from answerkey.inference.common import trees
+from answerkey.inference.common.arrays import Array, labels
+from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.tree import build_tree
-from answerkey.inference.posterior.covariance import covariance
-from answerkey.inference.posterior.laws import Law
-from answerkey.inference.posterior.marginals import Marginals, Mixed, marginals_of
-from answerkey.inference.posterior.mixture import Mixture
-from answerkey.inference.solve.derivation import broadcast_warnings, describe
-from answerkey.inference.solve.exact import solve
-
-
-@dataclass(frozen=True)
-class Modes:
-    """Where the modes of one independent part lie, and the mass of each."""
-
-    scalars: Array
-    places: Array  # (mode, scalar)
-    masses: Array
-
-
-class Solution:
-    """A solved graph, over the flat vector of its scalars. Grades and queries work at this level."""
-
-    natural: Graph  # the same model over the variables themselves; `solve_model` sets it
-    axes = trees.Axes({}, {})
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        try:
-            with numerics():
-                mixtures, constant = solve(graph)
-        except Unreadable as error:
-            raise NoExactAnswer(f"The density of {listing(graph.latents)} cannot be evaluated: {error}.") from error
-        self.log_normaliser = constant + sum(mixture.log_normaliser for mixture in mixtures)
-        self.error = max(mixture.error for mixture in mixtures)
-        self.mixtures = [mixture for mixture in mixtures if mixture.given.part.scalars]
-        ends = np.cumsum([latent.value.size for latent in graph.latents.values()])
-        self.positions = dict(zip(graph.latents, np.split(np.arange(ends[-1]), ends[:-1])))
-        self.size = int(ends[-1])
-        if sum(len(mixture.scalars) for mixture in self.mixtures) != self.size:
-            raise NoExactAnswer(f"The parts found for {listing(graph.latents)} do not cover every element once.")
-        self.mean, self.sd = np.empty((2, self.size))
-        for mixture in self.mixtures:
-            self.mean[mixture.scalars], self.sd[mixture.scalars] = mixture.mean, mixture.sd
-
-    @cached_property
-    def discrete(self) -> Array:
-        return np.concatenate([np.full(x.value.size, x.discrete) for x in self.graph.latents.values()])
-
-    @cached_property
-    def _marginals(self) -> tuple[list[Marginals], Array]:
-        """The groups of scalars, and each scalar's group and column."""
-        groups = [group for mixture in self.mixtures for group in marginals_of(mixture)]
-        homes = np.empty((2, self.size), int)
-        for i, group in enumerate(groups):
-            homes[0, group.scalars], homes[1, group.scalars] = i, np.arange(len(group.scalars))
-        return groups, homes
-
-    @cached_property
-    def modes(self) -> list[Modes]:
-        found = []
-        with numerics():
-            for mixture in (x for x in self.mixtures if x.quadrature):
-                given, (points, masses) = mixture.given, map(np.array, zip(*mixture.modes))
-                values = given.values(given.leaves(points, np.zeros(len(points), int)))
-                places, scalars = (np.hstack([x[name] for name in given.quadrature]) for x in (values, given.positions))
-                found.append(Modes(scalars, places, masses))
-        return found
-
-    def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
-        """The "cdf", "pdf" or "quantile" of the scalars, all by default, at (count, scalar) arguments."""
-        groups, homes = self._marginals
-        group, column = homes if scalars is None else homes[:, scalars]
-        x = np.broadcast_to(np.asarray(x, float), (len(x), len(group)))
-        result = np.empty(x.shape)
-        with numerics():
-            for i in np.unique(group):
-                result[:, group == i] = getattr(groups[i], function)(x[:, group == i], column[group == i])
-        return result
-
-    def covariance(self, scalars: Array) -> Array:
-        if len(scalars) > limits.COVARIANCE:
-            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
-        wanted, back = np.unique(scalars, return_inverse=True)
-        result = np.zeros((len(wanted), len(wanted)))
-        with numerics():
-            for mixture in self.mixtures:
-                own = np.flatnonzero(np.isin(wanted, mixture.scalars))
-                if len(own):
-                    result[np.ix_(own, own)] = covariance(mixture, wanted[own])
-        return result[np.ix_(back, back)]
-
-    def combinations(self, scalars: Array, matrix: Array) -> tuple[Mixture, Mixed, Callable[[Any], Law]] | None:
-        """The distributions of matrix @ scalars, if those all lie in one Gaussian block."""
-        for mixture in self.mixtures:
-            given = mixture.given
-            names = [name for name in given.readouts if given.latents[name].link != "log"] if given.gaussian else []
-            places = {int(p): i for i, p in enumerate(p for name in names for p in given.positions[name])}
-            if all(int(scalar) in places for scalar in scalars):
-                rows = sparse.vstack([given.readouts[name] for name in names], format="csr")
-                readout = sparse.csr_array(matrix) @ rows[[places[int(scalar)] for scalar in scalars]]
-                columns = np.arange(len(matrix))
-
-                def law(solved: Any, readout: Array = readout, columns: Array = columns) -> Law:
-                    return Law("normal", columns, solved.gaussian.mean(readout), solved.gaussian.variance(readout))
-
-                return mixture, Mixed(mixture, "normal", columns, law), law
-        return None
-
-    def project(self, scalars: Array, matrix: Array) -> tuple[Array, Array]:
-        """The means and sds of matrix @ scalars. A Gaussian block keeps their digits where covariances cancel."""
-        found = self.combinations(scalars, matrix) if np.isfinite(self.sd[scalars]).all() else None
-        if found is None:
-            return matrix @ self.mean[scalars], np.sqrt(((matrix @ self.covariance(scalars)) * matrix).sum(axis=1))
-        with numerics():
-            weights, (means, variances) = found[0].nodes.weights, found[1].at_nodes()
-        mean = weights @ means
-        return mean, np.sqrt(weights @ (variances + (means - mean) ** 2))
-
-    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
-        """Independent draws of every leaf."""
-        latents = self.graph.latents
-        leaves = {name: np.empty((count, x.leaf.size), x.leaf.dtype) for name, x in latents.items()}
-        with numerics():
-            for mixture in self.mixtures:
-                for name, values in mixture.draw(count, rng).items():
-                    leaves[name][:, mixture.given.part.scalars[name]] = values
-        return {name: x.reshape(count, *latents[name].leaf.shape) for name, x in leaves.items()}
+from answerkey.inference.posterior.solution import Solution
 
 
 class ExactPosterior:
@@ -151,14 +24,13 @@ class ExactPosterior:
         self.model, self._solution = model, solution
         self.log_normaliser: float = solution.log_normaliser
         self.log_evidence: float | None = None if solution.graph.improper_priors else solution.log_normaliser
-        self.method = "quadrature" if any(mixture.quadrature for mixture in solution.mixtures) else "closed form"
+        self.method = solution.method
         self.error: float = solution.error
         self.warnings: list[str] = broadcast_warnings(solution.graph)
 
     @cached_property
     def derivation(self) -> str:
-        with numerics():
-            return describe(self._solution.mixtures)
+        return self._solution.describe()
 
     def _dataset(self, flat: Array, **leading: Array) -> xr.Dataset:
         latents = self._solution.graph.latents
@@ -223,14 +95,12 @@ class ExactPosterior:
 
     def modes(self) -> pd.DataFrame:
         """A row for each mode of the variables under quadrature: its independent part, its mass and where it is."""
-        rows, names = [], self._solution.graph.labels
-        with numerics():
-            for part, mixture in enumerate(x for x in self._solution.mixtures if x.quadrature):
-                given = mixture.given
-                for point, mass in mixture.modes:
-                    values = given.values(given.leaves(point[None], np.zeros(1, int)))
-                    place = {names[i]: x for n in given.quadrature for i, x in zip(given.positions[n], values[n][0])}
-                    rows.append(place | {"part": part, "mass": mass})
+        names = np.array(self._solution.graph.labels)
+        rows = [
+            dict(zip(names[found.scalars].tolist(), place), part=part, mass=mass)
+            for part, found in enumerate(self._solution.modes)
+            for place, mass in zip(found.places, found.masses)
+        ]
         table = pd.DataFrame(rows, columns=None if rows else ["part", "mass"])
         return table[["part", "mass", *table.columns.drop(["part", "mass"])]]
 
@@ -276,28 +146,3 @@ class ExactPosterior:
 def solution_of(posterior: ExactPosterior) -> Solution:
     """For the rest of the package; users see only the labelled interface."""
     return posterior._solution
-
-
-def read_graph(model: Any, **options: Any) -> Graph:
-    try:
-        return read_model(model, **options)
-    except Unreadable as error:
-        raise NoExactAnswer(f"{error}.") from error
-
-
-def solve_model(model: Any, release: Collection[str] = ()) -> Solution:
-    """With the observed variables named in `release` taken as unknown."""
-    solution = Solution(read_graph(model, release=release))
-    transformed = any(latent.link != "identity" for latent in solution.graph.latents.values())
-    solution.natural = read_graph(model, release=release, unconstrained=False) if transformed else solution.graph
-    solution.axes = trees.Axes.of(model)
-    return solution
-
-
-def exact(model: Any) -> ExactPosterior:
-    """Derive a PyMC model's posterior. Raises NoExactAnswer or InvalidPosterior, naming the cause."""
-    model = on_all_data(model)
-    posterior = ExactPosterior(model, solve_model(model))
-    for message in posterior.warnings:
-        warnings.warn(message, stacklevel=2)
-    return posterior

@@ -18,10 +18,12 @@ from answerkey.inference.common.trees import pooled
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, on_all_data
-from answerkey.inference.posterior.answer import ExactPosterior, Solution, solution_of, solve_model
+from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.posterior.solution import CLOSED_FORM, Solution
 from answerkey.inference.query.beliefs import Exact, Impossible, Infinite, Sampled, Table, Unanswerable
 from answerkey.inference.query.language import Reader, both, names_in, parse
 from answerkey.inference.query.marginal import restate
+from answerkey.inference.solve.exact import solve_model
 
 # The fewest and the most arguments of each statistic.
 _STATISTICS = {
@@ -177,7 +179,7 @@ def query(posterior: Any, event: str, given: str | None = None) -> Answer:
     except Unreadable as error:
         raise NoExactAnswer(f"The query cannot be evaluated: {error}.") from error
     text = " given ".join(part.strip() for part in (event, given) if part)
-    closed = not any(mixture.quadrature for mixture in solution.mixtures)
+    closed = solution.method == CLOSED_FORM
     fraction = as_fraction(asker.value) if closed and not isinstance(asker.value, bool) else None
     return Answer(f"p({text})" if asker.is_event else text, asker.value, fraction)
 

@@ -15,8 +15,9 @@ from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.answer import Solution
+from answerkey.inference.posterior.solution import CLOSED_FORM, Solution
 from answerkey.inference.query.line import Line, line_of
+from answerkey.inference.solve.solver import EXACT
 
 MOST_CELLS = 2000  # of a joint table, each row of which takes one solve
 
@@ -48,7 +49,7 @@ class Exact:
     def _weighted(self, log_factor: Expr) -> Solution | None:
         """The posterior times a factor, or None if that is zero everywhere."""
         try:
-            return Solution(self.solution.graph.with_factor(self._over_leaves(log_factor)))
+            return EXACT.solve(self.solution.graph.with_factor(self._over_leaves(log_factor)))
         except ImpossibleData:
             return None
         except InvalidPosterior as error:
@@ -87,7 +88,7 @@ class Exact:
             raise BadInput(
                 f"The prior of {self.solution.graph.improper_priors[0]} is improper, so it has no probabilities."
             )
-        return Exact(Solution(self.solution.graph.prior()))
+        return Exact(EXACT.solve(self.solution.graph.prior()))
 
     def log_evidence(self) -> float:
         if self.solution.graph.improper_priors:
@@ -177,7 +178,7 @@ class Exact:
             raise
         except NoExactAnswer:
             # Weighting one element takes a whole vector out of closed form, but its marginal may serve.
-            gaussian = not any(mixture.quadrature for mixture in self.solution.mixtures)
+            gaussian = self.solution.method == CLOSED_FORM
             if (
                 line is None
                 or line.discrete
@@ -230,7 +231,7 @@ class Exact:
             return line.integral(lambda _, density: special.entr(density)) + math.log(abs(slope))
         found = coefficients(ex.take(exprs, np.arange(len(exprs))), self.solution.positions)
         block = found and self.solution.combinations(*found[:2])
-        if found and block and len(block[0].nodes.weights) == 1:
+        if found and block and len(block.nodes.weights) == 1:
             return (
                 float(
                     np.linalg.slogdet(found[1] @ self.solution.covariance(found[0]) @ found[1].T)[1]

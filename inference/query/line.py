@@ -13,7 +13,7 @@ from answerkey.inference.graph.affine import coefficients, is_linear
 from answerkey.inference.graph.elementwise import TESTS, apply
 from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.answer import Solution
+from answerkey.inference.posterior.solution import Solution
 
 _LEVELS = special.ndtr(np.linspace(-6, 6, 13))
 
@@ -37,8 +37,7 @@ class Line:
 
     def table(self) -> tuple[Array, Array]:
         """A discrete scalar's possible states, and their probabilities."""
-        name = next(name for name, own in self.solution.positions.items() if self.scalars[0] in own)
-        states = next(x.given.windows[name].states for x in self.solution.mixtures if name in x.tables)
+        states = self.solution.states(self.scalars[0])
         chances = self.evaluate("pdf", states)
         return states[chances > 0], chances[chances > 0]
 
@@ -153,5 +152,5 @@ def line_of(solution: Solution, exprs: Sequence[Expr]) -> Line | None:
         solution,
         scalars,
         direction,
-        lambda f, x: getattr(combination[1], f)(np.reshape(x, (-1, 1)), np.zeros(1, int)).reshape(np.shape(x)),
+        lambda f, x: getattr(combination, f)(np.reshape(x, (-1, 1)), np.zeros(1, int)).reshape(np.shape(x)),
     )

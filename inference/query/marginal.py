@@ -15,7 +15,7 @@ from scipy import linalg
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.affine import coefficients
-from answerkey.inference.posterior.answer import Solution
+from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.language import Reader
 
 _MOST_NODES = 3000
@@ -41,7 +41,7 @@ class _References(ast.NodeTransformer):
 
 
 def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]) -> tuple[list[Any], list[Any]] | None:
-    """The rewritten syntax, and the marginal as a model: one by the solver's nodes, and one by half as many."""
+    """The rewritten syntax, and the marginal as a model: one for each row of the nodes' weights."""
     references = _References()
     rewritten = [node and references.visit(copy.deepcopy(node)) for node in nodes]
     if len(references.found) > limits.DIMENSIONS or references.functions & _ABOUT_THE_WHOLE:
@@ -56,18 +56,17 @@ def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]
     centre, scale = solution.project(scalars, matrix)
     size, unit = len(rows), matrix / scale[:, None]
     found = solution.combinations(scalars, (unit[:, None] + unit).reshape(size**2, -1))
-    if found is None or len(found[0].nodes.weights) > _MOST_NODES:
+    if found is None or len(found.nodes.weights) > _MOST_NODES:
         return None
-    sums, spreads = (x.reshape(-1, size, size) for x in found[1].at_nodes())
+    sums, spreads = (x.reshape(-1, size, size) for x in found.at_nodes())
     variances = np.diagonal(spreads, axis1=1, axis2=2) / 4
     covariances = (spreads - variances[:, None] - variances[:, :, None]) / 2
     if np.linalg.cond(covariances).max() > 1e8:
         return None
-    means, mixed = np.diagonal(sums, axis1=1, axis2=2) / 2 - centre / scale, found[0].nodes
+    means, mixed = np.diagonal(sums, axis1=1, axis2=2) / 2 - centre / scale, found.nodes
     names = [name for name, _ in references.found.values()]
     places = list(zip(names, centre + [row[2][0] for row in rows], scale))
-    rules = [mixed.weights, mixed.coarse] if found[0].quadrature else [mixed.weights]
-    return rewritten, [_model(places, weights, means, covariances) for weights in rules]
+    return rewritten, [_model(places, weights, means, covariances) for weights in mixed.rows]
 
 
 def _model(places: Sequence[tuple[str, float, float]], weights: Array, means: Array, covariances: Array) -> Any:

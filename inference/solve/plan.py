@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,140 +14,130 @@ from scipy.sparse import csgraph
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import NoExactAnswer, listing
-from answerkey.inference.graph.affine import obstacles
 from answerkey.inference.graph.dependence import patterns
-from answerkey.inference.graph.model import Graph, Latent, Site
+from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
-from answerkey.inference.solve.blocks.conjugacy import Conflict, conjugate_candidates
+from answerkey.inference.solve.blocks.block import Block, Cluster, Terms
 
-GAUSSIAN, CONJUGATE, QUADRATURE, LISTED, SUMMED = "gaussian", "conjugate", "quadrature", "listed", "summed"
-_NODES = [1, 1e3, 2e4, 3e5]  # typical, by number of dimensions
+type Families = dict[str, type[Block]]  # of the variables in closed form; the nodes set all others
+
+_MANY_STATES = 7  # the log of as many joint states as are worth listing before other plans are weighed
+_COUNTLESS = 600  # a log of a number of states that a float still holds
 
 
 @dataclass(frozen=True)
 class Part:
-    """Scalars that are independent of all others.
+    """Scalars that are independent of all others."""
 
-    LISTED variables are discrete ones that a closed form depends on, so each joint state is a node. SUMMED ones are
-    eliminated within each node.
-    """
-
-    roles: dict[str, str]
+    families: Families
     scalars: dict[str, Array]  # positions in each variable's leaf
     elements: dict[str, Array]  # positions in the variable itself, which for a simplex has one more
-    terms: list[tuple[Term, Array | None]]
+    terms: Terms
+    windows: Mapping[str, Window]
 
-    def having(self, *roles: str) -> dict[str, Array]:
-        return {name: own for name, own in self.scalars.items() if self.roles[name] in roles}
+    @property
+    def continuous(self) -> dict[str, Array]:
+        """The scalars that a node's point sets."""
+        return {
+            name: own for name, own in self.scalars.items() if name not in self.families and name not in self.windows
+        }
+
+    @property
+    def listed(self) -> dict[str, Array]:
+        """Discrete scalars that a closed form depends on, so that each joint state is a node."""
+        return {name: own for name, own in self.scalars.items() if name in self.windows and name not in self.families}
 
     @property
     def dims(self) -> int:
-        return sum(map(len, self.having(QUADRATURE).values()))
+        return sum(map(len, self.continuous.values()))
 
-    def log_states(self, windows: Mapping[str, Window]) -> float:
-        return sum(len(own) * math.log(windows[name].count) for name, own in self.having(LISTED).items())
+    @property
+    def log_states(self) -> float:
+        return sum(len(own) * math.log(self.windows[name].count) for name, own in self.listed.items())
+
+    @property
+    def states(self) -> float:
+        return float(round(math.exp(min(self.log_states, _COUNTLESS))))
 
 
 @dataclass(frozen=True)
-class Cluster:
-    """Variables that are linked to each other and to no others, with their factors."""
+class Planner:
+    cluster: Cluster
+    windows: Mapping[str, Window]
+    blocks: Sequence[type[Block]]
+    cost: Callable[[int, float], float]  # of so many continuous dimensions and listed states
 
-    latents: dict[str, Latent]
-    sites: list[Site]
-    terms: list[Term]
-
-    def plans(self, windows: Mapping[str, Window]) -> Iterator[list[Part]]:
+    def plans(self) -> Iterator[list[Part]]:
         """Ways to solve the cluster within the limits, cheapest first."""
-        assignments = self._assignments(windows)
+        wholes = [self._whole(families) for families in self._assignments()]
         # Finding independent parts takes a pass over the data, which a plan with one dimension or none can do without.
-        simple = [roles for roles in assignments if not windows.keys() & roles.keys() and self._whole(roles).dims <= 1]
-        yield from sorted(([self._whole(roles)] for roles in simple), key=lambda parts: parts[0].dims)
-        options = [self._parts(roles) for roles in assignments if roles not in simple]
-        costs = [sum(_cost(part, windows) for part in parts) for parts in options]
+        plain = self.windows.keys().isdisjoint(self.cluster.latents)
+        simple = [whole for whole in wholes if plain and whole.dims <= 1 and self.cost(whole.dims, 1) < np.inf]
+        yield from ([whole] for whole in sorted(simple, key=lambda part: part.dims))
+        options = [self._parts(whole) for whole in wholes if not any(whole is other for other in simple)]
+        costs = [sum(self.cost(part.dims, part.states) for part in parts) for parts in options]
         if not simple and min(costs) == np.inf:
-            raise _beyond_reach(options, windows)
+            worst = [max(parts, key=lambda x: (self.cost(x.dims, x.states), x.dims)) for parts in options]
+            raise _beyond_reach(min(worst, key=lambda part: part.dims))
         yield from (options[i] for i in np.argsort(costs, kind="stable") if costs[i] < np.inf)
 
-    def _assignments(self, windows: Mapping[str, Window]) -> list[dict[str, str]]:
-        gaussian, conflicts = self._gaussian_candidates()
-        conjugate, more = conjugate_candidates(self.latents, self.sites)
-        candidates = dict.fromkeys(conjugate, CONJUGATE) | dict.fromkeys(gaussian, GAUSSIAN)
-        conjugate -= gaussian
-        # Only products part two Gaussian variables, but a shared factor parts a Gaussian from a conjugate one.
-        conflicts = [(left & gaussian, right & gaussian) for left, right in conflicts]
-        conflicts += [(left & conjugate, right & conjugate) for left, right in more]
-        conflicts += [(site.logp.leaves & conjugate, site.logp.leaves & gaussian) for site in self.sites]
+    def _offers(self) -> tuple[Families, dict[str, set[str]]]:
+        """The first family that can take each variable, and the variables that cannot be in closed form with it."""
+        candidates: Families = {}
         rivals: dict[str, set[str]] = defaultdict(set)
-        for left, right in conflicts:
-            for one, other in ((left, right), (right, left)):
-                for name in one & candidates.keys():
-                    rivals[name] |= other
-        discrete = {name for name, latent in self.latents.items() if latent.discrete}
-        large = {name for name in discrete if self.latents[name].leaf.size * math.log(windows[name].count) > 7}
-        by_size = sorted((n for n in self.latents if n in candidates), key=lambda name: -self.latents[name].leaf.size)
-        orders = [sorted(by_size, key=lambda name: candidates[name] != first) for first in (GAUSSIAN, CONJUGATE)]
+        for family in self.blocks:
+            offer = family.offer(self.cluster)
+            own = offer.names - candidates.keys()
+            # Two families never share a factor.
+            conflicts = [(site.logp.leaves & own, site.logp.leaves & candidates.keys()) for site in self.cluster.sites]
+            for left, right in [*conflicts, *((left & own, right & own) for left, right in offer.conflicts)]:
+                for one, other in ((left, right), (right, left)):
+                    for name in one:
+                        rivals[name] |= other
+            candidates |= dict.fromkeys(own, family)
+        return candidates, rivals
+
+    def _assignments(self) -> list[Families]:
+        """Take variables into closed form greedily, in several orders."""
+        (candidates, rivals), latents = self._offers(), self.cluster.latents
+        offered = [name for name in latents if name in candidates and name not in rivals[name]]
+        discrete = [name for name in offered if latents[name].discrete]
+        large = [n for n in discrete if latents[n].leaf.size * math.log(self.windows[n].count) > _MANY_STATES]
+        by_size = sorted((n for n in offered if n not in discrete), key=lambda name: -latents[name].leaf.size)
+        orders = [sorted(by_size, key=lambda name: candidates[name] is not first) for first in self.blocks]
         found = []
-        for avoided in (set[str](), large, discrete):
-            barred = self._neighbours(avoided)
+        for first in ([], large, discrete):
             for order in (*orders, by_size, orders[0][::-1], []):
-                closed: set[str] = set()
-                for name in order:
-                    if name not in barred and name not in rivals[name] and rivals[name].isdisjoint(closed):
-                        closed.add(name)
-                listed = self._neighbours(closed)
-                roles = {
-                    name: candidates[name]
-                    if name in closed
-                    else QUADRATURE
-                    if name not in discrete
-                    else LISTED
-                    if name in listed
-                    else SUMMED
-                    for name in self.latents
-                }
-                if roles not in found:
-                    found.append(roles)
+                closed: Families = {}
+                for name in (*first, *order, *discrete):
+                    if rivals[name].isdisjoint(closed):
+                        closed[name] = candidates[name]
+                if closed not in found:
+                    found.append(closed)
         return found
 
-    def _neighbours(self, names: set[str]) -> set[str]:
-        return {name for site in self.sites if not names.isdisjoint(site.logp.leaves) for name in site.logp.leaves}
-
-    def _gaussian_candidates(self) -> tuple[set[str], list[Conflict]]:
-        """Variables in which the log density is a sum of weighted squares and linear terms."""
-        bent, products = obstacles([term.residual or term.expr for term in self.terms])
-        for term in self.terms:
-            if term.weight is not None:
-                convex = not term.weight.leaves and (term.weight.detail > 0).any()
-                bent |= term.expr.leaves if convex else term.weight.leaves
-        usable = {n for n, x in self.latents.items() if not x.discrete and x.link in ("identity", "log", "linear")}
-        for name, latent in self.latents.items():
-            bent |= latent.value.leaves - {name}
-        return usable - bent, products
-
-    def _whole(self, roles: dict[str, str]) -> Part:
+    def _whole(self, families: Families) -> Part:
         return Part(
-            roles,
-            {name: np.arange(latent.leaf.size) for name, latent in self.latents.items()},
-            {name: np.arange(latent.value.size) for name, latent in self.latents.items()},
-            [(term, None) for term in self.terms],
+            families,
+            {name: np.arange(latent.leaf.size) for name, latent in self.cluster.latents.items()},
+            {name: np.arange(latent.value.size) for name, latent in self.cluster.latents.items()},
+            [(term, None) for term in self.cluster.terms],
+            self.windows,
         )
 
-    def _parts(self, roles: dict[str, str]) -> list[Part]:
-        whole = self._whole(roles)
-        on_nodes = whole.having(QUADRATURE, LISTED)
+    def _parts(self, whole: Part) -> list[Part]:
+        on_nodes = whole.continuous | whole.listed
         if sum(map(len, on_nodes.values())) <= 1:
             return [whole]
         scalars, elements, rows = self._labels
         # Parts that need no nodes are solved together, as are rows that involve no variable after all.
-        needy: Array = np.unique(np.concatenate([scalars[name] for name in on_nodes]))
+        needy = np.unique(np.concatenate([scalars[name] for name in on_nodes]))
         if len(needy) == 1:
             return [whole]
-        if (
-            max(np.bincount(np.concatenate([scalars[n] for n in on_nodes if roles[n] == QUADRATURE] or [[0]])))
-            > limits.DIMENSIONS
-        ):
-            needy = [np.bincount(np.concatenate([scalars[n] for n in on_nodes if roles[n] == QUADRATURE])).argmax()]
+        dims = np.bincount(np.concatenate([np.empty(0, int), *(scalars[n] for n in whole.continuous)]), minlength=1)
+        if dims.any() and self.cost(dims.max(), 1) == np.inf:  # the plan fails on this part, so spare the others
+            needy = dims.argmax(keepdims=True)
         parts = []
         for label in [*needy, None]:
 
@@ -155,17 +145,17 @@ class Cluster:
                 return np.flatnonzero(~np.isin(labels, needy) if label is None else labels == label)
 
             own = {name: found for name, labels in scalars.items() if len(found := chosen(labels))}
-            terms = [(term, found) for term, labels in zip(self.terms, rows) if len(found := chosen(labels))]
+            terms = [(term, found) for term, labels in zip(self.cluster.terms, rows) if len(found := chosen(labels))]
             if own or terms:
-                parts.append(Part(roles, own, {name: chosen(elements[name]) for name in own}, terms))
+                parts.append(Part(whole.families, own, {n: chosen(elements[n]) for n in own}, terms, self.windows))
         return parts
 
     @cached_property
     def _labels(self) -> tuple[dict[str, Array], dict[str, Array], list[Array]]:
         """The independent group of each leaf scalar, of each variable's elements, and of each term's elements."""
-        latents = list(self.latents.values())
+        latents = list(self.cluster.latents.values())
         starts = np.cumsum([0, *(latent.leaf.size for latent in latents)])
-        roots = [*(latent.value for latent in latents), *(term.expr for term in self.terms)]
+        roots = [*(latent.value for latent in latents), *(term.expr for term in self.cluster.terms)]
         links = sparse.vstack(patterns(roots, {x.leaf: start for x, start in zip(latents, starts)}, starts[-1]), "csr")
         links.eliminate_zeros()
         counts = np.diff(links.indptr)
@@ -177,7 +167,7 @@ class Cluster:
         rows = np.split(np.where(counts > 0, labels[first], -1), np.cumsum([root.size for root in roots])[:-1])
         # A fixed element, such as a zero of a Cholesky factor, goes with its variable's first scalar.
         elements = {x.name: np.where(own < 0, labels[start], own) for x, own, start in zip(latents, rows, starts)}
-        return dict(zip(self.latents, np.split(labels, starts[1:-1]))), elements, rows[len(latents) :]
+        return dict(zip(self.cluster.latents, np.split(labels, starts[1:-1]))), elements, rows[len(latents) :]
 
 
 def clusters(graph: Graph, terms: Iterable[Term]) -> list[Cluster]:
@@ -200,28 +190,18 @@ def clusters(graph: Graph, terms: Iterable[Term]) -> list[Cluster]:
     return list(found.values())
 
 
-def _cost(part: Part, windows: Mapping[str, Window]) -> float:
-    states = part.log_states(windows)
-    if part.dims > limits.DIMENSIONS or states > math.log(limits.STATES) + 1e-9:
-        return np.inf
-    nodes = _NODES[part.dims] * math.exp(states)
-    return nodes if nodes <= 4 * limits.NODES else np.inf
-
-
-def _beyond_reach(options: Sequence[list[Part]], windows: Mapping[str, Window]) -> NoExactAnswer:
-    worst = [max(parts, key=lambda part: (_cost(part, windows), part.dims)) for parts in options]
-    part = min(worst, key=lambda part: part.dims)
+def _beyond_reach(part: Part) -> NoExactAnswer:
     if part.dims > limits.DIMENSIONS:
-        names = [name if len(own) == 1 else f"{name} ({len(own):,})" for name, own in part.having(QUADRATURE).items()]
+        names = [name if len(own) == 1 else f"{name} ({len(own):,})" for name, own in part.continuous.items()]
         return NoExactAnswer(
             f"No closed form was found for {listing(names)}, which leaves {part.dims:,} continuous dimensions; "
             f"quadrature reaches {limits.DIMENSIONS}. Fix {part.dims - limits.DIMENSIONS:,} of them at known values, "
             "or bring them into closed form: Normal priors that enter Normal likelihoods linearly, or conjugate priors."
         )
-    closed = part.having(GAUSSIAN, CONJUGATE)
+    closed = [name for name in part.scalars if name in part.families]
     return NoExactAnswer(
-        f"The closed forms of {listing(closed)} depend on the discrete {listing(part.having(LISTED))}, whose "
-        f"10^{part.log_states(windows) / math.log(10):.1f} joint states are too many to list (the limit is "
+        f"The closed forms of {listing(closed)} depend on the discrete {listing(part.listed)}, whose "
+        f"10^{part.log_states / math.log(10):.1f} joint states are too many to list (the limit is "
         f"{limits.STATES:,}, and fewer beside quadrature). Use fewer discrete variables, or leave at most "
         f"{limits.DIMENSIONS} continuous dimensions, so that the discrete ones can be summed one by one."
     )

@@ -10,7 +10,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import FAR_STATES, Window
 from answerkey.inference.posterior.mixture import Mixture
-from answerkey.inference.solve.plan import Cluster
+from answerkey.inference.solve.blocks.block import Cluster
 
 _POINTS = 6
 REMAINDER = 1e-11  # the share of the mass, weighted for second moments, that a sum over counts may leave out
@@ -30,11 +30,11 @@ def verify(cluster: Cluster, mixtures: Sequence[Mixture]) -> dict[str, Array]:
         each = _POINTS if len(nodes.weights) == 1 else 1
         chosen = chosen[: _POINTS // each]
         solved = given.solve(nodes.points[chosen], nodes.states[chosen])
-        drawn, log_density = given.draw(solved, each, rng, tame=True)
+        drawn, log_density = solved.draw(each, rng, 1.0)
         claimed += (solved.log_weight[:, None] + log_density).ravel()
-        condition = max(condition, given.gaussian.algebra.condition if given.gaussian else 1.0)
+        condition = max(condition, given.condition)
         for name, values in drawn.items():
-            leaves[name][:, given.part.scalars[name]] = values.reshape(_POINTS, -1)
+            leaves[name][:, given.scalars[name]] = values.reshape(_POINTS, -1)
     leaves = {name: x.reshape(_POINTS, *cluster.latents[name].leaf.shape) for name, x in leaves.items()}
     factors = [*(site.logp for site in cluster.sites), *(x.log_jacobian for x in cluster.latents.values())]
     found = np.array(Program([ex.reduce("sum", factor) for factor in factors]).over(leaves, _POINTS))

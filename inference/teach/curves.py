@@ -15,7 +15,8 @@ from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.trees import Axes, quiet, with_predictions
 from answerkey.inference.grade.draws import flatten
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.answer import ExactPosterior, Solution, solution_of
+from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.posterior.solution import Solution
 
 _MOST_PREDICTED = 20_000  # data values
 

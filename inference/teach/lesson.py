@@ -11,8 +11,9 @@ import pandas as pd
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import FormulaMismatch, NoExactAnswer
-from answerkey.inference.posterior.answer import ExactPosterior, exact
+from answerkey.inference.posterior.answer import ExactPosterior
 from answerkey.inference.query.answer import as_fraction, query, query_draws
+from answerkey.inference.solve.exact import exact
 from answerkey.inference.teach.script import Lesson, Table
 
 __all__ = ["Lesson", "Row", "Taught", "solve_lesson", "teach"]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.model import Latent, Site
-
-type Conflict = tuple[frozenset[str], frozenset[str]]
+from answerkey.inference.solve.blocks.block import Conflict
 
 _PRIORS = {
     ("Beta", "logit"): "beta", ("Uniform", "logit"): "beta", ("Dirichlet", "simplex"): "dirichlet",

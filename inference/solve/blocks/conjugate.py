@@ -1,20 +1,92 @@
-"""The closed-form posterior of one conjugate variable, at a batch of nodes."""
+"""The closed-form posterior of conjugate variables, at a batch of nodes."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import LARGEST_GAMMA_ARGUMENT, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Latent, Site
 from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior import laws
+from answerkey.inference.posterior.forms import Drawn, Form, Leaves, among
 from answerkey.inference.posterior.laws import Law
-from answerkey.inference.solve.blocks.conjugacy import SLOTS, family
+from answerkey.inference.solve.blocks.block import Block, Cluster, Offer, Task
+from answerkey.inference.solve.blocks.conjugacy import SLOTS, conjugate_candidates, family
+
+_LAWS = {"beta": laws.Beta, "dirichlet": laws.Beta, "gamma": laws.Gamma, "inverse gamma": laws.InverseGamma}
+_TAME = 2.0  # a test point stays this near the centre, on the link's scale
+
+
+class Conjugates(Block):
+    """Each is integrated out by p(data) = p(x, data) / p(x | data), which holds at any x."""
+
+    takes_terms = False
+
+    def __init__(self, task: Task) -> None:
+        self.task, cluster = task, task.cluster
+        self.members = [Conjugate(cluster.latents[name], own, cluster.sites) for name, own in task.scalars.items()]
+        self.cost = sum(x.program.cost + 300 * len(x.scalars) for x in self.members)
+        self.width = sum(x.program.width for x in self.members)
+
+    @staticmethod
+    def offer(cluster: Cluster) -> Offer:
+        return Offer(*conjugate_candidates(cluster.latents, cluster.sites))
+
+    def solve(self, leaves: Leaves, count: int) -> Form:
+        return _Updates({x.latent.name: x.update(leaves, count) for x in self.members}, self.task.positions)
+
+    def describe(self, nodes: Sequence[str]) -> list[str]:
+        steps, lead = [], f"Given {listing(nodes)}, the" if nodes else "The"
+        for member in self.members:
+            family = member.kind.title().replace(" ", "")
+            if not nodes and member.latent.value.size == 1:
+                family += "({:.6g}, {:.6g})".format(*member.update(self.task.example, 1).cells.ravel())
+            children = listing(site.name for site in member.children)
+            because = f"is conjugate to {children}" if children else "meets no data"
+            steps.append(f"{lead} prior of {member.latent.name} {because}, so its posterior is {family}.")
+        return steps
+
+
+@dataclass(frozen=True)
+class _Updates(Form):
+    members: dict[str, "Updated"]
+    positions: Mapping[str, Array]
+
+    @property
+    def log_weight(self) -> Array:
+        return np.asarray(-np.sum([x.log_density(x.centre())[:, 0] for x in self.members.values()], axis=0))
+
+    def anchor(self) -> dict[str, Array]:
+        return {name: x.centre().reshape(len(x.cells), 1, -1) for name, x in self.members.items()}
+
+    def laws(self) -> list[Law]:
+        return [x.law(self.positions[name]) for name, x in self.members.items()]
+
+    def draw(self, each: int, rng: np.random.Generator, breadth: float | None) -> Drawn:
+        drawn, log_densities = {}, []
+        for name, updated in self.members.items():
+            leaf, centre = updated.draw(each, rng), updated.centre()
+            leaf = leaf if breadth is None else centre + np.clip(breadth * (leaf - centre), -_TAME, _TAME)
+            drawn[name] = leaf.reshape(len(leaf), each, -1)
+            log_densities.append(updated.log_density(leaf))
+        return drawn, np.sum(log_densities, axis=0)
+
+    def covariance(self, weights: Array, wanted: Array, means: Array) -> Array:
+        total = np.zeros((len(wanted), len(wanted)))
+        for name, updated in self.members.items():
+            if updated.kind == "dirichlet":
+                groups = self.positions[name].reshape(-1, updated.cells.shape[-1])
+                for positions, block in zip(groups, updated.covariance(weights)):
+                    own, places = among(positions, wanted)
+                    total[np.ix_(places, places)] += block[np.ix_(own, own)]
+        return total
 
 
 @dataclass(frozen=True)
@@ -52,15 +124,15 @@ class Updated:
             each = (cells * (logs - log_sum(logs, -1)[..., None]) - special.gammaln(cells)).sum(axis=-1)
             each += special.gammaln(cells.sum(axis=-1)) + np.log(cells.shape[-1])
         else:
-            each = Law(self.kind, np.empty(0), cells[..., 0], cells[..., 1]).log_pdf(leaf[..., 0])
+            each = _LAWS[self.kind](np.empty(0), cells[..., 0], cells[..., 1]).log_pdf(leaf[..., 0])
         shapes = cells[..., 0] if self._is_gamma else cells.max(axis=-1)
         return np.where(shapes < LARGEST_GAMMA_ARGUMENT, each, np.nan).sum(axis=-1)
 
     def law(self, scalars: Array) -> Law:
         if self.kind != "dirichlet":
-            return Law(self.kind, scalars, self.cells[..., 0], self.cells[..., 1])
+            return _LAWS[self.kind](scalars, self.cells[..., 0], self.cells[..., 1])
         rest = self.cells.sum(axis=-1, keepdims=True) - self.cells
-        return Law("beta", scalars, self.cells.reshape(len(rest), -1), rest.reshape(len(rest), -1))
+        return laws.Beta(scalars, self.cells.reshape(len(rest), -1), rest.reshape(len(rest), -1))
 
     def covariance(self, weights: Array) -> Array:
         """Between the cells of each Dirichlet group, averaged over nodes: (group, cell, cell), less the diagonal."""

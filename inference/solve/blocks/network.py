@@ -15,12 +15,16 @@ from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.dependence import patterns, summing
 from answerkey.inference.graph.program import Program
-from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
+from answerkey.inference.posterior.forms import Drawn, Form, among
+from answerkey.inference.posterior.laws import Law
+from answerkey.inference.solve.blocks.block import Block, Cluster, Offer, Task, Terms
 from answerkey.inference.solve.blocks.elimination import Elimination, Scope, draw_rows
 
+_UNFELT = 1e-18  # a probability too small to change a covariance
 
-def flat_terms(terms: Sequence[tuple[Term, Array | None]]) -> ex.Expr:
+
+def flat_terms(terms: Terms) -> ex.Expr:
     """The chosen elements of all the terms, in one vector."""
     starts = np.cumsum([0, *(term.expr.size for term, _ in terms)])
     index = [
@@ -36,7 +40,7 @@ class _Tabulator:
     labels needs two evaluations, not two thousand.
     """
 
-    def __init__(self, network: "Network", names: Sequence[str], terms: Sequence[tuple[Term, Array | None]]) -> None:
+    def __init__(self, network: "Network", names: Sequence[str], terms: Terms) -> None:
         self.network, self.names = network, names
         flat = flat_terms(terms)
         self.program = Program([flat])
@@ -108,15 +112,11 @@ class _Tabulator:
         return table.transpose(0, *(1 + np.argsort(np.argsort(colours))))
 
 
-class Network:
-    def __init__(
-        self,
-        terms: Sequence[tuple[Term, Array | None]],
-        scalars: Mapping[str, Array],
-        leaves: Mapping[str, ex.Expr],
-        windows: Mapping[str, Window],
-    ) -> None:
-        self.scalars, self.leaves, self.windows = scalars, leaves, windows
+class Network(Block):
+    def __init__(self, task: Task) -> None:
+        scalars, windows, terms = task.scalars, task.windows, task.terms
+        self.scalars, self.windows, self.positions = scalars, windows, task.positions
+        self.leaves = {name: task.cluster.latents[name].leaf for name in scalars}
         starts = np.cumsum([0, *map(len, scalars.values())])
         self.ids = {name: np.arange(start, end) for name, start, end in zip(scalars, starts, starts[1:])}
         self.places = [(name, i) for name, own in scalars.items() for i in range(len(own))]
@@ -136,6 +136,16 @@ class Network:
         self.width = sum(cells) + sum(t.count * len(t.scopes) for t in self._tabulators)
         self.cost = 30 * self.width + sum(t.count * t.program.cost for t in self._tabulators)
         self._singles = [self._group_singles(t) for t in self._tabulators]
+
+    @staticmethod
+    def offer(cluster: Cluster) -> Offer:
+        return Offer({name for name, latent in cluster.latents.items() if latent.discrete})
+
+    def describe(self, nodes: Sequence[str]) -> list[str]:
+        return [
+            f"The discrete {listing(self.scalars)} {'is' if len(self.scalars) == 1 else 'are'} summed out by variable "
+            f"elimination; the largest table has {self.largest:,} cells."
+        ]
 
     @staticmethod
     def too_large(names: Sequence[str], why: str) -> NoExactAnswer:
@@ -171,7 +181,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Summed:
+class Summed(Form):
     """The network at a batch of nodes. Scalars with no links are summed together, outside the elimination."""
 
     network: Network
@@ -199,6 +209,7 @@ class Summed:
     def log_weight(self) -> Array:
         return self.constant + self._upward[0] + sum(totals.sum(axis=1) for _, totals in self._alone.values())
 
+    @cached_property
     def marginals(self) -> dict[str, Array]:
         network, result = self.network, {name: np.zeros_like(table) for name, table in self.singles.items()}
         for name, (own, totals) in self._alone.items():
@@ -208,13 +219,39 @@ class Summed:
             result[name][:, place] = table
         return result
 
-    def clamped(self, name: str, place: int, state: int) -> "Summed":
+    def tables(self, weights: Array) -> dict[str, Array]:
+        return {name: np.tensordot(weights, table, 1) for name, table in self.marginals.items()}
+
+    def laws(self) -> list[Law]:
+        found = []
+        for name, table in self.marginals.items():
+            states = self.network.windows[name].states
+            mean = table @ states
+            found.append(
+                Law(self.network.positions[name], mean, (table * (states - mean[:, :, None]) ** 2).sum(axis=2))
+            )
+        return found
+
+    def covariance(self, weights: Array, wanted: Array, means: Array) -> Array:
+        """Clamp each linked scalar to each of its states, and see where the others' means go."""
+        network, total = self.network, np.zeros((len(wanted), len(wanted)))
+        own, places = among(np.concatenate([network.positions[name] for name in network.scalars]), wanted)
+        for variable, row in zip(own, places):
+            name, place = network.places[variable]
+            states = network.windows[name].states if variable in network.linked and len(own) > 1 else ()
+            for state, value in enumerate(states):
+                chance = self.marginals[name][:, place, state]
+                if chance.max() > _UNFELT:
+                    moved = np.nan_to_num(np.hstack([x.a for x in self._clamped(name, place, state).laws()]))[:, own]
+                    total[row, places] += (weights * chance * (value - means[:, row])) @ (moved - means[:, places])
+        return total
+
+    def _clamped(self, name: str, place: int, state: int) -> "Summed":
         table = self.singles[name].copy()
         table[:, place, np.arange(table.shape[2]) != state] = -np.inf
         return Summed(self.network, self.singles | {name: table}, self.joint, self.constant)
 
-    def draw(self, each: int, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
-        """Draws as (node, draw, scalar) for each variable, and their log probability."""
+    def draw(self, each: int, rng: np.random.Generator, breadth: float | None) -> Drawn:
         network, count = self.network, len(self.constant)
         nodes = np.repeat(np.arange(count), each)
         states = {name: np.zeros((len(nodes), len(own)), int) for name, own in network.scalars.items()}

@@ -17,7 +17,8 @@ from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import LOG_2PI, Array
 from answerkey.inference.graph.affine import Monomial, dense
 from answerkey.inference.graph.kernels import each_matrix, solve_triangular
-from answerkey.inference.solve.blocks.gaussian.system import Leaves, System, Values
+from answerkey.inference.posterior.forms import Leaves
+from answerkey.inference.solve.blocks.gaussian.system import System, Values
 
 _SMALLEST_PIVOT = 1e-13  # as a share of the diagonal entry from which it was left
 

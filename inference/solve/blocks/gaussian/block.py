@@ -1,36 +1,32 @@
 """The Gaussian variables of a part: which algebra solves them, and how they map back to the model's variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix, chunks
 from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, listing
-from answerkey.inference.graph.affine import ONE, forms
-from answerkey.inference.graph.model import Latent
-from answerkey.inference.graph.terms import Term
+from answerkey.inference.graph.affine import ONE, forms, obstacles
+from answerkey.inference.posterior.forms import Drawn, Form, Leaves, among
+from answerkey.inference.posterior.laws import Law, LogNormal, Normal
+from answerkey.inference.solve.blocks.block import Block, Cluster, Offer, Task
 from answerkey.inference.solve.blocks.gaussian.banded import BandedBlock, find_layout
 from answerkey.inference.solve.blocks.gaussian.dense import DenseBlock
-from answerkey.inference.solve.blocks.gaussian.system import Factor, Leaves, Rows, System
+from answerkey.inference.solve.blocks.gaussian.system import Factor, System
 
 _SMALL = 40  # up to this size, dense QR is as quick as anything
+_RETRIED = 300  # up to this size it is still worth trying where the band has failed
 
 
-class GaussianBlock:
-    def __init__(
-        self,
-        terms: Sequence[tuple[Term, Rows]],
-        scalars: Mapping[str, Array],
-        latents: Mapping[str, Latent],
-        reference: Leaves,
-        *,
-        banded: bool,
-    ) -> None:
+class GaussianBlock(Block):
+    def __init__(self, task: Task) -> None:
+        terms, scalars, latents, reference = task.terms, task.scalars, task.cluster.latents, task.example
         self.latents = {name: latents[name] for name in scalars}
         self.system = system = System(terms, scalars, {name: latents[name].leaf for name in scalars})
-        layout = find_layout(system) if banded and system.size > _SMALL else None
+        layout = find_layout(system) if not task.careful and system.size > _SMALL else None
         algebra = BandedBlock(system, layout, reference) if layout else None
         self.algebra: BandedBlock | DenseBlock
         flat = [name for name in scalars if latents[name].prior.family in ("Flat", "HalfFlat")]
@@ -50,8 +46,40 @@ class GaussianBlock:
                 "either. Use a proper prior, or remove predictors that repeat others."
             )
         self._basis = sparse.eye_array(system.size, format="csr") if system.basis is None else system.basis
+        self.cost, self.width = self.algebra.cost, self.algebra.width
+        self.error, self.condition = self.algebra.error(), self.algebra.condition
+        self.hasty = self.algebra is algebra and system.size <= _RETRIED
+        self.readout = sparse.vstack([self._readout(name, task.elements[name]) for name in scalars], format="csr")
+        self.positions = np.concatenate([task.positions[name] for name in scalars])
+        self.logged = np.concatenate([np.full(len(task.elements[n]), x.link == "log") for n, x in self.latents.items()])
+        kinds = ((LogNormal, self.logged), (Normal, ~self.logged))
+        self.readouts = [(law, self.positions[own], self.readout[own]) for law, own in kinds if own.any()]
 
-    def readout(self, name: str, elements: Array) -> Array:
+    @staticmethod
+    def offer(cluster: Cluster) -> Offer:
+        """Variables in which the log density is a sum of weighted squares and linear terms."""
+        bent, products = obstacles([term.residual or term.expr for term in cluster.terms])
+        for term in cluster.terms:
+            if term.weight is not None:
+                convex = not term.weight.leaves and (term.weight.detail > 0).any()
+                bent |= term.expr.leaves if convex else term.weight.leaves
+        usable = {n for n, x in cluster.latents.items() if not x.discrete and x.link in ("identity", "log", "linear")}
+        for name, latent in cluster.latents.items():
+            bent |= latent.value.leaves - {name}
+        return Offer(usable - bent, products)
+
+    def solve(self, leaves: Leaves, count: int) -> Form:
+        return _Gaussian(self, self.algebra.solve(leaves, count))
+
+    def describe(self, nodes: Sequence[str]) -> list[str]:
+        size, how = self.system.size, "banded Cholesky" if isinstance(self.algebra, BandedBlock) else "QR"
+        lead = f"Given {listing(nodes)}, the" if nodes else "The"
+        return [
+            f"{lead} log density is quadratic in {listing(self.latents)}, "
+            f"so the posterior is Gaussian in {size:,} dimension{'s' * (size > 1)}; it is solved by {how}."
+        ]
+
+    def _readout(self, name: str, elements: Array) -> Matrix:
         """The matrix that maps the block to some elements of a variable, or to their logs under a log link."""
         latent, columns = self.latents[name], self.system.columns[name]
         rows = self._basis[columns]
@@ -61,12 +89,45 @@ class GaussianBlock:
         assert form is not None  # a linear link has constant coefficients
         return sparse.csr_array(form[ONE, name])[elements][:, self.system.scalars[name]] @ rows
 
-    def draw(self, factor: Factor, each: int, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
-        """Draws as (node, draw, scalar) for each variable, and their log density."""
-        size = self.system.size
-        noise = rng.standard_normal((len(factor.log_weight), each, size))
-        values = factor.mean(sparse.eye_array(size, format="csr"))[:, None] + factor.colour(noise)
-        if self.system.basis is not None:
-            values = (self.system.basis @ values.reshape(-1, size).T).T.reshape(values.shape)
-        log_density = factor.log_det[:, None] - (np.square(noise).sum(axis=2) + size * LOG_2PI) / 2
-        return {name: values[:, :, columns] for name, columns in self.system.columns.items()}, log_density
+
+@dataclass(frozen=True)
+class _Gaussian(Form):
+    block: GaussianBlock
+    factor: Factor
+
+    @property
+    def log_weight(self) -> Array:
+        return self.factor.log_weight
+
+    def laws(self) -> list[Law]:
+        return [law(own, self.factor.mean(x), self.factor.variance(x)) for law, own, x in self.block.readouts]
+
+    def combine(self, scalars: Array, matrix: Array) -> Law | None:
+        _, positions, rows = self.block.readouts[-1]
+        if self.block.logged.all() or not np.isin(scalars, positions).all():
+            return None
+        readout = sparse.csr_array(matrix) @ rows[np.searchsorted(positions, scalars)]
+        return Normal(np.arange(readout.shape[0]), self.factor.mean(readout), self.factor.variance(readout))
+
+    def covariance(self, weights: Array, wanted: Array, means: Array) -> Array:
+        own, places = among(self.block.positions, wanted)
+        readout, logged, size = self.block.readout[own], self.block.logged[own], self.block.system.size
+        within, total = np.zeros((len(weights), len(own), len(own))), np.zeros((len(wanted), len(wanted)))
+        for run in chunks(size, size * len(weights)):
+            basis = np.eye(run.stop - run.start, size, run.start)
+            root = self.factor.colour(np.tile(basis, (len(weights), 1, 1)))
+            root = (readout @ root.reshape(-1, size).T).T.reshape(len(weights), len(basis), -1)
+            within += root.mT @ root
+        scale = np.where(logged, means[:, places], 1)
+        within = np.where(np.outer(logged, logged), np.expm1(within), within) * scale[:, :, None] * scale[:, None]
+        total[np.ix_(places, places)] = np.tensordot(weights, within, 1)
+        return total
+
+    def draw(self, each: int, rng: np.random.Generator, breadth: float | None) -> Drawn:
+        system, factor = self.block.system, self.factor
+        noise = rng.standard_normal((len(factor.log_weight), each, system.size)) * (breadth or 1.0)
+        values = factor.mean(sparse.eye_array(system.size, format="csr"))[:, None] + factor.colour(noise)
+        if system.basis is not None:
+            values = (system.basis @ values.reshape(-1, system.size).T).T.reshape(values.shape)
+        log_density = factor.log_det[:, None] - (np.square(noise).sum(axis=2) + system.size * LOG_2PI) / 2
+        return {name: values[:, :, columns] for name, columns in system.columns.items()}, log_density

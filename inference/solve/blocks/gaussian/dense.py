@@ -9,7 +9,8 @@ from scipy.linalg import lapack
 from answerkey.inference.common.arrays import LOG_2PI, Array, chunks
 from answerkey.inference.graph.affine import ONE, dense
 from answerkey.inference.graph.kernels import solve_triangular
-from answerkey.inference.solve.blocks.gaussian.system import Leaves, Piece, System
+from answerkey.inference.posterior.forms import Leaves
+from answerkey.inference.solve.blocks.gaussian.system import Piece, System
 
 SINGULAR = 1e14  # a condition number beyond which columns are taken to be dependent
 _ILL_CONDITIONED = 1e6

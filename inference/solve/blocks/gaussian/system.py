@@ -13,10 +13,10 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import ONE, Form, Monomial, dense, forms, spread
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import Term
+from answerkey.inference.posterior.forms import Leaves
+from answerkey.inference.solve.blocks.block import Rows
 
-type Leaves = Mapping[str, Array]
 type Values = Mapping[Monomial, Array]
-type Rows = Array | None  # the elements of a term that belong to a part; None for all of them
 
 _PROBE = 2.0**30  # a step this long is not lost in the rounding of the offset
 

@@ -1,6 +1,5 @@
 """The marginal distribution of one variable, found by integrating again with that variable outermost."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +9,11 @@ from scipy.optimize import elementwise
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.posterior.laws import LINKS, Map
 from answerkey.inference.solve.integrate.quadrature import curve
 from answerkey.inference.solve.integrate.quadrature.integrand import Integrand, Peak, Rule, no_switches
 from answerkey.inference.solve.integrate.quadrature.peaks import climb
 from answerkey.inference.solve.integrate.quadrature.rules import integrate
-
-type Map = Callable[[Array], Array]
-LINKS: dict[str, tuple[Map, Map]] = {  # onto the real line, and back
-    "identity": (np.asarray, np.asarray),
-    "log": (lambda x: np.log(np.maximum(x, 0)), np.exp),
-    "logit": (lambda x: special.logit(np.clip(x, 0, 1)), special.expit),
-}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.common.errors import NoExactAnswer, Unsettled
 from answerkey.inference.solve.integrate.quadrature.curve import Curve
 
 NEGLIGIBLE = 25.0  # nats below the whole at which mass is ignored
@@ -53,7 +53,7 @@ class Integrand:
         return np.where(np.isfinite(values), values, -np.inf).reshape(points.shape[:-1])
 
     def failure(self, what: str) -> NoExactAnswer:
-        return NoExactAnswer(
+        return Unsettled(
             f"Quadrature over {self.subject} {what}. Fix one of these variables, or give them lighter-tailed priors "
             "or a form in which they are less entangled."
         )

@@ -12,13 +12,13 @@ from answerkey.inference.common.errors import ImpossibleData, InvalidPosterior, 
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.mixture import MOMENTS_BUDGET
 from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.integrate.quadrature import tails
 from answerkey.inference.solve.integrate.quadrature.integrand import Integrand, Peak, Rule, no_switches
 from answerkey.inference.solve.integrate.quadrature.peaks import climb, find_peaks, first_look
 from answerkey.inference.solve.integrate.quadrature.rules import integrate
 
-MOMENTS_BUDGET = 2e7  # large batches, since a long band is inverted by a Python loop along it
 _MOST_SWITCHES = 600
 _HEAVY = 30.0  # a moment that reaches this many nats below the mass needs nodes of its own
 _COMPARING = {"lt", "gt", "le", "ge", "maximum", "minimum"}
@@ -26,7 +26,7 @@ _BREAKING_AT_ZERO = {"abs", "sign", "log", "sqrt"}
 
 
 @dataclass(frozen=True)
-class Quadrature:
+class Rules:
     integrand: Integrand
     peaks: list[Peak]
     rule: Rule  # for the density itself
@@ -34,13 +34,13 @@ class Quadrature:
     exists: Array  # (2, scalar): whether each mean and variance does, in the order of the part's laws
 
 
-def solve_by_quadrature(given: Conditional) -> Quadrature:
+def find_rules(given: Conditional) -> Rules:
     rng = np.random.default_rng(0)
-    latents = [given.latents[name] for name, own in given.quadrature.items() for _ in own]
+    latents = [given.latents[name] for name, own in given.continuous.items() for _ in own]
     logged = np.array(
         [latent.link not in ("identity", "linear") and not _is_ordered(latent.value) for latent in latents]
     )
-    f = Integrand(given.log_density, logged, listing(given.quadrature), given.cost * given.states, _switches(given))
+    f = Integrand(given.log_density, logged, listing(given.continuous), given.cost * given.states, _switches(given))
     hints = _hints(given, rng)
     points, values = first_look(f, hints, rng)
     if values.max() == -np.inf:
@@ -69,7 +69,7 @@ def solve_by_quadrature(given: Conditional) -> Quadrature:
     reach = mass + fan.log_volumes[..., None] - of_mass.log_total
     heavy = ((reach + powers * second - totals > -21) & (reach < -_HEAVY)).any(axis=(0, 1)) & (powers > 0)
     if not heavy.any():
-        return Quadrature(f, peaks, rule, rule, exists)
+        return Rules(f, peaks, rule, rule, exists)
 
     def tilt(log_second: Array) -> Array:
         relative = np.logaddexp(0, log_second[:, heavy] - totals[heavy] / powers[heavy])
@@ -84,7 +84,7 @@ def solve_by_quadrature(given: Conditional) -> Quadrature:
     starts = np.concatenate([[peak.centre for peak in peaks], far[np.argsort(-g(far))[:2]]])
     wide = integrate(g, climb(g, starts, np.array([*(peak.frame for peak in peaks), *[peaks[0].frame] * 2]), []))
     wide = replace(wide, log_weights=wide.log_weights - tilt(_features(given, wide.points, centre)[1]))
-    return Quadrature(f, peaks, rule, wide, exists)
+    return Rules(f, peaks, rule, wide, exists)
 
 
 def _is_ordered(value: ex.Expr) -> bool:
@@ -103,8 +103,7 @@ def _features(given: Conditional, points: Array, centre: Array | None) -> tuple[
     for run in chunks(len(points), given.states * given.width, MOMENTS_BUDGET):
         parts = []
         for _, solved in given.batches(*given.crossed(points[run]), MOMENTS_BUDGET):
-            means, variances = zip(*(law.moments() for law in given.laws(solved)))
-            parts.append((solved.log_weight[:, None], np.hstack(means), np.hstack(variances)))
+            parts.append((solved.log_weight[:, None], *solved.moments()))
         log_weight, mean, variance = (np.vstack(x).reshape(run.stop - run.start, given.states, -1) for x in zip(*parts))
         if given.states > 1:
             log_weight = np.where(
@@ -129,7 +128,7 @@ def _require_proper(given: Conditional, reading: tails.Reading) -> None:
         return
     names = [
         (labels(name, given.latents[name].leaf.shape)[i], given.latents[name].link)
-        for name, own in given.quadrature.items()
+        for name, own in given.continuous.items()
         for i in own
     ]
     moves = [
@@ -146,7 +145,7 @@ def _require_proper(given: Conditional, reading: tails.Reading) -> None:
 def _nowhere_possible(given: Conditional, f: Integrand, points: Array) -> Exception:
     sample = points[f.within_range(points)][:: max(1, len(points) // 5000)]
     leaves = {name: x[:, 0] for name, x in given.leaves(sample, np.zeros(len(sample), int)).items()}
-    fixed = [(term, rows) for term, rows in given.plain_terms if term.expr.leaves <= given.quadrature.keys()]
+    fixed = [(term, rows) for term, rows in given.plain_terms if term.expr.leaves <= given.continuous.keys()]
     culprits = {}
     for term, rows in fixed:
         program, possible = Program([term.expr]), np.zeros(term.expr.size, bool)
@@ -167,7 +166,7 @@ def _switches(given: Conditional) -> Callable[[Array], Array]:
     """The arguments of comparisons, absolute values and the like: the density can only break where one is zero."""
     found = []
     for expr in ex.walk(term.expr for term, _ in given.part.terms):
-        if expr.leaves and expr.leaves <= given.quadrature.keys():
+        if expr.leaves and expr.leaves <= given.continuous.keys():
             first = expr.args[0] if expr.args else expr
             if expr.op in _COMPARING or expr.op == "clip":
                 found += [
@@ -214,7 +213,7 @@ def _hints(given: Conditional, rng: np.random.Generator) -> list[Array]:
     ]
     numbers = np.unique(np.concatenate([[1.0], *constants]).astype(float))
     hints = []
-    for name, own in given.quadrature.items():
+    for name, own in given.continuous.items():
         latent, prior = given.latents[name], given.latents[name].prior
         draws = np.empty((0, latent.value.size))
         if prior.params and not any(param.leaves for param in prior.params) and latent.leaf.shape == latent.value.shape:

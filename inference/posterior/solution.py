@@ -1,0 +1,164 @@
+"""A solved graph, over the flat vector of its scalars. Grades, queries and reports work at this level."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
+from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.forms import Solved
+from answerkey.inference.posterior.laws import Law
+from answerkey.inference.posterior.marginals import Marginals, Mixed, marginals_of
+from answerkey.inference.posterior.mixture import Mixture
+
+CLOSED_FORM = "closed form"
+_MOST_STEPS = 12  # lines of a derivation
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Where the modes of one independent part lie, and the mass of each."""
+
+    scalars: Array
+    places: Array  # (mode, scalar)
+    masses: Array
+
+
+class Combination(Mixed):
+    """Linear combinations of jointly Gaussian scalars."""
+
+    def on_nodes(self, expr: Expr) -> Array | None:
+        """An expression's value at each node, if the points settle it."""
+        if not expr.leaves <= self.mixture.given.continuous.keys():
+            return None
+        program, shape = Program([expr]), expr.shape
+        parts = [(len(x.log_weight), program(x.leaves)[0][:, 0]) for _, x in self.mixture.solved()]
+        return np.concatenate([np.broadcast_to(values, (count, *shape)) for count, values in parts])
+
+
+class Solution:
+    natural: Graph  # the same model over the variables themselves; `solve_model` sets it
+    axes = Axes({}, {})
+
+    def __init__(self, graph: Graph, mixtures: Sequence[Mixture], constant: float) -> None:
+        """`constant` is the log of the factors that involve no variable."""
+        self.graph, self.positions = graph, graph.positions
+        self.log_normaliser = constant + sum(mixture.integral.log_normaliser for mixture in mixtures)
+        self.log_normaliser_error = float(np.linalg.norm([mixture.integral.error for mixture in mixtures]))
+        self.error = max(mixture.error for mixture in mixtures)
+        self._mixtures = [mixture for mixture in mixtures if mixture.given.scalars]
+        roughest = max(mixtures, key=lambda x: (x.integral.largest_error, x.integral.method != CLOSED_FORM))
+        self.method = roughest.integral.method
+        self.size = sum(map(len, self.positions.values()))
+        if sum(len(mixture.scalars) for mixture in self._mixtures) != self.size:
+            raise NoExactAnswer(f"The parts found for {listing(graph.latents)} do not cover every element once.")
+        self.mean, self.sd = np.empty((2, self.size))
+        self.errors = np.empty((2, self.size))  # of each mean and sd, in sds
+        for x in self._mixtures:
+            self.mean[x.scalars], self.sd[x.scalars], self.errors[:, x.scalars] = x.mean, x.sd, x.errors
+
+    @cached_property
+    def discrete(self) -> Array:
+        return np.concatenate([np.full(x.value.size, x.discrete) for x in self.graph.latents.values()])
+
+    def states(self, scalar: int) -> Array:
+        """Those of a discrete scalar that were summed over."""
+        given = next(mixture.given for mixture in self._mixtures if scalar in mixture.scalars)
+        return next(given.windows[name].states for name, own in given.positions.items() if scalar in own)
+
+    @cached_property
+    def _marginals(self) -> tuple[list[Marginals], Array]:
+        """The groups of scalars, and each scalar's group and column."""
+        groups = [group for mixture in self._mixtures for group in marginals_of(mixture)]
+        homes = np.empty((2, self.size), int)
+        for i, group in enumerate(groups):
+            homes[0, group.scalars], homes[1, group.scalars] = i, np.arange(len(group.scalars))
+        return groups, homes
+
+    @cached_property
+    def modes(self) -> list[Modes]:
+        found = []
+        with numerics():
+            for mixture in self._mixtures:
+                if own := mixture.integral.modes():
+                    given, (points, states, masses) = mixture.given, map(np.array, zip(*own))
+                    both = given.positions, given.values(points, states)
+                    found.append(Modes(*(np.hstack([x[name] for name in given.continuous]) for x in both), masses))
+        return found
+
+    def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
+        """The "cdf", "pdf" or "quantile" of the scalars, all by default, at (count, scalar) arguments."""
+        groups, homes = self._marginals
+        group, column = homes if scalars is None else homes[:, scalars]
+        x = np.broadcast_to(np.asarray(x, float), (len(x), len(group)))
+        result = np.empty(x.shape)
+        with numerics():
+            for i in np.unique(group):
+                result[:, group == i] = getattr(groups[i], function)(x[:, group == i], column[group == i])
+        return result
+
+    def covariance(self, scalars: Array) -> Array:
+        if len(scalars) > limits.COVARIANCE:
+            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
+        wanted, back = np.unique(scalars, return_inverse=True)
+        result = np.zeros((len(wanted), len(wanted)))
+        with numerics():
+            for mixture in self._mixtures:
+                own = np.flatnonzero(np.isin(wanted, mixture.scalars))
+                if len(own):
+                    result[np.ix_(own, own)] = mixture.covariance(wanted[own])
+        return result[np.ix_(back, back)]
+
+    def combinations(self, scalars: Array, matrix: Array) -> Combination | None:
+        """The distributions of matrix @ scalars, if those all lie in one Gaussian block."""
+        with numerics():
+            for mixture in self._mixtures:
+                for i, form in enumerate(mixture.example.forms):
+                    if form.combine(scalars, matrix[:1]):
+                        return Combination(mixture, partial(_combine, i, scalars, matrix))
+        return None
+
+    def project(self, scalars: Array, matrix: Array) -> tuple[Array, Array]:
+        """The means and sds of matrix @ scalars. A Gaussian block keeps their digits where covariances cancel."""
+        found = self.combinations(scalars, matrix) if np.isfinite(self.sd[scalars]).all() else None
+        if found is None:
+            return matrix @ self.mean[scalars], np.sqrt(((matrix @ self.covariance(scalars)) * matrix).sum(axis=1))
+        with numerics():
+            weights, (means, variances) = found.nodes.weights, found.at_nodes()
+        mean = weights @ means
+        return mean, np.sqrt(weights @ (variances + (means - mean) ** 2))
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Independent draws of every leaf."""
+        latents = self.graph.latents
+        leaves = {name: np.empty((count, x.leaf.size), x.leaf.dtype) for name, x in latents.items()}
+        with numerics():
+            for mixture in self._mixtures:
+                for name, values in mixture.draw(count, rng).items():
+                    leaves[name][:, mixture.given.scalars[name]] = values
+        return {name: x.reshape(count, *latents[name].leaf.shape) for name, x in leaves.items()}
+
+    def describe(self) -> str:
+        """How it was found."""
+        with numerics():
+            counts = Counter(line for x in self._mixtures for line in [*x.given.describe(), *x.integral.describe()])
+        lines = [line if count == 1 else f"{line} ({count} parts like this.)" for line, count in counts.items()]
+        if len(lines) > _MOST_STEPS:
+            lines[_MOST_STEPS:] = [f"There are {len(lines) - _MOST_STEPS:,} more steps of these kinds."]
+        if len(self._mixtures) > 1:
+            lines.insert(0, f"The model splits into {len(self._mixtures):,} independent parts, solved one by one.")
+        return "\n".join([*lines, "The result was checked against PyMC's own log density at points drawn from it."])
+
+
+def _combine(form: int, scalars: Array, matrix: Array, solved: Solved) -> Law:
+    law = solved.forms[form].combine(scalars, matrix)
+    assert law is not None  # it did at another node
+    return law

@@ -1,0 +1,66 @@
+"""What the solver asks of a family of closed forms. A new family is one such class, and a line in `solver.py`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph.model import Latent, Site
+from answerkey.inference.graph.support import Window
+from answerkey.inference.graph.terms import Term
+from answerkey.inference.posterior.forms import Form, Leaves
+
+type Conflict = tuple[frozenset[str], frozenset[str]]
+type Rows = Array | None  # the elements of a term that belong to a part; None for all of them
+type Terms = Sequence[tuple[Term, Rows]]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Variables that are linked to each other and to no others, with their factors."""
+
+    latents: dict[str, Latent]
+    sites: list[Site]
+    terms: list[Term]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Variables that a family can integrate out given all others, and pairs of sets that it cannot take together."""
+
+    names: set[str]
+    conflicts: Sequence[Conflict] = ()
+
+
+@dataclass(frozen=True)
+class Task:
+    """The scalars of one part that the plan gave to a family, and the terms that involve them."""
+
+    cluster: Cluster
+    scalars: dict[str, Array]  # positions in each variable's leaf
+    elements: Mapping[str, Array]  # positions in the variable itself, which for a simplex has one more
+    positions: Mapping[str, Array]  # of those elements, among all the model's scalars
+    terms: Terms
+    windows: Mapping[str, Window]
+    example: Leaves  # an ordinary node
+    careful: bool  # whether a quicker algebra has already failed
+
+
+class Block(Protocol):
+    takes_terms: ClassVar[bool] = True  # if not, the task's terms are evaluated at the form's anchor
+    cost: float  # roughly the nanoseconds that one node takes
+    width: int  # numbers in memory for each node
+    error: float = 0.0  # from rounding, in sds
+    condition: float = 1.0  # by how much the model's own density magnifies rounding
+    hasty: bool = False  # whether a careful task would be solved differently
+
+    def __init__(self, task: Task) -> None: ...
+
+    @staticmethod
+    def offer(cluster: Cluster) -> Offer: ...
+
+    def solve(self, leaves: Leaves, count: int) -> Form:
+        """At `count` nodes. The block's own leaves are zero, or the lowest state."""
+
+    def describe(self, nodes: Sequence[str]) -> list[str]:
+        """In sentences, given the variables that the nodes set."""

@@ -1,0 +1,127 @@
+"""Quadrature as an integrator: its rules as weighted nodes, marginals, draws and modes."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array, choose, chunks, log_sum
+from answerkey.inference.common.errors import listing
+from answerkey.inference.posterior.forms import Solved
+from answerkey.inference.posterior.integral import Distribution, Nodes
+from answerkey.inference.posterior.laws import LINKS, Law
+from answerkey.inference.solve.conditional import Conditional
+from answerkey.inference.solve.integrate.quadrature import charts
+from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak
+from answerkey.inference.solve.integrate.quadrature.peaks import climb
+from answerkey.inference.solve.integrate.quadrature.preparation import find_rules
+from answerkey.inference.solve.integrate.quadrature.rules import integrate
+
+_TYPICAL_NODES = {1: 1e3, 2: 2e4, 3: 3e5}  # by number of dimensions
+_DROPPED_POINT, _DROPPED_STATE = 40, 60  # nats below the whole, and below a point, at which a node is left out
+_COMB = 1e-6  # a larger error in a CDF shows that the nodes lie too far apart for the closed form between them
+_DIP = 0.02  # nats by which the density must fall between two modes
+_LEAST_MODE = 1e-9  # of the mass
+
+
+class Quadrature:
+    def cost(self, dims: int, states: float) -> float:
+        nodes = _TYPICAL_NODES.get(dims, np.inf) * states
+        return nodes if states <= limits.STATES and nodes <= 4 * limits.NODES else np.inf
+
+    def integrate(self, given: Conditional) -> "Integrated":
+        return Integrated(given)
+
+
+def doubling_error(values: Array) -> Array:
+    """Doubling the resolution about squares the error of these rules; the power 1.5 leaves a margin."""
+    return np.asarray(np.abs(values[0] - values[1]) ** 1.5)
+
+
+class Integrated:
+    method, largest_error = "quadrature", limits.ERROR
+
+    def __init__(self, given: Conditional) -> None:
+        self.given, self.found = given, (found := find_rules(given))
+        self.log_normaliser, self.exists, rule = found.rule.log_mass, found.exists, found.moment_rule
+        self.error = max(given.rounding(self.log_normaliser), found.rule.error, rule.error)
+        used = rule.log_weights > (self.log_normaliser - _DROPPED_POINT if rule is found.rule else -np.inf)
+        points = rule.points[used]
+        log_shares = given.log_weights(points) if given.states > 1 else np.zeros((len(points), 1))
+        log_shares -= log_sum(log_shares, 1)[:, None]
+        point, states = np.nonzero(log_shares > -_DROPPED_STATE)
+        weights = np.exp(rule.log_weights[used][point] + log_shares[point, states] - self.log_normaliser)
+        rows = np.stack([weights, weights * rule.coarse[used][point]])
+        self.nodes = Nodes(points[point], states, rows / rows.sum(axis=1, keepdims=True), doubling_error)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        points, given = self.found.rule.draw(count, rng), self.given
+        if given.states == 1:
+            return points, np.zeros(count, int)
+        return points, np.concatenate([choose(given.log_weights(points[x]), rng) for x in chunks(count, given.states)])
+
+    def marginal(self, name: str, element: int) -> Distribution:
+        def variable(points: Array) -> Array:
+            return self.given.values(points, np.zeros(len(points), int))[name][:, element]
+
+        found = self.found
+        return charts.marginal(found.integrand, found.peaks, found.rule, variable, self.given.latents[name].link)
+
+    def resolve(self, law: Callable[[Solved], Law], gap: float) -> Distribution | None:
+        """Make the scalar one more dimension of quadrature."""
+        if gap <= _COMB:
+            return None
+        given, found, f = self.given, self.found, self.found.integrand
+
+        def closed_forms(points: Array) -> tuple[Array, Law]:
+            parts = [(x.log_weight, law(x)) for _, x in given.batches(*given.crossed(points))]
+            log_weight, a, b = (
+                np.concatenate(x).reshape(len(points), -1) for x in zip(*((w, own.a, own.b) for w, own in parts))
+            )
+            return log_weight, replace(parts[0][1], a=a, b=b)
+
+        def density(points: Array) -> Array:
+            log_weight, own = closed_forms(points[:, 1:])
+            return log_sum(np.nan_to_num(log_weight + own.log_pdf(points[:, :1]), nan=-np.inf, neginf=-np.inf), 1)
+
+        starts, frames, step = [], [], 1e-3  # in sds, for the slope of the scalar's centre
+        for peak in found.peaks:
+            log_weight, own = closed_forms(peak.centre + np.vstack([np.zeros(f.dims), step * peak.frame.T]))
+            for state in np.flatnonzero(log_weight[0] > log_weight[0].max() - NEGLIGIBLE)[:50]:
+                centre, sd = (x[:, state] for x in own.spread())
+                starts.append(np.append(centre[0], peak.centre))
+                slope = np.nan_to_num(centre[1:] - centre[0]) / step
+                frames.append(np.block([[sd[:1], slope], [np.zeros((f.dims, 1)), peak.frame]]))
+        logged = np.append(own.link != "identity", f.logged)
+        g = Integrand(density, logged, f.subject, 2 * f.cost, lambda p: f.switches(p[:, 1:]))
+        rule = integrate(g, climb(g, np.array(starts), np.array(frames), []))
+        if abs(rule.log_mass - found.rule.log_mass) > limits.ERROR:
+            raise f.failure("gave two different masses in two sets of coordinates")
+        return charts.Marginal(rule.marginal, *LINKS[own.link])
+
+    def modes(self) -> list[tuple[Array, int, float]]:
+        """A node belongs to the mode whose local bell is highest there."""
+        given, rule, peaks = self.given, self.found.rule, list[Peak]()
+        for peak in sorted(self.found.peaks, key=lambda peak: -peak.height):  # with no dip between, two are one
+            paths = (given.log_density(np.linspace(peak.centre, other.centre, 50)) for other in peaks)
+            if not any((path > peak.height - _DIP).all() for path in paths):
+                peaks.append(peak)
+        if given.dims == 1:  # on a line, the modes part exactly where the density is lowest
+            order = np.argsort([peak.centre[0] for peak in peaks])
+            between = [np.linspace(peaks[i].centre, peaks[j].centre, 400) for i, j in itertools.pairwise(order)]
+            cuts = [line[np.nan_to_num(given.log_density(line), nan=-np.inf).argmin(), 0] for line in between]
+            masses = np.diff([0, *rule.marginal[0].cdf(np.array(cuts)), 1])[np.argsort(order)]
+        else:
+            owner = np.argmax([peak.height - peak.distance(rule.points) ** 2 / 2 for peak in peaks], axis=0)
+            masses = np.bincount(owner, np.exp(rule.log_weights - rule.log_mass), len(peaks))
+        return [(peaks[i].centre, 0, float(masses[i])) for i in np.argsort(-masses) if masses[i] > _LEAST_MODE]
+
+    def describe(self) -> list[str]:
+        given, modes = self.given, len(self.modes()) if len(self.found.peaks) > 1 else 1
+        return [
+            f"{'That leaves' if given.describe() else 'There is no closed form for'} {listing(given.continuous)}, "
+            f"integrated in {given.dims} dimension{'s' * (given.dims > 1)} by {self.found.rule.kind}, around "
+            f"{'one mode' if modes == 1 else f'{modes} modes'}."
+        ]
