@@ -16,7 +16,7 @@ from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.dependence import reduced_positions, summing
-from answerkey.inference.graph.expr import Expr, positions, walk
+from answerkey.inference.graph.expr import Expr, constant, make, positions, walk
 
 type Monomial = frozenset[tuple[tuple[Expr, int], int]]  # ((expression, element), power)
 type Form = dict[tuple[Monomial, str | None], Array]  # the variable None stands for the number one
@@ -168,6 +168,8 @@ def _form(expr: Expr, inputs: list[Form], block: Collection[str]) -> Form | None
         return _map(inputs[0], lambda matrix: summing(args[1].detail, expr.size, float) @ matrix)
     if op == "cumsum" and len(expr.shape) == 1:
         return _map(inputs[0], lambda x: _sparse_cumsum(x) if sparse.issparse(x) else np.cumsum(x, axis=0))
+    if op in ("matmul", "solve") and all(arg.leaves for arg in args):
+        return _small_product(expr, inputs, block)
     if op in ("cumsum", "matmul", "solve"):
         return _linear_map(expr, inputs)
     if op in ("add", "sub", "neg", "mul", "truediv", "switch"):
@@ -193,6 +195,21 @@ def _arithmetic(expr: Expr, inputs: list[Form], block: Collection[str]) -> Form 
         return None
     inverses = np.divide(1, columns, out=np.zeros_like(columns), where=columns != 0)
     return _scale(first, {(_times(ONE, monomial, -1), None): inverses[:, [i]] for i, (monomial, _) in enumerate(last)})
+
+
+def _small_product(expr: Expr, inputs: list[Form], block: Collection[str]) -> Form | None:
+    """The block times a small matrix of other variables, such as a Cholesky factor, or times its inverse."""
+    (left, right), (one, other) = expr.args, inputs
+    fixed = [arg for arg in expr.args if arg.leaves.isdisjoint(block)]
+    if len(fixed) != 1 or fixed[0].size > MOST_MONOMIALS or (expr.op == "solve" and fixed[0] is right):
+        return None
+    if expr.op == "solve":
+        identity = constant(np.eye(left.shape[-1]).reshape((1,) * (len(left.shape) - 2) + left.shape[-2:]))
+        one = _atoms(make("solve", [left, identity], left.shape, "f", expr.detail), None) or {}
+    shape = (*expr.shape[:-1], left.shape[-1], expr.shape[-1])
+    one, other = spread(one, (*left.shape, 1), shape), spread(other, (*right.shape[:-2], 1, *right.shape[-2:]), shape)
+    adder = summing(reduced_positions(shape, [len(shape) - 2]), expr.size, float)
+    return _map(_scale(other, one) if fixed[0] is left else _scale(one, other), lambda matrix: adder @ matrix)
 
 
 def _take(expr: Expr, inputs: list[Form]) -> Form:

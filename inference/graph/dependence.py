@@ -83,6 +83,9 @@ def _propagate(expr: Expr, inputs: list[Array]) -> Array:
         parts = [
             _pool(x, arg.shape, [axis], expr.shape) for x, arg, axis in zip(inputs, expr.args, (rank - 1, rank - 2))
         ]
+    elif op == "solve":  # each system of a stack, and each of its columns, is solved apart from the others
+        pooled = ([rank - 2, rank - 1], [rank - 2])
+        parts = [_pool(x, arg.shape, axes, expr.shape) for x, arg, axes in zip(inputs, expr.args, pooled)]
     elif op == "pick":
         base, steps = expr.detail
         offsets = np.zeros(1, int)

@@ -18,6 +18,17 @@ def _log_gamma(x: Array) -> Array:
     return np.where(x > LARGEST_GAMMA_ARGUMENT, np.nan, special.gammaln(x))
 
 
+def _softplus(x: Array) -> Array:
+    """As accurate as NumPy's logaddexp, which is not vectorised and takes five times as long."""
+    result: Array = np.log1p(np.exp(-np.abs(x)))
+    result += np.maximum(x, 0)
+    return result
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-np.asarray(x, float)))
+
+
 def _log1mexp(x: Array) -> Array:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
@@ -32,7 +43,7 @@ EXACT: dict[str, Any] = {  # these keep integers as integers
 }  # fmt: skip
 REAL: dict[str, Any] = {
     "truediv": np.divide, "pow": np.float_power, "exp": np.exp, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt,
-    "reciprocal": partial(np.divide, 1.0), "sigmoid": special.expit, "softplus": partial(np.logaddexp, 0.0),
+    "reciprocal": partial(np.divide, 1.0), "sigmoid": _sigmoid, "softplus": _softplus,
     "logaddexp": np.logaddexp, "gammaln": _log_gamma, "log1mexp": _log1mexp, "log_ndtr": special.log_ndtr,
 }  # fmt: skip
 FUNCTIONS = TESTS | EXACT | REAL
@@ -71,7 +82,7 @@ def _inside(x: Expr, op: str) -> Expr | None:
 def _simplify(name: str, args: list[Expr]) -> Expr | None:
     first, last = args[0], args[-1]
     if name == "switch" and first.op == "constant":
-        return args[1] if first.detail.all() else None if first.detail.any() else last
+        return args[1] if first.detail.all() else _simplify_choice(*args) if first.detail.any() else last
     if name in ("mul", "and") and first.size == 1 and first.equals(1) and (name == "mul" or last.kind == "b"):
         return last
     if name in ("mul", "truediv", "pow") and last.size == 1 and last.equals(1):
@@ -84,6 +95,8 @@ def _simplify(name: str, args: list[Expr]) -> Expr | None:
         return apply("sqr", first)
     if name in ("gt", "ge", "lt", "le") and last.equals(0) and _inside(first, "exp"):
         return constant(name in ("gt", "ge"))
+    if ((name == "ge" and last.equals(0)) or (name == "le" and last.equals(1))) and _inside(first, "sigmoid"):
+        return constant(True)
     if name == "log":
         return _simplify_log(first)
     if name == "log1p":
@@ -91,6 +104,16 @@ def _simplify(name: str, args: list[Expr]) -> Expr | None:
             return apply("softplus", y)
         if negated := _inside(first, "neg"):
             return _log_complement(negated)
+    return None
+
+
+def _simplify_choice(fixed: Expr, one: Expr, other: Expr) -> Expr | None:
+    """Choose before a function rather than after it, so that a Bernoulli likelihood takes one softplus a row."""
+    if one.op == other.op and one.op in ("neg", "softplus"):
+        return apply(one.op, apply("switch", fixed, one.args[0], other.args[0]))
+    for negated, plain, sign in ((one, other, -1.0), (other, one, 1.0)):
+        if negated.op == "neg" and negated.args[0] is plain:
+            return apply("mul", constant(np.where(fixed.detail, sign, -sign)), plain)
     return None
 
 
