@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from answerkey.inference.compare.ranking import compare
     from answerkey.inference.fit.methods import fit
     from answerkey.inference.grade.verdict import grade
+    from answerkey.inference.posterior.stored import load
     from answerkey.inference.query.answer import query
     from answerkey.inference.solve.exact import exact
+    from answerkey.inference.solve.reference import reference
     from answerkey.reports.folder import report
 
 __all__ = [
@@ -25,7 +27,9 @@ __all__ = [
     "exact",
     "fit",
     "grade",
+    "load",
     "query",
+    "reference",
     "report",
 ]
 
@@ -37,7 +41,9 @@ _HOMES = {
     "exact": "inference.solve.exact",
     "fit": "inference.fit.methods",
     "grade": "inference.grade.verdict",
+    "load": "inference.posterior.stored",
     "query": "inference.query.answer",
+    "reference": "inference.solve.reference",
     "report": "reports.folder",
 }
 

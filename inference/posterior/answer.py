@@ -1,41 +1,46 @@
-"""The exact posterior, as users see it."""
+"""A true posterior, as users see it: exact, or with a stated error."""
 
 import html
+import os
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from answerkey.inference.common import trees
+from answerkey.inference.common import netcdf, trees
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.graph.broadcasting import broadcast_warnings
-from answerkey.inference.graph.tree import build_tree
-from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.posterior import storage
+from answerkey.inference.posterior.distribution import CLOSED_FORM, QUADRATURE, Distribution
+
+_OVERDRAWN = 5  # times what a pool is worth, from which its own error is most of the error of the draws
 
 
-class ExactPosterior:
-    """The posterior of a model as it was when it was solved. `answerkey.exact` makes one."""
+class Posterior:
+    """The posterior of a model as it was when it was solved. `exact`, `reference` and `load` make one."""
 
-    def __init__(self, model: Any, solution: Solution) -> None:
-        self.model, self._solution = model, solution
-        self.log_normaliser: float = solution.log_normaliser
-        self.log_evidence: float | None = None if solution.graph.improper_priors else solution.log_normaliser
+    def __init__(self, model: Any, solution: Distribution) -> None:
+        self.model, self._solution, graph = model, solution, solution.natural
+        self.log_normaliser, self.log_normaliser_error = solution.log_normaliser, solution.log_normaliser_error
+        self.log_evidence = None if graph is None or graph.improper_priors else solution.log_normaliser
+        self.is_exact = solution.method in (CLOSED_FORM, QUADRATURE)
         self.method = solution.method
         self.error: float = solution.error
-        self.warnings: list[str] = broadcast_warnings(solution.graph)
+        self.warnings: list[str] = broadcast_warnings(graph) if graph else []
 
     @cached_property
     def derivation(self) -> str:
         return self._solution.describe()
 
     def _dataset(self, flat: Array, **leading: Array) -> xr.Dataset:
-        latents = self._solution.graph.latents
         values = {
-            name: flat[..., own].reshape((*flat.shape[:-1], *latents[name].value.shape))
+            name: flat[..., own].reshape((*flat.shape[:-1], *self._solution.shapes[name]))
             for name, own in self._solution.positions.items()
         }
         return self._solution.axes.dataset(values, leading)
@@ -61,18 +66,16 @@ class ExactPosterior:
         if name in solution.positions:
             return solution.positions[name]
         variable = name.partition("[")[0]
-        known = labels(variable, solution.graph.latents[variable].value.shape) if variable in solution.positions else []
+        known = labels(variable, solution.shapes[variable]) if variable in solution.positions else []
         if name.replace(" ", "") not in known:
-            raise BadInput(
-                f"{name} is not a free variable or a scalar of one; there are {listing(solution.graph.labels)}."
-            )
+            raise BadInput(f"{name} is not a free variable or a scalar of one; there are {listing(solution.labels)}.")
         return solution.positions[variable][[known.index(name.replace(" ", ""))]]
 
     def _at(self, function: str, label: str, x: Any) -> Any:
         scalars, points = self._scalars(label), np.asarray(x, float)
         if len(scalars) > 1:
             raise BadInput(
-                f"{label} has {len(scalars)} scalars; name one, such as {self._solution.graph.labels[scalars[0]]}."
+                f"{label} has {len(scalars)} scalars; name one, such as {self._solution.labels[scalars[0]]}."
             )
         values = self._solution.evaluate(
             function, np.nan_to_num(points.reshape(-1, 1), posinf=np.inf, neginf=-np.inf), scalars
@@ -90,12 +93,12 @@ class ExactPosterior:
     def cov(self, *names: str) -> pd.DataFrame:
         """The covariance matrix of the named variables or scalars, or of all."""
         scalars = np.concatenate([self._scalars(name) for name in names or self._solution.positions])
-        index = np.array(self._solution.graph.labels)[scalars]
+        index = np.array(self._solution.labels)[scalars]
         return pd.DataFrame(self._solution.covariance(scalars), index=index, columns=index)
 
     def modes(self) -> pd.DataFrame:
-        """A row for each mode of the variables under quadrature: its independent part, its mass and where it is."""
-        names = np.array(self._solution.graph.labels)
+        """A row for each mode of the variables with no closed form: its independent part, its mass and where it is."""
+        names = np.array(self._solution.labels)
         rows = [
             dict(zip(names[found.scalars].tolist(), place), part=part, mass=mass)
             for part, found in enumerate(self._solution.modes)
@@ -108,13 +111,17 @@ class ExactPosterior:
         """Independent draws of the free variables and the Deterministics."""
         if draws < 1 or chains < 1:
             raise BadInput(f"draws and chains must be at least 1; got {draws} and {chains}.")
-        leaves = self._solution.draw(draws * chains, np.random.default_rng(seed))
-        return build_tree(
-            self._solution.axes, self._solution.graph, leaves, chains, attrs={"method": "exact", "independent": 1}
-        )
+        if draws * chains > _OVERDRAWN * (worth := self._solution.worth):
+            warnings.warn(
+                f"These draws come from a pool that is worth about {worth:,.0f} independent ones.", stacklevel=2
+            )
+        attrs = {"method": "exact" if self.is_exact else self.method, "independent": 1}
+        return self._solution.tree(draws, chains, np.random.default_rng(seed), attrs)
 
     def sample_posterior_predictive(self, draws: int = 1000, chains: int = 4, seed: int | None = 1) -> xr.DataTree:
         """As `sample`, with a `posterior_predictive` group of new data drawn given each draw."""
+        if self.model is None:
+            raise BadInput("A loaded truth has no model to draw new data from.")
         return trees.with_predictions(self.sample(draws, chains, seed), self.model, seed)
 
     def summary(self, scalars: int | None = None) -> pd.DataFrame:
@@ -126,14 +133,31 @@ class ExactPosterior:
             "sd": solution.sd[first],
             **dict(zip(["2.5%", "median", "97.5%"], quantiles)),
         }
-        return pd.DataFrame(columns, index=solution.graph.labels[:scalars])
+        return pd.DataFrame(columns, index=solution.labels[:scalars])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `answerkey.load` reads. It has the moments and a pool of draws, but no model."""
+        content = netcdf.to_bytes(storage.to_tree(self._solution, self.log_evidence, self.warnings))
+        scratch = Path(f"{os.fspath(path)}.partial")  # a failed write must not cost the file that was there
+        try:
+            scratch.write_bytes(content)
+            scratch.replace(path)
+        except OSError as error:
+            scratch.unlink(missing_ok=True)
+            raise BadInput(f"{path} cannot be written: {error.strerror}.") from error
 
     def _heading(self) -> str:
-        evidence = "none (improper prior)" if self.log_evidence is None else f"{self.log_evidence:.6f}"
-        return f"Exact posterior by {self.method}; log evidence {evidence}; estimated error {self.error:.0e}"
+        if self.log_evidence is None:
+            evidence = "none" if self.log_normaliser is None else "none (improper prior)"
+        else:
+            evidence = f"{self.log_evidence:.6f}" if self.is_exact else f"{self.log_evidence:.3f}"
+            evidence += "" if self.is_exact else f" ± {self.log_normaliser_error:.1g}"
+        if self.is_exact:
+            return f"Exact posterior by {self.method}; log evidence {evidence}; estimated error {self.error:.0e}"
+        return f"Reference by {self.method}; log evidence {evidence}; largest standard error {self.error:.2g} sd"
 
     def _moments(self) -> pd.DataFrame:
-        return pd.DataFrame({"mean": self._solution.mean, "sd": self._solution.sd}, index=self._solution.graph.labels)
+        return pd.DataFrame({"mean": self._solution.mean, "sd": self._solution.sd}, index=self._solution.labels)
 
     def __repr__(self) -> str:
         return f"{self._heading()}\n{self._moments().to_string(max_rows=20)}"
@@ -143,6 +167,9 @@ class ExactPosterior:
         return f"<p><b>{self._heading()}</b></p>{self._moments().to_html(max_rows=20)}<ul>{steps}</ul>"
 
 
-def solution_of(posterior: ExactPosterior) -> Solution:
+ExactPosterior = Posterior
+
+
+def solution_of(posterior: Posterior) -> Distribution:
     """For the rest of the package; users see only the labelled interface."""
     return posterior._solution

@@ -2,34 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
-from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.tree import build_tree
+from answerkey.inference.posterior.distribution import CLOSED_FORM, Distribution, Modes, flat_values
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.laws import Law
 from answerkey.inference.posterior.marginals import Marginals, Mixed, marginals_of
 from answerkey.inference.posterior.mixture import Mixture
 
-CLOSED_FORM = "closed form"
 _MOST_STEPS = 12  # lines of a derivation
-
-
-@dataclass(frozen=True)
-class Modes:
-    """Where the modes of one independent part lie, and the mass of each."""
-
-    scalars: Array
-    places: Array  # (mode, scalar)
-    masses: Array
 
 
 class Combination(Mixed):
@@ -44,13 +36,15 @@ class Combination(Mixed):
         return np.concatenate([np.broadcast_to(values, (count, *shape)) for count, values in parts])
 
 
-class Solution:
+class Solution(Distribution):
     natural: Graph  # the same model over the variables themselves; `solve_model` sets it
-    axes = Axes({}, {})
+    log_normaliser: float
+    log_normaliser_error: float
 
     def __init__(self, graph: Graph, mixtures: Sequence[Mixture], constant: float) -> None:
         """`constant` is the log of the factors that involve no variable."""
         self.graph, self.positions = graph, graph.positions
+        self.shapes = {name: latent.value.shape for name, latent in graph.latents.items()}
         self.log_normaliser = constant + sum(mixture.integral.log_normaliser for mixture in mixtures)
         self.log_normaliser_error = float(np.linalg.norm([mixture.integral.error for mixture in mixtures]))
         self.error = max(mixture.error for mixture in mixtures)
@@ -145,6 +139,12 @@ class Solution:
                 for name, values in mixture.draw(count, rng).items():
                     leaves[name][:, mixture.given.scalars[name]] = values
         return {name: x.reshape(count, *latents[name].leaf.shape) for name, x in leaves.items()}
+
+    def flat_draws(self, count: int, rng: np.random.Generator) -> Array:
+        return flat_values(self.graph.latents, self.draw(count, rng))
+
+    def tree(self, draws: int, chains: int, rng: np.random.Generator, attrs: dict[str, Any]) -> xr.DataTree:
+        return build_tree(self.axes, self.graph, self.draw(draws * chains, rng), chains, attrs)
 
     def describe(self) -> str:
         """How it was found."""

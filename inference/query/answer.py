@@ -19,7 +19,8 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
-from answerkey.inference.posterior.solution import CLOSED_FORM, Solution
+from answerkey.inference.posterior.distribution import CLOSED_FORM
+from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.beliefs import Exact, Impossible, Infinite, Sampled, Table, Unanswerable
 from answerkey.inference.query.language import Reader, both, names_in, parse
 from answerkey.inference.query.marginal import restate

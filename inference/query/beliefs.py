@@ -15,7 +15,8 @@ from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.solution import CLOSED_FORM, Solution
+from answerkey.inference.posterior.distribution import CLOSED_FORM
+from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.line import Line, line_of
 from answerkey.inference.solve.solver import EXACT
 

@@ -70,7 +70,7 @@ class Planner:
 
     def plans(self) -> Iterator[list[Part]]:
         """Ways to solve the cluster within the limits, cheapest first."""
-        wholes = [self._whole(families) for families in self._assignments()]
+        wholes = [self.whole_part(families) for families in self.assignments()]
         # Finding independent parts takes a pass over the data, which a plan with one dimension or none can do without.
         plain = self.windows.keys().isdisjoint(self.cluster.latents)
         simple = [whole for whole in wholes if plain and whole.dims <= 1 and self.cost(whole.dims, 1) < np.inf]
@@ -98,7 +98,7 @@ class Planner:
             candidates |= dict.fromkeys(own, family)
         return candidates, rivals
 
-    def _assignments(self) -> list[Families]:
+    def assignments(self) -> list[Families]:
         """Take variables into closed form greedily, in several orders."""
         (candidates, rivals), latents = self._offers(), self.cluster.latents
         offered = [name for name in latents if name in candidates and name not in rivals[name]]
@@ -117,7 +117,7 @@ class Planner:
                     found.append(closed)
         return found
 
-    def _whole(self, families: Families) -> Part:
+    def whole_part(self, families: Families) -> Part:
         return Part(
             families,
             {name: np.arange(latent.leaf.size) for name, latent in self.cluster.latents.items()},

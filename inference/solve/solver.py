@@ -43,7 +43,7 @@ class Solver:
         try:
             with numerics():
                 terms = split_graph(graph)
-                _require_density(graph, terms)
+                require_density(graph, terms)
                 starts = {name: int(own[0]) for name, own in graph.positions.items()}
                 windows = support.windows(graph.latents)
                 mixtures = [x for own in clusters(graph, terms) for x in self._solve_cluster(own, windows, starts)]
@@ -111,7 +111,7 @@ class Solver:
 EXACT = Solver()
 
 
-def _require_density(graph: Graph, terms: Sequence[Term]) -> None:
+def require_density(graph: Graph, terms: Sequence[Term]) -> None:
     atoms = [name for name, latent in graph.latents.items() if latent.has_atoms]
     if atoms:
         raise NoExactAnswer(

@@ -7,10 +7,10 @@ import numpy as np
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.posterior.distribution import CLOSED_FORM
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Distribution, Nodes
 from answerkey.inference.posterior.laws import Law
-from answerkey.inference.posterior.solution import CLOSED_FORM
 from answerkey.inference.solve.conditional import Conditional
 
 _UNDERFLOW = 700  # nats below the whole at which a weight is no longer a number

@@ -1,0 +1,91 @@
+"""What every answer offers over the flat vector of its scalars, whichever rung it came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from answerkey.inference.common.arrays import Array, Shape, labels
+from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph.model import Graph, Latent
+from answerkey.inference.graph.program import Program
+
+CLOSED_FORM, QUADRATURE, IMPORTANCE, LONG_RUN = "closed form", "quadrature", "importance sampling", "long run"
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Where the modes of one independent part lie, and the mass of each."""
+
+    scalars: Array
+    places: Array  # (mode, scalar)
+    masses: Array
+
+
+def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> Array:
+    """The variables themselves, as (draw, scalar)."""
+    count = len(next(iter(leaves.values())))
+    values = Program([x.value for x in latents.values()]).over(leaves, count)
+    return np.concatenate([x.reshape(count, -1) for x in values], axis=1, dtype=float)
+
+
+class Distribution(ABC):
+    method: str
+    shapes: dict[str, Shape]  # of the free variables
+    positions: dict[str, Array]
+    size: int
+    mean: Array
+    sd: Array
+    errors: Array  # of each mean and each sd, in sds
+    error: float
+    log_normaliser: float | None
+    log_normaliser_error: float | None
+    worth: float = np.inf  # how many independent draws its CDFs, and all of its draws together, are as good as
+    natural: Graph | None  # the model over the variables themselves, if it is at hand
+    axes = Axes({}, {})
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [label for name, shape in self.shapes.items() for label in labels(name, shape)]
+
+    @property
+    @abstractmethod
+    def discrete(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def modes(self) -> list[Modes]: ...
+
+    @abstractmethod
+    def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
+        """The "cdf", "pdf" or "quantile" of the scalars, all by default, at (count, scalar) arguments."""
+
+    @abstractmethod
+    def covariance(self, scalars: Array) -> Array: ...
+
+    @abstractmethod
+    def project(self, scalars: Array, matrix: Array) -> tuple[Array, Array]:
+        """The means and sds of matrix @ scalars."""
+
+    @abstractmethod
+    def flat_draws(self, count: int, rng: np.random.Generator) -> Array:
+        """As (draw, scalar)."""
+
+    @abstractmethod
+    def tree(self, draws: int, chains: int, rng: np.random.Generator, attrs: dict[str, Any]) -> xr.DataTree:
+        """Draws of the variables and the Deterministics."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """How it was found."""
+
+    def variables(self, flat: Array) -> dict[str, Array]:
+        """Each variable's draws, from (draw, scalar)."""
+        return {
+            name: flat[:, own].reshape(-1, *self.shapes[name]).astype(int if self.discrete[own[0]] else float)
+            for name, own in self.positions.items()
+        }

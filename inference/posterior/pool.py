@@ -1,0 +1,191 @@
+"""An answer held as its moments, their errors, and a pool of joint draws.
+
+Importance sampling, the long run and a saved file all give one. Its CDFs and quantiles are those of the draws.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph.model import Graph, Latent
+from answerkey.inference.graph.tree import build_tree
+from answerkey.inference.posterior.distribution import Distribution, Modes, flat_values
+from answerkey.inference.posterior.solution import Solution
+
+REPLICATES = 16  # independent parts of a pool, whose spread is the error of anything worked out from it
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2**12, 2**18, 1e7
+
+
+def room_for(scalars: int, error: float) -> int:
+    """The draws in each replicate: enough to add little to the error, if memory allows."""
+    wanted = np.clip(min(3 / error**2, _MOST_NUMBERS / scalars), _FEWEST_DRAWS, _MOST_DRAWS)
+    return int(2 ** round(np.log2(wanted))) // REPLICATES
+
+
+@dataclass(frozen=True)
+class Figures:
+    """All that is known of an answer besides its draws."""
+
+    method: str
+    log_normaliser: float | None
+    log_normaliser_error: float | None
+    mean: Array
+    sd: Array
+    errors: Array  # of each mean and each sd, in sds
+    worth: float  # how many independent draws the pool is as good as
+    modes: list[Modes]
+    steps: list[str]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Variables that are independent of all others. The draws of their leaves run replicate after replicate."""
+
+    latents: Mapping[str, Latent]
+    leaves: Mapping[str, Array]
+    figures: Figures
+
+
+def piece_of(solution: Solution, room: int, rng: np.random.Generator) -> Piece:
+    count = REPLICATES * room
+    figures = Figures(
+        solution.method, solution.log_normaliser, solution.log_normaliser_error, solution.mean, solution.sd,
+        solution.errors, count, solution.modes, solution.describe().splitlines(),
+    )  # fmt: skip
+    return Piece(solution.graph.latents, solution.draw(count, rng), figures)
+
+
+def unflatten(latents: Mapping[str, Latent], flat: Array) -> dict[str, Array]:
+    """Each leaf's draws, from (draw, leaf scalar)."""
+    parts = np.split(flat, np.cumsum([x.leaf.size for x in latents.values()])[:-1], axis=1)
+    return {n: x.reshape(-1, *own.leaf.shape).astype(own.leaf.dtype) for (n, own), x in zip(latents.items(), parts)}
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What tells a saved truth's model from others."""
+
+    log_density: Array  # at the pool's first draws
+    constrained: list[str]  # by a transform, which the density does not show
+
+
+class Pooled(Distribution):
+    def __init__(self, figures: Figures, shapes: dict[str, Shape], discrete: Array, values: Array, axes: Axes) -> None:
+        """`values` is (draw, scalar), replicate after replicate."""
+        self.figures, self.shapes, self._discrete, self.values, self.axes = figures, shapes, discrete, values, axes
+        self.method, self.worth, self.error = figures.method, figures.worth, float(figures.errors.max())
+        self.mean, self.sd, self.errors = figures.mean, figures.sd, figures.errors
+        self.log_normaliser, self.log_normaliser_error = figures.log_normaliser, figures.log_normaliser_error
+        ends = np.cumsum([int(np.prod(shape)) for shape in shapes.values()])
+        self.size, self.positions = int(ends[-1]), dict(zip(shapes, np.split(np.arange(ends[-1]), ends[:-1])))
+        self.natural = None
+        self.probes: Probes | None = None  # these two stand in for the model of a loaded truth
+        self.deterministics: dict[str, Array] = {}
+
+    @classmethod
+    def joining(cls, graph: Graph, pieces: Sequence[Piece], constant: float, axes: Axes) -> "Pooled":
+        """`constant` is the log of the factors that involve no variable. The last piece names the method."""
+        places = [np.concatenate([graph.positions[name] for name in piece.latents]) for piece in pieces]
+        order, parts = np.argsort(np.concatenate(places)), [piece.figures for piece in pieces]
+        values = flat_values(graph.latents, {name: x for piece in pieces for name, x in piece.leaves.items()})
+        mean = np.concatenate([x.mean for x in parts])[order]
+        logs = [(x.log_normaliser, x.log_normaliser_error) for x in parts if x.log_normaliser is not None]
+        figures = Figures(
+            parts[-1].method,
+            constant + float(np.sum(logs, axis=0)[0]) if len(logs) == len(parts) else None,
+            float(np.linalg.norm(np.array(logs)[:, 1])) if len(logs) == len(parts) else None,
+            np.where(np.isnan(mean) & (values.min(axis=0) >= 0), np.inf, mean),
+            np.concatenate([x.sd for x in parts])[order],
+            np.hstack([x.errors for x in parts])[:, order],
+            min(x.worth for x in parts),
+            [replace(modes, scalars=own[modes.scalars]) for x, own in zip(parts, places) for modes in x.modes],
+            list(dict.fromkeys(step for x in parts for step in x.steps)),
+        )
+        discrete = np.concatenate([np.full(x.value.size, x.discrete) for x in graph.latents.values()])
+        return cls(figures, {name: x.value.shape for name, x in graph.latents.items()}, discrete, values, axes)
+
+    @property
+    def discrete(self) -> Array:
+        return self._discrete
+
+    @property
+    def modes(self) -> list[Modes]:
+        return self.figures.modes
+
+    def describe(self) -> str:
+        return "\n".join(self.figures.steps)
+
+    def rows(self, count: int, rng: np.random.Generator) -> Array:
+        """Rows of the pool in a random order. None is used twice until all have been used."""
+        rounds = -(-count // len(self.values))
+        return np.concatenate([rng.permutation(len(self.values)) for _ in range(rounds)])[:count]
+
+    def flat_draws(self, count: int, rng: np.random.Generator) -> Array:
+        return self.values[self.rows(count, rng)]
+
+    def tree(self, draws: int, chains: int, rng: np.random.Generator, attrs: dict[str, Any]) -> xr.DataTree:
+        rows = self.rows(draws * chains, rng)
+        variables = self.variables(self.values[rows])
+        if self.natural is not None:
+            return build_tree(self.axes, self.natural, variables, chains, attrs)
+        variables |= {name: x[rows] for name, x in self.deterministics.items()}
+        variables = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in variables.items()}
+        posterior = self.axes.dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
+        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(attrs)})
+
+    def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
+        scalars = np.arange(self.size) if scalars is None else scalars
+        x = np.broadcast_to(np.asarray(x, float), (len(x), len(scalars)))
+        result = np.empty(x.shape)
+        for i, scalar in enumerate(scalars):
+            ranked = np.sort(self.values[:, scalar])
+            if function == "quantile":
+                result[:, i] = ranked[np.clip(np.ceil(x[:, i] * len(ranked)).astype(int) - 1, 0, len(ranked) - 1)]
+            elif function == "cdf":
+                result[:, i] = np.searchsorted(ranked, x[:, i], "right") / len(ranked)
+            elif self.discrete[scalar]:
+                result[:, i] = (np.searchsorted(ranked, x[:, i], "right") - np.searchsorted(ranked, x[:, i])) / len(
+                    ranked
+                )
+            else:
+                result[:, i] = _density(ranked, x[:, i], self.worth)
+        return result
+
+    def covariance(self, scalars: Array) -> Array:
+        """The draws give the correlations, and the sds are the answer's own."""
+        if len(scalars) > limits.COVARIANCE:
+            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
+        sd, own = self.sd[scalars], self.values[:, scalars]
+        with np.errstate(all="ignore"):
+            white = np.nan_to_num((own - own.mean(axis=0)) / own.std(axis=0), posinf=0, neginf=0)
+            result: Array = white.T @ white / len(white) * np.outer(sd, sd)
+            result[~np.isfinite(np.outer(sd + 1, sd + 1))] = np.nan
+        np.fill_diagonal(result, sd**2)
+        return result
+
+    def project(self, scalars: Array, matrix: Array) -> tuple[Array, Array]:
+        sd = (self.values[:, scalars] @ matrix.T).std(axis=0)
+        return matrix @ self.mean[scalars], np.where(np.isfinite(self.sd[scalars]).all(), sd, np.nan)
+
+
+def _density(ranked: Array, x: Array, worth: float) -> Array:
+    """A smoothed histogram. Its window is as wide as the nearest draws need, and is cut off where the draws end."""
+    count = len(ranked)
+    near = max(int(count * worth**-0.2 / 4), 2)
+    place = np.searchsorted(ranked, x)
+    # The narrowest stretch of `near` draws that is close to x sets the width, so that each mode has its own.
+    starts = np.clip(place[:, None] + np.array([-near, -near // 2, 0]), 0, count - 1 - near)
+    iqr = ranked[3 * count // 4] - ranked[count // 4]
+    half = np.minimum(2 * (ranked[starts + near] - ranked[starts]).min(axis=1), 2 * iqr * worth**-0.2)[:, None]
+    half = half * np.array([0.4, 0.7, 1.0])
+    low, high = np.maximum(x[:, None] - half, ranked[0]), np.minimum(x[:, None] + half, ranked[-1])
+    with np.errstate(all="ignore"):
+        found = (np.searchsorted(ranked, high) - np.searchsorted(ranked, low)).sum(axis=1) / (high - low).sum(axis=1)
+    return np.where((x >= ranked[0]) & (x <= ranked[-1]), np.nan_to_num(found, posinf=0) / count, 0)

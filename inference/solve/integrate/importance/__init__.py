@@ -1,0 +1,1 @@
+"""Adaptive importance sampling on randomised quasi-Monte Carlo nodes."""

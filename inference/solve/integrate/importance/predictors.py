@@ -1,0 +1,137 @@
+"""Find the linear predictors through which a likelihood sees a Gaussian field, and differentiate it in them."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import listing
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.affine import is_linear
+from answerkey.inference.graph.dependence import patterns
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.terms import Term
+from answerkey.inference.posterior.forms import Leaves
+from answerkey.inference.solve.budget import Unsuited
+
+_MOST_COLOURS = 64
+_SCAN = np.sinh(np.linspace(-5, 5, 41))  # sds; far enough to meet the mirror image of a well-determined predictor
+
+
+def _affine(roots: Sequence[Expr], field: Collection[str]) -> dict[Expr, bool]:
+    """For every expression that involves the field, whether it is affine in it."""
+    found: dict[Expr, bool] = {}
+    for expr in ex.walk(roots):
+        if not expr.leaves.isdisjoint(field):
+            moving = [i for i, arg in enumerate(expr.args) if arg in found]
+            product = expr.op in ("mul", "matmul") and len(moving) > 1
+            found[expr] = not product and all(found[expr.args[i]] and is_linear(expr, i) for i in moving)
+    return found
+
+
+def is_gaussian(term: Term, field: Collection[str]) -> bool:
+    """Whether the term is linear in the field, or a downward parabola."""
+    if term.expr.leaves.isdisjoint(field):
+        return True
+    if term.weight is not None:
+        convex = not term.weight.leaves and (term.weight.detail > 0).any()
+        if convex or not term.weight.leaves.isdisjoint(field):
+            return False
+    body = term.residual or term.expr
+    return _affine([body], field).get(body, True)
+
+
+def _predictors(terms: Sequence[Term], field: Collection[str]) -> list[Expr]:
+    """The largest affine expressions, less fixed maps that only copy or rescale their elements."""
+    roots = [term.expr for term in terms if term.expr.op != "wall"]
+    affine, rows = _affine(roots, field), max((root.size for root in roots), default=0)
+    found = {}
+    for predictor in (x for expr, ok in affine.items() if not ok for x in expr.args if affine.get(x)):
+        while len(moving := [x for x in predictor.args if x in affine]) == 1:
+            fixed = sum(bool(x.leaves) for x in predictor.args) == 1
+            copied = predictor.size > max(rows, moving[0].size)  # as one predictor is set against every cut point
+            if not (predictor.elementwise or predictor.op in ("reshape", "take")) or not (fixed or copied):
+                break
+            predictor = moving[0]
+        found[predictor] = None
+    return list(found)
+
+
+class Likelihood:
+    """The terms that are not Gaussian in the field, as a function of the predictors."""
+
+    def __init__(self, terms: Sequence[Term], field: Collection[str]) -> None:
+        self.names, self.predictors = listing(field), _predictors(terms, field)
+        if not self.predictors:
+            raise Unsuited(f"no smooth likelihood involves {self.names}")
+        self._predict = Program(self.predictors)
+        self._leaves = {x: ex.leaf(f"predictor {x.serial}", x.shape) for x in self.predictors}
+        self._ends = np.cumsum([x.size for x in self.predictors])
+        smooth = [term.expr for term in terms if term.expr.op != "wall"]
+        rows = ex.substitute(ex.take(smooth, np.arange(sum(x.size for x in smooth))), self._leaves.get)
+        sums = [ex.reduce("sum", term.expr) for term in terms]
+        total = ex.substitute(ex.reduce("sum", ex.take(sums, np.arange(len(sums)))), self._leaves.get)
+        self._rows, self._total = Program([rows]), Program([total])
+        starts = {leaf: end - leaf.size for leaf, end in zip(self._leaves.values(), self._ends)}
+        links = sparse.csc_array(patterns([rows], starts, self._ends[-1])[0]).astype(float)
+        links.eliminate_zeros()
+        self._colours = [
+            (own, links[:, own].T.tocsr()) for leaf, start in starts.items() for own in self._colour(leaf, start, links)
+        ]
+
+    @staticmethod
+    def joins(terms: Sequence[Term], field: Collection[str], name: str) -> bool:
+        """Whether one more variable enters the field's predictors linearly, and the likelihood in no other way."""
+        before, after = _predictors(terms, field), _predictors(terms, [*field, name])
+        return all(name not in x.leaves or not x.leaves.isdisjoint(field) for x in after) and len(after) <= len(before)
+
+    def _colour(self, leaf: Expr, start: int, links: sparse.csc_array) -> list[Array]:
+        """Sets of a predictor's elements that share no row, and so can be moved at once."""
+        places = start + ex.positions(leaf.shape)
+        by_axis = (list(np.moveaxis(places, axis, 0).reshape(n, -1)) for axis, n in enumerate(leaf.shape))
+        for sets in ([places.ravel()], *sorted(by_axis, key=len), list(places.reshape(-1, 1))):
+            if len(sets) <= _MOST_COLOURS and all(links[:, own].sum(axis=1).max() <= 1 for own in sets):
+                return sets
+        raise Unsuited(f"the likelihood ties too many elements of {self.names} together")
+
+    def predict(self, leaves: Leaves) -> Array:
+        """Every predictor, as (node, draw, element)."""
+        parts = [x.reshape(*x.shape[:2], -1) for x in self._predict(leaves)]
+        if len(parts) == 1:
+            return parts[0]
+        batch = np.broadcast_shapes(*(x.shape[:2] for x in parts))
+        return np.concatenate([np.broadcast_to(x, (*batch, x.shape[2])) for x in parts], axis=2)
+
+    def _with(self, leaves: Leaves, predictors: Array) -> Leaves:
+        parts = zip(self._leaves.values(), np.split(predictors, self._ends[:-1], axis=2))
+        return {**leaves, **{leaf.detail: x.reshape(*x.shape[:2], *leaf.shape) for leaf, x in parts}}
+
+    def total(self, leaves: Leaves, predictors: Array) -> Array:
+        return self._total(self._with(leaves, predictors))[0]
+
+    def _changes(self, leaves: Leaves, predictors: Array, steps: Sequence[Array]) -> Array:
+        """What the log likelihood gains when one element alone takes each step, for every element."""
+        (here,) = self._rows(self._with(leaves, predictors))
+        gains = np.zeros((len(steps), *here.shape[:2], predictors.shape[2]))
+        for own, adder in self._colours:
+            for gain, step in zip(gains, steps):
+                moved = predictors.copy()
+                moved[:, :, own] += step[own]
+                change = self._rows(self._with(leaves, moved))[0] - here
+                gain[:, :, own] = (adder @ change.reshape(-1, change.shape[2]).T).T.reshape(*change.shape[:2], -1)
+        return gains
+
+    def derivatives(self, leaves: Leaves, predictors: Array, step: Array) -> tuple[Array, Array]:
+        """The slope, and the downward curvature, in each element."""
+        up, down = self._changes(leaves, predictors, [step, -step])
+        return (up - down) / (2 * step), -(up + down) / step**2
+
+    def require_one_peak(self, leaves: Leaves, centre: Array, sd: Array) -> None:
+        """A likelihood that falls and then rises again, as in a predictor's square, can give the field more modes."""
+        heights = self._changes(leaves, centre[None, None], [x * sd for x in _SCAN])[:, 0, 0]
+        heights = np.where(np.isfinite(heights), heights, -np.inf)
+        rim = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+        if ((rim > heights + 0.5) & (rim > -20)).any():
+            raise Unsuited(f"the likelihood of {self.names} has several peaks")

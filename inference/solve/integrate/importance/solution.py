@@ -1,0 +1,116 @@
+"""The second rung: solve each cluster exactly if that is cheap, and otherwise by importance sampling."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.graph import support
+from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.support import Window
+from answerkey.inference.graph.terms import split_graph
+from answerkey.inference.posterior.distribution import IMPORTANCE, Modes
+from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, piece_of, unflatten
+from answerkey.inference.solve.blocks.block import Cluster
+from answerkey.inference.solve.budget import Budget, Unsuited
+from answerkey.inference.solve.integrate.importance.sampler import Integrated, integrate
+from answerkey.inference.solve.plan import clusters
+from answerkey.inference.solve.solver import Solver
+from answerkey.inference.solve.verify import _far_states
+
+_WIDENINGS = 8  # of a sum over counts; each at least doubles it
+_MODE_DRAWS = 512  # in each replicate, from which the modes' masses are found
+
+
+def sample(graph: Graph, exactly: Solver | None, room: int, budget: Budget, seed: int) -> list[Piece]:
+    """Without a solver to try first, every cluster is sampled. Raises Unsuited or OutOfTime."""
+    rng, windows = np.random.default_rng(seed), support.windows(graph.latents)
+    pieces, hard, found = list[Piece](), list[Cluster](), clusters(graph, split_graph(graph))
+    for cluster in found:
+        try:
+            if exactly is None or len(found) == 1:
+                hard.append(cluster)
+            else:
+                solved = exactly.solve(replace(graph, latents=cluster.latents, sites=cluster.sites))
+                pieces.append(piece_of(solved, room, rng))
+        except NoExactAnswer:
+            hard.append(cluster)
+    for done, cluster in enumerate(hard):
+        share = budget.share(min(1.5 / (len(hard) - done), 1))
+        pieces.append(_sample_cluster(cluster, windows, room, share, rng))
+    return pieces
+
+
+def _sample_cluster(
+    cluster: Cluster, windows: dict[str, Window], room: int, budget: Budget, rng: np.random.Generator
+) -> Piece:
+    for _ in range(_WIDENINGS):
+        found = integrate(cluster, windows, room, budget, int(rng.integers(2**62)))
+        leaves = unflatten(cluster.latents, found.draws.reshape(REPLICATES * room, -1))
+        if not (wider := _wider(cluster, windows, leaves)):
+            return Piece(cluster.latents, leaves, _figures(found))
+        windows = windows | wider
+    raise Unsuited(f"the sum over {listing(wider)} still leaves mass out; give it an upper bound")
+
+
+def _wider(cluster: Cluster, windows: Mapping[str, Window], leaves: Mapping[str, Array]) -> dict[str, Window]:
+    """New windows for the counts that have draws in the outer quarter of theirs, or mass far beyond."""
+    wider = {}
+    for name, x in leaves.items():
+        if (window := windows.get(name)) and window.open:
+            far = _far_states(cluster, name, window, {n: own[:6] for n, own in leaves.items()}, x[0].size)
+            seen, margin = np.append(far, [x.min(), x.max()]), window.count // 4
+            down = window.open_low and seen.min() < window.low + margin
+            up = window.open_high and seen.max() > window.high - margin
+            if down or up:
+                wider[name] = window.widened(bool(down), bool(up))
+    return wider
+
+
+def _figures(found: Integrated) -> Figures:
+    estimate, scales = found.estimate, found.estimate.scales
+    mean, sd = scales.centre + scales.unit * estimate.mean, scales.unit * estimate.sd
+    return Figures(
+        method=IMPORTANCE,
+        log_normaliser=estimate.log_normaliser,
+        log_normaliser_error=float(estimate.errors[0]),
+        mean=np.where(scales.orders > 0, mean, np.nan),
+        sd=np.where(scales.orders > 1, sd, np.where(scales.orders > 0, np.inf, np.nan)),
+        errors=estimate.scaled_errors[1:].reshape(2, -1),
+        worth=1 / (1 / estimate.size + 1 / found.draws[..., 0].size),
+        modes=_modes(found),
+        steps=_steps(found),
+    )
+
+
+def _modes(found: Integrated) -> list[Modes]:
+    adapted, given = found.adapted, found.adapted.integrand.given
+    if adapted.nodes.proposal is None:
+        return []
+    parts = adapted.nodes.proposal.by_island(adapted.integrand.points_of(np.vstack(found.draws[:, :_MODE_DRAWS])))
+    masses = np.nanmean(np.exp(parts - log_sum(parts, 0)), axis=1)
+    order = [i for i in np.argsort(-masses) if masses[i] > 1 / parts.shape[1]]
+    centres = adapted.integrand.chart.outward(np.array([adapted.peaks[i].centre for i in order]))[0]
+    values = given.values(centres, np.zeros(len(order), int))
+    scalars, places = (np.hstack([x[name] for name in given.continuous]) for x in (given.positions, values))
+    return [Modes(scalars, places, masses[order])]
+
+
+def _steps(found: Integrated) -> list[str]:
+    integrand, estimate, modes = found.adapted.integrand, found.estimate, len(found.adapted.peaks)
+    steps, outer = integrand.given.describe(), listing(integrand.given.continuous)
+    if integrand.inner:
+        steps.append(f"Given {outer}, {integrand.inner.describe()}." if outer else f"The {integrand.inner.describe()}.")
+    if outer:
+        steps.append(
+            f"{'That leaves' if steps else 'There is no closed form for'} {outer}, integrated in {integrand.dims} "
+            f"dimension{'s' * (integrand.dims > 1)} by importance sampling, around "
+            f"{'one mode' if modes == 1 else f'{modes} modes'}."
+        )
+    return [
+        *steps,
+        f"The {estimate.nodes:,} nodes have an effective size of {estimate.size:,.0f}. The errors are the spread of "
+        f"{REPLICATES} replicates, from two independent adaptations that agree.",
+    ]

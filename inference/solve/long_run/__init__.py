@@ -1,0 +1,1 @@
+"""The lowest rung: long runs of MCMC, held to a strict standard."""
