@@ -20,11 +20,11 @@ from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of, title_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.common.workers import settle
-from answerkey.inference.fit.options import HOMES
+from answerkey.inference.fit.options import HOMES, Sampling
 from answerkey.reports import terminal
 
 app = typer.Typer(
-    help="Derive a PyMC model's exact posterior, and grade MCMC and variational fits against it.",
+    help="Find a PyMC model's true posterior, and grade MCMC and variational fits against it.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -45,6 +45,8 @@ Methods = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help=f"One of {', '.join(HOMES)}. Repeat it for several."),
 ]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")]
+_FLAGS = ("--json", "--no-reference")  # the options of check that take no value
 _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
 
 
@@ -115,7 +117,7 @@ def lectures(
             print()
         print(f"Index: {folder / 'index.html'}")
     for results in done:
-        if results["refusal"]:
+        if results["refusal"] and not results.get("reference"):
             raise NoExactAnswer(results["refusal"])
 
 
@@ -125,22 +127,63 @@ def check(
     method: Methods = None,
     fit: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.nc", help="Grade these draws rather than sample. Repeat it for several."),
+        typer.Option(metavar="FILE", help="Grade these draws, as netCDF or CSV, rather than sample. Takes several."),
     ] = None,
+    var: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Grade only this variable or Deterministic. Takes several.")
+    ] = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FILE.nc", help="Grade against this saved reference.")
+    ] = None,
+    no_reference: Annotated[
+        bool, typer.Option("--no-reference", help="Without an exact answer, leave the fits ungraded.")
+    ] = False,
+    draws: Annotated[int | None, typer.Option(metavar="N", help="Draws in each chain.")] = None,
+    tune: Annotated[int | None, typer.Option(metavar="N", help="A sampler's tuning steps.")] = None,
+    chains: Annotated[int | None, typer.Option(metavar="N", help="Chains.")] = None,
+    target_accept: Annotated[float | None, typer.Option(metavar="P", help="NUTS's target acceptance.")] = None,
     out: Out = None,
     seed: Seed = 1,
     as_json: Json = False,
 ) -> None:
-    """Solve a model exactly, fit it, and grade each fit."""
+    """Find a model's true posterior, fit the model, and grade each fit."""
+    if reference and no_reference:
+        raise BadInput("Give --reference or --no-reference, not both.")
+    sampling = Sampling(draws, tune, chains, target_accept)
     with _working(as_json) as progress:
         from answerkey import commands
 
-        results, folder, deciding = commands.check(script, method or (), fit or (), seed, out, progress)
-    _show(results, folder, as_json)
-    if results["refusal"]:
-        raise NoExactAnswer(results["refusal"])
-    if any(results["fits"].get(name, {}).get("verdict") != "agrees" for name in deciding):
+        done = commands.check(
+            script, method or (), fit or (), seed, out, progress,
+            reference=reference or not no_reference, var_names=var or None, sampling=sampling,
+        )  # fmt: skip
+    _show(done.results, done.folder, as_json)
+    if done.ungraded:
+        raise NoExactAnswer(done.ungraded)
+    if any(done.results["fits"].get(name, {}).get("verdict") != "agrees" for name in done.deciding):
         raise typer.Exit(1)
+
+
+@app.command("reference")
+def make_reference(
+    script: Script,
+    error: Annotated[float, typer.Option(metavar="E", help="The standard error to reach, in posterior sds.")] = 0.01,
+    seconds: Annotated[float, typer.Option(metavar="S", help="The most time to spend.")] = 600,
+    scheduler: Scheduler = None,
+    out: Out = None,
+    seed: Seed = 1,
+    as_json: Json = False,
+) -> None:
+    """Find a model's posterior, exactly or with a stated error, and save it as reference.nc."""
+    with _working(as_json) as progress:
+        from answerkey import commands
+
+        results, folder = commands.reference(
+            script, seed, out, progress, error=error, seconds=seconds, scheduler=scheduler
+        )
+    _show(results, folder, as_json)
+    if not as_json:
+        print(f"Reference: {folder / 'reference.nc'}")
 
 
 @app.command()
@@ -165,7 +208,7 @@ def query(
     seed: Seed = 1,
     as_json: Json = False,
 ) -> None:
-    """Ask for a probability or an expectation under the exact posterior."""
+    """Ask for a probability or an expectation under the posterior."""
     with _working(as_json):
         from answerkey import commands
 
@@ -176,11 +219,11 @@ def query(
 @app.command()
 def calibrate(
     script: Script,
-    method: Annotated[str, typer.Option(metavar="NAME", help="The method to test.")] = "mcmc",
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="The method to test, or your own as FILE.py:FUNCTION.")
+    ] = "mcmc",
     replicates: Annotated[int, typer.Option(metavar="N", help="Simulated data sets.")] = 200,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")
-    ] = None,
+    scheduler: Scheduler = None,
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")
     ] = None,
@@ -196,20 +239,28 @@ def calibrate(
             script, method, replicates, seed, out, progress, scheduler=scheduler, workers=workers
         )
     _show(results, folder, as_json)
-    if results["fits"][method]["verdict"] != "agrees":
+    if any(fit["verdict"] != "agrees" for fit in results["fits"].values()):
         raise typer.Exit(1)
 
 
 def _spread(arguments: list[str]) -> list[str]:
-    """Let one --fit take several files, as a shell's *.nc gives it, and one --method several names."""
+    """Let one --fit take several files, as a shell's *.nc gives it, and one --method or --var several names."""
+    script_seen = False
     takes: dict[str, Callable[[str], bool]] = {
-        "--fit": lambda word: word.endswith(".nc"),
+        "--fit": lambda word: word.lower().endswith((".nc", ".csv")),
+        "--var": lambda word: script_seen and not word.startswith("-"),
         "--method": lambda word: word in HOMES,
     }
     spread: list[str] = []
     for word in arguments:
         if len(spread) > 1 and spread[-2] in takes and takes[spread[-2]](word):
             spread.append(spread[-2])
+        elif (
+            spread
+            and not word.startswith("-")
+            and (not spread[-1].startswith("-") or spread[-1] in _FLAGS or "=" in spread[-1])
+        ):
+            script_seen = True
         spread.append(word)
     return spread
 

@@ -1,23 +1,34 @@
 """What each command does. Each returns the content of its results.json."""
 
-from collections.abc import Callable, Sequence
+import re
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from answerkey import lessons, scripts
-from answerkey.course import Inputs, name_of
+from answerkey import scripts
 from answerkey.inference import checking
 from answerkey.inference.calibrate import run as calibration
 from answerkey.inference.common.errors import NoExactAnswer
-from answerkey.inference.common.trees import quiet
-from answerkey.inference.fit.methods import DEFAULT_METHODS, require_method, require_seed
+from answerkey.inference.fit.options import DEFAULT_METHODS, Sampling, require_method, require_seed
+from answerkey.inference.grade.frames import is_stan_csv
+from answerkey.inference.grade.interim import load
+from answerkey.inference.grade.interim import reference as find_reference
 from answerkey.inference.query import answer
 from answerkey.inference.query.language import parse
-from answerkey.inference.teach.lesson import teach
 from answerkey.reports import folder, results
 
 type Results = dict[str, Any]
 type Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Checked:
+    results: Results
+    folder: Path
+    deciding: list[str]  # the fits that decide the exit status
+    ungraded: str | None  # why there was nothing to grade against
 
 
 def _require(seed: int, methods: Sequence[str], out: Path | None) -> None:
@@ -27,52 +38,68 @@ def _require(seed: int, methods: Sequence[str], out: Path | None) -> None:
     folder.require_writable(out or Path("out"))
 
 
-def lecture(
-    script: Path, inputs: Inputs, methods: Sequence[str], seed: int, out: Path, progress: Progress | None = None
-) -> Results:
-    _require(seed, methods, out)
-    name = name_of(script)
+def _write(result: Any, out: Path, progress: Progress, **options: Any) -> Results:
+    progress("writing the report")
+    return folder.write(result, out, command=sys.argv[1:], **options)
 
-    def say(step: str) -> None:
-        if progress:
-            progress(f"{name}: {step}")
 
-    with quiet():
-        build, text, shown = lessons.prepare(script, inputs)
-        lesson = build()
-        with scripts.users_code(script):  # its pictures and tables are its own code too
-            result, taught = teach(lesson, name, text, shown, seed, methods, say)
-            say("writing the report")
-            return folder.write(result, out / name, taught)
+def _fits(files: Sequence[Path], taken: Collection[str]) -> dict[str, list[Path]]:
+    """By name. CmdStan writes a file for each chain, as `fit_1.csv` and `fit_2.csv`; those are one fit."""
+    groups: dict[Path, list[Path]] = {}
+    for file in dict.fromkeys(files):
+        stem = re.sub(r"(?<=.)[-_]\d+$", "", file.stem) if is_stan_csv(file) else file.stem
+        groups.setdefault(file.with_name(stem + file.suffix), []).append(file)
+    stems = [x.stem for x in groups]
+    return {x.stem if stems.count(x.stem) == 1 and x.stem not in taken else str(x): own for x, own in groups.items()}
 
 
 def check(
-    script: str, methods: Sequence[str], files: Sequence[Path], seed: int, out: Path | None, progress: Progress
-) -> tuple[Results, Path, list[str]]:
-    """Also returns the folder, and the fits that decide the exit status."""
+    script: str,
+    methods: Sequence[str],
+    files: Sequence[Path],
+    seed: int,
+    out: Path | None,
+    progress: Progress,
+    *,
+    reference: Path | bool,
+    var_names: Sequence[str] | None,
+    sampling: Sampling,
+) -> Checked:
     _require(seed, methods, out)
+    truth = load(reference) if isinstance(reference, Path) else reference
     progress("running the script")
     name, model, found = scripts.load(script)
-    stems = [file.stem for file in files]
-    given = {file.stem if stems.count(file.stem) == 1 and file.stem not in found else str(file): file for file in files}
-    chosen = methods or ([] if files else DEFAULT_METHODS)
-    result = checking.check(model, seed, methods=chosen, fits=found | given, name=name, progress=progress)
-    progress("writing the report")
+    given, chosen = _fits(files, found), methods or ([] if files else DEFAULT_METHODS)
+    result = checking.check(
+        model, seed, methods=chosen, fits=found | given, name=name, progress=progress, reference=truth,
+        var_names=var_names, **sampling.given,
+    )  # fmt: skip
     out = out or Path("out", name)
     named = [*methods, *(checking.given_label(label, chosen) for label in given)]
-    return folder.write(result, out), out, named or ["mcmc"]
+    ungraded = None if result.reference else " ".join(filter(None, [result.refusal, result.no_reference]))
+    return Checked(_write(result, out, progress), out, named or ["mcmc"], ungraded)
 
 
 def exact(script: str, seed: int, out: Path | None, progress: Progress) -> tuple[Results, Path]:
     _require(seed, (), out)
     progress("running the script")
     name, model, _ = scripts.load(script)
-    result = checking.check(model, seed, methods=(), name=name, progress=progress)
+    result = checking.check(model, seed, methods=(), name=name, progress=progress, reference=False)
     if result.refusal:
         raise NoExactAnswer(result.refusal)
-    progress("writing the report")
     out = out or Path("out", f"{name}-exact")
-    return folder.write(result, out), out
+    return _write(result, out, progress), out
+
+
+def reference(script: str, seed: int, out: Path | None, progress: Progress, **options: Any) -> tuple[Results, Path]:
+    _require(seed, (), out)
+    progress("running the script")
+    name, model, _ = scripts.load(script)
+    with scripts.beside(script):
+        truth = find_reference(model, seed, progress=progress, **options)
+    out = out or Path("out", f"{name}-reference")
+    result = checking.check(model, seed, methods=(), name=name, reference=truth)
+    return _write(result, out, progress, keep_reference=True), out
 
 
 def query(script: str, event: str, given: str | None, seed: int, out: Path | None) -> tuple[Results, answer.Answer]:
@@ -83,15 +110,20 @@ def query(script: str, event: str, given: str | None, seed: int, out: Path | Non
         found = answer.query(model, event, given)
         return results.of_answer(name, seed, found), found
     result = checking.check(model, seed, methods=(), name=name)
-    found = answer.query(result.exact or model, event, given)
-    return folder.write(result, out, answers=[found]), found
+    found = answer.query(result.reference or model, event, given)
+    return folder.write(result, out, answers=[found], command=sys.argv[1:]), found
 
 
 def calibrate(
     script: str, method: str, replicates: int, seed: int, out: Path | None, progress: Progress, **pool: Any
 ) -> tuple[Results, Path]:
-    _require(seed, [method], out)
+    """`method` is a name, or FILE.py:FUNCTION."""
+    _require(seed, [] if ":" in method else [method], out)
     name, model, _ = scripts.load(script)
+    fitter = scripts.function(method) if ":" in method else method
     out = out or Path("out", f"{name}-calibration")
-    result = calibration.calibrate(model, method, replicates, seed, folder=out, name=name, progress=progress, **pool)
-    return folder.write(result, out), out
+    with scripts.beside(script), scripts.beside(method):
+        result = calibration.calibrate(
+            model, fitter, replicates, seed, folder=out, name=name, progress=progress, **pool
+        )
+    return _write(result, out, progress), out

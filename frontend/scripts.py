@@ -14,6 +14,7 @@ import xarray as xr
 from answerkey.course import COURSE, name_of, script_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.graph.from_bambi import CENTRED, as_pymc, is_bambi
 from answerkey.inference.teach.lesson import Lesson
 
 
@@ -63,13 +64,37 @@ def run_script(script: Path, name: str = "answerkey_script") -> dict[str, Any]:
         return runpy.run_path(str(script), run_name=name)
 
 
+def _split(argument: str) -> tuple[str, str]:
+    file, colon, name = argument.rpartition(":")
+    return (file, name) if colon and name.isidentifier() else (argument, "")
+
+
+@contextlib.contextmanager
+def beside(argument: str) -> Iterator[None]:
+    """Workers that start in this block can import the neighbours of FILE.py or FILE.py:NAME."""
+    file = Path(_split(argument)[0])
+    homes = [str(file.absolute().parent)] if file.is_file() else []
+    sys.path.extend(homes)  # last, so that no neighbour takes a library's place
+    try:
+        yield
+    finally:
+        for home in homes:
+            sys.path.remove(home)
+
+
+def function(argument: str) -> Any:
+    """The function that FILE.py:NAME names."""
+    file, name = _split(argument)
+    if not Path(file).is_file():
+        raise BadInput(f"There is no file {file}.")
+    if not callable(found := run_script(Path(file)).get(name)):
+        raise BadInput(f"{file} defines no function {name}.")
+    return found
+
+
 def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
     """The name, the model and the fits of FILE.py, FILE.py:NAME or a lecture."""
-    file, _, wanted = (
-        argument.rpartition(":")
-        if argument.rpartition(":")[2].isidentifier() and ":" in argument
-        else (argument, "", "")
-    )
+    file, wanted = _split(argument)
     script = script_of(file) if file in COURSE and not Path(file).is_file() else Path(file)
     if not script.is_file():
         raise BadInput(f"There is no file {file}.")
@@ -84,13 +109,15 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
     models = _models(found)
     if not wanted and len(models) != 1:
         problem = (
-            f"leaves several models: {listing(models.values())}" if models else "leaves no PyMC model at module level"
+            f"leaves several models: {listing(models.values())}"
+            if models
+            else "leaves no PyMC model or Bambi model at module level"
         )
         raise BadInput(f"{file} {problem}. Name one, or a function that returns one, as {file}:NAME.")
     model = _chosen(script, found, wanted) if wanted else next(iter(models))
     # Where several models share their variables' names, nothing tells whose fit is whose.
-    names = {rv.name for rv in model.free_RVs}
-    others = [{rv.name for rv in other.free_RVs} for other in models if other is not model]
+    model = next((other for other in models if _backend(other) is model), model)
+    names, others = _reported(model), [_reported(other) for other in models if other is not model]
     trees = {id(x): (name, x) for name, x in reversed(found.items()) if isinstance(x, xr.DataTree) and "posterior" in x}
     fits = {
         name: tree
@@ -99,7 +126,9 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
         and not any(other <= held and not other < names for other in others)
     }
     for name, approximation in found.items():
-        if isinstance(approximation, pm.Approximation) and approximation.model is model:  # what pm.fit returns
+        if isinstance(approximation, pm.Approximation) and approximation.model is _backend(
+            model
+        ):  # what pm.fit returns
             with quiet():
                 fits[name] = approximation.sample(4000, random_seed=0)
             fits[name]["posterior"].attrs.update(independent=1, approximate=1)
@@ -107,7 +136,20 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
 
 
 def _models(found: dict[str, Any]) -> dict[Any, str]:
-    return {value: name for name, value in found.items() if isinstance(value, pm.Model) and value.parent is None}
+    """A Bambi model stands for the PyMC model inside it."""
+    bambi = {x: name for name, x in found.items() if is_bambi(x)}
+    plain = {x: name for name, x in found.items() if isinstance(x, pm.Model) and x.parent is None}
+    return {x: name for x, name in plain.items() if x not in map(_backend, bambi)} | bambi
+
+
+def _backend(model: Any) -> Any:
+    return (model.backend and model.backend.model) if is_bambi(model) else model
+
+
+def _reported(model: Any) -> set[str]:
+    """The variables that any fit of the model holds."""
+    names = {rv.name for rv in (as_pymc(model) if is_bambi(model) else model).free_RVs}
+    return {x.removesuffix(CENTRED).removesuffix("_offset") for x in names} if is_bambi(model) else names
 
 
 def _chosen(script: Path, found: dict[str, Any], name: str) -> Any:
@@ -121,6 +163,6 @@ def _chosen(script: Path, found: dict[str, Any], name: str) -> Any:
         except TypeError as error:
             raise BadInput(f"{script}: the function must take no arguments, but {error}.") from error
     value = value.model if isinstance(value, Lesson) else value
-    if not isinstance(value, pm.Model):
+    if not (isinstance(value, pm.Model) or is_bambi(value)):
         raise BadInput(f"{name} in {script} gives {type(value).__name__}, not a PyMC model.")
     return value

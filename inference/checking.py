@@ -1,46 +1,54 @@
-"""The whole job: solve a model exactly, fit it, and grade the fits."""
+"""The whole job: find a model's true posterior, fit the model, and grade the fits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
 from answerkey.inference.common import trees
-from answerkey.inference.common.arrays import Array, Shape, labels
-from answerkey.inference.common.errors import CannotFit, NoExactAnswer
-from answerkey.inference.fit.methods import DEFAULT_METHODS, fit, require_method, require_seed
-from answerkey.inference.grade import diagnostics
-from answerkey.inference.grade.draws import as_tree, flatten
-from answerkey.inference.grade.verdict import Grade, grade, summarise
+from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.errors import BadInput, CannotFit, NoExactAnswer
+from answerkey.inference.common.notebook import Shown
+from answerkey.inference.fit.methods import fit_with
+from answerkey.inference.fit.options import DEFAULT_METHODS, Sampling, require_method, require_seed
+from answerkey.inference.grade.draws import read
+from answerkey.inference.grade.interim import attach, beyond_exact
+from answerkey.inference.grade.layout import Layout, variable_shapes
+from answerkey.inference.grade.verdict import Grade, as_names, grade, ungraded
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior
 from answerkey.inference.solve.exact import exact
 
+__all__ = ["Comparison", "check", "given_label", "variable_shapes"]
+
 
 @dataclass(frozen=True)
-class Comparison:
-    """A model's exact posterior, its fits and their grades. Without an exact answer, `refusal` says why."""
+class Comparison(Shown):
+    """A model's true posterior, its fits and their grades."""
 
     name: str
     model: Any = field(repr=False)
     seed: int
     exact: ExactPosterior | None = field(repr=False)
-    refusal: str | None
+    refusal: str | None  # why there is no exact answer
     fits: dict[str, xr.DataTree] = field(repr=False)
     grades: dict[str, Grade]
     methods: list[str]  # those asked for; any other fit was given
     skipped: dict[str, str]  # the methods that could not serve the model, and why
+    reference: ExactPosterior | None = field(default=None, repr=False)  # what the fits were graded against
+    no_reference: str | None = None  # why one was sought in vain
 
     def draws(self, variable: str) -> dict[str, Array]:
         """Each fit's draws of one variable, with the chains laid end to end."""
         return {name: trees.pooled(fit, variable) for name, fit in self.fits.items()}
 
 
-def variable_shapes(model: Any) -> dict[str, Shape]:
-    lengths = model.eval_rv_shapes()
-    return {rv.name: tuple(map(int, lengths[rv.name])) for rv in model.free_RVs}
+@dataclass(frozen=True)
+class _Truth:
+    found: ExactPosterior | None
+    refusal: str | None = None
+    no_reference: str | None = None
 
 
 def given_label(label: str, methods: Sequence[str]) -> str:
@@ -56,71 +64,90 @@ def check(
     fits: Mapping[str, Any] | None = None,
     name: str = "model",
     progress: Callable[[str], None] | None = None,
+    reference: bool | ExactPosterior = True,
+    var_names: str | Sequence[str] | None = None,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    target_accept: float | None = None,
 ) -> Comparison:
-    """Solve, fit by each method, and grade those fits and any given ones. Raises InvalidPosterior as `exact` does."""
+    """Solve, fit by each method, and grade those fits and any given ones. Raises InvalidPosterior as `exact` does.
+
+    Without an exact answer it makes a reference, unless `reference` is False or is a truth to use instead.
+    """
     methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
-    say = progress or (lambda step: None)
+    say, sampling, names = (
+        progress or (lambda step: None),
+        Sampling(draws, tune, chains, target_accept),
+        as_names(var_names),
+    )
     require_seed(seed)
     for method in methods:
         require_method(method)
     model = on_all_data(model)
-    found: dict[str, xr.DataTree] = {}
-    shapes, axes = variable_shapes(model) if fits else {}, trees.Axes.of(model)
-    for label, draws in (fits or {}).items():  # a fault in these should not wait for the sampling
-        tree = found[given_label(label, methods)] = as_tree(draws, shapes, axes)
-        flatten(tree, shapes, axes)
-    say("solving exactly")
-    answer, refusal, skipped = None, None, {}
-    try:
-        answer = exact(model)
-    except NoExactAnswer as reason:
-        refusal = str(reason)
+    given = _read_given(model, {given_label(label, methods): x for label, x in (fits or {}).items()}, names)
+    truth = _find_truth(model, seed, reference, say)
+    made, skipped = {}, {}
     for method in methods:
         say(f"fitting by {method}")
         try:
-            found[method] = fit(model, method, seed)
+            made[method] = fit_with(model, method, seed, sampling)
         except CannotFit as reason:
             skipped[method] = str(reason)
     say("grading")
-    found = {label: found[label] for label in sorted(found, key=lambda label: label not in methods)}
     try:
-        grades = {label: grade(tree, answer) for label, tree in found.items()} if answer else _ungraded(model, found)
+        grades = _grade_all(model, made | given, truth.found, names)
     except NoExactAnswer as reason:  # a marginal distribution, which is only derived now, was beyond reach
-        answer, refusal, grades = None, str(reason), _ungraded(model, found)
-    return Comparison(name, model, seed, answer, refusal, found, grades, methods, skipped)
+        truth = _without_exact(model, seed, reference is not False, say, str(reason))
+        grades = _grade_all(model, made | given, truth.found, names)
+    verdicts = dict.fromkeys(skipped, "not run") | {label: x.verdict for label, x in grades.items()}
+    return Comparison(
+        name, model, seed, truth.found if truth.found and truth.found.is_exact else None, truth.refusal, made | given,
+        {label: x.beside(verdicts) for label, x in grades.items()}, methods, skipped, truth.found, truth.no_reference,
+    )  # fmt: skip
 
 
-def _ungraded(model: Any, fits: Mapping[str, xr.DataTree]) -> dict[str, Grade]:
-    """ArviZ's diagnostics of each fit, and how far it lies from the first."""
-    shapes, axes = variable_shapes(model), trees.Axes.of(model)
-    names = [label for name, shape in shapes.items() for label in labels(name, shape)]
-    grades: dict[str, Grade] = {}
+def _read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) -> dict[str, xr.DataTree]:
+    """A fault in these, or in the names, should not wait for the sampling."""
+    if not fits and names is None:
+        return {}
+    with trees.quiet(), numerics():
+        layout = Layout.of_model(model)
+        quantities = [] if names is None else layout.named(names)
+        given = {label: read(x, layout, names) for label, x in fits.items()}
+        for draws in given.values():
+            for quantity in quantities:
+                draws.of(quantity)
+    return {label: draws.tree for label, draws in given.items()}
+
+
+def _find_truth(model: Any, seed: int, reference: bool | ExactPosterior, say: Callable[[str], None]) -> _Truth:
+    if isinstance(reference, ExactPosterior):
+        return _Truth(attach(reference, model))
+    if not isinstance(reference, bool):
+        raise BadInput(
+            f"reference is True, False, or what answerkey.reference or answerkey.load gave; got {reference!r}."
+        )
+    say("solving exactly")
+    try:
+        return _Truth(exact(model))
+    except NoExactAnswer as reason:
+        return _without_exact(model, seed, reference, say, str(reason))
+
+
+def _without_exact(model: Any, seed: int, wanted: bool, say: Callable[[str], None], refusal: str) -> _Truth:
+    try:
+        return _Truth(beyond_exact(model, seed, progress=say) if wanted else None, refusal)
+    except NoExactAnswer as reason:
+        return _Truth(None, refusal, str(reason))
+
+
+def _grade_all(
+    model: Any, fits: Mapping[str, xr.DataTree], truth: ExactPosterior | None, names: list[str] | None
+) -> dict[str, Grade]:
+    if truth or not fits:
+        return {label: grade(tree, truth, var_names=names) for label, tree in fits.items() if truth}
+    layout, grades = Layout.of_model(model), dict[str, Grade]()
     for label, tree in fits.items():
-        table, found = summarise(tree, flatten(tree, shapes, axes), names)
-        objections = diagnostics.complaints(found)
-        reasons = [
-            f"ArviZ objects: {', '.join(objections)}."
-            if objections
-            else "ArviZ's diagnostics raise no objection, which is no proof."
-        ]
-        attrs = tree["posterior"].attrs
-        found |= {name: float(attrs[name]) for name in ("elbo", "log_evidence") if name in attrs}
-        if attrs.get("converged") == 0:
-            reasons.append("The optimiser did not converge.")
-        if grades:
-            first = next(iter(grades))
-            reasons += _gaps(table, grades[first].table, first)
-        grades[label] = Grade("ungraded", reasons, table, found)
+        grades[label] = ungraded(read(tree, layout, names), names, next(iter(grades.items()), None))
     return grades
-
-
-def _gaps(table: pd.DataFrame, other: pd.DataFrame, name: str) -> list[str]:
-    unit = other["sd"].where(other["sd"] > 0)
-    shifts, ratios = ((table["mean"] - other["mean"]) / unit).abs().dropna(), (table["sd"] / unit).dropna()
-    if shifts.empty:
-        return []
-    spread = " to ".join(dict.fromkeys(f"{ratio:.0%}" for ratio in (ratios.min(), ratios.max())))
-    return [
-        f"Its means are up to {shifts.max():.2g} sds from those of {name} (at {shifts.idxmax()}), and its sds are "
-        f"{spread} of that fit's. Either may be the wrong one."
-    ]

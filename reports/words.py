@@ -65,21 +65,4 @@ def number(value: Any, digits: int = 4, missing: str = "–") -> str:
 
 def headline(grade: "Grade") -> str:
     """The gist of a grade in a few plain sentences."""
-    if grade.verdict == "agrees":
-        close = (
-            f"It is close: no mean is clearly off by over {grade.tolerance:g} sd, nor any sd by over "
-            f"{grade.tolerance:.0%}."
-        )
-        return close if grade.tolerance else "It matches the exact answer, to within sampling noise."
-    if grade.verdict != "differs":
-        return " ".join([*grade.reasons[:2], *(reason for reason in grade.reasons[2:] if "diverged" in reason)])
-    lead = grade.reasons[: 2 if len(grade.reasons[0]) < 40 else 1]
-    # The last reason holds the cause, unless it only suggests a remedy.
-    cause = (
-        []
-        if grade.reasons[-1] in lead or grade.reasons[-1].startswith("Likely")
-        else grade.reasons[-1].split(". ")[:-1]
-    )
-    return " ".join(
-        [*(reason.partition(" Likewise")[0] for reason in lead), *(f"{sentence}." for sentence in cause[:2])]
-    )
+    return grade.gist

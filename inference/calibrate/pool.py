@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from functools import partial
 from pathlib import Path
@@ -10,37 +10,10 @@ from typing import Any
 
 from answerkey.inference.calibrate.simulate import Replicate
 from answerkey.inference.calibrate.worker import rank_truth
+from answerkey.inference.common.cluster import executor
 from answerkey.inference.common.errors import BadInput
-from answerkey.inference.common.workers import local_pool
 
 _RESTARTS = 3  # of a pool that loses a worker without finishing another replicate
-
-
-@contextlib.contextmanager
-def _dask_pool(address: str) -> Iterator[Any]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError as error:
-        raise BadInput("A scheduler needs Dask: install answerkey with its extra, as answerkey[dask].") from error
-    try:
-        client = Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise BadInput(
-            f"No Dask scheduler answers at {address}. An address looks like tcp://127.0.0.1:8786."
-        ) from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=60)
-        except TimeoutError as error:
-            raise BadInput(f"The scheduler at {address} has no workers.") from error
-        try:
-            yield client.get_executor(pure=False)
-        except KilledWorker as error:
-            raise futures.BrokenExecutor from error
-        except futures.CancelledError as error:
-            raise BadInput(
-                f"The scheduler at {address} dropped the work. Finished replicates are kept: run again."
-            ) from error
 
 
 class Store:
@@ -61,7 +34,7 @@ class Store:
 
 def run_all(
     pickled_model: bytes,
-    method: str,
+    method: str | bytes,
     replicates: Sequence[Replicate],
     store: Store,
     scheduler: str | None,
@@ -74,9 +47,9 @@ def run_all(
     while pending := [x for x in replicates if x.index not in results]:
         progress(f"{len(results)} of {len(replicates)} replicates")
         try:
-            with _dask_pool(scheduler) if scheduler else local_pool(min(workers, len(pending))) as pool:
+            with executor(scheduler or None, min(workers, len(pending))) as pool:
                 jobs = {pool.submit(partial(rank_truth, pickled_model, method, x)): x for x in pending}
-                for job in futures.as_completed(jobs):
+                for job in pool.completed(jobs):
                     result = results[jobs[job].index] = job.result()
                     store.save(jobs[job], result)
                     progress(f"{len(results)} of {len(replicates)} replicates")

@@ -1,5 +1,7 @@
 """Simulation-based calibration (Talts et al. 2018), with the likelihood as a test quantity (Modrák et al. 2023)."""
 
+import hashlib
+import inspect
 import os
 import time
 from collections.abc import Callable
@@ -7,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import loky
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ from arviz_stats.base import array_stats
 from answerkey.inference.calibrate import simulate
 from answerkey.inference.calibrate.pool import Store, run_all
 from answerkey.inference.common.arrays import labels
+from answerkey.inference.common.cluster import pickled
 from answerkey.inference.common.errors import BadInput, CannotFit
+from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import require_method, require_seed
 from answerkey.inference.graph.model import on_all_data
@@ -24,10 +27,13 @@ from answerkey.inference.graph.model import on_all_data
 LEVEL = 0.01  # over all quantities
 ENOUGH = 100  # replicates, below which passing shows too little
 MOST = 100_000
+_MOST_FAILED = 0.02  # of the replicates; leaving more out could bend the ranks enough to matter
+_KOLMOGOROV = 1.95  # its critical value at a level of 0.001
+_OFF_CENTRE, _OFF_COVERAGE = 0.08, 0.04  # gaps in the mean rank and in coverage that are large enough to name a fault
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Shown):
     name: str
     method: str
     seed: int
@@ -42,7 +48,7 @@ class Calibration:
 
 def calibrate(
     model: Any,
-    method: str = "mcmc",
+    method: str | Callable[[Any, int], Any] = "mcmc",
     replicates: int = 200,
     seed: int = 1,
     *,
@@ -54,10 +60,12 @@ def calibrate(
 ) -> Calibration:
     """Fit data sets simulated from the prior, and test whether each truth ranks uniformly among its fit's draws.
 
+    `method` is a name, or a function from a model and a seed to draws in any form that `grade` takes.
     Finished replicates are kept in `folder`, if there is one, and a later call resumes from them.
     """
     start = time.perf_counter()
-    require_method(method)
+    if not callable(method):
+        require_method(method)
     require_seed(seed)
     if not 1 <= replicates <= MOST or (workers is not None and workers < 1):
         raise BadInput(
@@ -65,12 +73,14 @@ def calibrate(
             f"got {replicates} and {workers or 'all cores'}."
         )
     with quiet():
-        model = simulate.with_slots(on_all_data(model))
-        drawn = list(simulate.replicates(model, method, replicates, seed))
+        model = on_all_data(model)
+        slotted = simulate.with_slots(model)
+        sent = pickled(method) if callable(method) else method
+        drawn = list(simulate.replicates(slotted, _identity(method, sent), replicates, seed))
     store = Store(None if folder is None else Path(folder) / "replicates")
     results, resumed = run_all(
-        cloudpickle.dumps(model),
-        method,
+        pickled(model if callable(method) else slotted),
+        sent,
         drawn,
         store,
         scheduler,
@@ -84,9 +94,23 @@ def calibrate(
     ranks = pd.DataFrame(
         [result["ranks"] for result in results if "ranks" in result], columns=[*names, "log likelihood"]
     )
+    verdict, reasons, table = judge(ranks, failures)
+    if redrawn := sum(x.redrawn for x in drawn):
+        reasons.append(
+            f"{redrawn:,} draws from the prior were too extreme to simulate data from, and were drawn again."
+        )
+    label = getattr(method, "__name__", type(method).__name__) if callable(method) else method
     return Calibration(
-        name, method, seed, *judge(ranks, failures), ranks, len(failures), resumed, time.perf_counter() - start
+        name, label, seed, verdict, reasons, table, ranks, len(failures), resumed, time.perf_counter() - start
     )
+
+
+def _identity(method: Any, sent: str | bytes) -> str:
+    """An edited function must not resume from what it gave before. One that is sent by name shows it by its file."""
+    if isinstance(sent, str):
+        return sent
+    file = Path(getattr(inspect.getmodule(method), "__file__", None) or "")
+    return hashlib.sha256(sent + (file.read_bytes() if file.is_file() else b"")).hexdigest()
 
 
 def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.DataFrame]:
@@ -102,7 +126,7 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
         if failures
         else []
     )
-    too_many = len(failures) > 0.02 * len(ranks)
+    too_many = len(failures) > _MOST_FAILED * len(ranks)
     if table["differs"].any() and not too_many:
         faults = table[table["differs"]]
         more = [f"Likewise {len(faults) - 3:,} other quantities."] if len(faults) > 3 else []
@@ -113,7 +137,7 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
             [f"A verdict takes {ENOUGH} fitted replicates and few failures; there are {len(ranks)}.", *notes],
             table,
         )
-    unseen = 1.95 / np.sqrt(len(ranks))  # the Kolmogorov bound at a level of 0.001
+    unseen = _KOLMOGOROV / np.sqrt(len(ranks))
     reason = (
         f"Over {len(ranks)} simulated data sets, the truths rank uniformly among the draws. An interval's coverage "
         f"could still be off by about {unseen:.0%}, and this is an average over the prior, not a grade on your "
@@ -123,9 +147,9 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
 
 
 def _fault(name: str, row: Any) -> str:
-    if abs(row["mean_rank"] - 0.5) > max(0.08, abs(row["coverage_90"] - 0.9) / 2):
+    if abs(row["mean_rank"] - 0.5) > max(_OFF_CENTRE, abs(row["coverage_90"] - 0.9) / 2):
         fault = f"lie too {'low' if row['mean_rank'] > 0.5 else 'high'}"
-    elif abs(row["coverage_90"] - 0.9) < 0.04:
+    elif abs(row["coverage_90"] - 0.9) < _OFF_COVERAGE:
         fault = "have the wrong shape"
     else:
         fault = "are too narrow" if row["coverage_90"] < 0.9 else "are too wide"

@@ -1,19 +1,25 @@
 """Draw truths and data sets from a model's prior, and give the model a slot for each data set."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
+from pymc.pytensorf import reseed_rngs
+from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Cast
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
+
+_MOST_TRIES = 30  # at one replicate
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Replicate:
     seed: int
     values: dict[str, Array]  # of the free and the observed variables
     key: str  # differs if the model, the method or the draw does, so a stored result is never taken for another's
+    redrawn: int = 0  # how many draws before it gave no data
 
 
 def slot(name: str) -> str:
@@ -52,7 +59,9 @@ def with_slots(model: Any) -> Any:
     copy = model.copy()
     with copy:
         for rv in copy.observed_RVs:
-            shared = pm.Data(slot(rv.name), np.asarray(data[rv.name], rv.dtype))
+            # pm.Data would narrow whole numbers to 32 bits, where draws have 64.
+            shared = pytensor.shared(np.array(data[rv.name], rv.dtype), slot(rv.name))
+            copy.register_data_var(shared)
             copy.values_to_rvs.pop(copy.rvs_to_values[rv])
             copy.rvs_to_values[rv], copy.values_to_rvs[shared] = shared, rv
     return copy
@@ -77,7 +86,8 @@ def replicates(model: Any, method: str, count: int, seed: int) -> Iterator[Repli
     try:
         draw = pm.compile([], variables, random_seed=seed, mode="FAST_COMPILE")
         for index in range(count):
-            values = {rv.name: np.array(x) for rv, x in zip(variables, draw())}
+            drawn, redrawn = _with_data(draw, len(model.free_RVs), [seed, index])
+            values = {rv.name: x for rv, x in zip(variables, drawn)}
             logp = joint.over({name: x[None].astype(np.result_type(x, np.int64)) for name, x in values.items()}, 1)[0][
                 0
             ]
@@ -85,7 +95,44 @@ def replicates(model: Any, method: str, count: int, seed: int) -> Iterator[Repli
                 f"{setting} {index} {logp:.9g}".encode() + b"".join(x.tobytes() for x in values.values())
             )
             yield Replicate(
-                index, int(np.random.default_rng([seed, index]).integers(2**31)), values, digest.hexdigest()[:20]
+                index,
+                int(np.random.default_rng([seed, index]).integers(2**31)),
+                values,
+                digest.hexdigest()[:20],
+                redrawn,
             )
     except (NotImplementedError, ValueError) as error:
         raise BadInput(f"Calibration draws from the prior, but PyMC cannot: {str(error).splitlines()[0]}") from error
+
+
+def _with_data(draw: Any, free: int, seed: list[int]) -> tuple[list[Array], int]:
+    """A vague prior may draw a rate or a scale so large that its data overflow. Leaving those out selects data sets by
+    their data alone, which keeps the ranks uniform."""
+    generators = [x.variable for x in draw.maker.inputs if x.update is not None]
+    for tries in range(_MOST_TRIES):
+        try:
+            drawn = [np.array(x) for x in draw()]
+            if all(np.isfinite(x).all() for x in drawn[free:]):
+                return drawn, tries
+            problem = "its data overflow"
+        except ValueError as error:
+            problem = str(error).splitlines()[0]
+        reseed_rngs(generators, np.random.default_rng([*seed, tries, 4]))  # a failed draw does not move them on
+    raise BadInput(f"Calibration draws from the prior, but {_MOST_TRIES} draws in a row failed: {problem}. Narrow it.")
+
+
+def observing(model: Any, values: Mapping[str, Array]) -> Any:
+    """A copy that has seen these data, for a user's own sampler, wherever that may look for them."""
+    copy = model.copy()
+    parameters = set(ancestors([x for rv in copy.basic_RVs for x in rv.owner.inputs]))
+    for rv in copy.observed_RVs:
+        old = copy.rvs_to_values[rv]
+        new = rv.type.filter_variable(pytensor.tensor.constant(values[rv.name], dtype=rv.dtype))
+        source = (
+            old.owner.inputs[0] if old.owner and isinstance(getattr(old.owner.op, "scalar_op", None), Cast) else old
+        )
+        if source in copy.data_vars and source not in parameters:
+            source.set_value(values[rv.name].astype(source.dtype))
+        copy.values_to_rvs.pop(old)
+        copy.rvs_to_values[rv], copy.values_to_rvs[new], rv.tag.observations = new, rv, new
+    return copy

@@ -1,54 +1,86 @@
 """Fit one simulated data set, and place its truth among the draws. This runs in a worker."""
 
+import contextlib
 import functools
+import sys
 import threading
+import traceback
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
-from answerkey.inference.calibrate.simulate import Replicate, slot
-from answerkey.inference.common.errors import CannotFit
-from answerkey.inference.common.trees import pooled
+from answerkey.inference.calibrate.simulate import Replicate, observing, slot
+from answerkey.inference.common.cluster import unpickled
+from answerkey.inference.common.errors import CannotFit, listing
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import Fitter, prepare
+from answerkey.inference.grade.draws import read
+from answerkey.inference.grade.layout import Layout
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
 
 KEPT = 100  # evenly spaced draws, which are near enough to independent
 _one_at_a_time = threading.Lock()  # a Dask worker's threads would share the model's data
 
 
+class _Failure(Exception):
+    """The method failed on one data set."""
+
+
 @functools.lru_cache(maxsize=2)
 def _compiled(pickled_model: bytes, method: str) -> tuple[Any, Fitter]:
-    model = cloudpickle.loads(pickled_model)
+    model = unpickled(pickled_model)
     return model, prepare(model, method)
 
 
-def rank_truth(pickled_model: bytes, method: str, replicate: Replicate) -> dict[str, Any]:
+def _by_name(pickled_model: bytes, method: str, replicate: Replicate) -> tuple[Layout, Any]:
+    model, fitter = _compiled(pickled_model, method)
+    for rv in model.observed_RVs:
+        model[slot(rv.name)].set_value(replicate.values[rv.name].astype(rv.dtype))
+    try:
+        return Layout.of_model(model), fitter(replicate.seed)
+    except CannotFit as error:
+        raise _Failure(error) from error
+
+
+def _by_function(pickled_model: bytes, pickled_function: bytes, replicate: Replicate) -> tuple[Layout, Any]:
+    model, function = observing(unpickled(pickled_model), replicate.values), unpickled(pickled_function)
+    layout = Layout.of_model(model)
+    try:
+        with model, contextlib.redirect_stdout(sys.stderr):
+            return layout, function(model, replicate.seed)
+    except Exception as error:  # the user's own code, which may raise anything
+        place = traceback.extract_tb(error.__traceback__)[:2][-1]
+        raise _Failure(f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}") from error
+
+
+def rank_truth(pickled_model: bytes, method: str | bytes, replicate: Replicate) -> dict[str, Any]:
     """For each scalar and for the log likelihood, a number that is uniform on (0, 1) if the fit is right.
 
-    Raises CannotFit if the method cannot serve the model at all; a failure on this data set alone is returned.
+    `method` is a name, or a user's pickled function. Raises BadInput if it cannot serve the model at all, or returns
+    something other than its draws; a failure on this data set alone is returned.
     """
-    with _one_at_a_time:
-        model, fitter = _compiled(pickled_model, method)
-        for rv in model.observed_RVs:
-            model[slot(rv.name)].set_value(replicate.values[rv.name])
-        try:
-            fit = fitter(replicate.seed)
-        except CannotFit as error:
-            return {"failure": str(error)}
-        graph = read_model(model, unconstrained=False)
-    leaves = {}
-    for name, latent in graph.latents.items():
-        draws = pooled(fit, name)
-        kept = draws[np.linspace(0, len(draws) - 1, KEPT).astype(int)]
-        leaves[name] = np.concatenate([replicate.values[name][None], kept]).astype(latent.leaf.dtype)
+    try:
+        with _one_at_a_time, quiet():
+            if isinstance(method, str):
+                layout, fit = _by_name(pickled_model, method, replicate)
+            else:
+                layout, fit = _by_function(pickled_model, method, replicate)
+    except _Failure as error:
+        return {"failure": str(error)}
+    graph, draws = layout.natural, read(fit, layout).pooled
+    assert graph is not None  # a model that cannot be read was refused before any work
+    if broken := [name for name, x in draws.items() if np.isnan(x).any()]:
+        return {"failure": f"The draws of {listing(broken)} hold NaN."}
+    total = len(next(iter(draws.values())))
+    kept = np.linspace(0, total - 1, min(KEPT, total)).astype(int)
+    leaves = layout.leaves({x: np.concatenate([replicate.values[x][None], draws[x][kept]]) for x in layout.shapes})
+    count = len(kept) + 1
     # A fit that ignored the data would give uniform ranks for every variable, but not for the likelihood.
     likelihood = sum(
-        Program([ex.reduce("sum", x.logp) for x in graph.sites if x.role == "observed"]).over(leaves, KEPT + 1)
+        Program([ex.reduce("sum", x.logp) for x in graph.sites if x.role == "observed"]).over(leaves, count)
     )
-    values = np.column_stack([*(x.reshape(KEPT + 1, -1) for x in leaves.values()), likelihood])
+    values = np.column_stack([*(x.reshape(count, -1) for x in leaves.values()), likelihood])
     below, ties = (values[1:] < values[0]).sum(axis=0), (values[1:] == values[0]).sum(axis=0)
     jitter = np.random.default_rng([replicate.seed, 3]).random(len(below))
-    return {"ranks": ((below + jitter * (ties + 1)) / (KEPT + 1)).tolist()}
+    return {"ranks": ((below + jitter * (ties + 1)) / count).tolist()}

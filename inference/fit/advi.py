@@ -11,6 +11,7 @@ from pymc.pytensorf import reseed_rngs
 from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.laplace import require_continuous
+from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.refusals import library
 from answerkey.inference.fit.target import Symbolic, Target
 from answerkey.inference.fit.variational import best_fit
@@ -19,7 +20,7 @@ STEPS = 10_000  # pm.fit's default
 SHORTFALL = 0.05  # nats below the family's best ELBO at which a fit counts as not converged
 
 
-def prepare(model: Any) -> Callable[[int], xr.DataTree]:
+def prepare(model: Any, sampling: Sampling) -> Callable[[int], xr.DataTree]:
     """`pm.fit` would compile on every call and swallow Ctrl-C, so this calls its step function directly."""
     require_continuous(model)
     symbolic = Symbolic(model)
@@ -44,7 +45,7 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
         if not np.isfinite(q.mean + q.root).all():
             raise CannotFit("PyMC's optimiser ran into NaN.")
         target = Target(symbolic)
-        tree = as_tree(target, q, Factors(), seed, trace, converged=0)
+        tree = as_tree(target, q, Factors(), seed, sampling, trace, converged=0, steps=STEPS)
         attrs = tree["posterior"].attrs
         try:
             best = best_fit(target, seed, full=False, start=q)

@@ -9,9 +9,9 @@ from scipy import special
 from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling
 from answerkey.inference.fit.target import Target
 
-CHAINS, DRAWS = 4, 1000
 LARGEST_FULL = 1000  # dimensions for which a full covariance is ever formed
 _DESIGN_WORK = 4e6  # nanoseconds for one pass over a design; a cheap density gets more points
 _EDGE = 1e-10  # keeps a uniform off 0 and 1, whose normal quantiles are infinite
@@ -122,16 +122,23 @@ def fresh_elbo(target: Target, gaussian: Gaussian, factors: Factors, seed: int) 
 
 
 def as_tree(
-    target: Target, gaussian: Gaussian, factors: Factors, seed: int, trace: Array | None = None, **attrs: Any
+    target: Target,
+    gaussian: Gaussian,
+    factors: Factors,
+    seed: int,
+    sampling: Sampling,
+    trace: Array | None = None,
+    **attrs: Any,
 ) -> xr.DataTree:
     """Draws from the approximation, with its ELBO, and its parameters in a group named `approximation`."""
-    rng, count = np.random.default_rng([seed, 2]), CHAINS * DRAWS
+    chains = sampling.chains or CHAINS
+    rng, count = np.random.default_rng([seed, 2]), chains * (sampling.draws or DRAWS)
     noise = rng.standard_normal((count, target.dims))
     states, log_q = factors.pick(rng.random((count, len(factors.states))))
     log_q -= gaussian.log_det + (np.square(noise).sum(axis=1) + target.dims * LOG_2PI) / 2
     elbo, elbo_se = fresh_elbo(target, gaussian, factors, seed)
     attrs |= {"independent": 1, "approximate": 1, "elbo": elbo, "elbo_se": elbo_se}
-    tree: xr.DataTree = target.tree(gaussian.points(noise), states, log_q, CHAINS, attrs)
+    tree: xr.DataTree = target.tree(gaussian.points(noise), states, log_q, chains, attrs)
     fitted = xr.Dataset()
     if target.dims:
         fitted = xr.Dataset(

@@ -11,6 +11,7 @@ from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
 from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree
 from answerkey.inference.fit.laplace import require_continuous, require_small
+from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.projections import project, quadratic
 from answerkey.inference.fit.target import Symbolic, Target
 from answerkey.inference.graph.model import Graph, read_model
@@ -117,7 +118,7 @@ def propagate(graph: Graph, dims: int) -> tuple[Gaussian, dict[str, float]]:
     }
 
 
-def prepare(model: Any) -> Callable[[int], xr.DataTree]:
+def prepare(model: Any, sampling: Sampling) -> Callable[[int], xr.DataTree]:
     require_continuous(model)
     symbolic = Symbolic(model)
 
@@ -125,6 +126,6 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
         target = Target(symbolic)
         require_small(target)
         q, report = propagate(read_model(model), target.dims)
-        return as_tree(target, q, Factors(), seed, None, **report)
+        return as_tree(target, q, Factors(), seed, sampling, None, **report)
 
     return run

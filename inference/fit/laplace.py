@@ -11,6 +11,7 @@ from scipy import optimize
 from answerkey.inference.common.arrays import LOG_2PI, Array
 from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import LARGEST_FULL, Factors, Gaussian, as_tree
+from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.target import Symbolic, Target
 
 _CLIFF = 1e12  # a rise in the objective that is taken for an overflow
@@ -108,7 +109,7 @@ def require_small(target: Target) -> None:
         )
 
 
-def prepare(model: Any) -> Callable[[int], xr.DataTree]:
+def prepare(model: Any, sampling: Sampling) -> Callable[[int], xr.DataTree]:
     require_continuous(model)
     symbolic = Symbolic(model)
 
@@ -120,6 +121,6 @@ def prepare(model: Any) -> Callable[[int], xr.DataTree]:
             raise CannotFit(
                 "it found no smooth mode: the density may have a kink there, or rise without end, as in a funnel."
             )
-        return as_tree(target, mode.gaussian, Factors(), seed, converged=1, log_evidence=mode.log_evidence)
+        return as_tree(target, mode.gaussian, Factors(), seed, sampling, converged=1, log_evidence=mode.log_evidence)
 
     return run

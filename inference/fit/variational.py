@@ -17,6 +17,7 @@ from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit import categorical
 from answerkey.inference.fit.approximation import LARGEST_FULL, Design, Factors, Gaussian, as_tree
 from answerkey.inference.fit.laplace import find_mode, minimise, require_small
+from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.target import Symbolic, Target
 
 ROUNDS = 60
@@ -131,7 +132,7 @@ def best_fit(target: Target, seed: int, *, full: bool, start: Gaussian | None = 
     return max(found, key=lambda optimum: optimum.trace[-1])
 
 
-def prepare(model: Any, *, full: bool) -> Callable[[int], xr.DataTree]:
+def prepare(model: Any, sampling: Sampling, *, full: bool) -> Callable[[int], xr.DataTree]:
     symbolic = Symbolic(model)
 
     def run(seed: int) -> xr.DataTree:
@@ -140,7 +141,7 @@ def prepare(model: Any, *, full: bool) -> Callable[[int], xr.DataTree]:
             require_small(target)
         found = best_fit(target, seed, full=full)
         tree = as_tree(
-            target, found.gaussian, found.factors, seed, np.array(found.trace), converged=int(found.converged)
+            target, found.gaussian, found.factors, seed, sampling, np.array(found.trace), converged=int(found.converged)
         )
         if found.converged:
             tree["posterior"].attrs["family_elbo"] = tree["posterior"].attrs["elbo"]

@@ -1,102 +1,135 @@
-"""What the tests need to know of an exact posterior. It is worked out once and serves every fit."""
+"""What the tests need to know of the truth, and how well it is known. It is worked out once and serves every fit."""
 
-import weakref
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unreadable
-from answerkey.inference.graph.program import Program
+from answerkey.inference.common.trees import pooled
+from answerkey.inference.grade import bins, interim  # noqa: F401
+from answerkey.inference.grade.bins import Bins
+from answerkey.inference.grade.layout import Layout, Quantity
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
-from answerkey.inference.posterior.solution import Solution
 
 DRAWS = 6000
-CUTS = 0.24 * np.arange(-11, 12)  # bin edges, as normal quantiles; the eighth either side leaves a tail of 2.7%
-_known: "weakref.WeakKeyDictionary[ExactPosterior, Reference]" = weakref.WeakKeyDictionary()
+_FOR_DETERMINISTICS = 24_000  # they are known only through draws, whose noise should be small beside a fit's
+_MOST_NUMBERS = 12_000_000  # in the true draws of a large model
+_SEED = 2**40  # one that no fit is likely to share
+_FAR, _FAR_MASS = 8, 1e-4  # a tail with more mass than this beyond so many sds is heavy
+_NO_MOMENTS = 50  # a kurtosis above which draws cannot vouch for a mean and an sd, which may not even exist
+_FEW_VALUES = 30  # a Deterministic with no more is treated as discrete
+ROUNDING = 1e-12  # a relative spread that is only rounding
 
 
 @dataclass(frozen=True)
-class Bins:
-    """Each scalar's line cut into bins of known probability. A bin's score is the mean normal score within it.
+class Expected:
+    """Each array's last axis runs over the scalars that are graded."""
 
-    Scores are bounded and near normal whatever the posterior, so tests on them hold for skewed, discrete and
-    heavy-tailed scalars alike.
-    """
-
-    edges: Array  # (edge, scalar)
-    below: Array  # the probability of being at or below each edge
-
-    @property
-    def chances(self) -> Array:
-        return np.diff(self.below, axis=0, prepend=0, append=1)
-
-    @property
-    def scores(self) -> Array:
-        heights = np.exp(-(special.ndtri(self.below) ** 2) / 2) / np.sqrt(2 * np.pi)
-        scores = -np.diff(heights, axis=0, prepend=0, append=0) / np.maximum(self.chances, 1e-12)
-        middles = special.ndtri(np.clip(np.cumsum(self.chances, axis=0), 1e-12, 1 - 1e-12))
-        return np.clip(np.where(self.chances > 1e-9, scores, middles), -4, 4)
-
-    def index(self, x: Array) -> Array:
-        index = np.zeros(x.shape, np.int8)
-        for edge in self.edges:
-            index += x > edge
-        return index
-
-    def score(self, index: Array) -> Array:
-        return self.scores[index, np.arange(index.shape[-1])]
-
-
-@dataclass(frozen=True)
-class Reference:
-    solution: Solution
-    draws: Array  # (draw, scalar)
-    bins: Bins
+    labels: Array
+    mean: Array  # NaN or inf where it does not exist, or is not known
+    sd: Array
     kurtosis: Array
-    density: Program | None  # of the variables themselves, without Jacobians
-    log_density: Array | None
+    discrete: Array
+    free: Array
+    edges: Array
+    below: Array
+    draws: Array
+    # The truth's own error, as variances: of a mean or an sd, in posterior sds, and of a normal score's mean.
+    mean_noise: Array
+    sd_noise: Array
+    noise: Array
 
-    def log_density_at(self, draws: Array) -> Array:
-        assert self.density is not None
-        return _log_density(self.density, self.solution, draws)
+    @cached_property
+    def bins(self) -> Bins:
+        return Bins(self.edges, self.below)
+
+    @cached_property
+    def scores(self) -> Array:
+        """Of the true draws."""
+        return self.bins.score(self.bins.index(self.draws))
+
+    def take(self, columns: Array) -> "Expected":
+        return Expected(*(getattr(self, x.name)[..., columns] for x in fields(self)))
 
 
-def _log_density(density: Program, solution: Solution, draws: Array) -> Array:
-    leaves = {
-        name: draws[:, solution.positions[name]].reshape(-1, *x.value.shape).astype(x.leaf.dtype)
-        for name, x in solution.graph.latents.items()
-    }
-    try:
-        return density.over(leaves, len(draws))[0]
-    except Unreadable:  # a discrete draw outside its support
-        return np.full(len(draws), -np.inf)
+def from_draws(labels: Sequence[str], draws: Array, worth: float, unit: float = 0.0) -> Expected:
+    """For what is known only through draws, from a truth that is itself `worth` so many. `unit` is the smallest sd of
+    the variables that they were worked out from."""
+    mean, sd, size = draws.mean(axis=0), draws.std(axis=0), draws.shape[1]
+    values = 1 + (np.diff(np.sort(draws, axis=0), axis=0) != 0).sum(axis=0)
+    # A sum that must be 0 or 1 still varies by rounding, which takes few values.
+    fixed = (sd <= ROUNDING * np.abs(mean)) | ((sd <= ROUNDING * unit) & (values < len(draws) / 2))
+    mean = np.where(fixed, np.median(draws, axis=0), mean)
+    draws, sd = np.where(fixed, mean, draws), np.where(fixed, 0, sd)
+    kurtosis, discrete = (((draws - mean) / sd) ** 4).mean(axis=0), values <= _FEW_VALUES
+    known = discrete | fixed | (kurtosis < _NO_MOMENTS)
+    edges, noise = bins.edges_for(draws, sd), np.full(size, 1 / len(draws) + 1 / worth)
+    return Expected(
+        np.array(labels, object), np.where(known, mean, np.nan), np.where(known, sd, np.nan), kurtosis, discrete,
+        np.zeros(size, bool), edges, np.array([(draws <= edge).mean(axis=0) for edge in edges]), draws,
+        noise, noise * np.nan_to_num(kurtosis - 1) / 4, noise,
+    )  # fmt: skip
 
 
-def _kurtosis(squares: Array, far_mass: Array) -> Array:
+class Key:
+    """One truth, ready to grade with. It holds no reference to the posterior, so it dies with it."""
+
+    def __init__(self, truth: ExactPosterior) -> None:
+        self.solution = solution = solution_of(truth)
+        natural, stored = solution.natural, {}
+        count = _FOR_DETERMINISTICS if natural is None or natural.deterministics else DRAWS
+        self.count = count = int(np.clip(_MOST_NUMBERS / solution.size, DRAWS // 3, count))
+        if natural is None:
+            tree = truth.sample(count, 1, _SEED)
+            stored = {str(name): pooled(tree, str(name)).astype(float) for name in tree["posterior"].data_vars}
+            self.flat = np.hstack([stored.pop(name).reshape(count, -1) for name in solution.shapes])
+        else:
+            self.flat = solution.flat_draws(count, np.random.default_rng(_SEED))
+        self.free = {x: self.flat[:, solution.positions[x]].reshape(count, *s) for x, s in solution.shapes.items()}
+        self.layout = Layout(solution.shapes, solution.axes, natural, {name: x.shape[1:] for name, x in stored.items()})
+        self._stored = stored
+        self._parts: dict[tuple[Quantity, ...], Expected] = {}
+
+    def expected(self, quantities: Sequence[Quantity]) -> Expected:
+        """The free variables must come first."""
+        if (wanted := tuple(quantities)) not in self._parts:
+            free = [x for x in quantities if x.free]
+            parts = [*([self._free(free)] if free else []), *(self.derived(x) for x in quantities if not x.free)]
+            joined = {x.name: np.concatenate([getattr(y, x.name) for y in parts], axis=-1) for x in fields(Expected)}
+            self._parts[wanted] = replace(parts[0], **joined)
+        return self._parts[wanted]
+
+    def derived(self, quantity: Quantity) -> Expected:
+        """Raises Unreadable if the Deterministic has no distribution to grade against."""
+        if (quantity,) not in self._parts:
+            stored = self._stored.get(quantity.name)
+            draws = self.layout.compute(quantity, self.free) if stored is None else quantity.of(stored)
+            if np.isnan(draws).any():
+                raise Unreadable("it is NaN on part of the posterior")
+            sds = self.solution.sd[self.solution.sd > 0]
+            unit = float(sds.min(initial=1.0))
+            self._parts[quantity,] = from_draws(quantity.labels, draws, self.solution.worth, unit)
+        return self._parts[quantity,]
+
+    def _free(self, quantities: Sequence[Quantity]) -> Expected:
+        solution = self.solution
+        own = np.concatenate([solution.positions[x.name][list(x.elements)] for x in quantities])
+        mean, sd, discrete, draws = solution.mean[own], solution.sd[own], solution.discrete[own], self.flat[:, own]
+        edges = bins.edges_for(draws, sd)
+        far = np.nan_to_num(mean + np.array([[-_FAR], [_FAR]]) * sd, posinf=0, neginf=0)
+        below, beyond = np.split(solution.evaluate("cdf", np.vstack([edges, far]), own), [len(edges)])
+        kurtosis = _kurtosis(((draws - mean) / sd) ** 2, beyond[0] + 1 - beyond[1], solution.worth)
+        error, noise = np.full(len(own), solution.error**2), np.full(len(own), 1 / solution.worth)
+        return Expected(
+            np.array(solution.labels, object)[own], mean, sd, kurtosis, discrete, np.ones(len(own), bool),
+            edges, np.maximum.accumulate(below, axis=0), draws, error, error, noise,
+        )  # fmt: skip
+
+
+def _kurtosis(squares: Array, far_mass: Array, worth: float) -> Array:
     """Infinite where a tail is heavy, or holds variance that the draws missed: they would understate it."""
-    kurtosis = (squares**2).mean(axis=0)
-    seen = squares.mean(axis=0) > 1 - 4 * squares.std(axis=0) / np.sqrt(len(squares))
-    return np.where(seen & (far_mass < 1e-4), kurtosis, np.inf)
-
-
-def reference_for(exact: ExactPosterior) -> Reference:
-    if exact not in _known:
-        solution, rng = solution_of(exact), np.random.default_rng(2**40)  # a seed that no fit is likely to share
-        count = DRAWS if solution.size <= 2000 else DRAWS // 3
-        values = Program([x.value for x in solution.graph.latents.values()]).over(solution.draw(count, rng), count)
-        draws = np.concatenate([x.reshape(count, -1) for x in values], axis=1, dtype=float)
-        edges = np.quantile(draws, special.ndtr(CUTS), axis=0, method="inverted_cdf")
-        edges[0] = np.where(solution.discrete & (edges[0] == edges[-1]), edges[0] - 1, edges[0])
-        far = np.nan_to_num(solution.mean + np.array([[-8], [8]]) * solution.sd, posinf=0, neginf=0)
-        below, beyond = np.split(solution.evaluate("cdf", np.vstack([edges, far])), [len(edges)])
-        below = np.maximum.accumulate(below, axis=0)
-        kurtosis = _kurtosis(((draws - solution.mean) / solution.sd) ** 2, beyond[0] + 1 - beyond[1])
-        density = Program([solution.natural.log_density()])
-        log_density = _log_density(density, solution, draws)
-        usable = np.isfinite(log_density).all()
-        _known[exact] = Reference(
-            solution, draws, Bins(edges, below), kurtosis, density if usable else None, log_density
-        )
-    return _known[exact]
+    seen = squares.mean(axis=0) > 1 - 4 * squares.std(axis=0) * np.sqrt(1 / len(squares) + 1 / worth)
+    return np.where(seen & (far_mass < _FAR_MASS), (squares**2).mean(axis=0), np.inf)

@@ -1,32 +1,49 @@
-"""The significance tests behind a verdict: each compares one feature of the draws with its exact value."""
+"""The significance tests behind a verdict: each compares one feature of the draws with its true value."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.grade import diagnostics
-from answerkey.inference.grade.expected import CUTS, Reference
+from answerkey.inference.grade.bins import CUTS, STEP
+from answerkey.inference.grade.diagnostics import Sample
+from answerkey.inference.grade.expected import DRAWS, Expected
 
 LEVEL = 0.002  # over all the tests of one grade
 _INDICATORS = np.array([3, 6, 11, 16, 19])  # edges near the 3%, 12%, 50%, 88% and 97% points
 _ESS_DISCOUNT = 0.85  # an ESS is itself an estimate, and a false alarm is likeliest where it is too high
+_ESS_CAP = 1.25  # of the bulk ESS: an indicator's own is too hopeful when a chain has seldom visited the tail
 _LIGHT_TAILED = 9.0  # the kurtosis up to which a sample sd is near enough to normal
+_LEAST_KURTOSIS = 1.5  # of nearly two-valued draws, the sd's error is of second order, and the usual formula gives 0
+_LEAST_VARIANCE = 1e-12  # so that rounding is never significant
+_LEAST_SHARE = 1e-6  # a smaller error in a probability may be the solver's
+_UNSEEN_DRAWS = 3  # what never came up in n true draws may still have a probability of 3 / n
+_NEARLY_CONSTANT = 0.98  # a scalar with this much mass in one bin has no usable correlations
+_SAME_DENSITY = 1e-6, 1e-9  # absolute and relative: equal log densities must share a bin, whatever their rounding
 _MOST_PAIRS, _MOST_PAIRED = 60, 400
 
 
 @dataclass(frozen=True)
-class Finding:
+class Miss:
     """A feature whose error is significantly above the tolerance."""
 
     kind: str  # "mean", "sd", "location", "spread", "share", "correlation" or "density"
     scalars: tuple[int, ...]
     found: float
     expected: float
-    z: float
-    edge: float = np.nan
+    edge: float
+
+
+@dataclass(frozen=True)
+class Densities:
+    """The joint log density at the draws, and at true draws."""
+
+    found: Array
+    true: Array
 
 
 @dataclass(frozen=True)
@@ -38,117 +55,111 @@ class _Test:
     found: Array
     expected: Array
     z: Callable[[Array], Array]  # of each test's effective sample size
-    series: Callable[[Array], Array]  # (chain, draw, test) values of the chosen tests, whose ESS that is
-    edges: Array = np.nan
+    series: Array  # (chain, draw, test) values, whose ESS that is
+    edges: Array | float = np.nan
 
 
-def findings(
-    reference: Reference, draws: Array, tolerance: float, ceiling: Array | None, approximate: bool
-) -> list[Finding]:
-    """`ceiling` bounds the ESS of each scalar's features; None means that the draws are independent."""
-    count = draws.shape[0] * draws.shape[1]
-    tests = list(_tests(reference, draws, tolerance, approximate))
+def misses(truth: Expected, sample: Sample, tolerance: float, worth: float, densities: Densities | None) -> list[Miss]:
+    """`worth` is how many independent draws the source of the true draws is worth."""
+    tests = list(_tests(truth, sample, tolerance, worth))
+    tests += [_density_test(densities, sample.values, worth)] if densities else []
     threshold = -special.ndtri(LEVEL / 2 / sum(len(test.found) for test in tests))
     result = []
     for test in tests:
-        sizes = np.full(len(test.found), float(count))
-        if ceiling is not None:  # an ESS is costly, so find it only where the most hopeful one would condemn
-            sizes = np.minimum(sizes, ceiling[test.scalars].max(axis=1))
+        sizes = np.full(len(test.found), float(sample.count))
+        if not sample.independent:  # an ESS is costly, so find it only where the most hopeful one would condemn
+            sizes = np.minimum(sizes, _ESS_CAP * sample.sizes[test.scalars].max(axis=1))
             suspects = np.flatnonzero(test.z(sizes) > threshold)
             if len(suspects):
-                sizes[suspects] = np.fmin(sizes[suspects], diagnostics.ess(test.series(suspects).astype(float)))
+                sizes[suspects] = np.fmin(sizes[suspects], diagnostics.ess(test.series[:, :, suspects].astype(float)))
             sizes *= _ESS_DISCOUNT
-        z, edges = test.z(sizes), np.broadcast_to(test.edges, sizes.shape)
+        edges = np.broadcast_to(test.edges, sizes.shape)
         result += [
-            Finding(test.kind, tuple(test.scalars[i].tolist()), test.found[i], test.expected[i], z[i], edges[i])
-            for i in np.flatnonzero(z > threshold)
+            Miss(test.kind, tuple(test.scalars[i].tolist()), test.found[i], test.expected[i], edges[i])
+            for i in np.flatnonzero(test.z(sizes) > threshold)
         ]
     return result
 
 
-def _excess(error: Array, tolerance: Array, variance: Array, extra: Array = 0.0) -> Callable[[Array], Array]:
-    """Standard errors by which an error exceeds its tolerance. `extra` is the variance of a sampled expected value."""
-    return lambda sizes: np.nan_to_num((np.abs(error) - tolerance) / np.sqrt(variance / sizes + extra + 1e-14))
+def _excess(error: Array, tolerance: Array | float, variance: Array, noise: Array, sizes: Array) -> Array:
+    """Standard errors by which an error exceeds its tolerance. `noise` is the variance of the true value."""
+    return np.asarray(np.nan_to_num((np.abs(error) - tolerance) / np.sqrt(variance / sizes + noise + _LEAST_VARIANCE)))
 
 
-def _tests(reference: Reference, draws: Array, tolerance: float, approximate: bool) -> Iterator[_Test]:
-    solution, bins = reference.solution, reference.bins
+def _has_sd(truth: Expected) -> Array:
+    return np.asarray(np.isfinite(truth.sd) & (truth.sd > 0))
+
+
+def _light(truth: Expected) -> Array:
+    return np.asarray(_has_sd(truth) & (truth.kurtosis < _LIGHT_TAILED) & ~truth.discrete)
+
+
+def sd_is_tested(truth: Expected, sample: Sample) -> Array:
+    """An approximation has no tails that its draws have yet to show, so its sd can always be tested."""
+    return _has_sd(truth) & ~truth.discrete if sample.approximate else _light(truth)
+
+
+def _tests(truth: Expected, sample: Sample, tolerance: float, worth: float) -> Iterator[_Test]:
+    draws, bins, over = sample.values, truth.bins, (0, 1)
     index = bins.index(draws)
-    scores, over = bins.score(index), (0, 1)
-    has_sd = np.isfinite(solution.sd) & (solution.sd > 0)
-    light = has_sd & (reference.kurtosis < _LIGHT_TAILED) & ~solution.discrete
+    scores, has_sd, light = bins.score(index), _has_sd(truth), _light(truth)
 
-    # Variances are the larger of the exact and the sample's, which keeps skewed features from raising false alarms.
+    # Variances are the larger of the true and the sample's, which keeps skewed features from raising false alarms.
     own = np.flatnonzero(has_sd)
-    z = (draws[:, :, own] - solution.mean[own]) / solution.sd[own]
-    yield _Test(
-        "mean",
-        own[:, None],
-        z.mean(over),
-        0 * own,
-        _excess(z.mean(over), tolerance, np.maximum(z.var(over), 1)),
-        lambda i: z[:, :, i],
-    )
+    errors = (draws[:, :, own] - truth.mean[own]) / truth.sd[own]
+    z = partial(_excess, errors.mean(over), tolerance, np.maximum(errors.var(over), 1), truth.mean_noise[own])
+    yield _Test("mean", own[:, None], errors.mean(over), 0 * own, z, errors)
 
-    # An approximation has no tails that its draws have yet to show, so its sd can always be tested.
-    own = np.flatnonzero(has_sd & ~solution.discrete if approximate else light)
-    centred = (draws[:, :, own] - draws[:, :, own].mean(over)) / solution.sd[own]
-    ratio = centred.std(over)
-    kurtosis = np.fmax((centred**4).mean(over) / ratio**4, 3 if approximate else reference.kurtosis[own])
-    margin = np.where(ratio > 1, np.log1p(tolerance), -np.log1p(-min(tolerance, 0.999)))
-    yield _Test(
-        "sd",
-        own[:, None],
-        ratio,
-        0 * own + 1,
-        _excess(np.log(ratio), margin, (kurtosis - 1) / 4),
-        lambda i: centred[:, :, i] ** 2,
-    )
+    own = np.flatnonzero(sd_is_tested(truth, sample))
+    squares = ((draws[:, :, own] - draws[:, :, own].mean(over)) / truth.sd[own]) ** 2
+    ratio = np.sqrt(squares.mean(over))
+    least = 3 if sample.approximate else np.maximum(truth.kurtosis[own], _LEAST_KURTOSIS)
+    kurtosis = np.fmax((squares**2).mean(over) / ratio**4, least)
+    margin = np.where(ratio > 1, np.log1p(tolerance), -np.log1p(-min(tolerance, 1)))
+    z = partial(_excess, np.log(ratio), margin, (kurtosis - 1) / 4, truth.sd_noise[own])
+    yield _Test("sd", own[:, None], ratio, 0 * own + 1, z, squares)
 
     # With a tolerance, scores stand in only for the moments that cannot be tested themselves.
-    for kind, power, wanted in (("location", 1, ~has_sd), ("spread", 2, ~light & ~solution.discrete)):
+    for kind, power, wanted in (("location", 1, ~has_sd), ("spread", 2, ~light & ~truth.discrete)):
         own = np.flatnonzero(wanted | (tolerance == 0))
-        values, exact = scores[:, :, own] ** power, bins.scores[:, own] ** power
-        expected = (bins.chances[:, own] * exact).sum(axis=0)
-        variance = np.maximum((bins.chances[:, own] * (exact - expected) ** 2).sum(axis=0), values.var(over))
-        z_of = _excess(values.mean(over) - expected, (1 + tolerance) ** power - 1, variance)
-        yield _Test(kind, own[:, None], values.mean(over), expected, z_of, lambda i, values=values: values[:, :, i])  # type: ignore[misc]
+        values, true = scores[:, :, own] ** power, bins.scores[:, own] ** power
+        expected, found = (bins.chances[:, own] * true).sum(axis=0), values.mean(over)
+        variance = np.maximum((bins.chances[:, own] * (true - expected) ** 2).sum(axis=0), values.var(over))
+        z = partial(_excess, found - expected, (1 + tolerance) ** power - 1, variance, variance * truth.noise[own])
+        yield _Test(kind, own[:, None], found, expected, z, values)
 
     for edge in _INDICATORS:
-        yield _share_test(index <= edge, bins.below[edge], bins.edges[edge], tolerance)
-    if solution.size > 1:
-        yield _correlation_test(reference, draws, scores, light, tolerance)
-        if tolerance == 0 and reference.density is not None:
-            yield from _density_tests(reference, draws)
+        yield _share_test(index <= edge, bins.below[edge], bins.edges[edge], tolerance, truth.noise)
+    if sample.paired.sum() > 1:
+        yield _correlation_test(truth, sample, scores, tolerance, worth)
 
 
-def _share_test(inside: Array, expected: Array, edges: Array, tolerance: float) -> _Test:
+def _share_test(inside: Array, expected: Array, edges: Array, tolerance: float, noise: Array) -> _Test:
     """An exact binomial test on the effective counts."""
-    found = inside.mean(axis=(0, 1))
+    found, slack = inside.mean(axis=(0, 1)), tolerance + _LEAST_SHARE + _UNSEEN_DRAWS * noise
+    low, high = np.clip(expected - slack, 0, 1), np.clip(expected + slack, 0, 1)
 
     def z(sizes: Array) -> Array:
-        low, high = np.clip(expected - tolerance - 1e-6, 0, 1), np.clip(expected + tolerance + 1e-6, 0, 1)
-        hits, misses = found * sizes, (1 - found) * sizes
-        too_many = np.where(found > high, special.betainc(hits, misses + 1, high), 1)
-        too_few = np.where(found < low, special.betainc(misses, hits + 1, 1 - low), 1)
-        return -special.ndtri(np.clip(np.minimum(too_many, too_few), 1e-300, 0.5))
+        hits, others = (share / (1 / sizes + noise) for share in (found, 1 - found))
+        too_many = np.where(found > high, special.betainc(hits, others + 1, high), 1)
+        too_few = np.where(found < low, special.betainc(others, hits + 1, 1 - low), 1)
+        return np.asarray(-special.ndtri(np.minimum(too_many, too_few)))
 
-    return _Test("share", np.arange(len(found))[:, None], found, expected, z, lambda i: inside[:, :, i], edges)
-
-
-def _standardised(x: Array) -> Array:
-    return np.nan_to_num((x - x.mean(axis=0)) / x.std(axis=0), posinf=0, neginf=0)
+    return _Test("share", np.arange(len(found))[:, None], found, expected, z, inside, edges)
 
 
-def _correlation_test(reference: Reference, draws: Array, scores: Array, light: Array, tolerance: float) -> _Test:
-    """The most correlated pairs are chosen on some exact draws and measured on the others, so luck cannot bias them."""
-    step = 1 + draws.shape[2] // _MOST_PAIRED
-    used = np.flatnonzero(reference.bins.chances.max(axis=0) < 0.98)
-    used = used[(used // 20) % step == 0]  # of a large model, runs of neighbours
-    exact_scores = reference.bins.score(reference.bins.index(reference.draws))
-    both = np.take(np.where(light, reference.draws, exact_scores), used, axis=1)
-    choosers, theirs = map(_standardised, np.split(both, [len(both) // 5]))
-    ours = _standardised(np.take(np.where(light, np.concatenate(draws), np.concatenate(scores)), used, axis=1))
+def standardised(x: Array) -> Array:
+    return np.asarray(np.nan_to_num((x - x.mean(axis=0)) / x.std(axis=0), posinf=0, neginf=0))
+
+
+def _correlation_test(truth: Expected, sample: Sample, scores: Array, tolerance: float, worth: float) -> _Test:
+    """The most correlated pairs are chosen on some true draws and measured on the others, so luck cannot bias them."""
+    used = np.flatnonzero(sample.paired & (truth.bins.chances.max(axis=0) < _NEARLY_CONSTANT))
+    used = used[(used // 20) % (1 + len(used) // _MOST_PAIRED) == 0]  # of a large model, runs of neighbours
+    light = _light(truth)[used]
+    both = np.where(light, truth.draws[: 2 * DRAWS, used], truth.scores[: 2 * DRAWS, used])
+    choosers, theirs = map(standardised, np.split(both, [len(both) // 5]))
+    ours = standardised(np.concatenate(np.where(light, sample.values[:, :, used], scores[:, :, used])))
     above = np.array(np.triu_indices(len(used), 1))
     strongest = np.argsort(-np.abs(choosers.T @ choosers)[*above], kind="stable")[:_MOST_PAIRS]
     first, second = above[0, strongest], above[1, strongest]
@@ -157,25 +168,20 @@ def _correlation_test(reference: Reference, draws: Array, scores: Array, light: 
         products = x[:, first] * x[:, second]
         return products.mean(axis=0), products - products.mean(axis=0) * (x[:, first] ** 2 + x[:, second] ** 2) / 2
 
-    (found, terms), (expected, exact_terms) = influence(ours), influence(theirs)
-    variance = np.maximum(terms.var(axis=0), exact_terms.var(axis=0))
-    z = _excess(found - expected, tolerance, variance, variance / len(theirs))
+    (found, terms), (expected, true_terms) = influence(ours), influence(theirs)
+    variance = np.maximum(terms.var(axis=0), true_terms.var(axis=0))
+    z = partial(_excess, found - expected, tolerance, variance, variance * (1 / len(theirs) + 1 / worth))
     pairs = np.column_stack([used[first], used[second]])
-    return _Test("correlation", pairs, found, expected, z, lambda i: terms[:, i].reshape(*draws.shape[:2], -1))
+    return _Test("correlation", pairs, found, expected, z, terms.reshape(*scores.shape[:2], len(pairs)))
 
 
-def _density_tests(reference: Reference, draws: Array) -> Iterator[_Test]:
+def _density_test(densities: Densities, draws: Array, worth: float) -> _Test:
     """The joint log density, as a score. It sees dependence that no marginal or correlation shows."""
-    assert reference.log_density is not None
-    ours = np.nan_to_num(reference.log_density_at(draws.reshape(-1, draws.shape[2])), nan=-np.inf).reshape(
-        *draws.shape[:2], 1
-    )
-    edges = np.quantile(reference.log_density, special.ndtr(CUTS), method="inverted_cdf")
-    edges += 1e-6 + 1e-9 * np.abs(edges)  # equal densities must share a bin, whatever their rounding
-    values, exact = (0.24 * (np.searchsorted(edges, x) - len(CUTS) / 2) for x in (ours, reference.log_density))
-    variance = max(values.var(), exact.var())
-    z = _excess(values.mean(axis=(0, 1)) - exact.mean(), 0.0, variance, variance / len(exact))
+    ours, theirs = densities.found.reshape(*draws.shape[:2], 1), densities.true
+    edges = np.quantile(theirs, special.ndtr(CUTS), method="inverted_cdf")
+    edges += _SAME_DENSITY[0] + _SAME_DENSITY[1] * np.abs(edges)
+    values, true = (STEP * (np.searchsorted(edges, x) - len(CUTS) / 2) for x in (ours, theirs))
+    variance = np.maximum(values.var(axis=(0, 1)), true.var())
+    z = partial(_excess, values.mean(axis=(0, 1)) - true.mean(), 0, variance, variance * (1 / len(true) + 1 / worth))
     everything = np.arange(draws.shape[2])[None]
-    yield _Test(
-        "density", everything, np.median(ours, axis=(0, 1)), np.median(reference.log_density)[None], z, lambda i: values
-    )
+    return _Test("density", everything, np.median(ours, axis=(0, 1)), np.median(theirs)[None], z, values)

@@ -1,83 +1,174 @@
-"""Grade draws against an exact posterior."""
+"""Grade draws against a truth, or describe them where there is none."""
 
-from dataclasses import dataclass, field
+import numbers
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.trees import quiet
-from answerkey.inference.grade import diagnostics as arviz
-from answerkey.inference.grade import reasons
-from answerkey.inference.grade.draws import as_tree, flatten
-from answerkey.inference.grade.expected import Reference, reference_for
-from answerkey.inference.grade.significance import Finding, findings
-from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.fit.options import settings_of
+from answerkey.inference.grade import causes, evidence, scope, shapes
+from answerkey.inference.grade.diagnostics import complaints, fit_diagnostics
+from answerkey.inference.grade.draws import Draws, read
+from answerkey.inference.grade.expected import Expected, Key
+from answerkey.inference.grade.findings import Finding, found
+from answerkey.inference.grade.judge import Trial, unfit
+from answerkey.inference.grade.relabel import relabelled
+from answerkey.inference.grade.result import Grade
+from answerkey.inference.grade.support import Support
+from answerkey.inference.graph import from_bambi
+from answerkey.inference.posterior.answer import ExactPosterior
+
+__all__ = ["Grade", "grade", "ungraded"]
 
 APPROXIMATION_TOLERANCE = 0.1
-UNSEEN = 6.0  # standard errors that an error in a mean must reach to be caught almost surely: 0.3 sd at an ESS of 400
+_ROUNDING = 1e-5  # relative, in an element that never varies: a little above single precision's and Stan's
 
 
 @dataclass(frozen=True)
-class Grade:
-    verdict: str  # "agrees", "differs" or "inconclusive"; "ungraded" where there is no exact answer
-    reasons: list[str]
-    table: pd.DataFrame = field(repr=False)
-    diagnostics: dict[str, float] = field(repr=False)
-    tolerance: float = field(default=0.0, repr=False)
-
-    def __str__(self) -> str:
-        return "\n".join([self.verdict, *(f"- {reason}" for reason in self.reasons)])
+class _Prepared:
+    key: Key
+    support: Support | None
+    funnel: shapes.Funnel | None
 
 
-def summarise(tree: xr.DataTree, draws: Array, names: list[str]) -> tuple[pd.DataFrame, dict[str, float]]:
-    """The draws' own moments and diagnostics."""
-    with quiet(), numerics():
-        table = arviz.scalar_diagnostics(tree, draws)
-        table.insert(0, "mean", draws.mean(axis=(0, 1)))
-        table.insert(1, "sd", draws.std(axis=(0, 1), ddof=1))
-        return table.set_axis(names), arviz.fit_diagnostics(tree, table)
+_prepared: "weakref.WeakKeyDictionary[ExactPosterior, _Prepared]" = weakref.WeakKeyDictionary()
 
 
-def grade(fit: Any, exact: ExactPosterior, tolerance: float | None = None) -> Grade:
-    """Grade a DataTree, a netCDF file or a dict of arrays.
+def _prepare(truth: ExactPosterior) -> _Prepared:
+    """Once for each truth, however many fits are graded."""
+    if truth not in _prepared:
+        key = Key(truth)
+        _prepared[truth] = _Prepared(key, Support(key, truth.model) if key.layout.natural else None, shapes.funnel(key))
+    return _prepared[truth]
+
+
+def as_names(var_names: str | Sequence[str] | None) -> list[str] | None:
+    return None if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
+
+
+def grade(
+    fit: Any, exact: ExactPosterior, tolerance: float | None = None, *, var_names: str | Sequence[str] | None = None
+) -> Grade:
+    """Grade draws against what `answerkey.exact`, `answerkey.reference` or `answerkey.load` returned.
 
     `tolerance` is the error to forgive: by default 0.1 for answerkey's approximations, and 0 for all other draws.
+    With `var_names`, the verdict is about those free variables, Deterministics or scalars alone.
     """
     if not isinstance(exact, ExactPosterior):
         raise BadInput(
-            f"grade takes the draws, then the result of answerkey.exact; got {type(exact).__name__} for the latter."
+            "grade takes the draws, then the result of answerkey.exact or answerkey.reference; "
+            f"got {type(exact).__name__} for the latter."
         )
-    if tolerance is not None and not 0 <= tolerance < np.inf:
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < np.inf):
         raise BadInput(f"The tolerance must be zero or more; got {tolerance}.")
-    solution = solution_of(exact)
-    shapes = {name: latent.value.shape for name, latent in solution.graph.latents.items()}
-    tree = as_tree(fit, shapes, solution.axes)
-    draws, attrs, names = flatten(tree, shapes, solution.axes), tree["posterior"].attrs, solution.graph.labels
-    tolerance = APPROXIMATION_TOLERANCE * bool(attrs.get("approximate")) if tolerance is None else tolerance
-    if (fixed := np.flatnonzero(solution.sd == 0)).size:  # rounding in an element that never varies is no error
-        own, value = draws[:, :, fixed], solution.mean[fixed]
-        draws[:, :, fixed] = np.where(np.isclose(own, value, rtol=1e-12, atol=1e-12), value, own)
-    table, found = summarise(tree, draws, names)
     with quiet(), numerics():
-        table.insert(0, "exact_mean", solution.mean)
-        table.insert(1, "exact_sd", solution.sd)
-        unit = np.where(np.isfinite(solution.sd) & (solution.sd > 0), solution.sd, np.nan)
-        table.insert(4, "mean_error", (table["mean"] - solution.mean) / unit)
-        table.insert(5, "sd_ratio", table["sd"] / unit)
-        verdict, sentences, faults = _judge(reference_for(exact), tree, draws, table, found, tolerance)
-    table["differs"] = np.isin(
-        np.arange(len(names)), [i for fault in faults if fault.kind != "density" for i in fault.scalars]
+        names = as_names(var_names)
+        draws = read(fit, _prepare(exact).key.layout, names)
+        default = APPROXIMATION_TOLERANCE * bool(draws.attrs.get("approximate"))
+        return _grade(draws, exact, default if tolerance is None else tolerance, names)
+
+
+def _grade(draws: Draws, truth: ExactPosterior, tolerance: float, names: list[str] | None) -> Grade:
+    ready = _prepare(truth)
+    chosen = scope.whole(draws, ready.key) if names is None else scope.named(draws, names, ready.key)
+    notes, figures = evidence.compare(draws.tree, truth, tolerance)
+    if names is not None:  # the evidence is none of the named quantities
+        notes = [replace(x, kind="evidence aside") if x.role == "error" else x for x in notes]
+    trial = _trial(chosen, draws, truth, tolerance, [x for x in notes if x.role == "error"])
+    _require_bambi_model(trial, draws, truth)
+    figures = _worst(trial.table) | fit_diagnostics(draws.tree, trial.table) | figures
+    figures |= evidence.divergence(draws.attrs, truth)
+    findings = [*trial.findings, *(x for x in notes if x.role != "error"), *chosen.notes]
+    if draws.attrs.get("converged") == 0:
+        findings.insert(0, found("stopped close" if trial.verdict == "agrees" else "unconverged"))
+    findings += _extent(trial, chosen, draws, truth, names)
+    inner = None
+    if trial.verdict != "agrees":
+        swap = None if unfit(trial.truth, trial.sample.values) else relabelled(trial, chosen.quantities)
+        findings += causes.explain(trial, chosen.quantities, draws, ready.key, figures, swap, ready.funnel)
+        if swap:
+            inner = _result(swap.trial, swap.trial.findings, _worst(swap.trial.table))
+            detail = "".join(f": {x[0].lower()}{x[1:]}" for x in inner.said("error", "doubt")[:1]) or "."
+            findings.append(found("relabelled", name=swap.key, verdict=inner.verdict, detail=detail))
+    elif ready.funnel and ready.funnel.label in trial.table.index:
+        findings.append(found("neck reached", **ready.funnel.fields(draws.pooled)))
+    return replace(
+        _result(trial, findings, figures), settings=settings_of(draws.tree), var_names=names, relabelled=inner
     )
-    if attrs.get("converged") == 0:
-        sentences.insert(0, "The optimiser did not converge.")
-    return Grade(verdict, sentences, table, _worst_errors(table) | found | _divergence(attrs, exact), tolerance)
 
 
-def _worst_errors(table: pd.DataFrame) -> dict[str, float]:
+def _result(trial: Trial, findings: list[Finding], figures: dict[str, float]) -> Grade:
+    return Grade(trial.verdict, findings, trial.table, figures, trial.sample.values, trial.truth.draws, trial.tolerance)
+
+
+def _trial(chosen: scope.Scope, draws: Draws, truth: ExactPosterior, tolerance: float, known: list[Finding]) -> Trial:
+    ready = _prepare(truth)
+    expected, densities = ready.key.expected(chosen.quantities), None
+    _snap(chosen.sample.values, expected)
+    if ready.support and not unfit(expected, chosen.sample.values):
+        pooled = draws.pooled
+        whole = {x.name: pooled[x.name] for x in chosen.quantities if x.free and len(x.elements) == x.size}
+        impossible, densities = ready.support.examine(whole, tolerance)
+        known = [*impossible, *known]
+    joint = tolerance == 0 and ready.key.solution.size > 1
+    return Trial(
+        expected,
+        chosen.sample,
+        tolerance,
+        ready.key.solution.worth,
+        truth.is_exact,
+        densities if joint else None,
+        known,
+    )
+
+
+def _snap(values: Array, truth: Expected) -> None:
+    """Rounding in an element that never varies is no error."""
+    fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[np.isfinite(truth.sd) & (truth.sd > 0)]
+    own, value = values[:, :, fixed], truth.mean[fixed]
+    close = np.isclose(own, value, rtol=_ROUNDING, atol=_ROUNDING * sds.min(initial=1.0))
+    values[:, :, fixed] = np.where(close, value, own)
+
+
+def _require_bambi_model(trial: Trial, draws: Draws, truth: ExactPosterior) -> None:
+    """The bare PyMC model does not say how far Bambi moved the intercept, so a mismatch may be no fault of the fit."""
+    layout = draws.layout
+    bare = "__obs__" in layout.axes.coords and not from_bambi.is_converted(truth.model)
+    bare = bare and not any(name.endswith(from_bambi.CENTRED) for name in layout.shapes)
+    if bare and draws.attrs.get("modeling_interface") == "bambi" and trial.errors:
+        raise BadInput(
+            "Bambi moves the intercept after sampling, so its draws are not those of model.backend.model. "
+            "Give answerkey the Bambi model itself."
+        )
+
+
+def _extent(
+    trial: Trial, chosen: scope.Scope, draws: Draws, truth: ExactPosterior, names: list[str] | None
+) -> list[Finding]:
+    """How far the verdict reaches."""
+    findings = [found("long run")] if truth.method == "long run" else []
+    findings += [] if draws.layout.natural else [found("no model")]
+    if names is not None:
+        if trial.verdict == "agrees" and not draws.lacking:
+            overall = _trial(scope.whole(draws, _prepare(truth).key), draws, truth, trial.tolerance, [])
+            if overall.errors:
+                others = list(overall.table.index[overall.table["differs"]]) or ["its joint distribution"]
+                return [found("good enough", names=names, others=others), *findings]
+        return [found("named", names=names), *findings]
+    if trial.misses and not trial.doubts:
+        sound = [x.name for x in chosen.quantities if not x.free and not trial.table["differs"][x.labels].any()]
+        findings += [found("sound parts", names=sound)] if sound else []
+    return findings
+
+
+def _worst(table: pd.DataFrame) -> dict[str, float]:
     ratios = table["sd_ratio"].dropna()
     if ratios.empty:
         return {}
@@ -85,123 +176,21 @@ def _worst_errors(table: pd.DataFrame) -> dict[str, float]:
     return {"mean_error": float(table["mean_error"].abs().max()), "sd_ratio": float(furthest)}
 
 
-def _divergence(attrs: dict[Any, Any], exact: ExactPosterior) -> dict[str, float]:
-    """KL(q‖p) = log normaliser − ELBO, split into what the family cannot do and what the optimiser left undone."""
-    found = {
-        name: float(attrs[name])
-        for name in ("elbo", "log_evidence", "sweeps", "damping", "moment_gap")
-        if name in attrs
-    }
-    if "elbo" in attrs:
-        kl = exact.log_normaliser - attrs["elbo"]
-        if kl > -6 * attrs["elbo_se"] - 1e-3:  # otherwise the fit is of some other model, and has no KL from this one
-            found |= {"kl": max(kl, 0.0), "kl_se": float(attrs["elbo_se"])}
-    if "kl" in found and "family_elbo" in attrs:
-        limit = float(np.clip(exact.log_normaliser - attrs["family_elbo"], 0, found["kl"]))
-        found |= {"kl_family": limit, "kl_optimiser": found["kl"] - limit}
-    return found
-
-
-def _judge(
-    reference: Reference,
-    tree: xr.DataTree,
-    draws: Array,
-    table: pd.DataFrame,
-    found: dict[str, float],
-    tolerance: float,
-) -> tuple[str, list[str], list[Finding]]:
-    solution, names, count = reference.solution, table.index.to_numpy(), draws.shape[0] * draws.shape[1]
-    broken = ~np.isfinite(draws).all(axis=(0, 1))
-    if broken.any():
-        return (
-            "differs",
-            [
-                f"The draws of {listing(names[broken])} hold NaN or infinite values. "
-                "Look for an overflow in the sampler."
-            ],
-            [],
-        )
-    broken = solution.discrete & (draws != np.round(draws)).any(axis=(0, 1))
-    if broken.any():
-        return (
-            "differs",
-            [f"The draws of {listing(names[broken])} are not whole numbers, but the model's are. Check their names."],
-            [],
-        )
-    if draws.shape[1] < 8:
-        return (
-            "inconclusive",
-            [f"Each chain has only {draws.shape[1]} draws. Run longer; arrays must be (chain, draw, ...)."],
-            [],
-        )
-    independent = arviz.is_independent(tree)
-    constant = np.ptp(draws, axis=(0, 1)) == 0
-    sizes = np.full(len(names), float(count)) if independent else table["ess_bulk"].fillna(count).to_numpy()
-    # An indicator's own ESS is too hopeful when a chain has visited the tail only a few times, so it is capped.
-    faults = findings(
-        reference,
-        draws,
-        tolerance,
-        None if independent else np.minimum(1.25 * sizes, count),
-        bool(tree["posterior"].attrs.get("approximate")),
-    )
-    elsewhere = np.ones(len(names))
-    if (own := np.flatnonzero(constant & solution.discrete)).size:
-        elsewhere[own] = 1 - solution.evaluate("pdf", draws[0, :1][:, own], own)[0]
-    stuck = constant & (elsewhere * count > 7) & (solution.sd != 0) & (not independent)
-    notes = (
-        [f"The draws of {listing(names[stuck])} never move, though the posterior does: the sampler is stuck."]
-        if stuck.any()
-        else []
-    )
-    if faults:
-        advice = reasons.remedy(faults, reference, draws, tree["posterior"].attrs, found)
-        return "differs", [*notes, *reasons.describe(faults, reference, draws), advice], faults
-    notes += _doubts(table, sizes, independent, tolerance)
-    if notes:
-        if found.get("divergences"):
-            notes.append(
-                f"{found['divergences']:.0f} transitions diverged, as they do in the neck of a funnel. "
-                "Try a non-centred form."
-            )
-        return (
-            "inconclusive",
-            ["No error stands out from the Monte Carlo noise, but these draws could hide one.", *notes],
-            [],
-        )
-    subject = (
-        "Means, spreads, tails and correlations" if np.isfinite(solution.mean).all() else "Quantiles and correlations"
-    )
-    subject = (
-        subject
-        if len(names) > 1
-        else subject.replace(", tails and correlations", " and tails").replace(" and correlations", "")
-    )
-    within = f"to within the tolerance of {tolerance:g}" if tolerance else "to within Monte Carlo error"
-    bound = tolerance + UNSEEN / np.sqrt(sizes.min())
-    return (
-        "agrees",
-        [f"{subject} match the exact posterior {within}. An unseen error in a mean is at most about {bound:.2f} sd."],
-        [],
-    )
-
-
-def _doubts(table: pd.DataFrame, sizes: Array, independent: bool, tolerance: float) -> list[str]:
-    """Why draws in which no error was found still cannot be vouched for."""
-    doubts = []
-    if sizes.min() < arviz.LEAST_ESS:
-        doubts.append(
-            f"The bulk ESS of {table.index[sizes.argmin()]} is {sizes.min():.0f}, below {arviz.LEAST_ESS}. "
-            "Run longer, or reparametrise."
-        )
-    if not independent and table["r_hat"].max() > arviz.RHAT_LIMIT:
-        doubts.append(
-            f"R-hat of {table['r_hat'].idxmax()} is {table['r_hat'].max():.2f}: "
-            "the chains disagree, and may be stuck or in different modes."
-        )
-    wild = (table["mean_error"].abs() > tolerance + 0.3) | (table["sd_ratio"] > 10 + tolerance)
-    if wild.any() and not doubts:
-        doubts.append(
-            f"A few wild draws of {listing(table.index[wild])} pull its moments far off. Look for them in the trace."
-        )
-    return doubts
+def ungraded(draws: Draws, names: list[str] | None, beside: tuple[str, Grade] | None) -> Grade:
+    """With no truth: ArviZ's diagnostics, and how far the draws lie from another fit's."""
+    with quiet(), numerics():
+        chosen = scope.whole(draws, None) if names is None else scope.named(draws, names, None)
+        table = chosen.sample.table.set_axis(chosen.labels)
+        figures = fit_diagnostics(draws.tree, table) | evidence.compare(draws.tree, None, 0)[1]
+    objections = complaints(figures)
+    findings = [found("objections", objections=objections) if objections else found("no objection")]
+    findings += [found("unconverged")] if draws.attrs.get("converged") == 0 else []
+    if beside:
+        other = beside[1].table
+        unit = other["sd"].where(other["sd"] > 0)
+        shifts, ratios = ((table["mean"] - other["mean"]) / unit).abs().dropna(), table["sd"] / unit
+        if not shifts.empty:
+            sizes = {"shift": shifts.max(), "low": ratios.min(), "high": ratios.max()}
+            findings.append(found("gap", other=beside[0], name=shifts.idxmax(), **sizes))
+    settings = settings_of(draws.tree)
+    return Grade("ungraded", findings, table, figures, chosen.sample.values, settings=settings, var_names=names)

@@ -18,6 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from answerkey.inference.common.arrays import Array, Shape, labels
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import Known, lower, shape_of
@@ -102,7 +103,8 @@ class Graph:
 
 
 def on_all_data(model: Any) -> Any:
-    """The model itself, or a copy without minibatches if it has any."""
+    """The model itself, or a copy without minibatches if it has any. A Bambi model becomes a PyMC one."""
+    model = from_bambi.as_pymc(model) if from_bambi.is_bambi(model) else model
     if not isinstance(model, pm.Model):
         raise BadInput(f"Expected a PyMC model, got {type(model).__name__}.")
     if not model.free_RVs:

@@ -10,10 +10,9 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from answerkey.inference.checking import Comparison, variable_shapes
+from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.trees import Axes, quiet, with_predictions
-from answerkey.inference.grade.draws import flatten
+from answerkey.inference.common.trees import quiet, with_predictions
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
 from answerkey.inference.posterior.solution import Solution
@@ -46,7 +45,8 @@ def worst_first(table: pd.DataFrame) -> pd.DataFrame:
 
 def worst_scalars(result: Comparison, count: int) -> Array:
     """Positions, in the model's order, of the scalars that each fit in turn gets most wrong."""
-    orders = [grade.table.index.get_indexer(worst_first(grade.table).index[:count]) for grade in result.grades.values()]
+    tables = [x.table[: solution_of(result.exact).size if result.exact else None] for x in result.grades.values()]
+    orders = [table.index.get_indexer(worst_first(table).index[:count]) for table in tables]
     if not orders:
         return np.arange(min(count, solution_of(result.exact).size if result.exact else 0))
     return np.sort(pd.unique(np.column_stack(orders).ravel())[:count])
@@ -54,11 +54,7 @@ def worst_scalars(result: Comparison, count: int) -> Array:
 
 def scalar_draws(result: Comparison, name: str, scalars: Array) -> Array:
     """One fit's draws of the scalars, as (chain, draw, scalar)."""
-    if result.exact:
-        shapes = {name: x.value.shape for name, x in solution_of(result.exact).graph.latents.items()}
-    else:
-        shapes = variable_shapes(result.model)
-    return flatten(result.fits[name], shapes, Axes.of(result.model))[:, :, scalars]
+    return result.grades[name].draws[:, :, scalars]
 
 
 class _Prior:

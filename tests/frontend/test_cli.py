@@ -131,8 +131,8 @@ def test_help_and_list_do_not_import_pymc():
         ("lectures coin-toss --out bad.csv/below", "Cannot write"),
         ("lectures fruit-box --set p_orange_red=0 --set p_orange_blue=0", "impossible"),
         ("check none.py", "no file"),
-        ("check coin-toss --method nuts", "no method"),
-        ("check coin-toss --fit bad.csv", "netCDF"),
+        ("check coin-toss --method gibbs", "no method"),
+        ("check coin-toss --fit bad.csv", "lack heads"),
         ("query fruit-box box==1 --given box==2", "probability zero"),
         ("calibrate coin-toss --replicates 0", "1 to"),
         ("calibrate likelihood-bias", "improper"),
@@ -182,7 +182,7 @@ def test_no_exact_answer(cli):
     script(LINE.replace("pm.Normal('w', shape=2)", "pm.StudentT('w', 5, shape=4)"))
     run = cli("exact", "script.py")
     assert run.status == 3 and "w (4)" in run.err and not Path("out").exists()
-    run = cli("check", "script.py", "--method", "fullrank", "--json")
+    run = cli("check", "script.py", "--method", "fullrank", "--no-reference", "--json")
     assert (
         run.status == 3
         and json.loads(run.out)["exact"] is None

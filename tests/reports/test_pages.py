@@ -10,14 +10,14 @@ import pytest
 import xarray as xr
 
 import answerkey as ak
-from answerkey import commands
+from answerkey import batch
 from answerkey.course import COURSE, Inputs, script_of
 from answerkey.reports import figures, folder
 from helpers import correlated_regression
 
 
 def lecture(name, out, *methods):
-    return commands.lecture(script_of(name), Inputs(), methods, 1, out)
+    return batch.Batch(Inputs(), methods, 1, out).run([script_of(name)], lambda step: None)[0]
 
 
 @pytest.mark.parametrize("width", [1100, 375])

@@ -143,7 +143,7 @@ def test_discrete_and_continuous_together():
 def test_beyond_exact_reach_the_fits_are_ungraded():
     with pm.Model() as model:
         pm.Poisson("y", pm.math.exp(pm.Normal("w", shape=5).cumsum()), observed=[1, 3, 2, 6, 4])
-    result = ak.check(model, methods=["fullrank", "meanfield"])
+    result = ak.check(model, methods=["fullrank", "meanfield"], reference=False)
     assert result.exact is None and "w (5)" in result.refusal
     assert (
         result.grades["meanfield"].verdict == "ungraded"
@@ -164,6 +164,6 @@ def test_a_librarys_refusal_is_reported_but_a_fault_of_ours_is_not_hidden(line, 
 
 
 def test_bad_arguments(line):
-    for method, seed, message in (("nuts", 1, "no method 'nuts'"), ("mcmc", -1, "seed")):
+    for method, seed, message in (("gibbs", 1, "no method 'gibbs'"), ("mcmc", -1, "seed")):
         with pytest.raises(ak.BadInput, match=message):
             ak.fit(line[0], method, seed)

@@ -1,0 +1,107 @@
+"""Work sent to other processes: local ones, or a Dask cluster's."""
+
+import contextlib
+import pickle
+import site
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.workers import local_pool
+
+PATIENCE = 60.0  # seconds that a scheduler may have no workers: time enough to start or replace one
+_POLL = 1.0
+
+
+@dataclass(frozen=True)
+class Pool:
+    submit: Callable[..., "futures.Future[Any]"]
+    watch: Callable[[], None] = lambda: None  # raises if the work can never be done
+
+    def completed(self, jobs: Collection["futures.Future[Any]"]) -> Iterator["futures.Future[Any]"]:
+        pending = set(jobs)
+        while pending:
+            try:
+                for job in futures.as_completed(list(pending), _POLL):
+                    pending.remove(job)
+                    yield job
+            except TimeoutError:
+                self.watch()
+
+
+@contextlib.contextmanager
+def executor(scheduler: str | None, workers: int) -> Iterator[Pool]:
+    """A lost worker raises BrokenExecutor, and a cluster with none left raises BadInput."""
+    if scheduler is None:
+        with local_pool(workers) as pool:
+            yield Pool(pool.submit)
+        return
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise BadInput("A scheduler needs Dask: install answerkey with its extra, as answerkey[dask].") from error
+    try:
+        client = Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BadInput(
+            f"No Dask scheduler answers at {scheduler}. An address looks like tcp://127.0.0.1:8786."
+        ) from error
+    last_seen = time.monotonic()
+
+    def watch() -> None:
+        nonlocal last_seen
+        with contextlib.suppress(OSError):  # a scheduler that is gone has no workers either
+            if client.status == "running" and client.nthreads():
+                last_seen = time.monotonic()
+        if time.monotonic() - last_seen > PATIENCE:
+            raise BadInput(
+                f"The scheduler at {scheduler} has had no workers for {PATIENCE:.0f} s. Start some, and run again."
+            )
+
+    with client:
+        try:
+            yield Pool(client.get_executor(pure=False).submit, watch)
+        except KilledWorker as error:
+            raise futures.BrokenExecutor from error
+        except futures.CancelledError as error:
+            raise BadInput(f"The scheduler at {scheduler} dropped the work. Run again.") from error
+
+
+def pickled(value: Any) -> bytes:
+    """With the code of the user's own modules, such as a script's neighbours, which a worker may not find."""
+    roots = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), *site.getsitepackages(), site.USER_SITE)
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if (file := str(vars(module).get("__file__") if hasattr(module, "__dict__") else "")).endswith(".py")
+        and name == module.__name__
+        and name.partition(".")[0] not in ("answerkey", "__main__")
+        and name not in cloudpickle.list_registry_pickle_by_value()
+        and not any(root and Path(file).is_relative_to(root) for root in roots)
+        and "site-packages" not in Path(file).parts
+    ]
+    try:
+        with contextlib.ExitStack() as stack:
+            for module in own:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            with contextlib.suppress(pickle.PicklingError, TypeError):  # a module may hold a lock or an open file
+                return bytes(cloudpickle.dumps(value))
+        return bytes(cloudpickle.dumps(value))
+    except (pickle.PicklingError, TypeError) as error:
+        raise BadInput(f"The model or function cannot be sent to a worker: {error}.") from error
+
+
+def unpickled(data: bytes) -> Any:
+    try:
+        return cloudpickle.loads(data)
+    except ImportError as error:
+        raise BadInput(f"A worker cannot import {error.name}. Install it where the workers run.") from error

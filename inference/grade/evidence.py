@@ -1,0 +1,65 @@
+"""A fit's own idea of the evidence, beside the true one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special, stats
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.grade.findings import Finding, found
+from answerkey.inference.posterior.answer import ExactPosterior
+
+_LEVEL = 0.001  # of the t test over the chains' estimates
+_MOST_ERRORS = 30  # standard errors: with two chains, the t test alone would forgive nearly anything
+_FORGIVEN = 3.0  # nats, over the square of the number of chains, since a few chains can agree by luck
+_TRUE_ERRORS = 4  # of the truth's own standard errors
+_KL_ERRORS, _KL_ROUNDING = 6, 1e-3  # a KL further below zero is of some other model
+
+
+def estimates(tree: xr.DataTree) -> Array:
+    """Each chain's log evidence. pm.sample_smc leaves a row of stages for each, of any length, the estimate last."""
+    if "sample_stats" not in tree or "log_marginal_likelihood" not in tree["sample_stats"]:
+        return np.empty(0)
+    stages = tree["sample_stats"]["log_marginal_likelihood"]
+    by_chain = stages.transpose("chain", ...).values if "chain" in stages.dims else [stages.values]
+    rows = [np.hstack([np.empty(0), *np.ravel(row)]).astype(float) for row in by_chain]
+    return np.array([row[~np.isnan(row)][-1] for row in rows if not np.isnan(row).all()])
+
+
+def compare(
+    tree: xr.DataTree, truth: ExactPosterior | None, tolerance: float
+) -> tuple[list[Finding], dict[str, float]]:
+    """What there is to say of an evidence that came with the draws, and the figures for `Grade.diagnostics`."""
+    chains = estimates(tree)
+    if not len(chains):
+        return [], {}
+    estimate = float(special.logsumexp(chains) - np.log(len(chains)))  # it is the evidence itself that is unbiased
+    if truth is None or truth.log_normaliser is None:
+        return [found("evidence untested")], {"log_evidence": estimate}
+    # The two differ where a transform cuts the prior down, and a sampler may mean either.
+    true = min(
+        (x for x in (truth.log_normaliser, truth.log_evidence) if x is not None), key=lambda x: abs(x - estimate)
+    )
+    allowed = _FORGIVEN / len(chains) ** 2
+    if len(chains) > 1 and np.isfinite(chains).all():
+        allowed = max(allowed, min(stats.t.isf(_LEVEL / 2, len(chains) - 1), _MOST_ERRORS) * stats.sem(chains))
+    allowed += tolerance + _TRUE_ERRORS * (truth.log_normaliser_error or 0)
+    kind = "evidence agrees" if abs(estimate - true) <= allowed else "evidence"
+    figures = {"log_evidence": estimate, "evidence_error": estimate - true}
+    return [found(kind, estimate=estimate, true=true, allowed=allowed)], figures
+
+
+def divergence(attrs: Mapping[Any, Any], truth: ExactPosterior) -> dict[str, float]:
+    """KL(q‖p) = log normaliser − ELBO, split into what the family cannot do and what the optimiser left undone."""
+    if "elbo" not in attrs or truth.log_normaliser is None:
+        return {}
+    kl, error = truth.log_normaliser - attrs["elbo"], float(np.hypot(attrs["elbo_se"], truth.log_normaliser_error or 0))
+    if not kl > -_KL_ERRORS * error - _KL_ROUNDING:
+        return {}
+    figures = {"kl": max(float(kl), 0.0), "kl_se": error}
+    if "family_elbo" in attrs:
+        limit = float(np.clip(truth.log_normaliser - attrs["family_elbo"], 0, figures["kl"]))
+        figures |= {"kl_family": limit, "kl_optimiser": figures["kl"] - limit}
+    return figures

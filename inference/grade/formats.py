@@ -1,0 +1,128 @@
+"""Take draws in the forms that people have them, and make a DataTree of them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from answerkey.inference.common.arrays import Array, labels
+from answerkey.inference.common.errors import BadInput, Unreadable, listing
+from answerkey.inference.grade import frames
+from answerkey.inference.grade.layout import Layout
+
+_CONVERTERS = {"CmdStanMCMC": "from_cmdstanpy", "InferenceData": "convert_to_datatree"}  # ArviZ's, by class
+
+
+def as_tree(draws: Any, layout: Layout, var_names: Sequence[str] | None = None) -> xr.DataTree:
+    """`var_names` also names the columns of a bare array."""
+    if isinstance(draws, str | os.PathLike):
+        draws = [draws]
+    if type(draws).__name__ in _CONVERTERS:
+        draws = getattr(az, _CONVERTERS[type(draws).__name__])(draws)
+    match draws:
+        case [*files] if files and all(isinstance(x, str | os.PathLike) for x in files):
+            return _from_files([Path(x) for x in files], layout)
+        case [np.ndarray() as array, names] if np.ndim(names) == 1 and all(isinstance(x, str) for x in names):
+            return _from_walkers(array, list(names), layout)
+        case np.ndarray() if var_names:
+            return _from_walkers(draws, var_names, layout)
+        case pd.DataFrame():
+            return frames.from_frame(draws, layout)
+        case xr.DataTree() if "posterior" in draws.children:
+            return draws
+        case xr.DataTree() if not draws.data_vars:
+            raise BadInput(f"The draws have no posterior group; they have {listing(draws.children) or 'no groups'}.")
+        case xr.DataTree():
+            return as_tree(draws.to_dataset(), layout)
+        case xr.DataArray() if draws.name:
+            return as_tree(draws.to_dataset(promote_attrs=True), layout)
+        case xr.Dataset():
+            return xr.DataTree.from_dict({"posterior": _unstacked(draws)})
+        case Mapping():
+            return _from_arrays(draws, layout)
+    raise BadInput(
+        "Expected a DataTree, a DataFrame, a dict of arrays, a netCDF file, CmdStan's CSV files, or emcee's array "
+        f"and its names as (array, names); got {type(draws).__name__}."
+    )
+
+
+def _from_files(paths: Sequence[Path], layout: Layout) -> xr.DataTree:
+    for path in paths:
+        if not path.is_file():
+            raise BadInput(f"There is no file {path}.")
+    if all(path.suffix.lower() == ".csv" for path in paths):
+        return frames.from_csv(paths, layout)
+    if len(paths) > 1:
+        raise BadInput(f"Only CSV files can be the chains of one fit; got {listing(paths)}.")
+    try:
+        tree = xr.load_datatree(paths[0], engine="h5netcdf")
+    except (OSError, ValueError, KeyError) as error:
+        raise BadInput(f"{paths[0]} cannot be read as a netCDF file of draws, such as to_netcdf writes.") from error
+    return as_tree(tree, layout)
+
+
+def _unstacked(data: xr.Dataset) -> xr.Dataset:
+    """az.extract's samples, back in their order. A random subset of them leaves uneven chains, which become one."""
+    if "sample" not in data.dims or "draw" in data.dims:
+        return data
+    if isinstance(data.indexes.get("sample"), pd.MultiIndex):
+        data = data.reset_index("sample")
+    if {"chain", "draw"} <= data.coords.keys():
+        data = data.sortby(["chain", "draw"])
+        places = pd.MultiIndex.from_arrays([data["chain"].values, data["draw"].values])
+        if places.is_unique and len(places) == np.prod(places.levshape):
+            return data.set_index(sample=["chain", "draw"]).unstack("sample")
+    return data.drop_vars(["sample", "chain", "draw"], errors="ignore").rename_dims(sample="draw")
+
+
+def _from_walkers(array: Array, names: Sequence[str], layout: Layout) -> xr.DataTree:
+    """emcee's (step, walker, parameter), or flattened. A name stands for one column, or for a whole variable's."""
+    if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[1] > array.shape[0]):
+        raise BadInput(
+            f"An array of shape {array.shape} does not look like emcee's (step, walker, parameter). "
+            "Give a dict of arrays instead, each shaped (chain, draw, ...)."
+        )
+    whole = [layout.shapes.get(name, ()) for name in names]
+    columns = [label for name, shape in zip(names, whole) for label in labels(name, shape)]
+    if len(columns) != array.shape[-1]:
+        raise BadInput(f"The array has {array.shape[-1]} parameters, but {listing(names)} make {len(columns)}.")
+    frame = pd.DataFrame(array.reshape(-1, len(columns)), columns=columns)
+    frame["chain"] = np.arange(len(frame)) % (array.shape[1] if array.ndim == 3 else 1)
+    return frames.from_frame(frame, layout, positional=True)
+
+
+def _from_arrays(draws: Mapping[Any, Any], layout: Layout) -> xr.DataTree:
+    arrays = {name: _chains(name, draws[name], layout) for name in layout.shapes if name in draws}
+    counts = {name: array.shape[:2] for name, array in arrays.items()}
+    if len(set(counts.values())) > 1:
+        raise BadInput(f"The variables have different numbers of chains and draws: {counts}.")
+    for name in (name for name in layout.deterministics if name in draws):
+        try:
+            array = _chains(name, draws[name], layout)
+        except (BadInput, Unreadable):  # ragged, say, which must not stop the rest
+            continue
+        if all(array.shape[:2] == other.shape[:2] for other in arrays.values()):
+            arrays[name] = array
+    chains, length = next((array.shape[:2] for array in arrays.values()), (0, 0))
+    data = layout.axes.dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(length)})
+    # What could not be used keeps its name, so that a message can speak of it.
+    others = {x: np.nan for x in map(str, draws) if x not in data.variables and "/" not in x}
+    return xr.DataTree.from_dict({"posterior": data.assign(others)})
+
+
+def _chains(name: str, values: Any, layout: Layout) -> Array:
+    shape = layout.shape(name)
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"The draws of {name} are not an array of numbers.") from error
+    leading = array.ndim - len(shape)
+    if leading not in (1, 2) or array.shape[leading:] != shape:
+        wanted = ", ".join(["draw", *map(str, shape)])
+        raise BadInput(f"The draws of {name} have shape {array.shape}; expected (chain, {wanted}) or ({wanted}).")
+    return array if leading == 2 else array[None]

@@ -1,0 +1,80 @@
+"""Choose the scalars to grade, and gather a fit's draws of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import BadInput, Unreadable
+from answerkey.inference.grade.diagnostics import Sample, is_independent
+from answerkey.inference.grade.draws import Draws
+from answerkey.inference.grade.expected import Key
+from answerkey.inference.grade.findings import Finding, found
+from answerkey.inference.grade.layout import Quantity
+
+MOST_UNNAMED, _IN_ALL, _LEAST = 100, 600, 10  # scalars of one Deterministic: each costs time, and dilutes every test
+_PROBED = 16  # draws at which all of a larger one is recomputed, to find elements that need a look
+_MISCOMPUTED = 1e-3  # relative: more than rounding
+
+
+@dataclass(frozen=True)
+class Scope:
+    quantities: list[Quantity]  # the free variables first
+    sample: Sample
+    notes: list[Finding]
+
+    @property
+    def labels(self) -> list[str]:
+        return [label for quantity in self.quantities for label in quantity.labels]
+
+
+def _scope(draws: Draws, values: dict[Quantity, Array], notes: list[Finding], *, pair_all: bool) -> Scope:
+    paired = np.concatenate([np.full(len(x.elements), pair_all or x.free) for x in values])
+    joined = np.concatenate(list(values.values()), axis=2)
+    return Scope(
+        list(values), Sample(joined, paired, is_independent(draws.tree), bool(draws.attrs.get("approximate"))), notes
+    )
+
+
+def named(draws: Draws, var_names: Sequence[str], key: Key | None) -> Scope:
+    quantities = draws.layout.named(var_names)
+    for quantity in (x for x in quantities if not x.free):
+        try:
+            key and key.derived(quantity)
+        except Unreadable as error:
+            raise BadInput(f"{quantity.name} cannot be graded: {error}.") from error
+    return _scope(draws, {x: draws.of(x) for x in quantities}, [], pair_all=True)
+
+
+def whole(draws: Draws, key: Key | None) -> Scope:
+    """Every free variable, and the Deterministics that the draws hold. One that cannot be graded is only noted."""
+    layout, notes = draws.layout, []
+    values = {x: draws.of(x) for x in (layout.quantity(name) for name in layout.shapes if name in draws.free)}
+    held = [name for name in layout.deterministics if draws.holds(name)]
+    for name in held:
+        try:
+            quantity = _with_suspects(
+                layout.quantity(name, min(MOST_UNNAMED, max(_LEAST, _IN_ALL // len(held)))), draws
+            )
+            if quantity.size:
+                key and key.derived(quantity)
+                values[quantity] = draws.of(quantity)
+        except (Unreadable, BadInput) as error:
+            notes.append(found("left out", name=name, why=f"{str(error).rstrip('.')}."))
+            continue
+        if len(quantity.elements) < quantity.size:
+            notes.append(found("thinned", name=name, count=len(quantity.elements), total=quantity.size))
+    # Where Deterministics stand in for variables that Bambi dropped, their correlations must too.
+    return _scope(draws, values, notes, pair_all=len(draws.free) < len(layout.shapes))
+
+
+def _with_suspects(quantity: Quantity, draws: Draws) -> Quantity:
+    """Of a large Deterministic, also the elements that are furthest from what the model computes, if any are off."""
+    if len(quantity.elements) == quantity.size or draws.layout.natural is None:
+        return quantity
+    few, everything = draws.first(_PROBED), draws.layout.quantity(quantity.name)
+    again = few.layout.compute(everything, few.pooled)
+    gaps = np.abs(np.concatenate(few.of(everything)) - again).max(axis=0) / np.abs(again).max(axis=0)
+    suspects = [i for i in np.argsort(-np.nan_to_num(gaps))[:_LEAST].tolist() if gaps[i] > _MISCOMPUTED]
+    return replace(quantity, elements=tuple(sorted({*quantity.elements, *suspects})))

@@ -1,0 +1,98 @@
+"""What only the model can say of draws: whether each is possible, and its joint log density."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.grade.expected import DRAWS, Key
+from answerkey.inference.grade.findings import Finding, found
+from answerkey.inference.grade.significance import Densities
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.lower import lower
+from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.program import Program
+
+_ROUNDING = 1e-5  # relative: a little above the error of single precision, and of Stan's six digits
+_MOST_FORGIVEN = 1e-2  # of the posterior's width, however coarse the rounding
+_OFF_SURFACE = 1e-3  # relative: how far a draw may lie from a simplex or a zero sum
+_ANCHORS = 8  # true draws, towards which a draw on the boundary is nudged
+_MOST_NUDGED = 400  # draws; of more, a sample shows what share is impossible
+
+
+class Support:
+    """One truth's factors. A factor that fails at a true draw, as by underflow, can condemn nobody else's."""
+
+    def __init__(self, key: Key, model: Any) -> None:
+        assert key.layout.natural is not None
+        self._layout, graph = key.layout, key.layout.natural
+        self._true = {name: x[:DRAWS] for name, x in key.free.items()}
+        self._sites = [(site.name, ex.reduce("sum", site.logp)) for site in graph.sites]
+        self._factors = [*self._sites, *_constraints(graph, model)]
+        self._at_true = self._evaluate([expr for _, expr in self._factors], self._true)
+        self._continuous = [name for name, latent in graph.latents.items() if not latent.discrete]
+        offsets = np.nan_to_num(np.abs(key.solution.mean) / key.solution.sd, posinf=0)
+        self._nudge = np.clip(_ROUNDING * offsets.max(), _ROUNDING, _MOST_FORGIVEN)
+
+    def _evaluate(self, factors: list[ex.Expr], values: Mapping[str, Array]) -> Array:
+        """As (factor, draw)."""
+        count = max(map(len, values.values()))
+        try:
+            return np.array(Program(factors).over(self._layout.leaves(values), count))
+        except Unreadable:  # as when a draw, used as an index, is out of range; halving finds which
+            if count == 1:
+                return np.array([self._evaluate([x], values)[0] if len(factors) > 1 else [np.nan] for x in factors])
+            halves = (slice(count // 2), slice(count // 2, None))
+            return np.hstack([self._evaluate(factors, {k: x[half] for k, x in values.items()}) for half in halves])
+
+    def examine(self, draws: Mapping[str, Array], tolerance: float) -> tuple[list[Finding], Densities | None]:
+        """Of the factors that depend on these variables alone. There are no densities if rounding has spoilt any."""
+        used = [i for i, (_, expr) in enumerate(self._factors) if expr.leaves <= draws.keys()]
+        if not used or not draws:
+            return [], None
+        values = self._evaluate([self._factors[i][1] for i in used], draws)
+        for i, own in zip(used, values):
+            suspects = np.flatnonzero(~(own > -np.inf))
+            if len(suspects) and (self._at_true[i] > -np.inf).all():
+                name, expr = self._factors[i]
+                tried = suspects[:: 1 + len(suspects) // _MOST_NUDGED]
+                share = self._beyond_rounding(expr, {k: x[tried] for k, x in draws.items()}) * len(suspects) / len(own)
+                if share > tolerance:
+                    kind = "outside" if name in draws else "impossible"
+                    names = [name] if name in draws else sorted(expr.leaves)
+                    return [found(kind, names=names, factor=name, count=round(share * len(own)), total=len(own))], None
+        sites = len(self._sites)
+        ours, theirs = values[:sites].sum(axis=0), self._at_true[:sites].sum(axis=0)
+        whole = draws.keys() == self._true.keys() and np.isfinite(ours).all() and np.isfinite(theirs).all()
+        return [], Densities(ours, theirs) if whole else None
+
+    def _beyond_rounding(self, factor: ex.Expr, draws: Mapping[str, Array]) -> float:
+        """The share of these draws that no small step towards the posterior makes possible."""
+        moving: Collection[str] = draws.keys() & self._continuous
+        possible = []
+        for i in range(_ANCHORS if moving else 1):
+            moved = {name: draws[name] + self._nudge * (self._true[name][i] - draws[name]) for name in moving}
+            possible.append(self._evaluate([factor], {**draws, **moved})[0] > -np.inf)
+        return float(1 - np.any(possible, axis=0).mean())
+
+
+def _constraints(graph: Graph, model: Any) -> Iterator[tuple[str, ex.Expr]]:
+    """An ordering or a simplex is kept by a transform, not by the density. A draw that breaks it does not come back
+    from the unconstrained scale as it went. Each factor is −∞ or NaN there."""
+    for rv in model.free_RVs:
+        transform = model.rvs_to_transforms.get(rv)
+        if (
+            transform is None
+            or rv not in graph.known
+            or type(transform).__name__ in ("LogTransform", "LogOddsTransform")
+        ):
+            continue
+        there = transform.forward(rv, *rv.owner.inputs)
+        gap = abs(transform.backward(there, *rv.owner.inputs) - rv).max()
+        try:
+            yield rv.name, apply("log", lower([1.0 * (gap <= _OFF_SURFACE * abs(rv).max())], graph.known)[0])
+        except Unreadable:
+            continue

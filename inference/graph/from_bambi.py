@@ -1,0 +1,59 @@
+"""A Bambi model as a PyMC model whose names mean what they mean in Bambi's results.
+
+Bambi samples the intercept at the predictors' means, and moves it to zero afterwards under the same name. Here the
+sampled one is `Intercept_centred`, and `Intercept` is a Deterministic.
+"""
+
+import copy
+import sys
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+CENTRED = "_centred"
+
+
+def is_bambi(model: Any) -> bool:
+    return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
+
+
+def is_converted(model: Any) -> bool:
+    return bool(getattr(model, "_from_bambi", False))
+
+
+def as_pymc(spec: Any) -> Any:
+    """A copy; the user's model is left as it is, built or not."""
+    if not spec.built:
+        spec = copy.copy(spec)
+        spec.build()
+    model = spec.backend.model.copy()
+    model._from_bambi = True
+    for part in spec.backend.distributional_components.values():
+        if part.design_matrix_without_intercept is None:  # nothing was centred
+            continue
+        name = _name(part.component.intercept_term)
+        centred, dims = model[name], model.named_vars_to_dims.get(name)
+        slopes = [model[_name(term)] for term in part.component.common_terms.values()]
+        stacked = pt.concatenate([x if x.ndim > centred.ndim else x[np.newaxis] for x in slopes])
+        _rename(model, name, name + CENTRED)
+        shift = pt.dot(part.design_matrix_without_intercept.mean(axis=0), stacked)
+        pm.Deterministic(name, centred - shift, model=model, dims=dims)
+    return model
+
+
+def _name(term: Any) -> str:
+    return str(term.alias or term.name)
+
+
+def _rename(model: Any, old: str, new: str) -> None:
+    """PyMC has no way of its own. The variables keep their order."""
+    variable, others = model[old], list(model.named_vars.values())
+    value = model.rvs_to_values[variable]
+    variable.name, value.name = new, new + value.name.removeprefix(old)
+    model.named_vars.clear()
+    for other in others:
+        model.named_vars[other.name] = other
+    if old in model.named_vars_to_dims:
+        model.named_vars_to_dims[new] = model.named_vars_to_dims.pop(old)
