@@ -13,10 +13,10 @@ from answerkey.inference.calibrate import run as calibration
 from answerkey.inference.common.errors import NoExactAnswer
 from answerkey.inference.fit.options import DEFAULT_METHODS, Sampling, require_method, require_seed
 from answerkey.inference.grade.frames import is_stan_csv
-from answerkey.inference.grade.interim import load
-from answerkey.inference.grade.interim import reference as find_reference
+from answerkey.inference.posterior.stored import load
 from answerkey.inference.query import answer
 from answerkey.inference.query.language import parse
+from answerkey.inference.solve.reference import reference as find_reference
 from answerkey.reports import folder, results
 
 type Results = dict[str, Any]

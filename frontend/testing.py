@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from answerkey.inference.grade.verdict import Grade, grade
-from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.solve.exact import exact
 
 __all__ = ["assert_agrees"]
@@ -19,7 +19,7 @@ def assert_agrees(
     a reference.
     """
     __tracebackhide__ = True
-    result = grade(draws, model if isinstance(model, ExactPosterior) else exact(model), tolerance, var_names=var_names)
+    result = grade(draws, model if isinstance(model, Posterior) else exact(model), tolerance, var_names=var_names)
     if result.verdict != "agrees":
         raise AssertionError(f"The draws are graded: {result}")
     return result

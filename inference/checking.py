@@ -13,12 +13,13 @@ from answerkey.inference.common.notebook import Shown
 from answerkey.inference.fit.methods import fit_with
 from answerkey.inference.fit.options import DEFAULT_METHODS, Sampling, require_method, require_seed
 from answerkey.inference.grade.draws import read
-from answerkey.inference.grade.interim import attach, beyond_exact
 from answerkey.inference.grade.layout import Layout, variable_shapes
 from answerkey.inference.grade.verdict import Grade, as_names, grade, ungraded
 from answerkey.inference.graph.model import on_all_data
-from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.answer import Posterior
+from answerkey.inference.posterior.stored import attach
 from answerkey.inference.solve.exact import exact
+from answerkey.inference.solve.reference import beyond_exact
 
 __all__ = ["Comparison", "check", "given_label", "variable_shapes"]
 
@@ -30,13 +31,13 @@ class Comparison(Shown):
     name: str
     model: Any = field(repr=False)
     seed: int
-    exact: ExactPosterior | None = field(repr=False)
+    exact: Posterior | None = field(repr=False)
     refusal: str | None  # why there is no exact answer
     fits: dict[str, xr.DataTree] = field(repr=False)
     grades: dict[str, Grade]
     methods: list[str]  # those asked for; any other fit was given
     skipped: dict[str, str]  # the methods that could not serve the model, and why
-    reference: ExactPosterior | None = field(default=None, repr=False)  # what the fits were graded against
+    reference: Posterior | None = field(default=None, repr=False)  # what the fits were graded against
     no_reference: str | None = None  # why one was sought in vain
 
     def draws(self, variable: str) -> dict[str, Array]:
@@ -46,7 +47,7 @@ class Comparison(Shown):
 
 @dataclass(frozen=True)
 class _Truth:
-    found: ExactPosterior | None
+    found: Posterior | None
     refusal: str | None = None
     no_reference: str | None = None
 
@@ -64,7 +65,7 @@ def check(
     fits: Mapping[str, Any] | None = None,
     name: str = "model",
     progress: Callable[[str], None] | None = None,
-    reference: bool | ExactPosterior = True,
+    reference: bool | Posterior = True,
     var_names: str | Sequence[str] | None = None,
     draws: int | None = None,
     tune: int | None = None,
@@ -121,8 +122,8 @@ def _read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) ->
     return {label: draws.tree for label, draws in given.items()}
 
 
-def _find_truth(model: Any, seed: int, reference: bool | ExactPosterior, say: Callable[[str], None]) -> _Truth:
-    if isinstance(reference, ExactPosterior):
+def _find_truth(model: Any, seed: int, reference: bool | Posterior, say: Callable[[str], None]) -> _Truth:
+    if isinstance(reference, Posterior):
         return _Truth(attach(reference, model))
     if not isinstance(reference, bool):
         raise BadInput(
@@ -143,7 +144,7 @@ def _without_exact(model: Any, seed: int, wanted: bool, say: Callable[[str], Non
 
 
 def _grade_all(
-    model: Any, fits: Mapping[str, xr.DataTree], truth: ExactPosterior | None, names: list[str] | None
+    model: Any, fits: Mapping[str, xr.DataTree], truth: Posterior | None, names: list[str] | None
 ) -> dict[str, Grade]:
     if truth or not fits:
         return {label: grade(tree, truth, var_names=names) for label, tree in fits.items() if truth}

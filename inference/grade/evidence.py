@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.grade.findings import Finding, found
-from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.answer import Posterior
 
 _LEVEL = 0.001  # of the t test over the chains' estimates
 _MOST_ERRORS = 30  # standard errors: with two chains, the t test alone would forgive nearly anything
@@ -28,9 +28,7 @@ def estimates(tree: xr.DataTree) -> Array:
     return np.array([row[~np.isnan(row)][-1] for row in rows if not np.isnan(row).all()])
 
 
-def compare(
-    tree: xr.DataTree, truth: ExactPosterior | None, tolerance: float
-) -> tuple[list[Finding], dict[str, float]]:
+def compare(tree: xr.DataTree, truth: Posterior | None, tolerance: float) -> tuple[list[Finding], dict[str, float]]:
     """What there is to say of an evidence that came with the draws, and the figures for `Grade.diagnostics`."""
     chains = estimates(tree)
     if not len(chains):
@@ -51,7 +49,7 @@ def compare(
     return [found(kind, estimate=estimate, true=true, allowed=allowed)], figures
 
 
-def divergence(attrs: Mapping[Any, Any], truth: ExactPosterior) -> dict[str, float]:
+def divergence(attrs: Mapping[Any, Any], truth: Posterior) -> dict[str, float]:
     """KL(q‖p) = log normaliser − ELBO, split into what the family cannot do and what the optimiser left undone."""
     if "elbo" not in attrs or truth.log_normaliser is None:
         return {}

@@ -9,10 +9,10 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.common.trees import pooled
-from answerkey.inference.grade import bins, interim  # noqa: F401
+from answerkey.inference.grade import bins
 from answerkey.inference.grade.bins import Bins
 from answerkey.inference.grade.layout import Layout, Quantity
-from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.posterior.answer import Posterior, solution_of
 
 DRAWS = 6000
 _FOR_DETERMINISTICS = 24_000  # they are known only through draws, whose noise should be small beside a fit's
@@ -77,7 +77,7 @@ def from_draws(labels: Sequence[str], draws: Array, worth: float, unit: float = 
 class Key:
     """One truth, ready to grade with. It holds no reference to the posterior, so it dies with it."""
 
-    def __init__(self, truth: ExactPosterior) -> None:
+    def __init__(self, truth: Posterior) -> None:
         self.solution = solution = solution_of(truth)
         natural, stored = solution.natural, {}
         count = _FOR_DETERMINISTICS if natural is None or natural.deterministics else DRAWS

@@ -156,8 +156,8 @@ def _correlation_test(truth: Expected, sample: Sample, scores: Array, tolerance:
     """The most correlated pairs are chosen on some true draws and measured on the others, so luck cannot bias them."""
     used = np.flatnonzero(sample.paired & (truth.bins.chances.max(axis=0) < _NEARLY_CONSTANT))
     used = used[(used // 20) % (1 + len(used) // _MOST_PAIRED) == 0]  # of a large model, runs of neighbours
-    light = _light(truth)[used]
-    both = np.where(light, truth.draws[: 2 * DRAWS, used], truth.scores[: 2 * DRAWS, used])
+    light, rows = _light(truth)[used], int(min(2 * DRAWS, worth))  # beyond that, a reference repeats its draws
+    both = np.where(light, truth.draws[:rows, used], truth.scores[:rows, used])
     choosers, theirs = map(standardised, np.split(both, [len(both) // 5]))
     ours = standardised(np.concatenate(np.where(light, sample.values[:, :, used], scores[:, :, used])))
     above = np.array(np.triu_indices(len(used), 1))

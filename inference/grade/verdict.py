@@ -23,7 +23,8 @@ from answerkey.inference.grade.relabel import relabelled
 from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.support import Support
 from answerkey.inference.graph import from_bambi
-from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.answer import Posterior
+from answerkey.inference.posterior.distribution import LONG_RUN
 
 __all__ = ["Grade", "grade", "ungraded"]
 
@@ -38,10 +39,10 @@ class _Prepared:
     funnel: shapes.Funnel | None
 
 
-_prepared: "weakref.WeakKeyDictionary[ExactPosterior, _Prepared]" = weakref.WeakKeyDictionary()
+_prepared: "weakref.WeakKeyDictionary[Posterior, _Prepared]" = weakref.WeakKeyDictionary()
 
 
-def _prepare(truth: ExactPosterior) -> _Prepared:
+def _prepare(truth: Posterior) -> _Prepared:
     """Once for each truth, however many fits are graded."""
     if truth not in _prepared:
         key = Key(truth)
@@ -54,14 +55,14 @@ def as_names(var_names: str | Sequence[str] | None) -> list[str] | None:
 
 
 def grade(
-    fit: Any, exact: ExactPosterior, tolerance: float | None = None, *, var_names: str | Sequence[str] | None = None
+    fit: Any, exact: Posterior, tolerance: float | None = None, *, var_names: str | Sequence[str] | None = None
 ) -> Grade:
     """Grade draws against what `answerkey.exact`, `answerkey.reference` or `answerkey.load` returned.
 
     `tolerance` is the error to forgive: by default 0.1 for answerkey's approximations, and 0 for all other draws.
     With `var_names`, the verdict is about those free variables, Deterministics or scalars alone.
     """
-    if not isinstance(exact, ExactPosterior):
+    if not isinstance(exact, Posterior):
         raise BadInput(
             "grade takes the draws, then the result of answerkey.exact or answerkey.reference; "
             f"got {type(exact).__name__} for the latter."
@@ -75,7 +76,7 @@ def grade(
         return _grade(draws, exact, default if tolerance is None else tolerance, names)
 
 
-def _grade(draws: Draws, truth: ExactPosterior, tolerance: float, names: list[str] | None) -> Grade:
+def _grade(draws: Draws, truth: Posterior, tolerance: float, names: list[str] | None) -> Grade:
     ready = _prepare(truth)
     chosen = scope.whole(draws, ready.key) if names is None else scope.named(draws, names, ready.key)
     notes, figures = evidence.compare(draws.tree, truth, tolerance)
@@ -108,7 +109,7 @@ def _result(trial: Trial, findings: list[Finding], figures: dict[str, float]) ->
     return Grade(trial.verdict, findings, trial.table, figures, trial.sample.values, trial.truth.draws, trial.tolerance)
 
 
-def _trial(chosen: scope.Scope, draws: Draws, truth: ExactPosterior, tolerance: float, known: list[Finding]) -> Trial:
+def _trial(chosen: scope.Scope, draws: Draws, truth: Posterior, tolerance: float, known: list[Finding]) -> Trial:
     ready = _prepare(truth)
     expected, densities = ready.key.expected(chosen.quantities), None
     _snap(chosen.sample.values, expected)
@@ -137,7 +138,7 @@ def _snap(values: Array, truth: Expected) -> None:
     values[:, :, fixed] = np.where(close, value, own)
 
 
-def _require_bambi_model(trial: Trial, draws: Draws, truth: ExactPosterior) -> None:
+def _require_bambi_model(trial: Trial, draws: Draws, truth: Posterior) -> None:
     """The bare PyMC model does not say how far Bambi moved the intercept, so a mismatch may be no fault of the fit."""
     layout = draws.layout
     bare = "__obs__" in layout.axes.coords and not from_bambi.is_converted(truth.model)
@@ -150,10 +151,10 @@ def _require_bambi_model(trial: Trial, draws: Draws, truth: ExactPosterior) -> N
 
 
 def _extent(
-    trial: Trial, chosen: scope.Scope, draws: Draws, truth: ExactPosterior, names: list[str] | None
+    trial: Trial, chosen: scope.Scope, draws: Draws, truth: Posterior, names: list[str] | None
 ) -> list[Finding]:
     """How far the verdict reaches."""
-    findings = [found("long run")] if truth.method == "long run" else []
+    findings = [found("long run")] if truth.method == LONG_RUN else []
     findings += [] if draws.layout.natural else [found("no model")]
     if names is not None:
         if trial.verdict == "agrees" and not draws.lacking:
