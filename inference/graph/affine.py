@@ -31,7 +31,20 @@ _LINEAR_IN = {"truediv": [0], "switch": [1, 2], "pick": [0], "scatter": [0], "so
 
 def is_linear(expr: Expr, position: int) -> bool:
     """Whether the operation is affine in this argument, with the others held still."""
+    if expr.op == "scan":
+        return position in expr.detail.linear
     return expr.op in _LINEAR_IN_ALL or position in _LINEAR_IN.get(expr.op, ())
+
+
+def affine_in(roots: Sequence[Expr], names: Collection[str]) -> dict[Expr, bool]:
+    """For every expression that involves the named variables, whether it is jointly affine in them."""
+    found: dict[Expr, bool] = {}
+    for expr in walk(roots):
+        if not expr.leaves.isdisjoint(names):
+            moving = [i for i, arg in enumerate(expr.args) if arg in found]
+            product = expr.op in ("mul", "matmul") and len(moving) > 1
+            found[expr] = not product and all(found[expr.args[i]] and is_linear(expr, i) for i in moving)
+    return found
 
 
 def obstacles(roots: Sequence[Expr]) -> tuple[set[str], list[tuple[frozenset[str], frozenset[str]]]]:

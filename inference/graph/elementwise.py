@@ -79,6 +79,14 @@ def _inside(x: Expr, op: str) -> Expr | None:
     return None
 
 
+def _same(one: Expr, other: Expr) -> bool:
+    """Whether the two are one expression, or the same rearrangement of one."""
+    if one is other or one.op != other.op or one.op not in ("reshape", "take"):
+        return one is other
+    alike = one.shape == other.shape and len(one.args) == len(other.args) and np.array_equal(one.detail, other.detail)
+    return alike and all(map(_same, one.args, other.args))
+
+
 def _simplify(name: str, args: list[Expr]) -> Expr | None:
     first, last = args[0], args[-1]
     if name == "switch" and first.op == "constant":
@@ -91,7 +99,7 @@ def _simplify(name: str, args: list[Expr]) -> Expr | None:
         return first
     if name == "and" and any(arg.equals(0) for arg in args):
         return constant(False)
-    if (name == "pow" and last.equals(2)) or (name == "mul" and first is last):
+    if (name == "pow" and last.equals(2)) or (name == "mul" and _same(first, last)):
         return apply("sqr", first)
     if name in ("gt", "ge", "lt", "le") and last.equals(0) and _inside(first, "exp"):
         return constant(name in ("gt", "ge"))

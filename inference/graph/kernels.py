@@ -130,5 +130,6 @@ KERNELS: dict[str, Any] = {
     "solve": lambda expr, matrix, right: solve_triangular(matrix, right, expr.detail),
     "check": _check,
     "opaque": _opaque,
+    "scan": lambda expr, *values: expr.detail(*values),
     **dict.fromkeys(REDUCERS, _reduce),
 }

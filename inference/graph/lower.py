@@ -23,6 +23,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.indexing import lower_indexing
+from answerkey.inference.graph.scan import lower_scan
 
 type Known = dict[Any, Any]  # PyTensor variable to expression, or to a Python object where it is no array
 
@@ -91,6 +92,8 @@ def _lower_node(node: Any, args: list[Any]) -> list[Any]:
     if not all(isinstance(arg, Expr) for arg in args):
         return _lower_opaque(node, args)
     if op is core and (found := _lower_plain(node, name, args)) is not None:
+        return found
+    if name == "Scan" and op is core and (found := lower_scan(node, args, lower)) is not None:
         return found
     if name == "SplineWrapper":
         return [apply("spline", x, function=core.spline, kind="f")]

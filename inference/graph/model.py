@@ -22,6 +22,7 @@ from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import Known, lower, shape_of
+from answerkey.inference.graph.squares import as_squares
 
 _LINKS = {
     "LogTransform": "log",
@@ -205,6 +206,8 @@ def _site(rv: Any, role: str, basic: set[Any], known: Known) -> Site:
         if all(total is None or total.equals(length) for total, length in zip(totals, value.shape)):
             source = rv.owner.inputs[0]
     node, family = source.owner, _family(source.owner.op).removeprefix("PyMC")
+    if squares := as_squares(source, family, value, known):
+        return Site(rv.name, role, family, squares, value, (), node.op)
     if type(node.op).__module__.startswith(("pytensor.", "pymc.")) and isinstance(node.op, RandomVariable):
         params = lower(node.op.dist_params(node), known)
         if family == "Interpolated":  # its density is built from the numbers themselves

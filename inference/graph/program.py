@@ -67,6 +67,8 @@ def _originals(exprs: Sequence[Expr]) -> dict[Expr, Expr]:
 def _cost(expr: Expr) -> float:
     if expr.op == "opaque":
         return 20_000 + expr.size
+    if expr.op == "scan":
+        return float(expr.detail.cost)
     if expr.op in ("cholesky", "inverse", "solve", "matmul"):
         return expr.size * (2 + expr.args[0].shape[-1] / 10)
     return 0 if expr.op == "reshape" else 2 * max(expr.size, expr.args[0].size if expr.op in kernels.REDUCERS else 0)

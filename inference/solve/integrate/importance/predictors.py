@@ -8,7 +8,7 @@ from scipy import sparse
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.affine import is_linear
+from answerkey.inference.graph.affine import affine_in
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program
@@ -20,17 +20,6 @@ _MOST_COLOURS = 64
 _SCAN = np.sinh(np.linspace(-5, 5, 41))  # sds; far enough to meet the mirror image of a well-determined predictor
 
 
-def _affine(roots: Sequence[Expr], field: Collection[str]) -> dict[Expr, bool]:
-    """For every expression that involves the field, whether it is affine in it."""
-    found: dict[Expr, bool] = {}
-    for expr in ex.walk(roots):
-        if not expr.leaves.isdisjoint(field):
-            moving = [i for i, arg in enumerate(expr.args) if arg in found]
-            product = expr.op in ("mul", "matmul") and len(moving) > 1
-            found[expr] = not product and all(found[expr.args[i]] and is_linear(expr, i) for i in moving)
-    return found
-
-
 def is_gaussian(term: Term, field: Collection[str]) -> bool:
     """Whether the term is linear in the field, or a downward parabola."""
     if term.expr.leaves.isdisjoint(field):
@@ -40,13 +29,13 @@ def is_gaussian(term: Term, field: Collection[str]) -> bool:
         if convex or not term.weight.leaves.isdisjoint(field):
             return False
     body = term.residual or term.expr
-    return _affine([body], field).get(body, True)
+    return affine_in([body], field).get(body, True)
 
 
 def _predictors(terms: Sequence[Term], field: Collection[str]) -> list[Expr]:
     """The largest affine expressions, less fixed maps that only copy or rescale their elements."""
     roots = [term.expr for term in terms if term.expr.op != "wall"]
-    affine, rows = _affine(roots, field), max((root.size for root in roots), default=0)
+    affine, rows = affine_in(roots, field), max((root.size for root in roots), default=0)
     found = {}
     for predictor in (x for expr, ok in affine.items() if not ok for x in expr.args if affine.get(x)):
         while len(moving := [x for x in predictor.args if x in affine]) == 1:
