@@ -14,12 +14,15 @@ from pathlib import Path
 import loky
 import numpy as np
 import pymc as pm
+import xarray as xr
 from scipy import signal, special, stats
 
 import answerkey as ak
 from answerkey.inference.fit.methods import prepare
 
 POSTERIORDB = Path(__file__).resolve().parents[2] / "shared/reference/posteriordb"
+REFERENCES = 5
+GRID = np.linspace(-7, 7, 14_001)  # for a quantile function that is slow to evaluate at every draw
 
 
 def normals(rng, size, ess, draws=1000):
@@ -91,12 +94,81 @@ WRONG = {
 }
 
 
+def contrast(size):
+    x = gaussian(size)
+    pm.Deterministic("gap", x[1] - x[0])
+    pm.Deterministic("odds", pm.math.exp(x[1] - x[0]))
+    pm.Deterministic("ahead", x[1] > x[0] + 2)
+
+
+def derived(z, shift=0.0):
+    gap = z[..., 1] - z[..., 0]
+    return {"x": z, "gap": gap + shift * np.sqrt(2), "odds": np.exp(gap), "ahead": gap > 2}
+
+
+def with_evidence(bias):
+    """Four chains' estimates, each with an sd of 0.1. With no data the true log evidence is 0."""
+
+    def attach(z):
+        estimates = xr.Dataset({"log_marginal_likelihood": ("chain", bias + 0.1 * z[:, 0, -1])})
+        posterior = xr.Dataset({"x": (("chain", "draw", "i"), z)})
+        return xr.DataTree.from_dict({"posterior": posterior, "sample_stats": estimates})
+
+    return attach
+
+
+def impossible(z):
+    x = -special.log_ndtr(z)
+    x[:, ::400, 0] = -0.01
+    return x
+
+
+def tangled(size):
+    """Correlated log-gamma variables, which have no closed form here: x = A g, with g independent."""
+    x = pm.Flat("x", shape=size)
+    g = np.linalg.inv(root(size, 0.6)) @ x
+    pm.Potential("law", (3 * g - pm.math.exp(g)).sum())
+
+
+def untangled(z, shift=0.0):
+    g = np.log(np.interp(z, GRID, stats.gamma.ppf(special.ndtr(GRID), 3)))
+    return g @ root(z.shape[-1], 0.6).T + shift * np.sqrt(special.polygamma(1, 3)) * np.eye(1, z.shape[-1])
+
+
+RIGHT |= {
+    "Three Deterministics": (contrast, derived, (2,)),
+    "Gamma(0.001), which underflows": (lambda n: pm.Gamma("x", 0.001, 1, shape=n), through(stats.gamma(0.001)), (2,)),
+    "Beta(0.1, 0.1), in single precision": (
+        lambda n: pm.Beta("x", 0.1, 0.1, shape=n),
+        lambda z: stats.beta.ppf(special.ndtr(z), 0.1, 0.1).astype("float32"),
+        (2,),
+    ),
+    "With an evidence": (gaussian, with_evidence(0), (1,)),
+    "Log-gamma, against importance sampling": (tangled, untangled, (6,)),
+}
+WRONG |= {
+    "A Deterministic off by 0.2 sd": (contrast, partial(derived, shift=0.2), (2,)),
+    "12 draws outside the support": (lambda n: pm.Exponential("x", 1, shape=n), impossible, (1,)),
+    "One scalar copied over another": (gaussian, lambda z: np.concatenate([z[..., :-1], z[..., 17:18]], -1), (450,)),
+    "A log evidence off by 2": (gaussian, with_evidence(-2), (1,)),
+    "A mean off by 0.2 sd, against importance sampling": (tangled, partial(untangled, shift=0.2), (6,)),
+}
+
+
 def simulated(name, size, ess, trials):
     build, transform, _ = (RIGHT | WRONG)[name]
     with pm.Model() as model:
         build(size)
-    exact, rng = ak.exact(model), np.random.default_rng([*name.encode(), size, ess])
-    return Counter(ak.grade({"x": transform(normals(rng, size, ess))}, exact).verdict for _ in range(trials))
+    rng, counts = np.random.default_rng([*name.encode(), size, ess]), Counter()
+    # A reference's own error is drawn once for each reference, so one would not be a fair sample.
+    truths = [ak.reference(model, seed) for seed in range(REFERENCES)] if build is tangled else [ak.exact(model)]
+    assert build is not tangled or {truth.method for truth in truths} == {"importance sampling"}
+    for trial in range(trials):
+        draws = transform(normals(rng, size, ess))
+        counts[
+            ak.grade({"x": draws} if isinstance(draws, np.ndarray) else draws, truths[trial % len(truths)]).verdict
+        ] += 1
+    return counts
 
 
 def sampled(path, trials):
@@ -106,33 +178,27 @@ def sampled(path, trials):
 
 
 def row(*cells, counts):
-    total = counts.total()
-    print(
-        "|",
-        " | ".join(
-            map(
-                str,
-                [*cells, f"{total:,}", *(f"{counts[x] / total:.1%}" for x in ("agrees", "inconclusive", "differs"))],
-            )
-        ),
-        "|",
-        flush=True,
-    )
-    return counts["agrees"] / total, counts["differs"] / total
+    shares = {x: counts[x] / counts.total() for x in ("agrees", "inconclusive", "differs")}
+    print("|", " | ".join(map(str, [*cells, counts.total(), *(f"{x:.1%}" for x in shares.values())])), "|", flush=True)
+    return shares
 
 
-def main(trials=400):
-    pool, missed = loky.get_reusable_executor(), False
+def main(trials=200):
+    def trials_at(size):  # a grade's cost grows with its scalars
+        return max(1, trials // (1 if size < 10 else 2 if size < 100 else 4 if size == 100 else 20))
+
+    pool = loky.get_reusable_executor()
     right = {
-        (name, size, ess): pool.submit(simulated, name, size, ess, trials // 2 if size == 100 else trials)
+        (name, size, ess): pool.submit(simulated, name, size, ess, trials_at(size))
         for name, (_, _, sizes) in RIGHT.items()
         for size in sizes
-        for ess in (800, 4000)
+        # Short chains strain the standard errors, and long ones the truth. The largest models take only the first.
+        for ess in ((800, 4000) if size < 100 else (800,))
     }
     paths = [x for x in sorted(POSTERIORDB.glob("*.py")) if not x.name.startswith(("eight", "garch", "low_dim"))]
     real = [pool.submit(sampled, path, max(1, trials // 12)) for path in paths]
     wrong = {
-        (name, size): pool.submit(simulated, name, size, 1300, trials)
+        (name, size): pool.submit(simulated, name, size, 1300, trials_at(size))
         for name, (_, _, sizes) in WRONG.items()
         for size in sizes
     }
@@ -140,18 +206,11 @@ def main(trials=400):
     print(f"| Right draws | scalars | ESS | {ending}--:|")
     rates = [row(*key, counts=job.result()) for key, job in right.items()]
     if real:
-        rates.append(
-            row(
-                f"nutpie, on {len(real)} posteriordb models",
-                "3–10",
-                "as sampled",
-                counts=sum((x.result() for x in real), Counter()),
-            )
-        )
-    missed |= any(agrees < 0.9 or differs > 0.01 for agrees, differs in rates)
+        counts = sum((job.result() for job in real), Counter())
+        rates.append(row(f"nutpie, on {len(real)} posteriordb models", "3–10", "as sampled", counts=counts))
     print(f"\n| Wrong draws, ESS 1,300 | scalars | {ending}")
-    missed |= min(row(*key, counts=job.result())[1] for key, job in wrong.items()) < 0.95
-    return int(missed)
+    caught = min(row(*key, counts=job.result())["differs"] for key, job in wrong.items())
+    return int(caught < 0.95 or any(x["agrees"] < 0.9 or x["differs"] > 0.01 for x in rates))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _OVERFLOW = 700  # the largest log that exp can take
 _THRESHOLDS = {  # the range that ArviZ usually asks for
     "r_hat": (0, 1.01, "R-hat is {:.3f}"),
     "ess_bulk": (LEAST_ESS, np.inf, "bulk ESS is {:.0f}"),
-    "ess_tail": (LEAST_ESS, np.inf, "tail ESS is {:.0f}"),
+    "ess_tail": (LEAST_ESS, np.inf, "tail ESS is {:.0f} (at 5% and 95%, unlike az.summary)"),
     "divergences": (0, 0, "{:.0f} transitions diverged"),
     "bfmi": (0.3, np.inf, "BFMI is {:.2f}"),
     "k_hat": (-np.inf, 0.7, "k-hat is {:.2f}"),

@@ -14,7 +14,7 @@ from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program
 
 MOST_NAMED = 2000  # scalars of a named Deterministic, each of which needs thousands of true draws
-_MOST_WORK = 3e10  # nanoseconds to work out one Deterministic at every draw
+_MOST_WORK = 1e10  # nanoseconds to work out one Deterministic at every draw
 
 
 @dataclass(frozen=True)

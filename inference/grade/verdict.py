@@ -163,7 +163,7 @@ def _extent(
                 others = list(overall.table.index[overall.table["differs"]]) or ["its joint distribution"]
                 return [found("good enough", names=names, others=others), *findings]
         return [found("named", names=names), *findings]
-    if trial.misses and not trial.doubts:
+    if trial.misses and all(doubt.kind == "wild" for doubt in trial.doubts):
         sound = [x.name for x in chosen.quantities if not x.free and not trial.table["differs"][x.labels].any()]
         findings += [found("sound parts", names=sound)] if sound else []
     return findings

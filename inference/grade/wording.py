@@ -67,7 +67,7 @@ _ACTIONS = {
     "density": "Check the sampler's density against the model's, then run longer.",
     "longer": "Run longer, or reparametrise.",
     "short": "Run longer; arrays must be (chain, draw, ...).",
-    "reference": "Make the reference with a smaller error.",
+    "reference": "Run longer, or make a reference with a smaller error.",
 }
 
 
