@@ -2,7 +2,7 @@
 UV := .tools/bin/uv
 CORE := coin-toss fruit-box gaussian-parameters polynomial-regression
 
-.PHONY: run test lint bench rates sweep sabotage
+.PHONY: run test lint bench rates sweep sabotage lowest
 
 run: $(UV)
 	$(UV) run --no-dev answerkey lectures $(CORE)
@@ -27,6 +27,14 @@ sweep: $(UV)
 
 sabotage: $(UV)
 	$(UV) run python benchmarks/sabotage.py
+
+# Lectures, and the tests of reading and writing files, on the lowest versions that pyproject.toml allows.
+lowest: $(UV)
+	$(UV) venv --quiet --clear .lowest
+	$(UV) pip install --quiet --python .lowest --resolution lowest-direct --reinstall-package answerkey ".[dask]"
+	$(UV) pip install --quiet --python .lowest pytest
+	.lowest/bin/answerkey lectures fruit-box polynomial-regression --out .lowest/out
+	.lowest/bin/python -m pytest -q tests/frontend/test_tables.py tests/frontend/test_files.py
 
 $(UV):
 	python3 -m venv .tools
