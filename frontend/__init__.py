@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer
+from answerkey.inference.common.notebook import Shown
 
 if TYPE_CHECKING:
     from answerkey.inference.calibrate.run import calibrate
@@ -46,6 +47,8 @@ _HOMES = {
     "reference": "inference.solve.reference",
     "report": "reports.folder",
 }
+
+Shown.view = lambda result: importlib.import_module("answerkey.reports.pages").notebook_html(result)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import loky
 
-from answerkey.course import COURSE, Inputs, argument_for, name_of
+from answerkey.course import Inputs, argument_for, name_of, syllabus
 from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.workers import local_pool
 
@@ -60,9 +60,9 @@ class Batch:
         return ["lectures", argument_for(script), *(str(word) for option in options for word in option)]
 
     def index(self) -> None:
-        from answerkey.reports.folder import write_index
+        from answerkey.reports.index import write_index
 
-        write_index(self.out, COURSE)
+        write_index(self.out, syllabus())
 
     def run(self, scripts: Sequence[Path], progress: Callable[[str], None]) -> list[Any]:
         """What each lecture's results.json holds, in order."""

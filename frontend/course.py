@@ -9,11 +9,14 @@ from pathlib import Path
 
 from answerkey.inference.common.errors import BadInput
 
-COURSE = (
-    "coin-toss", "fruit-box", "gaussian-parameters", "polynomial-regression", "die-coin-table", "flu-network",
-    "fresh-evidence", "distributions", "gaussian-algebra", "central-limit", "likelihood-bias", "model-selection",
-    "high-dimensions", "gaussian-mixture", "probabilistic-pca", "kalman-filter", "expectation-propagation",
-)  # fmt: skip
+PARTS = {
+    "A first tour": ("coin-toss", "fruit-box", "gaussian-parameters", "polynomial-regression"),
+    "The rules of probability": ("die-coin-table", "flu-network", "fresh-evidence"),
+    "Distributions": ("distributions", "gaussian-algebra", "central-limit"),
+    "Learning from data": ("likelihood-bias", "model-selection", "high-dimensions"),
+    "Hidden variables": ("gaussian-mixture", "probabilistic-pca", "kalman-filter", "expectation-propagation"),
+}
+COURSE = tuple(name for names in PARTS.values() for name in names)
 
 
 class Doubt(UserWarning):
@@ -47,8 +50,18 @@ def name_of(script: Path) -> str:
     return script.stem.replace("_", "-")
 
 
+def _paragraphs(script: Path) -> list[str]:
+    text = ast.get_docstring(ast.parse(script.read_bytes())) or ""
+    return [" ".join(part.split()) for part in text.split("\n\n")]
+
+
 def title_of(script: Path) -> str:
-    return (ast.get_docstring(ast.parse(script.read_bytes())) or "").partition("\n")[0]
+    return _paragraphs(script)[0]
+
+
+def syllabus() -> dict[str, dict[str, list[str]]]:
+    """By part and by lecture, its title and what it teaches."""
+    return {part: {name: _paragraphs(script_of(name))[:2] for name in names} for part, names in PARTS.items()}
 
 
 def argument_for(script: Path) -> str:

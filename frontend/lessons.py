@@ -145,8 +145,3 @@ def read(path: Path, inputs: Inputs) -> Request:
     request = Request(script, inputs, typed, points, data, [str(x.message) for x in caught if x.category is Doubt])
     request.settings(parameters)
     return request
-
-
-def prepare(path: Path, inputs: Inputs) -> tuple[Any, str, dict[str, str]]:
-    request = read(path, inputs)
-    return request.build, request.script.names()["__doc__"] or request.name, request.shown()

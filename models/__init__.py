@@ -3,12 +3,12 @@
 import runpy
 import sys
 
-from answerkey.inference.teach.script import Lesson, Picture, Question, Table, scale_warning
+from answerkey.inference.teach.script import Lesson, Picture, Question, Spare, Story, Table, scale_warning
 from answerkey.models.inputs import Binary, Column, Counts, Numbers, Points, Positive, Probability, Shape
 
 __all__ = [
     "Binary", "Column", "Counts", "Lesson", "Numbers", "Picture", "Points", "Positive", "Probability", "Question",
-    "Shape", "Table", "run", "scale_warning",
+    "Shape", "Spare", "Story", "Table", "run", "scale_warning",
 ]  # fmt: skip
 
 

@@ -1,9 +1,6 @@
 """The central limit theorem
 
 The mean of several throws of even a lopsided die is close to Gaussian, and closer with more throws.
-
-Throws of 1, 1, 1 and 6 average 2.25. The fits go the other way: given that mean, seen with noise, what were the
-throws? They then depend on each other, since one high throw forces the others low. The die is illustrative.
 """
 
 from functools import partial, reduce
@@ -14,7 +11,7 @@ import pymc as pm
 from pydantic import Field
 from scipy import special, stats
 
-from answerkey.models import Lesson, Picture, Positive, Question, run
+from answerkey.models import Lesson, Picture, Positive, Question, Story, run
 from answerkey.reports import plots
 
 FACES, DIE = np.arange(1, 7), np.array([0.4, 0.1, 0.1, 0.1, 0.1, 0.2])
@@ -46,7 +43,7 @@ def lesson(
     n: Annotated[int, Field(ge=1, le=7)] = 4, mean: Annotated[float, Field(ge=1, le=6)] = 2.25, noise: Positive = 0.3
 ) -> Lesson:
     with pm.Model() as model:
-        throws = pm.Categorical("throws", np.append(0, DIE), shape=n)  # state 0 is impossible, so states are faces
+        throws = pm.Categorical("throws", np.append(0, DIE), shape=n)
         pm.Normal("seen", throws.mean(), noise, observed=mean)
 
     # The textbook formula: the first throw, against the sum of the others
@@ -56,7 +53,7 @@ def lesson(
     sums, prior = totals(n)
     return Lesson(
         model,
-        maths=[r"\bar{x} = \frac{1}{n} \sum_i x_i \;\to\; N\left(\mu, \frac{\sigma^2}{n}\right)"],
+        story=STORY.given(n=n, mean=mean, noise=noise, mu=MEAN, sd=SD, six=first[5]),
         moments={"throws": (first @ FACES, np.sqrt(first @ (FACES - first @ FACES) ** 2))},
         questions=[
             Question("the mean of 1, 1, 1 and 6", np.mean([1, 1, 1, 6])),
@@ -73,14 +70,54 @@ def lesson(
         ],
         pictures=[
             Picture(
-                f"n = {count}",
-                "Dots are exact, bars are sampled, and the curve is the Gaussian with the same mean and variance.",
+                f"The mean of {count} throws" if count > 1 else "One throw",
+                "Dots are the true chances, and the curve is the Gaussian with the same mean and variance."
+                if count == 1
+                else f"The Gaussian's sd has shrunk to {SD / np.sqrt(count):.2f}.",
                 partial(limit, count),
             )
             for count in sorted({1, n, 10, 30})
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+A made-up, lopsided die shows a one 40% of the time, a six 20% of the time, and each other face 10%. Throw it {{ n }}
+time{{ "s" if n > 1 }}, and take the mean. How is that mean distributed?
+
+Then go the other way. The mean is reported as {{ mean }}, give or take {{ noise }}. What were the throws?
+""",
+    model=r"""
+Each throw $x_i$ picks a face with those chances, $\pi$. The report is the mean of the throws plus Gaussian noise, of
+sd $s = {{ noise }}$:
+
+$$x_i \sim \text{Categorical}(\pi) \qquad \text{seen} \sim \mathcal{N}(\bar{x}, s^2)$$
+
+PyMC counts states from 0, so the code gives state 0 no chance, and each other state is its face.
+""",
+    by_hand=r"""
+One throw has mean $\mu = {{ mu }}$ and variance $\sigma^2 = {{ sd**2 }}$. The **central limit theorem** says that the
+mean of $n$ throws tends to a Gaussian with the same centre and $1/n$ of the variance, whatever the die:
+
+$$\bar{x} = \frac{1}{n} \sum_i x_i \;\to\; \mathcal{N}\left(\mu, \frac{\sigma^2}{n}\right)$$
+
+Its true distribution comes from adding one throw at a time, and counting the ways to reach each total.
+
+To go backwards, Bayes' rule weighs each face of the first throw, and each total of the others, by how well they explain
+the report. The posterior chance that the first throw was a six is **{{ six | digits(3) }}**, against a prior of 0.2.
+""",
+    fits=r"""
+{% if n > 1 %}The throws were independent, but given their mean they are not: one high throw forces the others low. A
+variational fit keeps each throw independent, so it can hold their mean steady only by all but fixing each one. It picks
+one way to make the total, and forgets that the throws could have come in any order.{% else %}With one throw there is
+nothing for it to depend on, so a variational fit can match the posterior perfectly.{% endif %}
+""",
+    further=r"""
+- Report the mean more vaguely, with `answerkey lectures central-limit --set noise=2`. Do the variational fits recover?
+- Report a high mean, with `answerkey lectures central-limit --set mean=5.5`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -1,8 +1,6 @@
 """A die, a coin and a table of counts
 
 Joint, marginal and conditional probabilities are all ratios of counts in one table: the sum and product rules.
-
-Counts only estimate the chances behind them. A Dirichlet prior over the cells gives a posterior that says how well.
 """
 
 from functools import partial
@@ -14,7 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
-from answerkey.models import Counts, Lesson, Picture, Question, Shape, Table, run
+from answerkey.models import Counts, Lesson, Picture, Question, Shape, Story, Table, run
 from answerkey.reports import plots
 
 THROWS = pd.DataFrame({"tail": [3, 4, 2, 5, 1, 5], "head": [2, 2, 4, 2, 4, 1]}, index=list("123456"))
@@ -23,16 +21,14 @@ NINE_BY_TWO = pd.DataFrame(
 )
 
 
-def histograms(counts: Any, name: str) -> list[Picture]:
+def histograms(counts: Any, name: str, rows: str) -> list[Picture]:
     def draw(shares: Any, ax: Any, _: Any) -> None:
         plots.bars(ax, list(shares.index), {str(column): shares[column] for column in shares.columns[:4]})
-        ax.set(xlabel="row", ylabel="probability")
+        ax.set(xlabel=rows, ylabel="probability")
 
-    joint = counts / counts.to_numpy().sum()
+    joint, cut = counts / counts.to_numpy().sum(), " The first four columns are drawn." * (counts.shape[1] > 4)
     return [
-        Picture(
-            f"Joint, {name}", "All the bars together add up to 1 (up to four columns are drawn).", partial(draw, joint)
-        ),
+        Picture(f"Joint, {name}", "All the cells together add up to 1." + cut, partial(draw, joint)),
         Picture(
             f"Marginal, {name}",
             "The sum rule: add the joint bars of each row.",
@@ -40,7 +36,7 @@ def histograms(counts: Any, name: str) -> list[Picture]:
         ),
         Picture(
             f"Conditional, {name}",
-            "Given a column: its joint bars, scaled to add up to 1.",
+            "Given a column: its joint bars, scaled to add up to 1." + cut,
             partial(draw, joint / joint.sum()),
         ),
     ]
@@ -48,8 +44,9 @@ def histograms(counts: Any, name: str) -> list[Picture]:
 
 def lesson(counts: Counts = THROWS, a: Shape = 1) -> Lesson:
     n, total = counts.to_numpy(), counts.to_numpy().sum()
-    with pm.Model() as model:
-        cells = pm.Dirichlet("cells", np.full(n.size, a))
+    names = [f"{row}, {column}" for row in counts.index for column in counts.columns]
+    with pm.Model(coords={"cell": names}) as model:
+        cells = pm.Dirichlet("cells", np.full(n.size, a), dims="cell")
         pm.Multinomial("counts", total, cells, observed=n.ravel())
 
     with pm.Model() as tally:  # one of the recorded throws, picked at random
@@ -61,13 +58,13 @@ def lesson(counts: Counts = THROWS, a: Shape = 1) -> Lesson:
     posterior = stats.dirichlet(a + n.ravel())
     rows, columns, last = counts.index, counts.columns, n.shape[1] - 1
     r3, r5, r6 = (min(i, len(n) - 1) for i in (2, 4, 5))
+    pictures = histograms(counts, "from the counts", "face of the die" if counts is THROWS else "row")
+    if counts is THROWS:
+        beside = histograms(NINE_BY_TWO, "from a made-up table in which X tells much about Y", "X")
+        pictures = [picture for pair in zip(pictures, beside) for picture in pair]
     return Lesson(
         model,
-        maths=[
-            r"p(x_i, y_j) = \frac{n_{ij}}{N}, \quad p(x_i) = \sum_j p(x_i, y_j)",
-            r"p(x_i, y_j) = p(y_j \mid x_i)\, p(x_i)",
-            r"p(\text{cells} \mid n) = \text{Dirichlet}(a + n)",
-        ],
+        story=STORY.given(default=counts is THROWS, n=n, total=total, a=a, i=r6, row=rows[r6], column=columns[0]),
         moments={"cells": (posterior.mean(), np.sqrt(posterior.var()))},
         questions=[
             Question(f"p({rows[0]}, {columns[0]})", n[0, 0] / total, "row == 0 and column == 0", on=tally),
@@ -98,12 +95,58 @@ def lesson(counts: Counts = THROWS, a: Shape = 1) -> Lesson:
                 "log_evidence()",
             ),
         ],
-        notes=["The scalars cells[0], cells[1] and so on run along each row of the table in turn."],
-        pictures=histograms(counts, "this table")
-        + (histograms(NINE_BY_TWO, "an illustrative 9 × 2 table") if counts is THROWS else []),
-        tables=[Table("The counts", f"N = {total:,} in all.", counts.reset_index(names=" "), "counts.csv")],
+        pictures=pictures,
+        tables=[
+            Table(
+                "The counts", f"N = {total:,} in all.", counts.reset_index(names=" "), "counts.csv", section="question"
+            )
+        ],
     )
 
+
+STORY = Story(
+    question=r"""
+{% if default %}A die is thrown and a coin is tossed, {{ total }} times over, and each pair is tallied in a table: a row
+for each face, and a column for each side.{% else %}A table tallies {{ total }} observations, in {{ n.shape[0] }} rows
+and {{ n.shape[1] }} columns.{% endif %} If we pick one of them at random, how likely is it to be in the row
+"{{ row }}"? And how likely, if we are told that it is in the column "{{ column }}"?
+
+Counts only estimate the chances behind them, so there is a second question: how well?
+""",
+    model=r"""
+Each cell has an unknown chance $\theta_{ij}$, and the chances add up to 1. The **Dirichlet** is the Beta distribution
+for more than two outcomes, and the **Multinomial** counts how often each came up in $N$ tries:
+
+$$\theta \sim \text{Dirichlet}(a) \qquad n \sim \text{Multinomial}(N, \theta)$$
+
+The prior acts like $a = {{ a }}$ already tallied in every cell. In the code, $\theta$ is `cells`.
+""",
+    by_hand=r"""
+With $X$ for the row and $Y$ for the column, the **joint** probability of a cell is its share of the whole table. The
+**sum rule** adds along a row, to give the **marginal** probability of that row:
+
+$$p(x_i, y_j) = \frac{n_{ij}}{N} \qquad p(x_i) = \sum_j p(x_i, y_j)$$
+
+A **conditional** probability is a cell's share of its own column. Rearranged, that is the **product rule**:
+
+$$p(x_i \mid y_j) = \frac{n_{ij}}{\sum_k n_{kj}} \qquad p(x_i, y_j) = p(x_i \mid y_j)\, p(y_j)$$
+
+So the row "{{ row }}" has probability **{{ n[i].sum() }}/{{ total }}**{% if n.T[0].sum() %}, and given "{{ column }}"
+it has **{{ n[i, 0] }}/{{ n.T[0].sum() }}**{% endif %}. As for the chances behind the table, the posterior just adds
+the counts to the prior's:
+
+$$p(\theta \mid n) = \text{Dirichlet}(a + n)$$
+""",
+    fits=r"""
+The chances must add up to 1, so they cannot be independent. PyMC maps them to free numbers first, in a way that makes
+the last cell depend on all of those at once. A mean-field fit cannot keep their errors from adding up there, so the
+last cell is the one that it tends to get most wrong.
+""",
+    further=r"""
+- Make the prior count for more, with `answerkey lectures die-coin-table --set a=10`.
+- Give `--data` any two-way table of counts, with its labels down the left and along the top.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -1,10 +1,7 @@
 """Five common distributions
 
-The Bernoulli, Binomial, Uniform, Exponential and Gaussian: their probabilities, moments and entropy, and each one's
-parameter inferred from data.
-
-The Binomial counts successes in `trials`, the Uniform runs from 0 to an unknown end, the Exponential is given by its
-mean, and the Gaussian has sd `sigma`. A file may hold any of the five columns; the others keep illustrative data.
+The Bernoulli, Binomial, Uniform, Exponential and Gaussian: what each describes, and how to learn its parameter from
+data.
 """
 
 from functools import partial
@@ -15,7 +12,7 @@ import pymc as pm
 from pydantic import Field
 from scipy import stats
 
-from answerkey.models import Binary, Column, Lesson, Numbers, Picture, Positive, Question, run, scale_warning
+from answerkey.models import Binary, Column, Lesson, Numbers, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
 LAWS = {
@@ -70,7 +67,7 @@ def shapes(function: str, ax: Any, _: Any) -> None:
 
 def monte_carlo(ax: Any, result: Any) -> None:
     sizes, rng = 4 ** np.arange(7), np.random.default_rng(result.seed)
-    ax.loglog(sizes, 2 / np.sqrt(sizes), **plots.style("exact"))
+    ax.loglog(sizes, 2 / np.sqrt(sizes), **plots.style("exact") | {"label": "sd / √N"})
     ax.plot(
         sizes,
         [np.sqrt(np.mean((rng.exponential(2, (300, n)).mean(axis=1) - 2) ** 2)) for n in sizes],
@@ -114,15 +111,15 @@ def lesson(
         "scale": stats.invgamma(2 + len(e), scale=2 + e.sum()),
         "mu": stats.norm(g.sum() / sigma**2 / precision, precision**-0.5),
     }
+    means = {name: law.mean() for name, law in posteriors.items()}
+    columns = zip(LAWS, [bernoulli, binomial, uniform, exponential, gaussian])
+    made_up = [name.partition("(")[0] for name, column in columns if column is None]
     return Lesson(
         model,
-        maths=[
-            r"p(a < x \le b) = \int_a^b p(x)\, dx",
-            r"H[x] = -E[\ln p(x)], \quad KL(p \| q) = E_p[\ln p(x) - \ln q(x)]",
-        ],
+        story=STORY.given(b=b, k=k, u=u, e=e, g=g, trials=trials, sigma=sigma, made_up=made_up, means=means),
         moments={name: (law.mean(), law.std()) for name, law in posteriors.items()},
         questions=[
-            *(Question(f"posterior mean of {name}", law.mean(), f"E({name})") for name, law in posteriors.items()),
+            *(Question(f"posterior mean of {name}", mean, f"E({name})") for name, mean in means.items()),
             *known(),
         ],
         warnings=[
@@ -133,7 +130,7 @@ def lesson(
         pictures=[
             Picture(
                 "Densities",
-                "Dots are probabilities, which add up to 1. Lines are densities, whose area is 1.",
+                "One example of each. Dots are probabilities, which add up to 1. Lines are densities, whose area is 1.",
                 partial(shapes, "pdf"),
             ),
             Picture(
@@ -143,12 +140,73 @@ def lesson(
             ),
             Picture(
                 "Monte Carlo error",
-                "For the Exponential's mean: 100 times the draws buy one more digit, since the error falls as 1/√N.",
+                "Why even right draws are a little off: the error of an average falls only as 1/√N, so one more "
+                "digit takes 100 times the draws. These are from an Exponential of mean 2.",
                 monte_carlo,
+                "fits",
             ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+Five distributions turn up again and again. What does each look like, and what can a few observations tell us of the
+number that sets it?
+
+- The **Bernoulli** is one yes or no. We have {{ b.sum() }} yes in {{ b | length }}.
+- The **Binomial** counts the yeses in {{ trials }} trial{{ "s" if trials > 1 }}. The counts are {{ k | listed }}.
+- The **Uniform** is equally likely anywhere from 0 to an unknown end. The largest of {{ u | length }} values is
+  {{ u.max() }}.
+- The **Exponential** is the wait for a random event. Our {{ e | length }} waits average {{ e.mean() }}.
+- The **Gaussian** is the bell curve, here with a known sd of {{ sigma }}. Our {{ g | length }} values average {{
+  g.mean() }}.
+
+{% if made_up %}The data for the {{ made_up | listed }} are made up.{% endif %}
+""",
+    model=r"""
+Each distribution has one unknown, with a conjugate prior. The five have nothing to do with each other, and share a
+model only for convenience.
+
+$$p \sim \text{Beta}(1, 1) \qquad x \sim \text{Bernoulli}(p)$$
+
+$$q \sim \text{Beta}(1, 1) \qquad x \sim \text{Binomial}({{ trials }}, q)$$
+
+$$\text{end} \sim \text{Pareto}(2, 1) \qquad x \sim \text{Uniform}(0, \text{end})$$
+
+$$s \sim \text{InverseGamma}(2, 2) \qquad x \sim \text{Exponential}(\text{mean } s)$$
+
+$$\mu \sim \mathcal{N}(0, 10^2) \qquad x \sim \mathcal{N}(\mu, \sigma^2)$$
+""",
+    by_hand=r"""
+A discrete variable has a probability for each value. A continuous one has a **density**, whose area over an interval is
+the probability of that interval. Either way, the **expectation** $E$ is the average that it leads to, and the
+**entropy** $H$ measures its spread by the average surprise:
+
+$$p(a < x \le b) = \int_a^b p(x)\, dx \qquad H[x] = -E[\ln p(x)]$$
+
+$$\text{KL}(p \| q) = E_p[\ln p(x) - \ln q(x)]$$
+
+The last is the KL divergence. Each posterior comes from updating the prior's numbers. For $N$ observations with sum
+$S$:
+
+- Bernoulli: Beta$(1 + S,\; 1 + N - S)$, with mean {{ means.p_bernoulli }}.
+- Binomial: the same, with all the trials for $N$. Its mean is {{ means.p_binomial }}.
+- Uniform: a Pareto of power $2 + N$, which starts at the largest value seen, or at 1. Its mean is {{ means.end }}.
+- Exponential: InverseGamma$(2 + N,\; 2 + S)$, with mean {{ means.scale }}.
+- Gaussian: the precisions add, to $1/10^2 + N/\sigma^2$. Its mean is {{ means.mu }}.
+""",
+    fits=r"""
+Four of these posteriors are smooth hills, which a Gaussian on a log or log-odds scale can follow. The Uniform's `end`
+is different: it jumps from zero to its peak, and then decays. No such Gaussian has that shape, so look there first for
+the variational fits' errors. MCMC assumes no shape.
+""",
+    further=r"""
+- Make the Gaussian's data noisier, with `answerkey lectures distributions --set sigma=20`. How far is its mean pulled
+  towards 0?
+- Give `--data` a file with any of the columns `bernoulli`, `binomial`, `uniform`, `exponential` and `gaussian`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

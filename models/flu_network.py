@@ -1,9 +1,6 @@
 """Flu, coffee and a headache
 
 Two causes that are independent become dependent once their common effect is seen: one explains the other away.
-
-A virus may bring flu, and either flu or too much coffee may bring a headache. You have a headache. A mean-field fit
-keeps every variable independent, so it cannot explain anything away. The probabilities are illustrative.
 """
 
 from typing import Annotated, Any
@@ -13,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pydantic import Field
 
-from answerkey.models import Lesson, Picture, Question, run
+from answerkey.models import Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
 FLU = np.array([0.02, 0.6])  # without and with the virus
@@ -37,20 +34,24 @@ def lesson(p_virus: Chance = 0.25, p_coffee: Chance = 0.3) -> Lesson:
     def p(event: Any, given: Any = 1) -> Any:
         return (joint * event * given).sum() / (joint * given).sum()
 
+    chances = np.array([(prior * f).sum(), p(f), p(f, c), p(f, 1 - c)])
+
+    def beliefs(ax: Any, _: Any) -> None:
+        known = ["nothing", "headache", "headache,\ncoffee", "headache,\nno coffee"]
+        ax.bar_label(ax.bar(known, chances, 0.6, color=plots.OTHERS[0]), fmt="%.3f", padding=2)
+        ax.set(xlabel="what is known", ylabel="p(flu)", ylim=(0, 1.05))
+
     def explaining_away(ax: Any, result: Any) -> None:
         flus, coffees = result.draws("flu"), result.draws("coffee")
         fitted = {
             name: [x.mean(), x[coffees[name] == 0].mean(), x[coffees[name] == 1].mean()] for name, x in flus.items()
         }
-        plots.bars(ax, ["headache", "and no coffee", "and coffee"], {"exact": [p(f), p(f, 1 - c), p(f, c)], **fitted})
+        plots.bars(ax, ["headache", "and no coffee", "and coffee"], {"exact": chances[[1, 3, 2]], **fitted})
         ax.set(ylabel="p(flu)", xlabel="given")
 
     return Lesson(
         model,
-        maths=[
-            r"p(H, F, V, C) = p(H \mid F, C)\, p(F \mid V)\, p(V)\, p(C)",
-            r"p(F \mid H, C) = \frac{p(H \mid F, C)\, p(F \mid C)}{p(H \mid C)}",
-        ],
+        story=STORY.given(p_virus=p_virus, p_coffee=p_coffee, flu=FLU, headache=HEADACHE, chances=chances),
         moments={name: (p(x), np.sqrt(p(x) * p(1 - x))) for name, x in {"virus": v, "coffee": c, "flu": f}.items()},
         questions=[
             Question("p(flu), before the headache", (prior * f).sum(), "prior(flu)"),
@@ -65,14 +66,57 @@ def lesson(p_virus: Chance = 0.25, p_coffee: Chance = 0.3) -> Lesson:
             Question("are they, given flu?", True, "independent(virus, headache)", "flu"),
         ],
         pictures=[
+            Picture("Explaining away", "Coffee accounts for the headache, so flu grows less likely.", beliefs),
             Picture(
-                "Explaining away",
-                "Coffee accounts for the headache, so flu grows less likely. The variational bars stay level.",
+                "Which fits can explain away",
+                "A right fit follows the exact bars up and down. One with independent variables stays level.",
                 explaining_away,
-            )
+                "fits",
+            ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+A virus may bring flu, and either flu or too much coffee may bring a headache. You have a headache. How likely is it
+that you have flu? And how likely, once you remember all that coffee?
+
+The probabilities are made up. You meet the virus with probability {{ p_virus }}, and drink too much coffee with
+probability {{ p_coffee }}.
+""",
+    model=r"""
+Four yes-or-no variables have 16 joint states. A **Bayesian network** gives their probabilities as a product, with one
+small table for each variable, given its direct causes:
+
+$$p(H, F, V, C) = \allowbreak p(H \mid F, C)\, p(F \mid V)\, p(V)\, p(C)$$
+
+Flu follows the virus {{ flu[1] | percent }} of the time, and comes without it {{ flu[0] | percent }} of the time. A
+headache has probability {{ headache[0, 0] }} with neither cause, {{ headache[0, 1] }} with coffee alone,
+{{ headache[1, 0] }} with flu alone and {{ headache[1, 1] }} with both.
+""",
+    by_hand=r"""
+Multiply the factors out, keep the states that fit what you know, and add up. That is Bayes' rule, which holds just as
+well with a further condition on every term:
+
+$$p(F \mid H, C) = \frac{p(H \mid F, C)\, p(F \mid C)}{p(H \mid C)}$$
+
+Before the headache, flu has probability {{ chances[0] | digits(3) }}. The headache raises that to
+**{{ chances[1] | digits(3) }}**, and the coffee brings it back down to **{{ chances[2] | digits(3) }}**.
+
+Coffee does nothing to flu, and beforehand the two are **independent**: knowing one says nothing of the other. But the
+headache needs only one explanation, so once it is seen they compete. This is **explaining away**.
+""",
+    fits=r"""
+The variational fits here give each variable a probability of its own and multiply them, so in them no variable can say
+anything about another. (`fullrank` adds correlations only among continuous unknowns, and there are none.) Where the
+posterior holds two stories, virus and flu or else coffee, such a fit has to settle on one. MCMC moves between them.
+""",
+    further=r"""
+- Make the virus rare, with `answerkey lectures flu-network --set p_virus=0.02`.
+- Ask a question of your own, such as `answerkey query flu-network virus --given "not coffee"`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

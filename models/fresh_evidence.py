@@ -1,10 +1,7 @@
 """Revising a belief with fresh evidence
 
-Whether an ice cap will be gone by the end of the century cannot be repeated and counted. Probability here is a degree
-of belief.
-
-Each year a survey shows a sign of melting, or does not. Signs are likelier if the cap is doomed. Each year's
-posterior is the next year's prior. The numbers are illustrative.
+Probability can be a degree of belief in something that happens only once. Each posterior is the prior for the next
+piece of news.
 """
 
 from typing import Annotated, Any
@@ -14,7 +11,7 @@ import pymc as pm
 from pydantic import Field
 from scipy import special, stats
 
-from answerkey.models import Binary, Lesson, Picture, Question, run
+from answerkey.models import Binary, Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
 SIGNS = np.array([1, 0, 1, 1, 0, 1, 1, 1])
@@ -34,7 +31,7 @@ def lesson(sign: Binary = SIGNS, p_lost: Chance = 0.2, p_sign_lost: Chance = 0.7
     log_odds = special.logit(p_lost) + np.append(0, np.cumsum(if_lost - if_kept))
     belief, doubt = special.expit(log_odds), special.expit(-log_odds)
 
-    def history(ax: Any, result: Any) -> None:
+    def history(ax: Any, _: Any) -> None:
         step = 1 + len(belief) // 2000
         ax.plot(
             np.arange(len(belief))[::step],
@@ -42,13 +39,20 @@ def lesson(sign: Binary = SIGNS, p_lost: Chance = 0.2, p_sign_lost: Chance = 0.7
             marker="o" if len(sign) < 40 else None,
             **plots.style("exact"),
         )
-        for name, cap in result.draws("cap").items():
-            ax.axhline(cap.mean(), **plots.style(name))
+        ax.locator_params(axis="x", integer=True)
         ax.set(xlabel="surveys seen", ylabel="p(the cap is lost)", ylim=(0, 1.02))
 
     return Lesson(
         surveys(p_lost, sign),
-        maths=[r"p(L \mid s_1, \ldots, s_n) \propto p(s_n \mid L)\; p(L \mid s_1, \ldots, s_{n-1})"],
+        story=STORY.given(
+            n=len(sign),
+            signs=sign.sum(),
+            default=sign is SIGNS,
+            belief=belief[-1],
+            p_lost=p_lost,
+            p_sign_lost=p_sign_lost,
+            p_sign_kept=p_sign_kept,
+        ),
         moments={"cap": (belief[-1], np.sqrt(belief[-1] * doubt[-1]))},
         questions=[
             Question("p(lost), before any survey", belief[0], "prior(cap == lost)"),
@@ -69,13 +73,48 @@ def lesson(sign: Binary = SIGNS, p_lost: Chance = 0.2, p_sign_lost: Chance = 0.7
         pictures=[
             Picture(
                 "Belief, survey by survey",
-                "Each survey moves the belief up or down. The fits see all surveys at once, and should meet the "
-                "last point.",
+                "The first point is the prior. Each survey moves the belief from wherever the last one left it.",
                 history,
             )
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+Will an ice cap be gone by the end of the century? That cannot be repeated and counted, but we can still hold a degree
+of belief in it, and revise it by rule. We start at {{ p_lost | percent }}.
+
+Each year a survey shows a sign of melting, or does not. Of {{ n }} {{ "made-up " if default }}survey{{ "s" if n > 1 }},
+{{ signs }} showed one. What should we believe now?
+""",
+    model=r"""
+Let $L$ be the event that the cap is lost, and $s_n$ the result of a survey. Given the cap's fate, the surveys are
+independent, and how often they show a sign depends on that fate:
+
+$$p(L) = {{ p_lost }} \qquad p(\text{sign} \mid L) = {{ p_sign_lost }} \qquad p(\text{sign} \mid \text{not } L) =
+{{ p_sign_kept }}$$
+""",
+    by_hand=r"""
+Apply Bayes' rule to one survey at a time, with the last posterior as the new prior:
+
+$$p(L \mid s_1, \ldots, s_n) \propto \allowbreak p(s_n \mid L)\; p(L \mid s_1, \ldots, s_{n-1})$$
+
+This is easiest in **odds**, the chance of loss over the chance of no loss. Each survey multiplies the odds by a ratio
+of likelihoods: by {{ (p_sign_lost / p_sign_kept) | ratio }} for a sign, and by
+{{ ((1 - p_sign_lost) / (1 - p_sign_kept)) | ratio }} for none. Products do not care about order, so neither does the
+result. The belief ends at **{{ belief | digits(3) }}**.
+""",
+    fits=r"""
+The fits see all the surveys at once, and should reach the same belief. With one unknown of two states, a variational
+fit can match it perfectly. MCMC estimates it by counting, so it cannot see a chance much below one in its number of
+draws.
+""",
+    further=r"""
+- Start as a sceptic, with `answerkey lectures fresh-evidence --set p_lost=0.01`.
+- Make the surveys worthless, with `answerkey lectures fresh-evidence --set p_sign_kept=0.7`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

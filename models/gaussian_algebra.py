@@ -1,8 +1,6 @@
 """The algebra of Gaussians
 
 Linear maps, sums and products of Gaussians are Gaussian again. The product is a posterior.
-
-The point `x` has the prior N(a, A), and is seen once, at b, with noise of covariance B. The numbers are illustrative.
 """
 
 from functools import partial
@@ -14,7 +12,7 @@ from numpy.linalg import inv
 from pydantic import Field
 from scipy import stats
 
-from answerkey.models import Lesson, Picture, Question, run
+from answerkey.models import Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
 Correlation = Annotated[float, Field(ge=-0.999, le=0.999)]
@@ -40,9 +38,14 @@ def lesson(rho_a: Correlation = 0.8, rho_b: Correlation = -0.3) -> Lesson:
     c = C @ (inv(A) @ a + inv(B) @ b)
     m = np.array([2, -1])
 
-    def product(ax: Any, result: Any) -> None:
-        for name, (mean, cov) in {"prior": (a, A), "likelihood": (b, B), "exact": (c, C)}.items():
+    def product(ax: Any, _: Any) -> None:
+        for name, (mean, cov) in {"prior": (a, A), "likelihood": (b, B), "posterior": (c, C)}.items():
             plots.ellipse(ax, mean, cov, name)
+            ax.plot(*mean, "+", color=plots.colour(name))
+        ax.set(xlabel="x[0]", ylabel="x[1]", aspect="equal")
+
+    def fitted(ax: Any, result: Any) -> None:
+        plots.ellipse(ax, c, C, "exact")
         for name, draws in result.draws("x").items():
             plots.ellipse(ax, draws.mean(axis=0), np.cov(draws.T), name)
         ax.set(xlabel="x[0]", ylabel="x[1]", aspect="equal")
@@ -50,11 +53,7 @@ def lesson(rho_a: Correlation = 0.8, rho_b: Correlation = -0.3) -> Lesson:
     ask = partial(Question, on=pair)
     return Lesson(
         model,
-        maths=[
-            r"M x \sim N(M a,\; M A M^T), \quad x + y \sim N(a + b,\; A + B)",
-            r"N(x \mid a, A)\, N(x \mid b, B) \propto N(x \mid c, C)",
-            r"C = (A^{-1} + B^{-1})^{-1}, \quad c = C (A^{-1} a + B^{-1} b)",
-        ],
+        story=STORY.given(rho_a=rho_a, rho_b=rho_b, c=c, rho=C[0, 1] / np.sqrt(C[0, 0] * C[1, 1])),
         moments={"x": (c, np.sqrt(np.diag(C)))},
         questions=[
             Question("product: c[0]", c[0], "E(x[0])"),
@@ -81,13 +80,59 @@ def lesson(rho_a: Correlation = 0.8, rho_b: Correlation = -0.3) -> Lesson:
         pictures=[
             Picture(
                 "The product of two Gaussians",
-                "Each ellipse is a 1 sd contour. The product is smaller than both factors; "
-                "a mean-field ellipse cannot tilt.",
+                "Each ellipse lies 1 sd from its centre. The posterior is smaller than either factor.",
                 product,
-            )
+            ),
+            Picture(
+                "Each fit's ellipse",
+                "A right fit lies on the exact ellipse. A mean-field one cannot tilt.",
+                fitted,
+                "fits",
+            ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+A point $x$ lies somewhere in a plane. We believe that it is near $a = (0, 1)$. Then a noisy instrument reports it at
+$b = (2, 0)$. Where should we now believe it to be, and how surely?
+
+Both the belief and the noise are tilted: the belief's two coordinates have a correlation of {{ rho_a }}, and the
+noise's {{ rho_b }}. The numbers are made up.
+""",
+    model=r"""
+A Gaussian in several dimensions has a vector for its mean and a matrix for its covariance. Its contours are ellipses.
+
+$$x \sim \mathcal{N}(a, A) \qquad b \sim \mathcal{N}(x, B)$$
+
+$$A = \begin{pmatrix} 1 & {{ rho_a }} \\ {{ rho_a }} & 1 \end{pmatrix} \qquad
+B = \begin{pmatrix} 2 & {{ 2 * rho_b }} \\ {{ 2 * rho_b }} & 2 \end{pmatrix}$$
+""",
+    by_hand=r"""
+Three rules cover most work with Gaussians. A linear map $M$ moves the mean and stretches the covariance. Adding an
+independent $y \sim \mathcal{N}(b, B)$ adds the means and the covariances:
+
+$$M x \sim \mathcal{N}(M a,\; M A M^T) \qquad x + y \sim \mathcal{N}(a + b,\; A + B)$$
+
+The third is Bayes' rule. Prior times likelihood is a product of two Gaussian densities, and that is a Gaussian
+$\mathcal{N}(c, C)$, in which the precisions add:
+
+$$C = (A^{-1} + B^{-1})^{-1} \qquad c = C (A^{-1} a + B^{-1} b)$$
+
+The new mean is an average of the two, each weighted by its precision: **({{ c[0] | digits(3) }},
+{{ c[1] | digits(3) }})**. The posterior's coordinates have a correlation of {{ rho | digits(2) }}.
+""",
+    fits=r"""
+The posterior is a Gaussian, so `fullrank` can match it perfectly. A mean-field ellipse cannot tilt, and VI would rather
+leave out some of the posterior than cover ground outside it. So each mean-field sd is only $\sqrt{1 - \rho^2}$ of the
+true one, where $\rho$ is the correlation: here {{ ((1 - rho**2) ** 0.5) | percent }}.
+""",
+    further=r"""
+- Remove the tilt, with `answerkey lectures gaussian-algebra --set rho_a=0 --set rho_b=0`. What becomes of mean-field?
+- Make it extreme, with `answerkey lectures gaussian-algebra --set rho_a=0.99`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -1,9 +1,6 @@
 """A mixture of two Gaussians
 
 Either component could explain either cluster, so the posterior of the two means has two modes. Most fits find only one.
-
-The first component has a known `weight`, and both have sd `sigma`. Unequal weights make one labelling likelier than
-the other, but not certain. The default data are illustrative.
 """
 
 from typing import Annotated, Any
@@ -11,13 +8,16 @@ from typing import Annotated, Any
 import numpy as np
 import pymc as pm
 from pydantic import Field
-from scipy import stats
 
 from answerkey.inference import brute
-from answerkey.models import Column, Lesson, Picture, Positive, Question, run, scale_warning
+from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
 X = np.array([-3.1, -2.4, -1.9, -2.8, -1.2, 1.4, 2.9, 2.2, 1.7, 3.3, 2.5, 1.9])
+
+
+def log_normal(x: Any, mean: Any, sd: float) -> Any:
+    return -(((x - mean) / sd) ** 2) / 2 - np.log(sd * np.sqrt(2 * np.pi))
 
 
 def lesson(
@@ -30,53 +30,107 @@ def lesson(
         mu = pm.Normal("mu", 0, prior_sd, shape=2)
         pm.NormalMixture("x", [weight, 1 - weight], mu, sigma, observed=x)
 
-    # The textbook formula: Bayes' rule on a grid, over the middle of the two means and the gap between them
-    def log_joint(middle: Any, gap: Any) -> Any:
-        means = np.stack([middle - gap / 2, middle + gap / 2])
-        first, second = -(((x - means[..., None]) / sigma) ** 2) / 2 - np.log(sigma * np.sqrt(2 * np.pi))
-        return stats.norm.logpdf(means, 0, prior_sd).sum(axis=0) + np.logaddexp(
-            np.log(weight) + first, np.log1p(-weight) + second
-        ).sum(axis=-1)
+    # The textbook formula: prior times likelihood, in logs
+    def log_joint(mu_0: Any, mu_1: Any) -> Any:
+        first = np.log(weight) + log_normal(x, mu_0[..., None], sigma)
+        second = np.log(1 - weight) + log_normal(x, mu_1[..., None], sigma)
+        return log_normal(mu_0, 0, prior_sd) + log_normal(mu_1, 0, prior_sd) + np.logaddexp(first, second).sum(axis=-1)
 
+    # The grid runs over the middle of the two means and the gap between them, so that no cell lies across gap = 0.
     reach = np.abs(x).max() + 10 * prior_sd
-    (middle, gap), chances, log_evidence = brute.grid(log_joint, (-reach, reach), (-2 * reach, 2 * reach), cost=len(x))
+    (middle, gap), chances, log_evidence = brute.grid(
+        lambda middle, gap: log_joint(middle - gap / 2, middle + gap / 2),
+        (-reach, reach),
+        (-2 * reach, 2 * reach),
+        cost=len(x),
+    )
     means = brute.Mixture(chances, np.column_stack([middle - gap / 2, middle + gap / 2]))
 
-    def modes(ax: Any, result: Any) -> None:
-        grid = np.linspace(x.min() - 2 * sigma, x.max() + 2 * sigma, 120)
-        heights = np.array([log_joint((grid + second) / 2, second - grid) for second in grid])
-        for name, draws in result.draws("mu").items():
-            ax.plot(*draws[::16].T, ".", markersize=3, color=plots.colour(name), label=name)
-        ax.contour(
-            grid, grid, heights - heights.max(), [-6, -3, -1.5], colors="black", linestyles="solid", linewidths=0.8
-        )
+    below = chances[gap > 0].sum()
+    grid = np.linspace(x.min() - 2 * sigma, x.max() + 2 * sigma, 120)
+
+    def data(ax: Any, _: Any) -> None:
+        ax.hist(x, min(40, 6 + len(x) // 2), color="#bbbbbb", edgecolor="white")
+        ax.set(xlabel="x", ylabel="number of points")
+        ax.locator_params(axis="y", integer=True)
+
+    def modes(ax: Any, _: Any) -> None:
+        heights = np.array([log_joint(grid, second) for second in grid])
+        ax.contour(grid, grid, heights - heights.max(), [-6, -3, -1.5], colors="black", linestyles="solid")
+        ax.axline((grid[0], grid[0]), slope=1, color="#999999", linestyle=":")
         ax.set(xlabel="mu[0]", ylabel="mu[1]", aspect="equal")
+
+    def shares(ax: Any, result: Any) -> None:
+        found = {"posterior": below} | {name: np.mean(mu[:, 0] < mu[:, 1]) for name, mu in result.draws("mu").items()}
+        bars = ax.barh(list(found), list(found.values()), 0.6, color=[plots.colour(name) for name in found])
+        ax.bar_label(bars, fmt="%.2f", padding=3)
+        ax.set(xlabel="share with mu[0] < mu[1]", xlim=(0, 1.1), ylim=(len(found) - 0.5, -0.5))
 
     return Lesson(
         model,
-        maths=[r"p(x \mid \mu) = \pi\, N(x \mid \mu_0, \sigma^2) + (1 - \pi)\, N(x \mid \mu_1, \sigma^2)"],
+        story=STORY.given(
+            x=x, default=x is X, weight=weight, sigma=sigma, prior_sd=prior_sd, below=below, mean=means.moments()[0][0]
+        ),
         moments={"mu": means.moments()},
         questions=[
-            Question("mass of the mode with mu[0] < mu[1]", chances[gap > 0].sum(), "mu[0] < mu[1]"),
+            Question("mass of the mode with mu[0] < mu[1]", below, "mu[0] < mu[1]"),
             Question("mass of the mode with mu[0] > mu[1]", chances[gap < 0].sum(), "mu[0] > mu[1]"),
             Question("posterior mean of mu[0]", means.moments()[0][0], "E(mu[0])"),
             Question("log evidence", log_evidence, "log_evidence()"),
         ],
-        notes=[
-            "Each MCMC chain stays in the mode that it starts near, so the share of draws in a mode counts chains, "
-            "not probability."
-        ],
         warnings=scale_warning("x", x, prior_sd / 4, "Rescale x, or set sigma and prior_sd to suit it."),
         pictures=[
+            Picture("The data", "Nothing says which component a point came from.", data, "question"),
             Picture(
-                "Both modes",
-                "Black contours are the exact posterior, and dots are draws. "
-                "A colour seen in only one mode has missed the other.",
+                "The posterior of the two means",
+                "Contours of its density. Reflecting in the dotted line swaps the components' labels.",
                 modes,
-            )
+            ),
+            Picture(
+                "How each fit shares out its draws",
+                "A share of 0 or 1 is a fit that saw one side only.",
+                shares,
+                "fits",
+            ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+We have {{ x | length }} {{ "made-up " if default }}point{{ "s" if x | length > 1 }}, each from one of two Gaussians.
+We know that the first supplies {{ weight | percent }} of such points, and that both have an sd of {{ sigma }}. We are
+not told which point came from which. Where are the two centres?
+""",
+    model=r"""
+In a **mixture**, each point picks a **component**, the first with probability $\pi = {{ weight }}$, and is drawn from
+that. The sum rule removes the hidden choice:
+
+$$p(x \mid \mu) = \pi\, \mathcal{N}(x \mid \mu_0, \sigma^2) \allowbreak {} + (1 - \pi)\, \mathcal{N}(x \mid \mu_1,
+\sigma^2)$$
+
+Each of the two means has a Gaussian prior, centred on 0 with an sd of {{ prior_sd }}.
+""",
+    by_hand=r"""
+The likelihood is a product of sums. Multiplied out, it has a term for each of the $2^N$ ways to assign $N$ points, so
+there is no tidy formula. But with only two unknowns we can work out Bayes' rule at every point of a fine grid:
+
+$$p(\mu \mid D) \propto p(\mu_0)\, p(\mu_1) \prod_n p(x_n \mid \mu)$$
+
+If the data form two clusters, the first component could be on the left or on the right, and the posterior has a mode
+for each. Only the weights tell them apart. Here $\mu_0 < \mu_1$ has probability **{{ below | digits(3) }}**. Beware of
+the posterior mean of $\mu_0$, which is {{ mean | digits(3) }}: it averages over the modes, and may lie in neither.
+""",
+    fits=r"""
+A Gaussian has one peak, so a variational fit that converges settles on one mode, and nothing in it hints at another.
+MCMC does little better when the modes are far apart. Each chain stays in the mode that it starts near, so the share of
+draws in a mode counts chains, and not probability. If that share comes out right, it is luck.
+""",
+    further=r"""
+- Let the components overlap, with `answerkey lectures gaussian-mixture --set sigma=2.5`. Can the chains now cross?
+- Make the weights very unequal, with `answerkey lectures gaussian-mixture --set weight=0.1`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -1,9 +1,6 @@
 """The mean and precision of a Gaussian
 
 Maximum likelihood gives one mean and one variance. The posterior says how far each may be off.
-
-The Normal-Gamma prior is conjugate: the precision `tau` stays Gamma, and the mean `mu` becomes Student-t, with
-heavier tails than a Gaussian because the precision is unsure. The default data are illustrative.
 """
 
 from typing import Any, Literal
@@ -12,7 +9,7 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-from answerkey.models import Lesson, Numbers, Picture, Positive, Question, Shape, run, scale_warning
+from answerkey.models import Lesson, Numbers, Picture, Positive, Question, Shape, Story, run, scale_warning
 from answerkey.reports import plots
 
 X = np.array([4.1, 5.6, 3.8, 6.3, 5.1, 4.7, 7.0, 4.4, 5.9, 5.2, 3.3, 5.5])
@@ -33,37 +30,31 @@ def lesson(
 
     # The textbook formula
     n = len(x)
-    kappa_n, mu_n = kappa + n, (kappa * mu0 + x.sum()) / (kappa + n)
-    squares = n * x.var() + kappa * n * (x.mean() - mu0) ** 2 / kappa_n
+    kappa_n = kappa + n
+    mu_n = (kappa * mu0 + x.sum()) / kappa_n
+    squares = n * x.var() + kappa * n / kappa_n * (x.mean() - mu0) ** 2
     log_evidence = np.log(kappa / kappa_n) / 2 - n / 2 * np.log(2 * np.pi)
     if tau == "unknown":
         a_n, b_n = a + n / 2, b + squares / 2
         log_evidence += special.gammaln(a_n) - special.gammaln(a) + a * np.log(b) - a_n * np.log(b_n)
         laws = {"mu": stats.t(2 * a_n, mu_n, np.sqrt(b_n / a_n / kappa_n)), "tau": stats.gamma(a_n, scale=1 / b_n)}
         next_x = stats.t(2 * a_n, mu_n, np.sqrt(b_n / a_n * (1 + 1 / kappa_n)))
-        note = f"mu is Student-t with {2 * a_n:.8g} degrees of freedom, and tau is Gamma({a_n:.8g}, rate {b_n:.8g})."
     else:
         log_evidence += n / 2 * np.log(tau) - tau * squares / 2
         laws = {"mu": stats.norm(mu_n, (kappa_n * tau) ** -0.5)}
         next_x = stats.norm(mu_n, np.sqrt((1 + 1 / kappa_n) / tau))
-        note = "With the precision known, mu is Gaussian."
 
     def predictions(ax: Any, _: Any) -> None:
         grid = np.linspace(min(x.min(), next_x.ppf(0.005)), max(x.max(), next_x.ppf(0.995)), 300)
         ax.hist(x, min(40, 4 + int(np.sqrt(n))), range=(grid[0], grid[-1]), density=True, color="#dddddd", label="data")
-        ax.plot(grid, next_x.pdf(grid), **plots.style("exact"))
+        ax.plot(grid, next_x.pdf(grid), **plots.style("exact") | {"label": "Bayesian"})
         ax.plot(grid, stats.norm(x.mean(), x.std()).pdf(grid), **plots.style("maximum likelihood"))
         ax.set(xlabel="x", ylabel="density of the next x")
 
     noise = np.sqrt(b / a if tau == "unknown" else 1 / tau)
     return Lesson(
         model,
-        maths=[
-            r"\tau \sim \text{Gamma}(a, b), \quad \mu \sim N(\mu_0, (\kappa \tau)^{-1})",
-            r"\kappa_N = \kappa + N, \quad \mu_N = \frac{\kappa \mu_0 + N \bar{x}}{\kappa_N}",
-            r"a_N = a + \frac{N}{2}, \quad \tau \mid D \sim \text{Gamma}(a_N, b_N)",
-            r"b_N = b + \frac{1}{2} \sum_n (x_n - \bar{x})^2 + \frac{\kappa N (\bar{x} - \mu_0)^2}{2 \kappa_N}",
-        ],
+        story=STORY.given(x=x, n=n, default=x is X, a=a, b=b, mu0=mu0, kappa=kappa, tau=tau, laws=laws, next_x=next_x),
         moments={name: (law.mean(), law.std()) for name, law in laws.items()},
         questions=[
             *(Question(f"posterior mean of {name}", law.mean(), f"E({name})") for name, law in laws.items()),
@@ -73,17 +64,70 @@ def lesson(
             Question("maximum-likelihood variance", x.var()),
             Question("log evidence", log_evidence, "log_evidence()"),
         ],
-        notes=[note],
         warnings=scale_warning("x", x, noise / np.sqrt(kappa), "Rescale x, or set mu0, kappa and b to suit it.", mu0),
         pictures=[
             Picture(
                 "Predicting the next value",
-                "The exact curve allows for doubt about the parameters, so it is wider than the plug-in one.",
+                "Maximum likelihood takes its estimates for the truth. The Bayesian curve averages over all the "
+                "Gaussians that the data allow.",
                 predictions,
             )
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+We have {{ n }} {{ "made-up " if default }}measurement{{ "s" if n > 1 }} of one quantity: {{ x | listed }}. Suppose that
+they come from a Gaussian. Where is its centre, {% if tau == "unknown" %}how wide is it, {% endif %}and what will the
+next measurement be?
+
+Maximum likelihood says that the mean is {{ x.mean() }} and the variance {{ x.var() }}, and says nothing of how far to
+trust them.
+""",
+    model=r"""
+Write $\mathcal{N}(\mu, \sigma^2)$ for a Gaussian with mean $\mu$ and variance $\sigma^2$. The algebra is simpler with
+the precision, $\tau = 1 / \sigma^2$.
+
+$${% if tau == "unknown" %}\tau \sim \text{Gamma}(a, b) \qquad {% endif %}\mu \sim \mathcal{N}(\mu_0, (\kappa
+\tau)^{-1}) \qquad x_n \sim \mathcal{N}(\mu, \tau^{-1})$$
+
+The prior on the mean counts for $\kappa = {{ kappa }}$ of a measurement, made at $\mu_0 = {{ mu0 }}$.
+{% if tau == "unknown" %}The Gamma has shape $a = {{ a }}$ and rate $b = {{ b }}$. Together they are the Normal-Gamma
+prior.{% else %}The precision is taken as known, $\tau = {{ tau }}$.{% endif %}
+""",
+    by_hand=r"""
+This prior is conjugate. The posterior centre is a weighted average of the prior's centre and the mean $\bar{x}$ of the
+$N$ measurements:
+
+$$\kappa_N = \kappa + N \qquad \mu_N = \frac{\kappa \mu_0 + N \bar{x}}{\kappa_N}$$
+
+{% if tau == "unknown" %}The precision stays Gamma. Each measurement adds a half to its shape, and half its squared
+error to its rate:
+
+$$a_N = a + \frac{N}{2} \qquad b_N = b + \frac{Q}{2}$$
+
+$$Q = \sum_n (x_n - \bar{x})^2 + \frac{\kappa N}{\kappa_N} (\bar{x} - \mu_0)^2$$
+
+Here that is Gamma({{ laws.tau.args[0] }}, rate {{ 1 / laws.tau.kwds.scale }}). Averaging over this unsure precision
+makes the marginal of $\mu$ a **Student-t**, a bell with heavier tails than a Gaussian's. It has
+{{ laws.mu.args[0] }} degrees of freedom, and{% else %}With the precision known, $\mu$ is Gaussian with precision
+$\kappa_N \tau$. It has{% endif %} 95% of its mass between **{{ laws.mu.ppf(0.025) }} and {{ laws.mu.ppf(0.975) }}**.
+
+To predict the next measurement, add the noise to that doubt about the centre. It has a 95% chance of lying between
+{{ next_x.ppf(0.025) }} and {{ next_x.ppf(0.975) }}.
+""",
+    fits=r"""
+{% if tau == "unknown" %}The variational fits are Gaussian in $\mu$ and $\ln \tau$. The truth is not quite: when the
+precision is low, the mean is less sure. The gap closes as the measurements grow in number.{% else %}The posterior is
+itself Gaussian, so a variational fit that converges can match it perfectly.{% endif %}
+""",
+    further=r"""
+- Take the precision as known, with `answerkey lectures gaussian-parameters --set tau=1`.
+- Trust the prior as much as ten measurements, with `answerkey lectures gaussian-parameters --set kappa=10`. What
+  happens to the precision when prior and data disagree?
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -2,8 +2,6 @@
 
 In many dimensions nearly all of a sphere lies just under its surface, and nearly all of a Gaussian lies far from its
 peak.
-
-The model is a standard Gaussian in D dimensions, with no data. Its radius has a χ distribution: a thin shell near √D.
 """
 
 from typing import Annotated, Any
@@ -13,7 +11,7 @@ import pymc as pm
 from pydantic import Field
 from scipy import stats
 
-from answerkey.models import Lesson, Picture, Question, run
+from answerkey.models import Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
 POINTS = 1000
@@ -54,6 +52,12 @@ def lesson(
     # The textbook formula
     chi, root = stats.chi(dimensions), np.sqrt(dimensions)
 
+    def shells(ax: Any, _: Any) -> None:
+        grid = np.linspace(0, max(root, 2) + 3, 300)
+        for shade, dims in zip(plots.OTHERS, sorted({1, 2, 5, dimensions})):
+            ax.plot(grid, stats.chi(dims).pdf(grid), color=shade, label=f"D = {dims}")
+        ax.set(xlabel="distance from the peak", ylabel="density")
+
     def radii(ax: Any, result: Any) -> None:
         grid = np.linspace(0, root + 4, 300)
         ax.plot(grid, chi.pdf(grid), **plots.style("exact"))
@@ -62,10 +66,7 @@ def lesson(
 
     return Lesson(
         model,
-        maths=[
-            r"\frac{V_D(1) - V_D(1 - \epsilon)}{V_D(1)} = 1 - (1 - \epsilon)^D",
-            r"p(r) \propto r^{D - 1} e^{-r^2 / 2}",
-        ],
+        story=STORY.given(D=dimensions, epsilon=epsilon, chi=chi),
         moments={"x": (0, 1)},
         questions=[
             Question(
@@ -97,17 +98,58 @@ def lesson(
             ),
             Picture(
                 "A Gaussian's thin shell",
-                "The density is highest at distance 0, yet with many dimensions no draw lands near there.",
-                radii,
+                "The Gaussian is highest at distance 0, yet with many dimensions no point lands near there.",
+                shells,
             ),
+            Picture("Where the draws land", "Each fit's distances should trace the smooth curve.", radii, "fits"),
             Picture(
                 "A classifier runs out of points",
-                "With 1,000 points and 3^D cells, most cells are soon empty, and the vote is a coin toss.",
+                "A new point takes the class of the training points in its cell. With 1,000 of those, most cells "
+                "are soon empty, and the vote is a coin toss.",
                 voting,
             ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+Pick a point at random in a ball of {{ D }} dimension{{ "s" if D > 1 }}. How likely is it to lie in the outer
+{{ epsilon | percent }} of the radius? And if the point comes from a Gaussian instead, how far from the peak should we
+expect it?
+
+Habits from two and three dimensions are a poor guide to both.
+""",
+    model=r"""
+The model is a standard Gaussian in $D = {{ D }}$ dimension{{ "s" if D > 1 }}. It has no data, so its posterior is its
+prior. We watch the distance $r$ from the centre:
+
+$$x \sim \mathcal{N}(0, I) \qquad r = \sqrt{x_1^2 + \cdots + x_D^2}$$
+""",
+    by_hand=r"""
+A ball's volume grows as $r^D$. So the share of it within $\epsilon$ of the surface is
+
+$$\frac{V(1) - V(1 - \epsilon)}{V(1)} = 1 - (1 - \epsilon)^D$$
+
+which here is **{{ (1 - (1 - epsilon) ** D) | digits(3) }}**. The same growth acts on the Gaussian. Its density is
+highest at the centre, but there is more room further out, and the distance follows the product of the two:
+
+$$p(r) \propto r^{D - 1} e^{-r^2 / 2}$$
+
+This is the $\chi$ distribution, with mean **{{ chi.mean() | digits(3) }}** and sd {{ chi.std() | digits(2) }}. As $D$
+grows its mean approaches $\sqrt{D}$ and its sd stays near 0.7: a thin shell. All that room is also why methods that cut
+space into cells fail. With each axis cut in three there are $3^D$ cells, and the data cannot fill them.
+""",
+    fits=r"""
+Many dimensions are not hard in themselves. These are independent Gaussians, which is just what a mean-field fit
+assumes, so every family here can be right. MCMC follows the gradient round the shell, where a grid would need $3^D$
+points for even three to an axis.
+""",
+    further=r"""
+- Return to familiar ground, with `answerkey lectures high-dimensions --set dimensions=2`.
+- Go further out, with `answerkey lectures high-dimensions --set dimensions=200 --set epsilon=0.01`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

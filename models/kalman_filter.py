@@ -1,9 +1,6 @@
 """The Kalman filter
 
 Track something that wanders, from noisy readings. The filter uses the readings so far; the smoother uses them all.
-
-The position starts as N(0, `start`²) and takes Gaussian steps of sd `step`; each reading has noise of sd `noise`. The
-smoother's recursion gives the same posterior as solving for the whole track at once. The default data are illustrative.
 """
 
 from typing import Annotated, Any
@@ -12,7 +9,7 @@ import numpy as np
 import pymc as pm
 from scipy import stats
 
-from answerkey.models import Column, Lesson, Picture, Positive, Question, run, scale_warning
+from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
 Y = np.array([0.4, -0.9, 1.1, 0.8, 2.6, 1.3, 2.9, 4.2, 2.7, 3.8, 5.1, 3.6, 2.4, 3.3, 1.5, 2.2, 0.3, 1.4, 1.9, 0.6])
@@ -33,66 +30,105 @@ def lesson(
         return model
 
     # The textbook formula: filter forwards, then smooth backwards
-    mean, variance = np.zeros((2, len(y)))
-    guess, doubt, log_evidence = 0.0, start**2, 0.0
-    for i, reading in enumerate(y):
-        log_evidence += stats.norm.logpdf(reading, guess, np.sqrt(doubt + noise**2))
-        gain = doubt / (doubt + noise**2)
-        mean[i], variance[i] = guess + gain * (reading - guess), gain * noise**2
-        guess, doubt = mean[i], variance[i] + step**2
-    smooth, spread = mean.copy(), variance.copy()
-    for i in reversed(range(len(y) - 1)):
-        gain = variance[i] / (variance[i] + step**2)
-        smooth[i], spread[i] = mean[i] + gain * (smooth[i + 1] - mean[i]), gain * step**2 + gain**2 * spread[i + 1]
+    q, r = step, noise
+    m, V = np.zeros((2, len(y)))
+    guess, P, log_evidence = 0.0, start**2, 0.0
+    for t in range(len(y)):
+        K = P / (P + r**2)
+        m[t] = guess + K * (y[t] - guess)
+        V[t] = K * r**2
+        log_evidence += stats.norm.logpdf(y[t], guess, np.sqrt(P + r**2))
+        guess, P = m[t], V[t] + q**2
+    smooth, spread = m.copy(), V.copy()
+    for t in reversed(range(len(y) - 1)):
+        J = V[t] / (V[t] + q**2)
+        smooth[t] = m[t] + J * (smooth[t + 1] - m[t])
+        spread[t] = J * q**2 + J**2 * spread[t + 1]
 
     def tracks(ax: Any, _: Any) -> None:
-        plots.band(ax, np.arange(len(y)), smooth, np.sqrt(spread), "exact")
-        ax.plot(mean, **plots.style("filter"))
+        plots.band(ax, np.arange(len(y)), smooth, np.sqrt(spread), "exact", label="smoother")
+        ax.plot(m, color=plots.OTHERS[1], label="filter")
         plots.scatter(ax, np.arange(len(y)), y, "time", "position")
+        ax.locator_params(axis="x", integer=True)
 
     def doubts(ax: Any, result: Any) -> None:
         ax.plot(np.sqrt(spread), **plots.style("exact"))
-        ax.plot(np.sqrt(variance), **plots.style("filter"))
         for name, draws in result.draws("position").items():
             ax.plot(draws.std(axis=0), **plots.style(name))
         ax.set(xlabel="time", ylabel="sd of the position", ylim=(0, None))
+        ax.locator_params(axis="x", integer=True)
 
     k = len(y) // 2
     return Lesson(
         track(y),
-        maths=[
-            r"P_t = V_{t-1} + q^2, \quad K_t = \frac{P_t}{P_t + r^2}",
-            r"m_t = m_{t-1} + K_t (y_t - m_{t-1}), \quad V_t = (1 - K_t) P_t",
-            r"\hat{m}_t = m_t + \frac{V_t}{P_{t+1}} (\hat{m}_{t+1} - m_t)",
-        ],
+        story=STORY.given(
+            count=len(y), default=y is Y, q=q, r=r, start=start, k=k, m=m, V=V, smooth=smooth, spread=spread
+        ),
         moments={"position": (smooth, np.sqrt(spread))},
         questions=[
-            Question(f"filtered position at time {k}", mean[k], f"E(position[{k}])", on=(so_far := track(y[: k + 1]))),
-            Question("its sd", np.sqrt(variance[k]), f"sd(position[{k}])", on=so_far),
+            Question(f"filtered position at time {k}", m[k], f"E(position[{k}])", on=(so_far := track(y[: k + 1]))),
+            Question("its sd", np.sqrt(V[k]), f"sd(position[{k}])", on=so_far),
             Question(f"smoothed position at time {k}", smooth[k], f"E(position[{k}])"),
             Question("its smaller sd", np.sqrt(spread[k]), f"sd(position[{k}])"),
-            Question("last position, where filter and smoother meet", mean[-1], "E(position[-1])"),
+            Question("last position, where filter and smoother meet", m[-1], "E(position[-1])"),
             Question("log evidence", log_evidence, "log_evidence()"),
-        ],
-        notes=[
-            "In the formulas, q is the step's sd and r the noise's; "
-            "m and V are the filter's mean and variance, and m̂ the smoother's mean."
         ],
         warnings=scale_warning("y", y, start, "Rescale y, or set start, step and noise to suit it."),
         pictures=[
             Picture(
                 "The track",
-                "The smoother, in black with ±1 sd, sees the future too. The filter lags at each turn.",
+                "The smoother, shaded to ±1 sd, sees the future too. The filter cannot, so it lags at each turn.",
                 tracks,
             ),
             Picture(
                 "How sure each method is",
-                "Neighbouring positions are correlated, so mean-field fits are too sure of each.",
+                "A fit below the exact line is too sure. The ends are least certain, with neighbours on one side only.",
                 doubts,
+                "fits",
             ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+Something wanders along a line, and at each of {{ count }} ticks of a clock we get a noisy
+{{ "(and made-up) " if default }}reading of where it is. Where is it now? And, looking back with all the readings in
+hand, where was it at time {{ k }}?
+""",
+    model=r"""
+The position $z_t$ takes Gaussian steps of sd $q = {{ q }}$: a **random walk**. It starts near 0, with an sd of
+{{ start }}. Each reading $y_t$ adds noise of sd $r = {{ r }}$.
+
+$$z_t \sim \mathcal{N}(z_{t-1}, q^2) \qquad y_t \sim \mathcal{N}(z_t, r^2)$$
+""",
+    by_hand=r"""
+The **filter** carries a Gaussian posterior forwards, with mean $m_t$ and variance $V_t$. A step adds doubt, which gives
+the prior variance $P_t$. The **gain** $K_t$ is then how far to trust the new reading over the old belief:
+
+$$P_t = V_{t-1} + q^2 \qquad K_t = \frac{P_t}{P_t + r^2}$$
+
+$$m_t = m_{t-1} + K_t (y_t - m_{t-1}) \qquad V_t = K_t\, r^2$$
+
+It ends at **{{ m[-1] | digits(3) }}**, with an sd of {{ (V[-1] ** 0.5) | digits(3) }}. The **smoother** then runs
+backwards, and corrects each mean by what came after it:
+
+$$\hat{m}_t = m_t + \frac{V_t}{P_{t+1}} (\hat{m}_{t+1} - m_t)$$
+
+At time {{ k }} the filter said {{ m[k] | digits(3) }} ± {{ (V[k] ** 0.5) | digits(2) }}. With hindsight that becomes
+**{{ smooth[k] | digits(3) }} ± {{ (spread[k] ** 0.5) | digits(2) }}**. The smoother gives the same posterior as solving
+for the whole track at once.
+""",
+    fits=r"""
+The posterior of the whole track is one Gaussian, in which neighbouring positions are correlated. `fullrank` can match
+it. A mean-field fit can find the right track, but it judges each position as if its neighbours were known, and so is
+too sure of it. The smaller the steps beside the noise, the worse that gets.
+""",
+    further=r"""
+- Make the walk smooth, with `answerkey lectures kalman-filter --set step=0.1`.
+- Trust the readings, with `answerkey lectures kalman-filter --set noise=0.1`. What becomes of mean-field?
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

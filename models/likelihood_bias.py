@@ -1,10 +1,7 @@
 """The bias of maximum likelihood
 
-The maximum-likelihood variance is too small on average, by the factor (N − 1)/N, because it measures spread about the
-sample's own mean.
-
-Error bars can come from the bootstrap, which resamples the data, or from a posterior, here under a prior that is flat
-in the mean and in the log of the sd. The default data are illustrative.
+The maximum-likelihood variance is too small on average, because it measures spread about the sample's own mean.
+Error bars can come from the bootstrap, or from a posterior.
 """
 
 from functools import cache
@@ -16,7 +13,7 @@ import pymc as pm
 from pydantic import Field
 from scipy import special, stats
 
-from answerkey.models import Column, Lesson, Picture, Question, Table, run
+from answerkey.models import Column, Lesson, Picture, Question, Story, Table, run
 from answerkey.reports import plots
 
 X = np.array([9.1, 11.4, 10.2, 8.3, 12.6, 9.8, 10.9, 7.7, 10.4, 11.1])
@@ -25,9 +22,9 @@ X = np.array([9.1, 11.4, 10.2, 8.3, 12.6, 9.8, 10.9, 7.7, 10.4, 11.1])
 def bias(ax: Any, result: Any) -> None:
     sizes, rng = np.arange(2, 21), np.random.default_rng(result.seed)
     ax.axhline(1, color="grey", linewidth=1, label="the true variance")
-    ax.plot(sizes, (sizes - 1) / sizes, **plots.style("exact"))
+    ax.plot(sizes, (sizes - 1) / sizes, **plots.style("exact") | {"label": "(N − 1) / N"})
     ax.plot(sizes, [rng.normal(size=(5000, n)).var(axis=1).mean() for n in sizes], "o", label="5,000 simulated samples")
-    ax.set(xlabel="sample size, N", ylabel="average maximum-likelihood variance", xticks=sizes[::2])
+    ax.set(xlabel="sample size, N", ylabel="average estimate of the variance", xticks=sizes[::2])
 
 
 def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Field(ge=2, le=200)] = 5) -> Lesson:
@@ -58,18 +55,15 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
 
     def error_bars(ax: Any, result: Any) -> None:
         ends = {name: np.quantile(np.exp(2 * s), [0.5, 0.025, 0.975]) for name, s in result.draws("log_sigma").items()}
-        ends = dict(zip(["bootstrap", "exact"], intervals(result.seed).to_numpy()[2:, 2:])) | ends
+        ends = dict(zip(["bootstrap", "posterior"], intervals(result.seed).to_numpy()[2:, 2:])) | ends
         for name, (middle, low, high) in ends.items():
-            ax.plot([low, middle, high], [name] * 3, marker="o", markevery=[1], color=plots.colour(name))
+            ax.plot([low, middle, high], [name] * 3, marker="o", markevery=[1], color=plots.colour(name), linewidth=2)
         ax.set(xlabel="the variance, with its 95% interval", xlim=(0, 1.5 * variance.ppf(0.975)))
         ax.invert_yaxis()
 
     return Lesson(
         model,
-        maths=[
-            r"\sigma^2_{ML} = \frac{1}{N} \sum_n (x_n - \mu_{ML})^2",
-            r"E[\sigma^2_{ML}] = \frac{N - 1}{N}\, \sigma^2",
-        ],
+        story=STORY.given(x=x, n=n, default=x is X, size=size, variance=variance),
         moments={
             "mu": (mean.mean(), mean.std()),
             "log_sigma": ((np.log(rate) - special.psi(shape)) / 2, np.sqrt(special.polygamma(1, shape)) / 2),
@@ -92,8 +86,8 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
             Picture("The bias", "Small samples understate the variance most: by half at N = 2.", bias),
             Picture(
                 "Two kinds of error bar",
-                "The bootstrap inherits the bias, and on few data it is too short at the top. "
-                "A bar that is missing lies off the scale.",
+                "The bootstrap inherits the bias, and on few data it falls short at the top. "
+                "The bars below those two are the fits'; one that is missing lies off the scale.",
                 error_bars,
             ),
         ],
@@ -106,6 +100,44 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+We have {{ n }} {{ "made-up " if default }}measurements: {{ x | listed }}. Maximum likelihood puts their variance at
+{{ x.var() }}. Is that a fair estimate of the variance that produced them? And what error bar belongs on it?
+""",
+    model=r"""
+The measurements are Gaussian, with an unknown mean $\mu$ and sd $\sigma$:
+
+$$x_n \sim \mathcal{N}(\mu, \sigma^2) \qquad p(\mu, \ln \sigma) \propto 1$$
+
+The prior is flat in $\mu$ and in $\ln \sigma$, so it favours no place and no scale. It is **improper**: it has no
+finite total. The posterior exists all the same, but the evidence does not.
+""",
+    by_hand=r"""
+Maximum likelihood measures spread about the sample's own mean, which lies closer to the sample than the true mean does.
+So on average, over many samples of size $N$, it comes out too small. That is its **bias**:
+
+$$\sigma^2_{ML} = \frac{1}{N} \sum_n (x_n - \bar{x})^2 \qquad E[\sigma^2_{ML}] = \frac{N - 1}{N}\, \sigma^2$$
+
+For samples of {{ size }} the factor would be {{ ((size - 1) / size) | ratio }}, and for our {{ n }} it is
+{{ ((n - 1) / n) | ratio }}. Dividing by $N - 1$ removes the bias, and gives **{{ x.var(ddof=1) }}**.
+
+For an error bar, the **bootstrap** draws new samples from the data, with replacement, and sees how the estimate varies.
+The posterior gives one directly. Under it the variance is an inverse Gamma, with 95% of its mass between
+{{ variance.ppf(0.025) | digits(3) }} and {{ variance.ppf(0.975) | digits(3) }}:
+
+$$\sigma^2 \mid D \sim \text{InverseGamma}\left(\tfrac{N - 1}{2}, \tfrac{N \sigma^2_{ML}}{2}\right)$$
+""",
+    fits=r"""
+With few data, the posterior of $\ln \sigma$ leans to the right, and that of $\mu$ has heavy tails. A Gaussian fit trims
+both a little, so its interval for the variance tends to be short at the top.
+""",
+    further=r"""
+- See the bias at its worst, with `answerkey lectures likelihood-bias --set size=2`.
+- Give `--data` a long column `x`, and watch the two kinds of error bar come together.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -2,9 +2,6 @@
 
 Training error always favours the most flexible polynomial. Held-out data, penalties and the evidence each find where
 flexibility stops paying.
-
-The model fitted below is the order with the highest evidence. The hold-out scores train on three rows in five, and
-validate and test on one each; the other scores use all rows. The default data are 25 noisy points of sin(2πx).
 """
 
 from functools import partial
@@ -15,9 +12,10 @@ import pandas as pd
 from pydantic import Field
 
 from answerkey.inference import least_squares as ls
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.selection import compare
-from answerkey.models import Column, Lesson, Picture, Positive, Question, Table, run
-from answerkey.models.polynomial_regression import Formula, powers, regression, warnings
+from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, Table, run
+from answerkey.models.polynomial_regression import Formula, powers, regression, turned, warnings
 from answerkey.reports import plots
 
 X = np.linspace(0, 1, 25)
@@ -34,6 +32,15 @@ def held_out(design: Any, t: Any, folds: int, ridge: float = 0.0) -> dict[str, f
     return found | {"S-fold": ls.fold_rms(design, t, folds, ridge), "leave-one-out": ls.loo_rms(design, t, ridge)}
 
 
+def curves(table: Any, label: str, ax: Any, _: Any) -> None:
+    """Overfitting can be worse by powers of ten, and then the scale is logarithmic."""
+    for shade, marker, name in zip([*plots.OTHERS, "black"], "os^vD", table):
+        ax.plot(table[name], marker=marker, markersize=4, linewidth=1.3, color=shade, label=name)
+    ax.set(xlabel=table.index.name, ylabel=label)
+    ax.locator_params(axis="x", integer=True)
+    plots.log_scale(ax)
+
+
 def lesson(
     x: Rows = X,
     t: Rows = T,
@@ -44,7 +51,10 @@ def lesson(
 ) -> Lesson:
     orders = range(order + 1)
     models = {m: regression(x, t, m, alpha, beta) for m in orders}
-    ranked = compare(models, folds=folds).sort_index()
+    try:
+        ranked = compare(models, folds=folds).sort_index()
+    except NoExactAnswer:
+        ranked = compare({m: turned(x, t, m, alpha, beta).build() for m in orders}, folds=folds).sort_index()
     formulas = [Formula(powers(x, m), t, alpha, beta) for m in orders]
     best = int(np.argmax([formula.log_evidence for formula in formulas]))
 
@@ -63,26 +73,22 @@ def lesson(
         "loo": "exact leave-one-out",
     }
     scores = ranked.filter(names).rename(columns=names).rename_axis("order")
+    shown = scores.filter(["log evidence", "AIC", "BIC", "exact leave-one-out"])
+    shortfalls = shown.max() - shown
     psis = ranked.filter(["loo", "psis_loo", "psis_error", "psis_k_hat", "psis_verdict"]).rename_axis("order")
 
-    def curves(table: Any, label: str, ax: Any, _: Any) -> None:
-        for shade, name in zip([*plots.OTHERS, "black"], table):
-            ax.plot(table[name], "o-", markersize=3, color=shade, label=name)
-        low, high = np.nanquantile(table, [0.1, 1] if label.startswith("log") else [0, 0.85])
-        ax.set(
-            xlabel=table.index.name, ylabel=label, ylim=np.nan_to_num([low - (high - low) / 8, high + (high - low) / 8])
-        )
+    def data(ax: Any, _: Any) -> None:
+        grid = np.linspace(x.min(), x.max(), 200)
+        plots.scatter(ax, x, t, "x", "t")
+        for shade, m in zip(plots.OTHERS, sorted({min(1, order), min(3, order), order})):
+            ax.plot(grid, powers(grid, m) @ ls.weights(powers(x, m), t), color=shade, label=f"order {m}")
 
     def choice(column: Any) -> float:
         return float(column.idxmin()) if column.notna().any() else np.nan
 
     return Lesson(
         models[best],
-        maths=[
-            r"\text{AIC} = \ln p(D \mid w_{ML}) - M",
-            r"\text{BIC} = \ln p(D \mid w_{ML}) - \frac{M}{2} \ln N",
-            r"p(D) = \int p(D \mid w)\, p(w)\, dw",
-        ],
+        story=STORY.given(count=len(x), default=x is X, order=order, alpha=alpha, beta=beta, folds=folds, best=best),
         moments={"w": formulas[best].at(np.eye(best + 1), noise=False).moments()},
         questions=[
             Question("best order by evidence", best, solver=ranked["log_evidence"].idxmax()),
@@ -94,22 +100,20 @@ def lesson(
                 for m in orders
             ),
         ],
-        notes=[
-            "M counts the weights and β_ML. A score is undefined where its least-squares fit is underdetermined, or "
-            "needs β_ML and leaves no residual."
-        ],
+        spare=turned(x, t, best, alpha, beta),
         warnings=warnings(x, t, order, alpha),
         pictures=[
+            Picture("The data", "With the least-squares polynomial of a few orders.", data, "question"),
             Picture(
                 "Errors by order",
-                "Lower is better. Training error only falls; the others turn up again as the curve starts to "
-                "fit noise.",
+                "Lower is better; RMS is the root of the mean squared error. Training error only falls. The others "
+                "stop falling once the curve starts to fit noise.",
                 partial(curves, errors, "RMS error"),
             ),
             Picture(
                 "Scores by order",
-                "Higher is better. The evidence penalises flexibility with no held-out data.",
-                partial(curves, scores.filter(["log evidence", "AIC", "BIC", "exact leave-one-out"]), "log score"),
+                "Each score is shown as its shortfall from its own best, so it chooses the order at which it is 0.",
+                partial(curves, shortfalls, "shortfall in log score"),
             ),
             Picture(
                 f"Errors by ridge weight, at order {order}",
@@ -120,28 +124,83 @@ def lesson(
         tables=[
             Table(
                 "Least-squares errors by order",
-                f"RMS errors; S = {folds}. Choose by validation, then quote the test error.",
+                f"RMS errors; S = {folds}. Choose by validation, then quote the test error. "
+                "An error is undefined where there are too few rows to fix the weights.",
                 errors.reset_index(),
+                folded=True,
             ),
             Table(
                 "Scores by order",
-                "Higher is better. The exact scores are log predictive densities of the Bayesian model.",
+                "Higher is better. The exact scores are log predictive densities of the Bayesian model. "
+                "AIC and BIC are undefined where least squares leaves no residual.",
                 scores.reset_index(),
                 "scores.csv",
+                folded=True,
             ),
             Table(
                 "Errors by ridge weight",
                 f"At order {order}. The evidence is that of the prior with α = λβ.",
                 ridges.reset_index(),
+                folded=True,
             ),
             Table(
                 "ArviZ's PSIS-LOO, graded",
+                "PSIS estimates leave-one-out from a single fit. "
                 "It agrees if within 0.1 of the exact value. A k-hat above 0.7 is ArviZ's own warning.",
                 psis.reset_index(),
+                folded=True,
             ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+We have {{ count }} points{{ ", made by adding noise to sin(2πx)" if default }}, and will fit them with a polynomial.
+Which order, from 0 to {{ order }}, should it have?
+
+A higher order can always pass closer to the points that it was fitted to. Past some order it is only following their
+noise, and predicts new points worse. That is **overfitting**.
+""",
+    model=r"""
+There is one model for each order. Each has weights $w$ on the powers of $x$, which make up $\phi(x)$. The weights have
+a Gaussian prior, and the noise is Gaussian too:
+
+$$w \sim \mathcal{N}(0, \alpha^{-1} I) \qquad t_n \sim \mathcal{N}(w^T \phi(x_n), \beta^{-1})$$
+
+The precisions are $\alpha = {{ alpha }}$ and $\beta = {{ beta }}$. The model fitted further down is the one of order
+{{ best }}.
+""",
+    by_hand=r"""
+There are three ways to charge for flexibility.
+
+**Hold data out.** Fit on three rows in five, choose the order by its error on a fourth (**validation**), and quote the
+error on the fifth (**test**). **S-fold cross-validation** wastes less: it holds out each of $S = {{ folds }}$ parts in
+turn. **Leave-one-out** does so for every single point.
+
+**Subtract a penalty** from the best log likelihood, for each of the $M$ parameters: the weights and the noise.
+
+$$\text{AIC} = \ln p(D \mid w_{ML}) - M \qquad \text{BIC} = \ln p(D \mid w_{ML}) - \frac{M}{2} \ln N$$
+
+**Compare the evidence.** A flexible model spreads its probability over many possible data sets, and so has less for the
+one that was seen. No penalty needs adding:
+
+$$p(D) = \int p(D \mid w)\, p(w)\, dw$$
+
+Here the evidence chooses order **{{ best }}**. One can also keep a high order and shrink its weights, by adding
+$\lambda$ times their squares to the error. That is **ridge regression**, and $\lambda$ is chosen in the same ways.
+""",
+    fits=r"""
+{% if best and not spare %}The powers of $x$ look much alike, so the weights are strongly correlated, and a mean-field
+fit is far too sure of each. That matters for choosing a model too. VI's estimate of the log evidence falls short by the
+fit's KL divergence, which grows with the order, so it would favour too simple a model.{% else %}Here the unknowns are
+independent Gaussians, so a variational fit that converges can match the posterior perfectly.{% endif %}
+""",
+    further=r"""
+- Widen the prior, with `answerkey lectures model-selection --set alpha=1e-8`. Which scores change, and why?
+- Claim that the noise is small, with `answerkey lectures model-selection --set beta=200`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

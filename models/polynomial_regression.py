@@ -1,10 +1,7 @@
 """Bayesian polynomial regression
 
-A polynomial with as many weights as points can pass through them all. A prior on the weights tames it, and gives
+A flexible polynomial can pass through every point and still predict badly. A prior on its weights tames it, and gives
 error bars.
-
-The weights `w` have the prior N(0, I/α), and the noise has precision β. Their posterior is a Gaussian with very
-strong correlations, which a mean-field fit cannot have. The default data are ten noisy points of sin(2πx).
 """
 
 from typing import Annotated, Any, Literal
@@ -17,9 +14,20 @@ from pydantic import Field
 from scipy import stats
 
 from answerkey.inference import brute, least_squares
-from answerkey.inference.curves import predictive
 from answerkey.inference.teach.linear import Careful, Weights
-from answerkey.models import Lesson, Numbers, Picture, Points, Positive, Question, Table, run, scale_warning
+from answerkey.models import (
+    Lesson,
+    Numbers,
+    Picture,
+    Points,
+    Positive,
+    Question,
+    Spare,
+    Story,
+    Table,
+    run,
+    scale_warning,
+)
 from answerkey.reports import plots
 
 X = np.linspace(0, 1, 10)
@@ -58,6 +66,24 @@ class Formula(Careful):
         super().__init__(posterior, design, t, alpha, stats.gamma(2, scale=10) if beta == "unknown" else beta)
 
 
+def turned(x: Any, t: Any, order: int, alpha: float, beta: float | str) -> Spare:
+    def build() -> Any:
+        along = brute.Spectrum(powers(x, order), t).rotate
+        with pm.Model() as model:
+            u = pm.Normal("u", 0, tau=alpha, shape=order + 1)  # w, along the eigenvectors of ΦᵀΦ
+            precision = pm.Gamma("beta", 2, 0.1) if beta == "unknown" else beta
+            pm.Normal("t", along(powers(x, order)) @ u, tau=precision, observed=t)
+            pm.Deterministic("w", along(np.eye(order + 1)) @ u)
+            pm.Deterministic("middle", along(powers((x.min() + x.max()) / 2, order))[0] @ u)
+        return model
+
+    return Spare(
+        build,
+        "On these data the weights cancel each other to more digits than a computer keeps. So the same model was "
+        "solved and fitted in other axes, u, along which they are independent; w is worked out from those.",
+    )
+
+
 def warnings(x: Any, t: Any, order: int, alpha: float) -> list[str]:
     rounded = " Its high powers are also rounded to 16 digits, which can move the answer." * bool(
         np.abs(x).max() ** order > 2**53
@@ -70,93 +96,199 @@ def lesson(
     x: Numbers = X, t: Numbers = T, order: Order = 9, alpha: Positive = 0.005, beta: Noise = 11.1, new_x: Points = ()
 ) -> Lesson:
     formula, middle = Formula(powers(x, order), t, alpha, beta), (x.min() + x.max()) / 2
-    there, new = formula.at(powers(middle, order)), np.array(new_x or np.linspace(x.min(), x.max(), 11))
+    (m,), (s,) = formula.at(powers(middle, order)).moments()
     moments = {"w": formula.at(np.eye(order + 1), noise=False).moments()}
     if beta == "unknown":
         moments["beta"] = brute.Mixture(formula.chances, formula.betas).moments()
     variance, ridge = formula.chances @ (1 / formula.betas), alpha / (formula.chances @ formula.betas)
-    grid = np.linspace(x.min(), x.max(), 150)
+    new, grid = np.array(new_x or np.linspace(x.min(), x.max(), 11)), np.linspace(x.min(), x.max(), 150)
+    curve = formula.at(powers(grid, order)).moments()
+
     best = {
-        m: (least_squares.weights(powers(x, m), t), least_squares.noise_precision(powers(x, m), t)) for m in (3, order)
+        k: (least_squares.weights(powers(x, k), t), least_squares.noise_precision(powers(x, k), t)) for k in (3, order)
     }
     weights = {
-        f"least squares, order {m}": pd.Series(w).reindex(range(max(best) + 1), fill_value=0)
-        for m, (w, _) in best.items()
+        f"least squares, order {k}": pd.Series(w).reindex(range(max(best) + 1), fill_value=0)
+        for k, (w, _) in best.items()
     }
     weights[f"ridge, λ = α/β = {ridge:.3g}"] = pd.Series(least_squares.weights(powers(x, order), t, ridge))
     weights["posterior mean"] = pd.Series(moments["w"][0])
 
-    def band(ax: Any, result: Any) -> None:
-        mean, sd = predictive(result.exact, "w", powers(grid, order))
-        plots.band(ax, grid, mean, np.sqrt(sd**2 + variance), "exact")
-        plots.scatter(ax, x, t, "x", "t")
-        for name, w in result.draws("w").items():
-            curves = w @ powers(grid, order).T
-            plots.band(ax, grid, curves.mean(axis=0), np.sqrt(curves.var(axis=0) + variance), name)
-
     def plug_in(ax: Any, _: Any) -> None:
         plots.scatter(ax, x, t, "x", "t")
-        for shade, (m, (w, precision)) in zip(plots.OTHERS, best.items()):
-            curve = powers(grid, m) @ w
-            ax.plot(grid, curve, color=shade, label=f"order {m}")
-            ax.fill_between(
-                grid, curve - precision**-0.5, curve + precision**-0.5, color=shade, alpha=0.15, linewidth=0
-            )
+        for shade, (k, (w, precision)) in zip(plots.OTHERS, best.items()):
+            y, sd = powers(grid, k) @ w, precision**-0.5
+            ax.plot(grid, y, color=shade, label=f"order {k}")
+            ax.fill_between(grid, y - sd, y + sd, color=shade, alpha=0.15, linewidth=0)
 
+    def band(ax: Any, _: Any) -> None:
+        plots.band(ax, grid, *curve, "exact", label="posterior")
+        plots.scatter(ax, x, t, "x", "t")
+
+    def predicted(result: Any) -> dict[str, tuple[Any, Any]]:
+        """Each fit's m(x) and s(x)."""
+        name, rows = "w", powers(grid, order)
+        if result.model["w"] not in result.model.free_RVs:
+            name, rows = "u", formula.gram.rotate(rows)
+        curves = {method: w @ rows.T for method, w in result.draws(name).items()}
+        return {method: (y.mean(axis=0), np.sqrt(y.var(axis=0) + variance)) for method, y in curves.items()}
+
+    def fitted_bands(ax: Any, result: Any) -> None:
+        plots.scatter(ax, x, t, "x", "t")
+        for method, (mean, sd) in ({"exact": curve} | predicted(result)).items():
+            plots.band(ax, grid, mean, sd, method)
+
+    def widths(ax: Any, result: Any) -> None:
+        for method, (_, sd) in ({"exact": curve} | predicted(result)).items():
+            ax.plot(grid, sd, **plots.style(method))
+        ax.set(xlabel="x", ylabel="s(x)", ylim=(0, None))
+
+    S, (means, sds) = formula.covariance(np.eye(order + 1)), moments["w"]
+    correlations = np.triu(S / np.outer(sds, sds), 1)
+    pair = list(np.unravel_index(np.abs(correlations).argmax(), S.shape))
+
+    def ellipses(ax: Any, result: Any) -> None:
+        plots.ellipse(ax, means[pair], S[np.ix_(pair, pair)], "exact")
+        for method, w in result.draws("w").items():
+            plots.ellipse(ax, w[:, pair].mean(axis=0), np.cov(w[:, pair].T), method)
+        ax.set(xlabel=f"w[{pair[0]}]", ylabel=f"w[{pair[1]}]")
+
+    def sliced(ax: Any, _: Any) -> None:
+        two = powers(x, order)[:, pair]
+        plots.ellipse(ax, means[pair], Formula(two, t, alpha, beta).covariance(np.eye(2)), "exact")
+        plots.ellipse(ax, means[pair], np.diag(1 / (alpha + float(beta) * (two**2).sum(axis=0))), "meanfield")
+        ax.set(xlabel=f"w[{pair[0]}]", ylabel=f"w[{pair[1]}]")
+
+    pairs = [
+        Picture(
+            "The two most correlated weights",
+            "Each ellipse lies 1 sd from its centre, and a right fit's lies on the exact one. A ring marks one that "
+            "is too small to see.",
+            ellipses,
+            "fits",
+        ),
+        Picture(
+            "The same two, with the others held still",
+            "A close-up of the ridge. The best mean-field ellipse cannot tilt, so along each axis it reaches only "
+            "to the edge of the ridge.",
+            sliced,
+            "fits",
+        ),
+    ]
     noise = "E(1 / beta)" if beta == "unknown" else f"1 / {beta}"
     return Lesson(
         regression(x, t, order, alpha, beta),
-        maths=[
-            r"S^{-1} = \alpha I + \beta \sum_n \phi(x_n)\, \phi(x_n)^T",
-            r"m(x) = \beta\, \phi(x)^T S \sum_n \phi(x_n)\, t_n",
-            r"s^2(x) = \beta^{-1} + \phi(x)^T S\, \phi(x)",
-        ],
+        story=STORY.given(
+            count=len(x),
+            default=x is X,
+            order=order,
+            alpha=alpha,
+            beta=beta,
+            middle=middle,
+            m=m,
+            s=s,
+            pair=pair,
+            rho=correlations[*pair],
+            undefined=[k for k in best if np.isnan(best[k][1])],
+        ),
         moments=moments,
         questions=[
-            Question(f"m({middle:g})", there.moments()[0][0], "E(middle)"),
-            Question(f"s({middle:g})", there.moments()[1][0], f"sqrt({noise} + var(middle))"),
-            Question(f"sd of w[{order}]", moments["w"][1][-1], f"sd(w[{order}])"),
+            Question(f"m({middle:g})", m, "E(middle)"),
+            Question(f"s({middle:g})", s, f"sqrt({noise} + var(middle))"),
+            Question(f"sd of w[{order}]", sds[-1], f"sd(w[{order}])"),
             Question("log evidence", formula.log_evidence, "log_evidence()"),
-            *(Question(f"β_ML at order {m}", precision) for m, (_, precision) in best.items()),
-        ],
-        notes=[
-            "One slide prints the last factor of S⁻¹ as φ(x)ᵀ. It should be φ(xₙ)ᵀ, as above: "
-            "S does not depend on where you predict.",
-            *(
-                f"At order {m}, least squares leaves no residual or has no single answer, so β_ML and the plug-in "
-                "band are undefined."
-                for m in best
-                if np.isnan(best[m][1])
-            ),
+            *(Question(f"β_ML at order {k}", precision) for k, (_, precision) in best.items()),
         ],
         warnings=warnings(x, t, order, alpha),
+        spare=turned(x, t, order, alpha, beta),
         pictures=[
             Picture(
-                "The predictive band",
-                "Black is m(x), shaded to ±1 s(x). Each fit's pair of lines should trace the edges of the shading.",
-                band,
-            ),
-            Picture(
-                "Maximum likelihood",
-                "The plug-in band, ±1 sd, has one width everywhere: it ignores all doubt about the weights.",
+                "The data, and maximum likelihood",
+                "Each curve is a least-squares fit. Its band of ±1 sd, where it has one, is as wide everywhere: it "
+                "ignores all doubt about the weights.",
                 plug_in,
+                "question",
             ),
+            Picture("The predictive band", "The line is m(x), and the shading reaches s(x) to each side.", band),
+            *pairs[: order if beta != "unknown" else min(order, 1)],
+            Picture("Each fit's band", "A right fit's two lines trace the edges of the shading.", fitted_bands, "fits"),
+            Picture("The width of each band", "A fit above the exact line is too unsure of the curve.", widths, "fits"),
         ],
         tables=[
             Table(
                 "The weights",
-                "With β known, the posterior mean is the MAP estimate, and equals ridge regression.",
+                "With β known, the posterior mean is also the most probable (MAP) value, and equals ridge regression.",
                 pd.DataFrame(weights).reset_index(names="power of x"),
+                folded=True,
             ),
             Table(
                 "Predictions",
                 "New targets, with central 95% intervals. Choose the places with --set new_x=0.2,0.7.",
                 formula.at(powers(new, order)).table(x=new),
                 "predictions.csv",
+                folded=True,
             ),
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+We have {{ count }} point{{ "s" if count > 1 }} $(x_n, t_n)${{ ", made by adding noise to sin(2πx)" if default }}. What
+target $t$ should we predict at a new $x$, and with what error bar?
+
+We will use a polynomial of order {{ order }}. Maximum likelihood chooses its weights by least squares, and takes the
+noise from what is left over.{% for k in undefined %} At order {{ k }} that leaves no residual, or has no single answer,
+so its noise precision $\beta_{ML}$ and its band are undefined.{% endfor %}
+""",
+    model=r"""
+Gather the powers of $x$ in a vector $\phi(x) = (1, x, x^2, \ldots)$, so that the curve is $w^T \phi(x)$. The prior
+says that the weights $w$ are not huge, and each target is the curve plus Gaussian noise:
+
+$$w \sim \mathcal{N}(0, \alpha^{-1} I) \qquad t_n \sim \mathcal{N}(w^T \phi(x_n), \beta^{-1})$$
+
+The prior has precision $\alpha = {{ alpha }}$. {% if beta == "unknown" %}The noise's precision $\beta$ is unknown, with
+a Gamma(2, 0.1) prior.{% else %}The noise has precision $\beta = {{ beta }}$, which is an sd of
+{{ (beta ** -0.5) | digits(2) }}.{% endif %} In the code, `powers` makes the matrix $\Phi$ whose rows are the
+$\phi(x_n)$, and `middle` is the curve's height halfway along the data.
+""",
+    by_hand=r"""
+Prior and likelihood are both Gaussian in $w$, so the posterior is a Gaussian too, $\mathcal{N}(m, S)$. Its precision is
+the prior's plus the data's:
+
+$$S^{-1} = \alpha I + \beta\, \Phi^T \Phi \qquad m = \beta\, S\, \Phi^T t$$
+
+To predict, we average over all the curves that this allows. The result has a mean $m(x)$, and a variance in two parts:
+the noise, and our doubt about the weights.
+
+$$m(x) = \phi(x)^T m \qquad s^2(x) = \beta^{-1} + \phi(x)^T S\, \phi(x)$$
+
+{% if beta == "unknown" %}That holds for each $\beta$, and we average over the posterior of $\beta$ on a grid.
+{% endif %}At $x = {{ middle | digits(6) }}$ the prediction is **{{ m }} ± {{ s | digits(3) }}**.
+
+The slides write $\Phi^T \Phi$ as $\sum_n \phi(x_n)\, \phi(x_n)^T$, and one prints the last factor as $\phi(x)^T$. That
+is a slip: $S$ does not depend on where you predict.
+""",
+    fits=r"""
+{% if spare or not order %}The unknowns that were fitted here are independent, or all but, so a mean-field fit loses
+little.{% else %}The powers of $x$ look alike, so raising one weight can be offset by lowering another. The data
+fix such combinations tightly, and leave each weight loose. The posterior is a thin, tilted ridge: `w[{{ pair[0] }}]`
+and `w[{{ pair[1] }}]` have a correlation of {{ rho | digits(3) }}. `fullrank` can tilt to match it.
+
+A mean-field fit cannot. It gives each weight only the room that it has *while all the others stand still*, so its sds
+are too small.
+
+Yet its predictive band can be too *wide*. In the true posterior the weights' large errors cancel along the curve. In a
+mean-field fit they are small but independent, so nothing cancels, and they add up wherever many powers of $x$ are
+large. Too sure of every weight, it can still be too unsure of their sum.{% endif %}
+""",
+    further=r"""
+- Use fewer weights, with `answerkey lectures polynomial-regression --set order=3`.
+- All but remove the prior, with `answerkey lectures polynomial-regression --set alpha=1e-12`. Does the overfitting
+  return?
+- Learn the noise too, with `answerkey lectures polynomial-regression --set beta=unknown`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -1,9 +1,6 @@
 """Probabilistic PCA
 
-Each point is a hidden position z along a line, plus noise. The best line is the first principal component.
-
-Maximum likelihood gives the loadings W and the noise in closed form. Given those, each z has a Gaussian posterior,
-pulled towards the centre. A file may have up to five columns, x1 to x5. The default data are illustrative.
+Each point is a hidden position along a line, plus noise. The best line is the first principal component.
 """
 
 from typing import Annotated, Any
@@ -13,11 +10,13 @@ import pymc as pm
 from scipy import stats
 
 from answerkey.inference.errors import BadInput
-from answerkey.models import Column, Lesson, Picture, Question, run
+from answerkey.models import Column, Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
 X1 = np.array([-2.6, -1.9, -1.5, -0.8, -0.6, -0.1, 0.3, 0.7, 1.2, 1.4, 2.0, 2.7])
 X2 = np.array([-1.2, -1.8, -0.3, -1.1, 0.4, -0.5, 0.9, -0.2, 1.3, 0.4, 1.7, 1.1])
+
+LEAST_NOISE = 1e-7  # of the largest variance; below it, the eigenvalues keep too few digits
 
 Values = Annotated[Any, Column(fewest_rows=3, most_rows=1000)]
 
@@ -29,7 +28,7 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
     # The textbook formula (Tipping and Bishop 1999)
     values, vectors = np.linalg.eigh(centred.T @ centred / len(x))
     noise = values[:-1].mean()
-    if noise <= 1e-7 * values[-1]:
+    if noise <= LEAST_NOISE * values[-1]:
         raise BadInput(
             "The points all but lie on one line, which leaves no noise. "
             "If the columns' units differ widely, rescale them."
@@ -43,19 +42,21 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
         z = pm.Normal("z", shape=len(x))
         pm.Normal("x", z[:, None] * loadings, np.sqrt(noise), observed=centred)
 
-    def projections(ax: Any, result: Any) -> None:
-        rebuilt = x.mean(axis=0) + np.outer(result.exact.mean()["z"], loadings)
+    def projections(ax: Any, _: Any) -> None:
+        rebuilt = x.mean(axis=0) + np.outer(mean, loadings)
         ax.plot([x[:, 0], rebuilt[:, 0]], [x[:, 1], rebuilt[:, 1]], color="#bbbbbb", linewidth=0.8)
-        ax.plot(*rebuilt[mean.argsort(), :2].T, marker=".", **plots.style("exact") | {"linewidth": 1})
+        ax.plot(
+            *rebuilt[mean.argsort(), :2].T,
+            marker=".",
+            **plots.style("exact") | {"linewidth": 1, "label": "posterior means"},
+        )
         plots.scatter(ax, x1, x2, "x1", "x2")
+        if 1 / 3 < np.ptp(x1) / np.ptp(x2) < 3:
+            ax.set_aspect("equal", "datalim")
 
     return Lesson(
         model,
-        maths=[
-            r"x = W z + \mu + \epsilon, \quad z \sim N(0, 1), \quad \epsilon \sim N(0, \sigma^2 I)",
-            r"W_{ML} = u_1 \sqrt{\lambda_1 - \sigma^2}, \quad \sigma^2_{ML} = \frac{1}{D - 1} \sum_{i > 1} \lambda_i",
-            r"z \mid x \sim N\left(\frac{W^T (x - \mu)}{M}, \frac{\sigma^2}{M}\right), \quad M = W^T W + \sigma^2",
-        ],
+        story=STORY.given(x=x, default=x1 is X1, loadings=loadings, noise=noise, sd=sd),
         moments={"z": (mean, sd)},
         questions=[
             *(Question(f"loading W[{i}]", loading) for i, loading in enumerate(loadings)),
@@ -68,12 +69,50 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
             Picture(
                 "Each point and its hidden position",
                 "Grey lines join the data to their posterior means on the line, a little nearer the centre than a "
-                "plain projection.",
+                "plain projection." + " These are the first two dimensions." * (x.shape[1] > 2),
                 projections,
             )
         ],
     )
 
+
+STORY = Story(
+    question=r"""
+We have {{ x.shape[0] }} {{ "made-up " if default }}points in {{ x.shape[1] }} dimensions. Suppose that one hidden
+number lies behind each, and the rest is noise. Along which line do they vary, and where on that line does each belong?
+""",
+    model=r"""
+Each point has a hidden, or **latent**, position $z$. The **loadings** $W$ carry it into the space of the data, about
+their mean $\mu$, and noise of variance $\sigma^2$ is added in every direction:
+
+$$z_n \sim \mathcal{N}(0, 1) \qquad x_n \sim \mathcal{N}(W z_n + \mu,\; \sigma^2 I)$$
+
+We fix $W$, $\mu$ and $\sigma^2$ by maximum likelihood first, so the only unknowns left are the positions.
+""",
+    by_hand=r"""
+The **principal components** are the axes of the data's covariance matrix: its eigenvectors $u_i$, with the variances
+$\lambda_i$ along them, largest first. The best line follows the first, and the noise is the average of the other
+$D - 1$:
+
+$$W = u_1 \sqrt{\lambda_1 - \sigma^2} \qquad \sigma^2 = \frac{1}{D - 1} \sum_{i > 1} \lambda_i$$
+
+Here the loadings are **{{ loadings | listed }}**, and $\sigma^2$ is {{ noise }}. Given those, each position has a
+Gaussian prior and a Gaussian likelihood, and so a Gaussian posterior:
+
+$$z \mid x \sim \mathcal{N}\left(\frac{W^T (x - \mu)}{M}, \frac{\sigma^2}{M}\right) \qquad M = W^T W + \sigma^2$$
+
+Ordinary PCA drops each point straight onto the line. The prior pulls it towards the centre as well, to
+{{ (1 - sd**2) | percent }} of that distance, and leaves it an sd of {{ sd | digits(3) }}.
+""",
+    fits=r"""
+With the loadings fixed, the positions are independent Gaussians. That is just what a mean-field fit assumes, so here it
+loses nothing, provided that its optimiser finishes.
+""",
+    further=r"""
+- Give `--data` a file with the columns `x1` and `x2`, and up to `x5`.
+- Ask about two positions, with `answerkey query probabilistic-pca "z[1] < z[2]"`.
+""",
+)
 
 if __name__ == "__main__":
     run(__file__)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
 import tempfile
 import threading
@@ -18,6 +19,8 @@ from answerkey.inference.checking import Comparison
 from answerkey.inference.common import netcdf
 from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.fit.methods import METHODS
+from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import Answer
 from answerkey.inference.teach.lesson import Taught
 from answerkey.reports import pages, results
@@ -52,15 +55,24 @@ def require_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=next(x for x in (folder, *folder.parents) if x.exists())).close()
 
 
-def _replace(folder: Path, files: Mapping[str, str | xr.DataTree]) -> None:
+def _save(truth: Posterior, path: Path) -> None:
+    try:
+        truth.save(path)
+    except BadInput as error:  # it names the scratch file, which the user never sees
+        raise error.__cause__ or error from None
+
+
+def replace_files(folder: Path, files: Mapping[str, str | xr.DataTree | Posterior]) -> None:
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as scratch, quiet():
             for name, content in files.items():
                 if isinstance(content, str):
-                    Path(scratch, name).write_text(content, encoding="utf-8", newline="")
-                else:
+                    Path(scratch, name).write_text(content, encoding="utf-8", errors="backslashreplace", newline="")
+                elif isinstance(content, xr.DataTree):
                     Path(scratch, name).write_bytes(netcdf.to_bytes(content))
+                else:
+                    _save(content, Path(scratch, name))
             with _uninterrupted():
                 for name in files:
                     os.replace(Path(scratch, name), folder / name)
@@ -84,20 +96,29 @@ def write(
     command: Sequence[str] = (),
     keep_reference: bool = False,
 ) -> dict[str, Any]:
-    """Returns what results.json holds."""
-    files: dict[str, str | xr.DataTree] = {}
+    """Returns what results.json holds. `command` is what followed `answerkey` on the command line, if there was one."""
+    files: dict[str, str | xr.DataTree | Posterior] = {}
     if isinstance(result, Calibration):
-        found, page = results.of_calibration(result), pages.calibration_page(result)
+        found = results.of_calibration(result)
     else:
-        found, page = (
-            results.of_comparison(result, taught),
-            pages.comparison_page(result, taught, list(map(str, answers))),
-        )
+        found = results.of_comparison(result, taught)
         found["answers"] |= {answer.question: answer.value for answer in answers}
         files |= {f"{name}.nc": fit for name, fit in result.fits.items() if name in result.methods}
         files |= {table.file: as_csv(rows) for table, rows in (taught.tables if taught else ()) if table.file}
+        if result.reference and (keep_reference or not result.exact):
+            files["reference.nc"] = result.reference
+    ours = [f"{name}.nc" for name in (*METHODS, "reference")]
+    with _writing(folder):
+        earlier = [name for name in ours if name not in files and (folder / name).is_file()]
+    found |= {"command": shlex.join(["answerkey", *command]) if command else None, "earlier_files": earlier}
+    making = pages.Making(found["command"], ["results.json", *files], earlier)
+    if isinstance(result, Calibration):
+        page = pages.calibration_page(result, making)
+    else:
+        page = pages.comparison_page(result, taught, list(map(str, answers)), making)
     found = dict(results.strict(found))
-    _replace(folder, files | {"report.html": page, "results.json": json.dumps(found, indent=1, allow_nan=False) + "\n"})
+    stored = json.dumps(found, indent=1, allow_nan=False) + "\n"
+    replace_files(folder, files | {"report.html": page, "results.json": stored})
     return found
 
 
@@ -109,16 +130,3 @@ def report(result: Comparison | Calibration, folder: str | os.PathLike[str]) -> 
         )
     write(result, Path(folder))
     return Path(folder) / "report.html"
-
-
-def write_index(folder: Path, course: Sequence[str]) -> Path:
-    """An index of every lecture in the folder, from this run or an earlier one: the course in order, then others."""
-    entries = []
-    for path in sorted(folder.glob("*/results.json")):
-        with contextlib.suppress(OSError, ValueError):
-            found = json.loads(path.read_bytes())
-            if isinstance(found, dict) and found.get("format") == results.FORMAT and "title" in found:
-                entries.append((path.parent.name, found))
-    entries.sort(key=lambda entry: course.index(entry[0]) if entry[0] in course else len(course))
-    _replace(folder, {"index.html": pages.index_page(entries)})
-    return folder / "index.html"

@@ -1,4 +1,4 @@
-"""Drawing helpers for reports and for lecture scripts. Each method keeps one colour, from Okabe and Ito's set."""
+"""Drawing helpers for reports and for lecture scripts. Each method keeps one colour and one dash."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -9,34 +9,36 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 
 COLOURS = {
-    "exact": "#000000", "prior": "#8c8c8c", "mcmc": "#0072b2", "advi": "#e69f00", "meanfield": "#d55e00",
-    "fullrank": "#009e73", "laplace": "#cc79a7", "ep": "#56b4e9",
+    "exact": "#000000", "posterior": "#000000", "prior": "#8c8c8c", "mcmc": "#0072b2", "nuts": "#7a4a12",
+    "advi": "#e69f00", "meanfield": "#c8175d", "fullrank": "#009e73", "laplace": "#8455d6", "ep": "#56b4e9",
 }  # fmt: skip
 _DASHES = {
     "prior": (1, 2),
+    "nuts": (4, 1),
     "advi": (5, 2),
     "meanfield": (2, 1),
     "fullrank": (6, 2, 1, 2),
     "laplace": (3, 3),
     "ep": (8, 2),
 }
-OTHERS = ["#332288", "#999933", "#882255", "#44aa99"]  # Paul Tol's, for whatever is not a method
+_SPECK = 50  # times its sd that the picture is wide
+OTHERS = ["#3f3fa8", "#d55e00", "#7d8a1e", "#2a9d9a"]  # for whatever is not a method
 
 
 def colour(name: str) -> str:
-    return COLOURS.get(name, OTHERS[zlib.crc32(name.encode()) % len(OTHERS)])
+    return COLOURS.get("exact" if name == "reference" else name, OTHERS[zlib.crc32(name.encode()) % len(OTHERS)])
 
 
 def style(name: str) -> dict[str, Any]:
     """Keywords for a line. Dashes tell the methods apart in black and white too."""
     dashes = {"linestyle": (0, _DASHES[name])} if name in _DASHES else {}
-    return {"color": colour(name), "label": name, "linewidth": 2.4 if name == "exact" else 1.6, **dashes}
+    return {"color": colour(name), "label": name, "linewidth": 2.4 if name in ("exact", "posterior") else 1.6, **dashes}
 
 
-def band(ax: Any, x: Array, mean: Array, sd: Array, name: str) -> None:
+def band(ax: Any, x: Array, mean: Array, sd: Array, name: str, label: str | None = None) -> None:
     """The mean ± 1 sd: shaded for the exact answer, and as two lines for a fit."""
     if name == "exact":
-        ax.plot(x, mean, **style(name))
+        ax.plot(x, mean, **style(name) | {"label": label or name})
         ax.fill_between(x, mean - sd, mean + sd, color="#000000", alpha=0.12, linewidth=0)
     else:
         ax.plot(x, mean - sd, **style(name))
@@ -60,9 +62,25 @@ def scatter(ax: Any, x: Array, y: Array, x_label: str, y_label: str) -> None:
 
 
 def ellipse(ax: Any, mean: Array, covariance: Array, name: str) -> None:
-    """The contour 1 sd from a Gaussian's mean."""
+    """The contour 1 sd from a Gaussian's mean. One that is a speck beside those drawn before it gets a ring."""
     angles = np.linspace(0, 2 * np.pi, 200)
-    ax.plot(*(mean[:, None] + np.linalg.cholesky(covariance) @ [np.cos(angles), np.sin(angles)]), **style(name))
+    variances, axes = np.linalg.eigh(covariance)  # a Cholesky factor fails on an ellipse as thin as a line
+    radii = np.sqrt(variances.clip(0))
+    ax.plot(*(mean[:, None] + axes * radii @ np.array([np.cos(angles), np.sin(angles)])), **style(name))
+    if np.ptp(ax.dataLim.intervalx) > _SPECK * np.sqrt(covariance[0, 0]):
+        ax.plot(*mean, "o", markersize=16, markerfacecolor="none", color=colour(name))
+
+
+def log_scale(ax: Any) -> None:
+    """For the vertical axis, with plain labels. Where a curve reaches 0, the scale is linear up to 1."""
+    if ax.dataLim.y0 <= 0:
+        ax.set_yscale("symlog", linthresh=1, linscale=0.6)
+    elif ax.dataLim.y1 > 10 * ax.dataLim.y0:
+        ax.set_yscale("log")
+    if ax.get_yscale() != "linear" and ax.dataLim.y1 < 1000 * (ax.dataLim.y0 or 1):
+        low, high = ax.get_ylim()
+        ticks = np.outer(10.0 ** np.arange(np.floor(np.log10(ax.dataLim.y0 or 1)), np.log10(high)), [1, 3]).ravel()
+        ax.set_yticks([tick for tick in (0, *ticks) if low <= tick <= high])
 
 
 def bars(ax: Any, names: Sequence[Any], heights: Mapping[str, Array]) -> None:

@@ -10,8 +10,10 @@ import pandas as pd
 
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
-from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.grade.verdict import Grade
+from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.answer import Answer
+from answerkey.inference.teach.curves import free_labels
 from answerkey.inference.teach.lesson import Taught
 
 FORMAT = 1
@@ -44,40 +46,51 @@ def _frame(name: str, seed: int) -> dict[str, Any]:
         "seed": seed,
         "versions": versions(),
         "exact": None,
+        "reference": None,
         "fits": {},
         "answers": {},
     }
 
 
 def warnings_of(result: Comparison, taught: Taught | None) -> list[str]:
-    return [*(taught.lesson.warnings if taught else ()), *(result.exact.warnings if result.exact else ())]
+    return [*(taught.lesson.warnings if taught else ()), *(result.reference.warnings if result.reference else ())]
+
+
+def of_truth(truth: Posterior) -> dict[str, Any]:
+    solution = solution_of(truth)
+    return {
+        "method": truth.method,
+        "log_evidence": truth.log_evidence,
+        "log_normaliser": truth.log_normaliser,
+        "log_normaliser_error": truth.log_normaliser_error,
+        "error": truth.error,
+        "derivation": truth.derivation,
+        "variables": {
+            label: {"mean": mean, "sd": sd} for label, mean, sd in zip(free_labels(truth), solution.mean, solution.sd)
+        },
+    }
+
+
+def _of_grade(grade: Grade) -> dict[str, Any]:
+    return {
+        "verdict": grade.verdict,
+        "reasons": grade.reasons,
+        "tolerance": grade.tolerance,
+        "settings": grade.settings,
+        "var_names": grade.var_names,
+        "diagnostics": grade.diagnostics,
+        "variables": _rows(grade.table),
+    }
 
 
 def of_comparison(result: Comparison, taught: Taught | None) -> dict[str, Any]:
     found = _frame(result.name, result.seed)
-    if exact := result.exact:
-        solution = solution_of(exact)
-        found["exact"] = {
-            "method": exact.method,
-            "log_evidence": exact.log_evidence,
-            "log_normaliser": exact.log_normaliser,
-            "error": exact.error,
-            "derivation": exact.derivation,
-            "variables": {
-                label: {"mean": mean, "sd": sd}
-                for label, mean, sd in zip(solution.graph.labels, solution.mean, solution.sd)
-            },
-        }
+    found["exact"] = result.exact and of_truth(result.exact)
+    found["reference"] = result.reference and of_truth(result.reference)
     for name, grade in result.grades.items():
-        found["fits"][name] = {
-            "verdict": grade.verdict,
-            "seconds": result.fits[name]["posterior"].attrs.get("seconds"),
-            "reasons": grade.reasons,
-            "tolerance": grade.tolerance,
-            "diagnostics": grade.diagnostics,
-            "variables": _rows(grade.table),
-        }
-    found |= {"refusal": result.refusal, "skipped": result.skipped, "warnings": warnings_of(result, taught)}
+        found["fits"][name] = _of_grade(grade) | {"seconds": result.fits[name]["posterior"].attrs.get("seconds")}
+    found |= {"refusal": result.refusal, "no_reference": result.no_reference, "skipped": result.skipped}
+    found["warnings"] = warnings_of(result, taught)
     if taught:
         found |= {"title": taught.title, "summary": "".join(taught.introduction[:1]), "inputs": taught.inputs}
         found["answers"] = {row.label: row.value for row in taught.rows}

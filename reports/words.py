@@ -2,42 +2,43 @@
 
 import math
 import numbers
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from answerkey.inference.grade.verdict import Grade
+from collections.abc import Mapping
+from typing import Any
 
 METHODS = {
-    "mcmc": "MCMC, 4 chains",
-    "advi": "PyMC's default variational fit",
-    "meanfield": "best fit with independent variables",
-    "fullrank": "best fit with correlations",
-    "laplace": "Gaussian at the mode",
+    "mcmc": "MCMC, tuned for this model",
+    "nuts": "MCMC, as plain pm.sample() runs it",
+    "advi": "VI, as plain pm.fit() runs it",
+    "meanfield": "VI, the best fit with independent unknowns",
+    "fullrank": "VI, the best fit with correlations",
+    "laplace": "a Gaussian at the highest peak",
     "ep": "expectation propagation",
 }
 TRUST = {"agrees": "Yes", "differs": "No", "inconclusive": "Cannot tell", "ungraded": "Not graded"}
-DIAGNOSTICS = {
-    "mean_error": "Worst mean, in posterior sds",
-    "sd_ratio": "Worst sd, as a share of the exact",
-    "kl": "KL from the exact posterior, nats",
-    "kl_se": "… its standard error",
-    "kl_family": "… the family's limit",
-    "kl_optimiser": "… the optimiser's shortfall",
-    "elbo": "ELBO",
-    "log_evidence": "Its estimate of the log evidence",
-    "r_hat": "R-hat, largest",
-    "ess_bulk": "Bulk ESS, smallest",
-    "ess_tail": "Tail ESS, smallest",
-    "divergences": "Divergences",
-    "bfmi": "BFMI, smallest",
-    "k_hat": "PSIS k-hat",
-    "sweeps": "EP sweeps",
-    "damping": "EP damping, at the end",
-    "moment_gap": "EP moment gap, in sds",
+EXACT_METHODS = ("closed form", "quadrature")
+DIAGNOSTICS = {  # each one's name, and what it means
+    "mean_error": ("Worst mean", "Its distance from the true mean, in posterior sds. 0 is right."),
+    "sd_ratio": ("Worst sd", "As a share of the true sd. 1 is right."),
+    "kl": ("KL", "The divergence of the fit from the posterior, in nats (natural-log units). 0 is right."),
+    "kl_se": ("… its standard error", ""),
+    "kl_family": ("… the family's limit", "The least that any fit of this shape could reach."),
+    "kl_optimiser": ("… the optimiser's shortfall", "The rest, which more steps could remove."),
+    "elbo": ("ELBO", "The evidence lower bound, which VI maximises: the log evidence less KL."),
+    "log_evidence": ("Its log evidence", "The method's own estimate."),
+    "evidence_error": ("… less the true one", ""),
+    "r_hat": ("R-hat, largest", "Whether the chains agree with each other. ArviZ asks for below 1.01."),
+    "ess_bulk": ("Bulk ESS, smallest", "Effective sample size: how many independent draws these are worth. Over 400."),
+    "ess_tail": ("Tail ESS, smallest", "The same at the 5% and 95% quantiles. az.summary uses others, so it differs."),
+    "divergences": ("Divergences", "Steps at which the sampler lost its way. There should be none."),
+    "bfmi": ("BFMI, smallest", "How freely the sampler moves between centre and tails. Over 0.3."),
+    "k_hat": ("PSIS k-hat", "Whether reweighting could mend the fit. Below 0.7; light tails fail it even when close."),
+    "sweeps": ("EP sweeps", "Passes through the data."),
+    "damping": ("EP damping", "The share of each update that was taken, at the end."),
+    "moment_gap": ("EP moment gap", "What the last sweep still changed, in sds."),
 }
 COLUMNS = {
-    "exact_mean": "exact mean",
-    "exact_sd": "exact sd",
+    "exact_mean": "true mean",
+    "exact_sd": "true sd",
     "mean_error": "error in sds",
     "sd_ratio": "sd ratio",
     "r_hat": "R-hat",
@@ -63,6 +64,42 @@ def number(value: Any, digits: int = 4, missing: str = "–") -> str:
     return text.replace("-", "−").replace("inf", "∞")
 
 
-def headline(grade: "Grade") -> str:
-    """The gist of a grade in a few plain sentences."""
-    return grade.gist
+def truth_name(truth: Any) -> str:
+    """Only a closed form or a quadrature is ever called exact."""
+    return "exact" if truth is None or truth.is_exact else "reference"
+
+
+def rung(method: str, error: float) -> str:
+    """Where the truth came from, and how good it is."""
+    size = number(error, 1 if method in EXACT_METHODS else 2)
+    if method in EXACT_METHODS:
+        return f"Exact by {method}, " + (f"with a numerical error of about {size} sd" if error else "to rounding")
+    source = "a long run of MCMC, which may share a sampler's blind spots" if method == "long run" else method
+    return f"Reference by {source}; no mean or sd has a standard error above {size} sd"
+
+
+def evidence(truth: Mapping[str, Any]) -> str:
+    """From the truth's entry in results.json."""
+    if truth["log_evidence"] is None:
+        return "a long run gives no evidence" if truth["method"] == "long run" else "no evidence (improper prior)"
+    if truth["method"] in EXACT_METHODS:
+        return f"log evidence {number(truth['log_evidence'], 8)}"
+    return f"log evidence {number(truth['log_evidence'], 6)} ± {number(truth['log_normaliser_error'], 2)}"
+
+
+def settings(given: Mapping[str, Any]) -> str:
+    """A fit's, in a line."""
+    forms = {
+        "sampler": "{}",
+        "chains": "{} chains",
+        "draws": "{} draws each" if "chains" in given else "{} draws",
+        "tune": "{} tuning steps",
+        "target_accept": "target acceptance {}",
+        "metric": "{} metric",
+        "steps": "{} steps",
+    }
+    return ", ".join(forms.get(key, key + " {}").format(number(value)) for key, value in given.items())
+
+
+def earlier(files: list[str]) -> str:
+    return f"Not from this run, but left from an earlier one: {', '.join(files)}."

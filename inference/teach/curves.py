@@ -1,34 +1,40 @@
 """The numbers behind a report's figures."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import islice, zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
-from arviz_stats.base import array_stats
 
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.trees import quiet, with_predictions
-from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.answer import ExactPosterior, solution_of
-from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.common.trees import with_predictions
+from answerkey.inference.grade.verdict import Grade
+from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.teach.priors import Priors
 
-_MOST_PREDICTED = 20_000  # data values
+MOST_PREDICTED = 20_000  # data values
+_PREDICTIONS = 25  # data sets from each of four chains
+_LEVELS = np.array([0.002, 0.25, 0.75, 0.998])  # a panel spans the outer two
+_REACH = 6  # but no more than so many interquartile ranges, or a heavy tail would squash the rest
+_BINS, _POINTS, MOST_STATES = 44, 200, 24
+_SEEN = 0.01  # the share of a fit's draws that must fall in a panel for it to be drawn
 
 
 @dataclass(frozen=True)
 class Marginal:
-    """One scalar's densities, or its probabilities, as (x, y) for "exact", "prior" and each fit."""
+    """One scalar's probabilities at `edges` if it is `stated`, and otherwise its densities between them."""
 
     label: str
-    discrete: bool
-    window: tuple[float, float]
-    curves: dict[str, tuple[Array, Array]]
-    outside: list[str]  # fits whose draws all but miss the window
+    stated: bool
+    edges: Array
+    truth: tuple[Array, Array] | None  # a curve
+    prior: tuple[Array, Array] | None
+    fits: dict[str, Array | None]  # None where the draws all but miss the panel
+    quartiles: dict[str | None, Array]  # of each fit, and under None of the truth
 
 
 def worst_first(table: pd.DataFrame) -> pd.DataFrame:
@@ -36,129 +42,135 @@ def worst_first(table: pd.DataFrame) -> pd.DataFrame:
     if "differs" not in table:
         return table.sort_values("r_hat", ascending=False, kind="stable")
     with numerics():
-        size = (
-            np.fmax(table["mean_error"].abs(), np.abs(np.log(table["sd_ratio"]))).fillna(0).clip(upper=1e6)
-            + 1e7 * table["differs"]
-        )
-    return table.iloc[np.argsort(-size.to_numpy(), kind="stable")]
+        size = np.fmax(table["mean_error"].abs(), np.abs(np.log(table["sd_ratio"]))).fillna(0)
+    return table.iloc[np.lexsort([-size.to_numpy(), ~table["differs"].to_numpy(bool)])]
 
 
-def worst_scalars(result: Comparison, count: int) -> Array:
-    """Positions, in the model's order, of the scalars that each fit in turn gets most wrong."""
-    tables = [x.table[: solution_of(result.exact).size if result.exact else None] for x in result.grades.values()]
-    orders = [table.index.get_indexer(worst_first(table).index[:count]) for table in tables]
-    if not orders:
-        return np.arange(min(count, solution_of(result.exact).size if result.exact else 0))
-    return np.sort(pd.unique(np.column_stack(orders).ravel())[:count])
+def worst_labels(grades: Collection[Grade], count: int) -> list[str]:
+    """The scalars that each fit in turn gets wrong or leaves in doubt, and then the others in the model's order."""
+    tables = (worst_first(grade.table) for grade in grades if grade.verdict != "agrees")
+    turns = zip_longest(*(x.index[x["differs"]] if "differs" in x and x["differs"].any() else x.index for x in tables))
+    rest = (label for grade in grades for label in grade.table.index[:count])
+    chosen = [*(label for turn in islice(turns, count) for label in turn if label is not None), *rest]
+    return list(dict.fromkeys(chosen))[:count]
 
 
-def scalar_draws(result: Comparison, name: str, scalars: Array) -> Array:
-    """One fit's draws of the scalars, as (chain, draw, scalar)."""
-    return result.grades[name].draws[:, :, scalars]
+def draws_of(grade: Grade, label: str) -> Array:
+    """As (chain, draw)."""
+    return np.asarray(grade.draws[:, :, grade.table.index.get_loc(label)])
 
 
-class _Prior:
-    """Prior densities, for a figure only: a parentless scalar's own, and otherwise an estimate from draws."""
-
-    def __init__(self, result: Comparison, solution: Solution) -> None:
-        self.model, self.seed, self.solution = result.model, result.seed, solution
-        self.drawable = not (self.model.potentials or any(x.constrained for x in solution.graph.latents.values()))
-
-    @cached_property
-    def _draws(self) -> Array:
-        count = int(np.clip(2e7 / self.solution.size / len(self.model.free_RVs), 100, 3000))
-        try:
-            variables = [self.model[name] for name in self.solution.positions]
-            drawn = pm.draw(variables, count, random_seed=self.seed, mode="FAST_COMPILE")
-        except (NotImplementedError, ValueError):  # a prior is improper, or has no way to draw
-            return np.empty((0, self.solution.size))
-        return np.hstack([x.reshape(count, -1) for x in drawn])
-
-    def curve(self, scalar: int, x: Array, discrete: bool) -> tuple[Array, Array] | None:
-        name, own = next((name, own) for name, own in self.solution.positions.items() if scalar in own)
-        latent = self.solution.natural.latents[name]
-        prior, shape = latent.prior, latent.leaf.shape
-        if not self.drawable or name in self.solution.graph.improper_priors:
-            return None
-        if not (prior.params and prior.logp.leaves == {name} and prior.logp.shape == shape):
-            return _estimate(self._draws[:, scalar], x, discrete)
-        values = np.broadcast_to(x.reshape(-1, *[1] * len(shape)), (len(x), *shape)).astype(latent.leaf.dtype)
-        return x, np.exp(Program([prior.logp]).over({name: values}, len(x))[0].reshape(len(x), -1)[:, scalar - own[0]])
+def free_labels(truth: Posterior) -> list[str]:
+    return solution_of(truth).labels
 
 
-def _places(quantiles: Array, draws: Iterable[Array], discrete: bool) -> Array:
-    """Where to evaluate a density: over its bulk, and out to any fit that lies near."""
+def is_whole(values: Array) -> bool:
+    return bool(len(values) and (values == np.round(values)).all())
+
+
+def _window(quantiles: Array, draws: Iterable[Array]) -> tuple[float, float]:
+    """The bulk of a distribution, stretched out to any fit that lies near."""
     low, left, right, high = quantiles
-    if discrete:
-        return np.unique(np.linspace(0 if 0 < low < 4 else low, max(high, 1), 200).round())
-    low, high = max(low, left - 6 * (right - left)), min(high, right + 6 * (right - left))
+    if right > left:
+        low, high = max(low, left - _REACH * (right - left)), min(high, right + _REACH * (right - left))
     centres = [x for x in map(np.median, filter(len, draws)) if low - (high - low) < x < high + (high - low)]
-    low, high = min([low, *centres]), max([high, *centres])
-    return np.linspace(low - (high - low) / 12, high + (high - low) / 12, 200)
+    return min([low, *centres]), max([high, *centres])
 
 
-def marginals(result: Comparison, scalars: Array) -> list[Marginal]:
-    draws = {name: scalar_draws(result, name, scalars) for name in result.fits}
-    solution = solution_of(result.exact) if result.exact else None
-    names = solution.graph.labels if solution else next(iter(result.grades.values())).table.index
-    levels = np.array([0.002, 0.25, 0.75, 0.998])
-    prior, ends = (
-        (_Prior(result, solution), solution.evaluate("quantile", levels[:, None], scalars))
-        if solution
-        else (None, None)
-    )
-    found = []
-    for i, scalar in enumerate(scalars):
-        own = {name: x[:, :, i][np.isfinite(x[:, :, i])] for name, x in draws.items()}
-        pooled = np.concatenate([np.empty(0), *own.values()])
-        if ends is None and not len(pooled):
-            continue
-        discrete = bool(solution.discrete[scalar] if solution else (pooled == np.round(pooled)).all())
-        if solution and solution.sd[scalar] == 0 and not discrete:  # a fixed element has no density
-            continue
-        x = _places(np.quantile(pooled, levels) if ends is None else ends[:, i], own.values(), discrete)
-        curves: dict[str, tuple[Array, Array] | None] = {}
-        if solution and prior:
-            curves["prior"] = prior.curve(scalar, x, discrete)
-            curves["exact"] = x, solution.evaluate("pdf", x[:, None], scalars[[i]])[:, 0]
-        curves |= {name: _estimate(values, x, discrete) for name, values in own.items()}
-        drawn = {name: curve for name, curve in curves.items() if curve}
-        found.append(Marginal(names[scalar], discrete, (x[0], x[-1]), drawn, [x for x in own if x not in drawn]))
-    return found
-
-
-def _estimate(values: Array, x: Array, discrete: bool) -> tuple[Array, Array] | None:
-    inside = values[(values >= x[0]) & (values <= x[-1])]
-    if len(inside) < max(2, len(values) / 100):
+def _heights(values: Array, edges: Array, stated: bool) -> Array | None:
+    counts = (values == edges[:, None]).sum(axis=1) if stated else np.histogram(values, edges)[0]
+    if counts.sum() <= _SEEN * len(values):
         return None
-    if discrete:
-        return x, (inside == x[:, None]).sum(axis=1) / len(values)
-    if np.ptp(inside) <= 1e-12 * np.abs(inside).max():  # a stuck chain is a spike
-        return inside[[0, 0]], np.array([0, 1e3 / np.ptp(x)])
-    with quiet():
-        grid, density, _ = array_stats.kde(inside, grid_len=128, bw="scott")
-    return grid, density * len(inside) / len(values)
+    return np.asarray(counts / len(values) / (1 if stated else np.diff(edges)))
+
+
+def _curve(values: Array | None, edges: Array, stated: bool) -> tuple[Array, Array] | None:
+    heights = None if values is None else _heights(values, edges, stated)
+    return None if heights is None else (edges if stated else (edges[1:] + edges[:-1]) / 2, heights)
+
+
+def _edges(low: float, high: float, whole: bool) -> tuple[Array, bool]:
+    """And whether they are states."""
+    if whole and high - low < MOST_STATES:
+        return np.arange(np.floor(low), np.ceil(high) + 1), True
+    if whole:  # each bin must hold as many whole numbers as the next
+        step = np.ceil((high - low) / _BINS)
+        return np.arange(np.floor(low), high + step + 1, step) - 0.5, False
+    return np.linspace(low - (high - low) / 12, high + (high - low) / 12, _BINS + 1), False
+
+
+def marginal(
+    label: str, grades: Mapping[str, Grade], truth: Posterior | None, priors: Priors | None
+) -> Marginal | None:
+    """None for a scalar with nothing to draw: one that is fixed, or never finite."""
+    having = {name: grade for name, grade in grades.items() if label in grade.table.index}
+    draws = {name: (x := draws_of(grade, label))[np.isfinite(x)] for name, grade in having.items()}
+    solution, sampled = solution_of(truth) if truth and label in free_labels(truth) else None, None
+    if truth and solution:
+        scalar = np.array([free_labels(truth).index(label)])
+        ends, whole = solution.evaluate("quantile", _LEVELS[:, None], scalar)[:, 0], solution.discrete[scalar[0]]
+    else:  # a Deterministic, or no truth
+        known = (x.truth_draws[:, x.table.index.get_loc(label)] for x in having.values() if x.truth_draws is not None)
+        sampled = next((x[np.isfinite(x)] for x in known), None)
+        values = np.concatenate([np.empty(0), *draws.values()]) if sampled is None else sampled
+        if not len(values):
+            return None
+        ends, whole = np.quantile(values, _LEVELS), is_whole(values)
+    low, high = _window(ends, draws.values())
+    if whole and low >= 0 and high <= 1:
+        low, high = 0, 1
+    if not (np.isfinite(high - low) and (whole or high - low > _POINTS * np.spacing(max(abs(low), abs(high))))):
+        return None
+    edges, stated = _edges(low, high, whole)
+    curve, prior = _curve(sampled, edges, stated), None
+    if solution:
+        x = edges if stated else np.linspace(edges[0], edges[-1], _POINTS)
+        x = np.unique(x.round()) if whole else x
+        curve = x, solution.evaluate("pdf", x[:, None], scalar)[:, 0]
+        if priors:
+            if (density := priors.density(label, x)) is not None:
+                prior = x, density
+            elif not stated:  # states are shown with figures, which draws would not get right
+                prior = _curve(priors.draws(label), edges, stated)
+    quartiles: dict[str | None, Array] = {name: np.quantile(x, _LEVELS[1:3]) for name, x in draws.items() if len(x)}
+    quartiles |= {None: ends[1:3]} if curve else {}
+    fits = {name: _heights(x, edges, stated) for name, x in draws.items()}
+    return Marginal(label, stated, edges, curve, prior, fits, quartiles)
+
+
+def marginals(result: Comparison, count: int) -> list[Marginal]:
+    """The worst-graded scalars, worst first; or with no fits, the first."""
+    truth = result.reference
+    chosen = worst_labels(result.grades.values(), count) or (free_labels(truth)[:count] if truth else [])
+    priors = Priors(result.model, result.seed, solution_of(truth).size) if truth else None
+    return [found for label in chosen if (found := marginal(label, result.grades, truth, priors))]
+
+
+def running_shares(draws: Array) -> tuple[float, Array]:
+    """The commonest state of (chain, draw), and its share of each chain's draws so far."""
+    states, counts = np.unique(draws, return_counts=True)
+    state = states[counts.argmax()]
+    return float(state), np.cumsum(draws == state, axis=1) / np.arange(1, draws.shape[1] + 1)
 
 
 def predictions(result: Comparison) -> xr.DataTree | None:
-    """New data given 100 draws of the first fit, or of the exact posterior. None where the model cannot make any."""
-    if not result.model.observed_RVs:
+    """New data given 100 draws of the truth, or else of a fit. None where there are no data, or too many.
+
+    PyMC raises NotImplementedError for a distribution with no way to draw, and NumPy ValueError for a wild parameter.
+    """
+    model: Any = result.model
+    data = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    if not 0 < sum(np.size(x.eval(mode="FAST_COMPILE")) for x in data) <= MOST_PREDICTED:
         return None
-    source = result.exact.sample(25, 4, result.seed) if result.exact else next(iter(result.fits.values()), None)
-    if source is None or (
-        "observed_data" in source
-        and sum(x.size for x in source["observed_data"].to_dataset().values()) > _MOST_PREDICTED
-    ):
-        return None
-    try:
-        return with_predictions(
-            source.isel(draw=slice(None, None, 1 + source["posterior"].sizes["draw"] // 26)), result.model, result.seed
-        )
-    except (NotImplementedError, ValueError, TypeError, KeyError):  # such as a CustomDist with no way to draw
-        return None
+    sources = [result.reference.sample(_PREDICTIONS, 4, result.seed)] if result.reference else result.fits.values()
+    for source in sources:
+        if all(rv.name in source["posterior"] for rv in model.free_RVs):
+            step = max(1, source["posterior"].sizes["draw"] // _PREDICTIONS)
+            return with_predictions(source.isel(draw=slice(None, None, step)), model, result.seed)
+    return None
 
 
-def predictive(posterior: ExactPosterior, name: str, design: Array) -> tuple[Array, Array]:
+def predictive(posterior: Posterior, name: str, design: Array) -> tuple[Array, Array]:
     """The exact mean and sd of design @ variable."""
     solution = solution_of(posterior)
     return solution.project(solution.positions[name], design)

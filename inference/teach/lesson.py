@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import FormulaMismatch, NoExactAnswer
-from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import as_fraction, query, query_draws
 from answerkey.inference.solve.exact import exact
-from answerkey.inference.teach.script import Lesson, Table
+from answerkey.inference.teach.script import Lesson, Question, Table
 
 __all__ = ["Lesson", "Row", "Taught", "solve_lesson", "teach"]
 
-AGREEMENT = 1e-8
+AGREEMENT = 1e-8  # half the digits of a double: far above rounding, and far below any slip in a formula
+_ROUNDED_ZERO = 1e-15
+_SD_FLOOR = 1e-6  # as a share of the mean: an sd below this has lost digits to it
+_STATED_ERRORS = 10  # a gap of more than so many of the solver's own errors is not its roughness
 MOST_FITTED = 200_000  # data values; beyond this each fit takes minutes, so it must be asked for
 
 
@@ -28,13 +33,13 @@ class Row:
 
     label: str
     formula: float
-    exact: float | None
+    solver: float | None
     fraction: Fraction | None
     fits: dict[str, float | None]
 
     @property
     def value(self) -> float:
-        return self.formula if self.exact is None else self.exact
+        return self.formula if self.solver is None else self.solver
 
 
 @dataclass(frozen=True)
@@ -47,50 +52,94 @@ class Taught:
     inputs: dict[str, str]  # each setting and the source of the data, as shown
     rows: list[Row]
     tables: list[tuple[Table, pd.DataFrame]]
+    spare: bool  # the lesson's spare model was the one solved
+    rough: bool  # the solver met the formula to within its stated error, but not to AGREEMENT
 
 
-def _require_agreement(what: str, formula: Array, solver: Array, scale: Array, error: float) -> None:
+class _Rough(NoExactAnswer):
+    pass
+
+
+def _require_agreement(
+    what: str, formula: ArrayLike, solver: ArrayLike, scale: ArrayLike, error: ArrayLike, strict: bool
+) -> None:
+    """`error` is the solver's stated one, in the quantity's own units."""
     formula, solver = np.broadcast_arrays(np.asarray(formula, float), np.asarray(solver, float))
     with np.errstate(invalid="ignore"):
-        close = np.abs(formula - solver) <= AGREEMENT * np.fmax(
-            np.abs(formula), np.nan_to_num(scale, posinf=0)
-        ) + 1e-15 * (formula == 0)
-    wrong = ~np.where(np.isfinite(formula), close, ~np.isfinite(solver))
-    if wrong.any() and (np.abs(formula - solver)[wrong] <= 10 * error * np.fmax(np.abs(formula), scale)[wrong]).all():
-        raise NoExactAnswer(
-            f"On these data the solver is good to only {error:.0e}, too rough to be held to the formula at 1e-8. "
-            "Rescale the data."
-        )
-    if wrong.any():
+        gap = np.where(np.isfinite(formula), np.abs(formula - solver), np.where(np.isfinite(solver), np.inf, 0))
+    allowed = AGREEMENT * np.fmax(_finite(formula), _finite(scale)) + _ROUNDED_ZERO * (formula == 0)
+    if (wrong := ~(gap <= allowed + _STATED_ERRORS * _finite(error))).any():
         raise FormulaMismatch(
             f"The textbook formula and the solver part on {what}: {formula[wrong][0]:.12g} against "
             f"{solver[wrong][0]:.12g}. If you changed the script's model, change its formula to match. "
             "If not, this is a fault in answerkey."
         )
+    if strict and (gap > allowed).any():
+        raise _Rough(f"On these data the solver is too rough to be held to the formula for {what} at {AGREEMENT:g}.")
 
 
-def solve_lesson(lesson: Lesson, posterior: ExactPosterior) -> list[float | None]:
+def _finite(sizes: ArrayLike) -> Array:
+    return np.nan_to_num(np.abs(np.asarray(sizes, float)), posinf=0)
+
+
+def solve_lesson(lesson: Lesson, truth: Posterior, strict: bool = True) -> list[float | None]:
     """The solver's answer to each question. Raises FormulaMismatch if one, or a moment, is not the formula's."""
-    means, sds = posterior.mean(), posterior.std()
+    means, sds = truth.mean(), truth.std()
     for name, (mean, sd) in lesson.moments.items():
-        _require_agreement(f"the mean of {name}", mean, means[name].values, sd, posterior.error)
-        _require_agreement(f"the sd of {name}", sd, sds[name].values, 1e-6 * np.abs(mean), posterior.error)
-    solved: dict[int, ExactPosterior] = {id(None): posterior}
+        if name in means:
+            found = means[name].values, sds[name].values
+        else:  # a vector that a spare model has as a Deterministic
+            found = tuple([query(truth, f"{f}({name}[{i}])").value for i in range(np.size(sd))] for f in ("E", "sd"))
+        error = truth.error * _finite(sd)
+        _require_agreement(f"the mean of {name}", mean, found[0], sd, error, strict)
+        _require_agreement(f"the sd of {name}", sd, found[1], _SD_FLOOR * _finite(mean), error, strict)
+    solved: dict[int, Posterior] = {id(None): truth}
     answers = []
     for question in lesson.questions:
-        value = question.solver
+        value, error = question.solver, truth.error * max(1.0, float(_finite(question.formula)))
         if question.query and not math.isnan(question.formula):
             if id(question.on) not in solved:
                 solved[id(question.on)] = exact(question.on)
             value = query(solved[id(question.on)], question.query, question.given).value
         if value is not None:
-            _require_agreement(repr(question.label), question.formula, value, 1.0, posterior.error)
+            _require_agreement(repr(question.label), question.formula, value, 1.0, error, strict)
         answers.append(value)
     return answers
 
 
+def _solvable(lesson: Lesson) -> Lesson:
+    """The lesson, with its spare model if the solver declines the first."""
+    if lesson.spare:
+        try:
+            solve_lesson(lesson, exact(lesson.model))
+        except NoExactAnswer:
+            return replace(lesson, model=lesson.spare.build(), warnings=[*lesson.warnings, lesson.spare.warning])
+    return lesson
+
+
+def _row(question: Question, value: float | None, result: Comparison) -> Row:
+    fits: dict[str, float | None] = dict.fromkeys(result.fits)
+    if result.reference and value is not None and question.query and (question.on is None or question.fits):
+        fits = {
+            method: query_draws(fit, result.reference, question.query, question.given)
+            for method, fit in result.fits.items()
+        }
+    if isinstance(question.formula, bool | np.bool_):
+        return Row(question.label, bool(question.formula), value, None, fits)
+    return Row(question.label, float(question.formula), value, as_fraction(float(question.formula)), fits)
+
+
+def as_drawn(result: Comparison) -> Comparison:
+    """What a script's pictures and tables are given: its `exact` is the truth, by whatever route that came."""
+    return replace(result, exact=result.reference)
+
+
+def _rows_of(model: Any) -> int:
+    return sum(model.rvs_to_values[rv].type.shape[0] or 0 for rv in model.observed_RVs if rv.ndim)
+
+
 def teach(
-    lesson: Lesson,
+    written: Lesson,
     name: str,
     text: str,
     inputs: dict[str, str],
@@ -99,7 +148,8 @@ def teach(
     progress: Callable[[str], None],
 ) -> tuple[Comparison, Taught]:
     """`text` is the script's docstring: a title, then paragraphs."""
-    size = sum(lesson.model.rvs_to_values[rv].type.shape[0] or 0 for rv in lesson.model.observed_RVs if rv.ndim)
+    lesson = _solvable(written)
+    size = _rows_of(lesson.model)
     left_out = lesson.methods if size > MOST_FITTED and not methods else ()
     result = check(
         lesson.model, seed, methods=() if left_out else methods or lesson.methods, name=name, progress=progress
@@ -107,30 +157,21 @@ def teach(
     for method in left_out:
         result.skipped[method] = f"{method} would take minutes on {size:,} rows. Ask for it with --method {method}."
     progress("answering")
-    answers = solve_lesson(lesson, result.exact) if result.exact else [None] * len(lesson.questions)
-    rows = []
-    for question, value in zip(lesson.questions, answers):
-        fits: dict[str, float | None] = dict.fromkeys(result.fits)
-        if result.exact and value is not None and question.query and (question.on is None or question.fits):
-            fits = {
-                method: query_draws(fit, result.exact, question.query, question.given)
-                for method, fit in result.fits.items()
-            }
-        formula = question.formula
-        truth = isinstance(formula, bool | np.bool_)
-        rows.append(
-            Row(
-                question.label,
-                bool(formula) if truth else float(formula),
-                value,
-                None if truth else as_fraction(float(formula)),
-                fits,
-            )
-        )
+    truth, rough = result.reference, False
+    answers: list[float | None] = [None] * len(lesson.questions)
+    if truth:
+        try:
+            answers = solve_lesson(lesson, truth)
+        except _Rough:
+            answers, rough = solve_lesson(lesson, truth, strict=False), True
+            warning = f"On these data the solver is good to only {truth.error:.0e} sd, and meets the formula to that."
+            lesson = replace(lesson, warnings=[*lesson.warnings, warning])
+    rows = [_row(question, value, result) for question, value in zip(lesson.questions, answers)]
     tables = [
-        (x, x.rows(result) if callable(x.rows) else x.rows)
+        (x, x.rows(as_drawn(result)) if callable(x.rows) else x.rows)
         for x in lesson.tables
-        if result.exact or not callable(x.rows)
+        if truth or not callable(x.rows)
     ]
     title, *paragraphs = (" ".join(part.split()) for part in text.split("\n\n"))
-    return result, Taught(lesson, title.rstrip(".") or name, paragraphs, inputs, rows, tables)
+    spare = lesson.model is not written.model
+    return result, Taught(lesson, title.rstrip(".") or name, paragraphs, inputs, rows, tables, spare, rough)

@@ -1,8 +1,8 @@
 """What a lecture's script declares. Nothing here imports PyMC, so that its inputs can be checked at once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,7 @@ class Picture:
     title: str
     reading: str  # one line on how to read it
     draw: Callable[[Any, "Comparison"], object]  # given matplotlib axes and the results
+    section: Literal["question", "by_hand", "fits"] = "by_hand"  # the part of the story that it stands in
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,31 @@ class Table:
     reading: str
     rows: "pd.DataFrame | Callable[[Comparison], pd.DataFrame]"
     file: str | None = None  # the name of a CSV file to write it to as well
+    folded: bool = False  # shown only when the reader opens it
+    section: Literal["question", "by_hand"] = "by_hand"
+
+
+@dataclass(frozen=True)
+class Story:
+    """A page's text, part by part: Markdown with $maths$, filled in by Jinja from the facts."""
+
+    question: str = ""
+    model: str = ""
+    by_hand: str = ""
+    fits: str = ""
+    further: str = ""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def given(self, **facts: Any) -> "Story":
+        return replace(self, facts=facts)
+
+
+@dataclass(frozen=True)
+class Spare:
+    """The same model in other variables, for data on which the solver declines it as first written."""
+
+    build: Callable[[], Any]
+    warning: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +85,8 @@ class Lesson:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     methods: Sequence[str] = ("mcmc", "advi", "meanfield", "fullrank")
+    story: Story | None = None
+    spare: Spare | None = None
 
 
 def scale_warning(name: str, values: Array, scale: float, remedy: str, centre: float = 0.0) -> list[str]:
@@ -68,6 +96,6 @@ def scale_warning(name: str, values: Array, scale: float, remedy: str, centre: f
         return []
     return [
         f"The values of {name} are about {size:.3g} from {centre:g}, but the prior suits about {scale:.3g}. On data "
-        "so far from its scale the prior dominates: the answer is exact for this model, yet may say more of the "
+        "so far from its scale the prior dominates: the answer is right for this model, yet may say more of the "
         f"prior than of the data. {remedy}"
     ]

@@ -1,6 +1,7 @@
 """The lectures' figures, written out by hand or found with SciPy and mpmath."""
 
 import dataclasses
+import json
 import math
 
 import mpmath
@@ -189,3 +190,14 @@ def test_a_formula_that_is_off_by_a_ten_millionth_fails_the_run():
     wrong = dataclasses.replace(lesson.questions[0], formula=5 / 7 + 1e-7)
     with pytest.raises(FormulaMismatch, match="next toss"):
         answers_of(dataclasses.replace(lesson, questions=[wrong]))
+
+
+def test_weights_that_cancel_beyond_double_precision_get_an_answer_and_a_warning(cli):
+    x, t = np.repeat([2021.0, 2022, 2023], 5), np.random.default_rng(0).normal(4e6, 3e5, 15)
+    data = write_table("d.csv", x=x, t=t)
+    run = cli("lectures", "polynomial-regression", "--data", data, "--method", "fullrank", "--json")
+    results = json.loads(run.out)
+    assert run.status == 0 and any("other axes" in warning for warning in results["warnings"])
+    # Three years and ten weights: the curve passes through each year's mean.
+    assert results["answers"]["m(2022)"] == approx(t[5:10].mean(), rel=1e-9)
+    assert results["answers"]["s(2022)"] == approx(np.sqrt(1.2 / 11.1), rel=1e-6)

@@ -1,6 +1,8 @@
+import itertools
 import json
 import os
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -8,54 +10,64 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from matplotlib.colors import to_rgb
 
 import answerkey as ak
-from answerkey import batch
-from answerkey.course import COURSE, Inputs, script_of
-from answerkey.reports import figures, folder
+from answerkey.reports import checks, pages, plots
 from helpers import correlated_regression
 
 
-def lecture(name, out, *methods):
-    return batch.Batch(Inputs(), methods, 1, out).run([script_of(name)], lambda step: None)[0]
-
-
-@pytest.mark.parametrize("width", [1100, 375])
-def test_the_polynomial_report(visit, tmp_path, width):
-    lecture("polynomial-regression", tmp_path)
-    page = visit(tmp_path / "polynomial-regression/report.html", width)
-    cards = page.locator(".verdicts > li")
-    assert (
-        cards.locator(".badge").all_inner_texts() == ["Yes", "No", "No", "Yes"]
-        and "independent" in cards.nth(2).inner_text()
-    )
-    assert cards.last.evaluate("x => x.getBoundingClientRect().bottom") < 800
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].every(x => x.naturalWidth > 100 && x.alt)")
-    assert page.locator("math msubsup, math munder, math msub").first.bounding_box()["height"] > 10
-    titles = " ".join(page.locator("figcaption b").all_inner_texts())
-    assert all(
-        word in titles for word in ("predictive band", "Trace", "Ranks", "Pairs", "Energy", "Predictive check", "ELBO")
-    )
-    assert "Seed 1" in page.inner_text("footer") and f"pymc {pm.__version__}" in page.inner_text("footer")
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 720, "height": 1000})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 720
-
-
-@pytest.mark.parametrize("name", COURSE)
-def test_every_lecture_draws_and_fits_a_phone(visit, tmp_path, name):
-    results = lecture(name, tmp_path, "fullrank")
-    page = visit(folder.write_index(tmp_path, COURSE), 375)
-    page.click("li a")
-    assert page.inner_text("h1") == results["title"] and page.locator("figcaption").count() >= 2
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375 and "\\" not in page.inner_text("main")
-
-
-def test_the_index_keeps_the_order_of_the_course(cli):
+def test_the_index_links_what_was_run_and_names_the_rest(cli):
     assert cli("lectures", "flu-network", "fruit-box", "--method", "meanfield").status == 0
     index = Path("out/index.html").read_text()
     assert index.index("fruit-box/") < index.index("flu-network/") and "differs" in index
+    assert "coin-toss/" not in index and "answerkey lectures coin-toss" in index
+    assert 'href="../flu-network/report.html"' in Path("out/fruit-box/report.html").read_text()
+
+
+def test_the_command_on_a_page_makes_it_again(cli, visit):
+    Path("my tosses.csv").write_text("side\nH\nT\nT\n")
+    words = ["--data", "my tosses.csv", "--column", "toss=side", "--set", "a=3", "--method", "laplace", "--seed", "7"]
+    first = json.loads(cli("lectures", "coin-toss", *words, "--out", "here", "--json").out)
+    page = visit(Path("here/coin-toss/report.html"))
+    assert "my tosses.csv, 3 rows" in page.inner_text("footer") and "a = 3; b = 2" in page.inner_text("footer")
+    again = json.loads(cli(*shlex.split(page.inner_text(".command"))[1:], "--json").out)
+    assert again["fits"]["laplace"]["variables"] == first["fits"]["laplace"]["variables"]
+
+
+def test_a_checked_model_shows_its_own_code_and_not_its_neighbours(cli, visit):
+    block = "with pm.Model() as {}:\n    pm.Normal('x', {})  # <b>\n"
+    Path("two.py").write_text("import pymc as pm\n" + block.format("one", 1) + block.format("two", 2))
+    assert cli("check", "two.py:two", "--method", "laplace").status == 0
+    page = visit(Path("out/two-two/report.html"), 360)
+    assert page.inner_text("pre") == block.format("two", 2).strip()
+    assert page.inner_text(".command") == "answerkey check two.py:two --method laplace"
+    assert page.inner_text(".truth").startswith("The truth. Exact by closed form")
+
+
+def test_no_two_methods_have_nearly_one_colour():
+    shades = [to_rgb(plots.colour(name)) for name in ("mcmc", "nuts", "advi", "meanfield", "fullrank", "laplace", "ep")]
+    assert min(np.linalg.norm(np.subtract(a, b)) for a, b in itertools.combinations(shades, 2)) > 0.29
+
+
+def test_a_fault_of_ours_in_a_figure_is_not_hidden(tmp_path, monkeypatch):
+    result = ak.check(correlated_regression()[0], methods=())
+    monkeypatch.setattr(checks.az, "plot_ppc_dist", lambda *_, **__: {}["oops"])
+    with pytest.raises(KeyError):
+        ak.report(result, tmp_path)
+
+
+def test_a_figure_that_cannot_be_drawn_says_why(tmp_path):
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Normal("m"), logp=lambda y, m: -((y - m) ** 2) / 2, observed=[0.0, 1.0, 2.0])
+    assert "could not simulate new data" in ak.report(ak.check(model, methods=()), tmp_path).read_text()
+
+
+def test_results_in_a_notebook():
+    result = ak.check(correlated_regression()[0], methods=["meanfield"])
+    for shown in (result, result.grades["meanfield"]):
+        html = pages.notebook_html(shown)
+        assert "differs" in html and "<table" in html and 'alt="The posterior density of w[' in html
 
 
 def test_labels_stay_text(cli, visit):
@@ -72,7 +84,11 @@ def test_a_large_model_shows_its_worst_scalars_in_a_small_page(tmp_path):
     draws = np.random.default_rng(0).standard_normal((2, 250, 10_000))
     draws[:, :, 7654] += 2
     page = ak.report(ak.check(model, methods=(), fits={"mine": {"<i>$x": draws}}), tmp_path)
-    assert page.stat().st_size < 5e6 and 'alt="&lt;i&gt;$x[7654]"' in page.read_text() and "<i>" not in page.read_text()
+    assert (
+        page.stat().st_size < 5e6
+        and "density of &lt;i&gt;$x[7654]" in page.read_text()
+        and "<i>" not in page.read_text()
+    )
 
 
 def test_an_interruption_leaves_old_or_new_results_but_never_a_mixture(tmp_path, monkeypatch):
@@ -105,7 +121,8 @@ def test_fixed_elements_get_no_panel_and_rounding_is_not_shown(tmp_path):
         pm.LKJCorr("x", n=2, eta=2)
         pm.Beta("rare", 0.02, 1)
     result = ak.check(model, methods=[])
-    assert [panel.title for panel in figures.densities(result)] == ["x[1,0]", "x[1,1]", "rare"]
     page = ak.report(result, tmp_path).read_text(encoding="utf-8")
+    assert re.findall(r'alt="The posterior density of (\S+)\.', page) == ["x[1,0]", "x[1,1]", "rare"]
+    page = re.sub(' data-name="[^"]*"', "", page)
     assert re.search(r"x\[1,0\]</th>\s*<td>0</td>\s*<td>0.4472</td>\s*<td>−0.8114</td>\s*<td>0</td>", page)
     assert f"{0.5**50:.4g}".replace("-", "−") in page  # the median of rare

@@ -1,0 +1,57 @@
+"""The index of a folder of lectures, and the links from each to its neighbours."""
+
+import contextlib
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from answerkey.reports import pages, results
+from answerkey.reports.folder import replace_files
+
+_NEIGHBOURS = re.compile(r'(?<=<span class="neighbours">).*?(?=</span></nav>)')
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: str
+    title: str
+    summary: str
+    results: Mapping[str, Any] | None  # None if it has not been run
+
+
+def _stored(folder: Path) -> dict[str, Entry]:
+    found = {}
+    for path in sorted(folder.glob("*/results.json")):
+        with contextlib.suppress(OSError, ValueError):  # another program's file of the same name
+            own = json.loads(path.read_bytes())
+            if isinstance(own, dict) and own.get("format") == results.FORMAT and "title" in own:
+                found[path.parent.name] = Entry(path.parent.name, own["title"], own["summary"], own)
+    return found
+
+
+def _link_neighbours(folder: Path, entries: Sequence[Entry]) -> None:
+    """A page is written before its neighbours may be, so its links to them are brought up to date here."""
+    present = [entry for entry in entries if (folder / entry.folder / "report.html").is_file()]
+    for before, entry, after in zip([None, *present], present, [*present[1:], None]):
+        page = (folder / entry.folder / "report.html").read_text(encoding="utf-8", errors="replace")
+        linked = pages.neighbours(before, after).join(_NEIGHBOURS.split(page))
+        if linked != page:
+            replace_files(folder / entry.folder, {"report.html": linked})
+
+
+def write_index(folder: Path, syllabus: Mapping[str, Mapping[str, Sequence[str]]]) -> Path:
+    """Of the course, by part and lecture, and then of any other lecture in the folder, from this run or an earlier."""
+    stored = _stored(folder)
+    parts = {
+        part: [stored.pop(name, Entry(name, title, summary, None)) for name, (title, summary) in lectures.items()]
+        for part, lectures in syllabus.items()
+    }
+    parts |= {"Your own examples": list(stored.values())} if stored else {}
+    _link_neighbours(folder, [entry for entries in parts.values() for entry in entries])
+    out = "" if folder == Path("out") else f" --out {shlex.quote(str(folder))}"
+    replace_files(folder, {"index.html": pages.index_page(parts, out)})
+    return folder / "index.html"

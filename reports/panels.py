@@ -1,0 +1,114 @@
+"""Each scalar's posterior: a row for the truth and one for each fit, so that no curve hides another."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from matplotlib.figure import Figure as Canvas
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.teach.curves import Marginal
+from answerkey.inference.teach.priors import place_of
+from answerkey.reports.figures import Figure, embed
+from answerkey.reports.plots import colour
+from answerkey.reports.words import number
+
+_WIDTH, _ROW, _ABOVE, _BELOW, _LEFT = 3.7, 0.52, 0.32, 0.42, 0.95  # inches
+_PEAK, _CEILING = 0.62, 0.92  # of a row's height: the truth's highest point, and where a taller fit is cut off
+_SHADE = "#d4d6da"
+
+
+def name_of(label: str, model: Any) -> str:
+    """A scalar with the labels of its coordinates, where the model has any: "rate[0]: north"."""
+    name, index = place_of(label, model.named_vars if model else ())
+    dims = model.named_vars_to_dims.get(name, ()) if index else ()
+    own = [str(model.coords[dim][i] if model.coords.get(dim) else i) for dim, i in zip(dims, index)]
+    if own in ([], list(map(str, index))):
+        return label
+    return f"{label}: {', '.join(x.removesuffix(' 00:00:00') for x in own)}"
+
+
+def state_of(label: str, state: float, model: Any) -> str:
+    """By name, if the model has a coordinate VARIABLE_states, or the variable is a yes or no."""
+    name = place_of(label, model.named_vars if model else ())[0]
+    names = (model.coords.get(f"{name}_states") or ()) if model else ()
+    if not names and model and name in model.named_vars and isinstance(model[name].owner.op, pm.Bernoulli):
+        names = ("no (0)", "yes (1)")
+    return str(names[int(state)]) if 0 <= state < len(names) else f"{state:.0f}"
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def _draw_states(ax: Any, marginal: Marginal, rows: Mapping[str, Array | None], truth: str) -> None:
+    x, known = marginal.edges, marginal.truth
+    unit = _CEILING / max((y.max() for y in rows.values() if y is not None), default=1)
+    few = len(x) <= 3  # then each bar has its figure beside it
+    width = 0.4 if few else 0.8
+    for level, (name, y) in enumerate(rows.items()):
+        if known and name != "prior":
+            ax.bar(x, known[1] * unit, width, -level, color=_SHADE, edgecolor="black", linewidth=0.6)
+        if y is not None and not (known and name == truth):
+            ax.bar(x, y * unit, width / 2, -level, color=colour(name))
+        for place, share in zip(x, y) if few and y is not None else ():
+            ax.text(place + 0.24, 0.08 - level, f"{share:.2f}", fontsize=9)
+    ax.set_xlim(x[0] - 0.5, x[-1] + 0.7)
+
+
+def _draw_densities(ax: Any, marginal: Marginal, rows: Mapping[str, Array | None]) -> None:
+    edges, known = marginal.edges, marginal.truth
+    tallest = [y[np.isfinite(y)].max(initial=0) for y in ([known[1]] if known else rows.values()) if y is not None]
+    unit = _PEAK / (np.median(tallest) or 1) if tallest else 1
+    for level, y in enumerate(rows.values()):
+        if known:
+            top = np.fmin(known[1] * unit, _CEILING) - level
+            ax.fill_between(known[0], -level, top, color=_SHADE, linewidth=0)
+            ax.plot(known[0], top, color="black", linewidth=0.7 if level else 1.6, zorder=3)
+        if y is not None and (level or not known):
+            shade = colour(list(rows)[level])
+            ax.stairs(np.fmin(y * unit, _CEILING) - level, edges, baseline=-level, fill=True, color=shade, alpha=0.85)
+    if marginal.prior:
+        x, y = marginal.prior
+        ax.plot(x, np.where(y * unit < _CEILING, y * unit, np.nan), color="#555555", linestyle=(0, (1, 1.5)))
+    ax.set_xlim(edges[0], edges[-1])
+    ax.locator_params(axis="x", nbins=4 if np.ptp(edges) > 1e-2 * np.abs(edges).max() else 2)
+
+
+def _alt(marginal: Marginal, title: str, rows: Mapping[str, Array | None], states: Sequence[str], truth: str) -> str:
+    if marginal.stated:
+        shown = {name: y for name, y in rows.items() if y is not None}
+        likeliest = next(y for name, y in shown.items() if name != "prior" or len(shown) == 1).argmax()
+        shares = "; ".join(f"{name} {y[likeliest]:.2f}" for name, y in shown.items())
+        return f"Bars of the probability of each state of {title}. That of {states[likeliest]} is: {shares}."
+    spans = (f"{name or truth} {number(a, 3)} to {number(b, 3)}" for name, (a, b) in marginal.quartiles.items())
+    return f"The posterior density of {title}. Its middle half runs: {'; '.join(spans)}."
+
+
+def panel(marginal: Marginal, model: Any, truth: str) -> Figure:
+    """`truth` is the name of the top row."""
+    rows: dict[str, Array | None] = {"prior": marginal.prior[1]} if marginal.stated and marginal.prior else {}
+    rows |= {truth: marginal.truth[1]} if marginal.truth else {}
+    rows |= {f"{name} (given)" if name in rows else name: y for name, y in marginal.fits.items()}
+    row = _ROW if len(rows) > 2 else 3 * _ROW / len(rows)
+    height = _ABOVE + _BELOW + row * len(rows)
+    canvas = Canvas(figsize=(_WIDTH, height), layout="none")  # panels are many, and fitting one costs a second drawing
+    ax = canvas.add_axes((_LEFT / _WIDTH, _BELOW / height, 0.96 - _LEFT / _WIDTH, row * len(rows) / height))
+    title, states = name_of(marginal.label, model), list[str]()
+    if marginal.stated:
+        _draw_states(ax, marginal, rows, truth)
+        states, step = [state_of(marginal.label, x, model) for x in marginal.edges], 1 + len(marginal.edges) // 9
+        ax.set_xticks(marginal.edges[::step], [_cut(x, 30 // len(states[::step]) + 1) for x in states[::step]])
+    else:
+        _draw_densities(ax, marginal, rows)
+    for level, y in enumerate(rows.values()):
+        ax.axhline(-level, color="#999999", linewidth=0.6)
+        if y is None:
+            ax.text(0.98, 0.3 - level, "off the scale", transform=ax.get_yaxis_transform(), ha="right", fontsize=9.5)
+    ax.set_yticks(0.25 - np.arange(len(rows)), [_cut(name, 10) for name in rows])
+    ax.set(ylim=(1 - len(rows), 1), title=_cut(title, 28))
+    ax.tick_params(axis="y", length=0)
+    ax.tick_params(labelsize=10)
+    ax.spines["left"].set_visible(False)
+    return Figure(title, "", _alt(marginal, title, rows, states, truth), embed(canvas))

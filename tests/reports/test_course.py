@@ -1,0 +1,123 @@
+"""The whole course, as a student's browser shows it."""
+
+import re
+import shlex
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pymc as pm
+import pytest
+
+from answerkey import lessons
+from answerkey.batch import Batch
+from answerkey.course import COURSE, Inputs, script_of, title_of
+
+OPEN_ALL = "document.querySelectorAll('details').forEach(x => x.open = true)"
+OUT_OF_SIGHT = """[document.documentElement, ...document.querySelectorAll('.scroll, .maths, pre')]
+    .filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.innerText.slice(0, 60))"""
+# The least WCAG contrast between any text and the nearest background behind it.
+LEAST_CONTRAST = """() => {
+    const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(x => x / 255)
+        .map(x => x <= 0.04045 ? x / 12.92 : ((x + 0.055) / 1.055) ** 2.4)
+        .reduce((sum, x, i) => sum + x * [0.2126, 0.7152, 0.0722][i], 0.05);
+    const behind = x => (colour => colour == 'rgba(0, 0, 0, 0)' ? behind(x.parentElement) : colour)
+        (getComputedStyle(x).backgroundColor);
+    return Math.min(...[...document.querySelectorAll('body *')].map(x => {
+        const ratio = light(getComputedStyle(x).color) / light(behind(x));
+        return Math.max(ratio, 1 / ratio);
+    }));
+}"""
+
+
+@pytest.fixture(scope="module")
+def course(browser, tmp_path_factory):
+    out = tmp_path_factory.mktemp("course")
+    for name in reversed(COURSE):  # so that each page is written before the one that it must link back to
+        methods = {"polynomial-regression": (), "fruit-box": ["mcmc"]}.get(name, ["fullrank"])
+        Batch(Inputs(), methods, 1, out).run([script_of(name)], lambda step: None)
+    return out
+
+
+def test_the_course(course, visit, subtests):
+    """One test, so that the course is made once however the tests are shared out."""
+    for name in (None, *COURSE):
+        path = course / name / "report.html" if name else course / "index.html"
+        with subtests.test(name or "index"):
+            suits_any_screen(visit, path)
+            links_lead_somewhere(visit(path))
+            if name:
+                tells_its_story(visit(path), name)
+    for check in (the_index_and_the_neighbours_keep_the_order, the_polynomial, the_fruit_box):
+        with subtests.test(check.__name__):
+            check(course, visit)
+
+
+def suits_any_screen(visit, path):
+    page = visit(path)
+    page.evaluate(OPEN_ALL)
+    for media, scheme, width in (("screen", "light", 1100), ("screen", "dark", 360), ("print", "dark", 720)):
+        page.emulate_media(media=media, color_scheme=scheme)
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(OUT_OF_SIGHT) == [] and page.evaluate(LEAST_CONTRAST) >= 4.5
+        white = page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+        assert white == (media == "print" or scheme == "light")
+    page.emulate_media(media="screen", color_scheme="light")
+
+
+def links_lead_somewhere(page):
+    for link in map(urlsplit, page.evaluate("[...document.links].map(x => x.href)")):
+        assert link.scheme == "file" and Path(url2pathname(link.path)).is_file()
+        assert not link.fragment or page.locator(f"#{link.fragment}").count() == 1
+
+
+def tells_its_story(page, name):
+    assert page.locator("main h2").all_inner_texts()[:4] == [
+        "The question",
+        "The model",
+        "The answer by hand",
+        "How MCMC and VI did",
+    ]
+    assert page.inner_text("pre").startswith("with pm.Model(") and page.locator(".maths math").count() >= 2
+    assert not re.search(r"[\\$]|\{\{|\*\*", " ".join(page.locator(".passage").all_inner_texts()))
+    assert page.evaluate("[...document.images].every(x => x.naturalWidth > 100 && x.alt.length > 40)")
+    assert page.locator("figcaption:visible").count() and not page.locator(".undrawn").count()
+    terms = page.locator(".terms dt").all_inner_texts()
+    assert "posterior" in terms and len(terms) == len(set(terms))
+    assert page.inner_text(".command").startswith(f"answerkey lectures {name} ")
+    assert f"pymc {pm.__version__}" in page.inner_text("footer") and page.locator("footer a[href$='.nc']").count()
+    for command in page.locator("li code", has_text="answerkey lectures").all_inner_texts():
+        words = shlex.split(command)
+        assert words[2] == name and lessons.read(script_of(name), Inputs(settings=words[4::2])).typed
+
+
+def the_index_and_the_neighbours_keep_the_order(course, visit):
+    page, titles = visit(course / "index.html"), [title_of(script_of(name)) for name in COURSE]
+    assert page.locator(".course b").all_inner_texts() == titles
+    page.click(".course a")
+    for i, title in enumerate(titles):
+        assert page.inner_text("h1") == title
+        assert page.locator("[rel=prev]").all_inner_texts() == [f"← {titles[i - 1]}"] * 2 * (i > 0)
+        if title != titles[-1]:
+            page.click("[rel=next]")
+    assert not page.locator("[rel=next]").count()
+
+
+def the_polynomial(course, visit):
+    page = visit(course / "polynomial-regression/report.html", 360)
+    assert page.locator(".verdicts .badge").all_inner_texts() == ["Yes", "No", "No", "Yes"]
+    assert page.locator("td[data-name=fullrank]:visible").first.evaluate("x => x.getBoundingClientRect().right") <= 360
+    titles = " ".join(page.locator("figcaption b").all_text_contents())
+    assert all(word in titles for word in ("correlated", "Trace", "Ranks", "Pairs", "Energy", "Predictive", "ELBO"))
+    assert "ELBO of fullrank" not in titles  # it begins at its best, so there is nothing to draw
+    assert not page.locator("#grades table").is_visible()
+    page.focus("#grades summary")
+    page.keyboard.press("Enter")
+    assert page.locator("#grades table").is_visible()
+
+
+def the_fruit_box(course, visit):
+    page = visit(course / "fruit-box/report.html")
+    captions = " ".join(page.locator("figcaption").all_text_contents())
+    assert "that have box = red" in captions and "Ranks" not in captions and "Trace" not in captions
+    assert page.locator("img[alt*='That of red is: prior 0.40; exact 0.67']").count() == 1
