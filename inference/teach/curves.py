@@ -142,7 +142,7 @@ def marginals(result: Comparison, count: int) -> list[Marginal]:
     """The worst-graded scalars, worst first; or with no fits, the first."""
     truth = result.reference
     chosen = worst_labels(result.grades.values(), count) or (free_labels(truth)[:count] if truth else [])
-    priors = Priors(result.model, result.seed, solution_of(truth).size) if truth else None
+    priors = Priors(result.model, result.seed, solution_of(truth).shapes) if truth else None
     return [found for label in chosen if (found := marginal(label, result.grades, truth, priors))]
 
 
