@@ -61,16 +61,18 @@ def _arviz(
 
 
 def _state_shares(result: Comparison, name: str, label: str) -> Figure:
-    """Traces and ranks make no sense of a few states."""
-    state, shares = curves.running_shares(curves.draws_of(result.grades[name], label))
-    truth, event = result.reference, f"{name_of(label, result.model)} = {state_of(label, state, result.model)}"
+    """Traces and ranks make no sense of draws that are mostly ties."""
+    found, truth = curves.running_shares(curves.draws_of(result.grades[name], label)), result.reference
+    shares, sign = found.running, "=" if found.low == found.high else "≤"
+    event = f"{name_of(label, result.model)} {sign} {state_of(label, found.high, result.model)}"
 
     def draw(ax: Any) -> None:
         step = 1 + shares.shape[1] // 1000
         for chain, (own, shade) in enumerate(zip(shares, OTHERS)):
             ax.plot(np.arange(1, len(own) + 1, step), own[::step], color=shade, linewidth=1.2, label=f"chain {chain}")
         if truth and label in curves.free_labels(truth):
-            ax.axhline(truth.pdf(label, state), color="black", linestyle="--", linewidth=1.2, label="exact")
+            share = truth.cdf(label, found.high) - truth.cdf(label, found.low - 1)
+            ax.axhline(share, color="black", linestyle="--", linewidth=1.2, label="exact")
         ax.set(xlabel="draws so far", ylabel=f"share with {event[:24]}", ylim=(0, 1.02))
 
     reading = f"The share of each chain's draws so far that have {event}. Healthy chains settle at one level."
@@ -82,7 +84,7 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
     grade, fit = result.grades[name], result.fits[name]
     draws = {label: curves.draws_of(grade, label) for label in curves.worst_first(grade.table).index[: 4 * MOST_TRACES]}
     draws = {label: x for label, x in draws.items() if np.isfinite(x).all() and x.shape[1] >= _FEWEST_DRAWS}
-    stated = [label for label, x in draws.items() if curves.is_whole(x) and np.ptp(x) < curves.MOST_STATES]
+    stated = [label for label, x in draws.items() if curves.is_whole(x)]
     found = [_state_shares(result, name, label) for label in stated[:MOST_TRACES]]
     smooth = [label for label in draws if label not in stated][:MOST_TRACES]
     if not smooth:

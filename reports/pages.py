@@ -61,6 +61,7 @@ class Making:
 class _Fit:
     name: str
     grade: Grade
+    settings: str
     worst: pd.DataFrame
     parameters: list[pd.DataFrame]
     figures: list[Figure]
@@ -104,7 +105,8 @@ def _fits(result: Comparison) -> list[_Fit]:
         if "elbo" in fitted and (trace := checks.elbo_trace(name, fitted["elbo"].values, ceiling)):
             drawn.append(trace)
         worst = _named(curves.worst_first(grade.table), result.model)
-        found.append(_Fit(name, grade, worst, _parameters(fitted, result.model), drawn))
+        settings = words.settings(grade.settings, independent=diagnostics.is_independent(tree))
+        found.append(_Fit(name, grade, settings, worst, _parameters(fitted, result.model), drawn))
     return found
 
 

@@ -87,8 +87,11 @@ def evidence(truth: Mapping[str, Any]) -> str:
     return f"log evidence {number(truth['log_evidence'], 6)} ± {number(truth['log_normaliser_error'], 2)}"
 
 
-def settings(given: Mapping[str, Any]) -> str:
-    """A fit's, in a line."""
+def settings(given: Mapping[str, Any], *, independent: bool) -> str:
+    """A fit's, in a line. Independent draws are stored as chains, but are none."""
+    if independent and {"chains", "draws"} <= given.keys():
+        rest = {key: value for key, value in given.items() if key not in ("chains", "draws")}
+        given = rest | {"draws": given["chains"] * given["draws"]}
     forms = {
         "sampler": "{}",
         "chains": "{} chains",

@@ -94,7 +94,7 @@ def _edges(low: float, high: float, whole: bool) -> tuple[Array, bool]:
     if whole and high - low < MOST_STATES:
         return np.arange(np.floor(low), np.ceil(high) + 1), True
     if whole:  # each bin must hold as many whole numbers as the next
-        step = np.ceil((high - low) / _BINS)
+        step = np.ceil((high - low) / (2 * _BINS))
         return np.arange(np.floor(low), high + step + 1, step) - 0.5, False
     return np.linspace(low - (high - low) / 12, high + (high - low) / 12, _BINS + 1), False
 
@@ -125,8 +125,11 @@ def marginal(
     curve, prior = _curve(sampled, edges, stated), None
     if solution:
         x = edges if stated else np.linspace(edges[0], edges[-1], _POINTS)
-        x = np.unique(x.round()) if whole else x
-        curve = x, solution.evaluate("pdf", x[:, None], scalar)[:, 0]
+        if whole and not stated:  # in the same bins as the draws
+            x = np.floor((edges[1:] + edges[:-1]) / 2)
+            curve = x, np.diff(solution.evaluate("cdf", np.floor(edges)[:, None], scalar)[:, 0]) / np.diff(edges)
+        else:
+            curve = x, solution.evaluate("pdf", x[:, None], scalar)[:, 0]
         if priors:
             if (density := priors.density(label, x)) is not None:
                 prior = x, density
@@ -146,11 +149,22 @@ def marginals(result: Comparison, count: int) -> list[Marginal]:
     return [found for label in chosen if (found := marginal(label, result.grades, truth, priors))]
 
 
-def running_shares(draws: Array) -> tuple[float, Array]:
-    """The commonest state of (chain, draw), and its share of each chain's draws so far."""
+@dataclass(frozen=True)
+class Shares:
+    """Of each chain's draws so far, the share from `low` to `high`."""
+
+    low: float
+    high: float
+    running: Array
+
+
+def running_shares(draws: Array) -> Shares:
+    """Of the commonest state of (chain, draw); or where the states are many, of those up to the median."""
     states, counts = np.unique(draws, return_counts=True)
-    state = states[counts.argmax()]
-    return float(state), np.cumsum(draws == state, axis=1) / np.arange(1, draws.shape[1] + 1)
+    low = high = states[counts.argmax()]
+    if len(states) > MOST_STATES:
+        low, high = -np.inf, np.floor(np.median(draws))
+    return Shares(low, high, np.cumsum((low <= draws) & (draws <= high), axis=1) / np.arange(1, draws.shape[1] + 1))
 
 
 def predictions(result: Comparison) -> xr.DataTree | None:

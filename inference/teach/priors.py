@@ -53,7 +53,9 @@ class Priors:
         if not self.as_declared:
             return {}
         variables = self.model.free_RVs
-        count = int(np.clip(_NUMBERS_DRAWN / sum(map(math.prod, self.shapes.values())) / len(variables), _FEWEST, _MOST))
+        count = int(
+            np.clip(_NUMBERS_DRAWN / sum(map(math.prod, self.shapes.values())) / len(variables), _FEWEST, _MOST)
+        )
         try:
             drawn = pm.draw(variables, count, random_seed=self.seed, mode="FAST_COMPILE")
         except (NotImplementedError, ValueError):  # an improper prior; or a vague one, whose draws NumPy refuses
