@@ -72,6 +72,13 @@ def code(python: str) -> Markup:
     return Markup("".join(f'<span class="line">{line or " "}</span>' for line in lines))
 
 
+def _words(text: str) -> str:
+    """Code that breaks between its words, and never at a hyphen."""
+    return (
+        "<code>" + " ".join(f'<span class="word">{Markup.escape(word)}</span>' for word in text.split(" ")) + "</code>"
+    )
+
+
 def with_code(text: str) -> Markup:
     """Plain text, with its `names` as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(Markup.escape(text))))
@@ -99,6 +106,7 @@ def _fact(value: Any) -> str:
 _markdown = MarkdownIt("commonmark", {"html": False}).use(dollarmath_plugin)
 _markdown.add_render_rule("math_inline", lambda self, tokens, i, *_: _mathml(tokens[i].content))
 _markdown.add_render_rule("math_block", lambda self, tokens, i, *_: _displayed(tokens[i].content))
+_markdown.add_render_rule("code_inline", lambda self, tokens, i, *_: _words(tokens[i].content))
 _stories = jinja2.Environment(undefined=jinja2.StrictUndefined, finalize=_fact, comment_start_string="<!--")
 _stories.filters |= {
     "ratio": lambda value: Markup(ratio(value)),
