@@ -8,9 +8,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 from scipy import special, stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Lesson, Picture, Positive, Question, Story, run
 from answerkey.reports import plots
 
@@ -23,7 +25,7 @@ def totals(n: int) -> tuple[Any, Any]:
     return np.arange(n, 6 * n + 1), reduce(np.convolve, [DIE] * n, np.ones(1))
 
 
-def limit(n: int, ax: Any, result: Any) -> None:
+def limit(n: int, ax: Axes, result: Comparison) -> None:
     sums, chances = totals(n)
     sampled = np.random.default_rng(result.seed).choice(FACES, (4000, n), p=DIE).sum(axis=1)
     ax.bar(

@@ -3,12 +3,12 @@
 A few tosses can mislead maximum likelihood badly. A prior tempers it, and the posterior says how much doubt is left.
 """
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from scipy import special, stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Binary, Lesson, Picture, Question, Shape, Story, run
 from answerkey.reports import plots
 
@@ -27,14 +27,14 @@ def lesson(toss: Binary = TOSSES, a: Shape = 2, b: Shape = 2) -> Lesson:
     running = (a + np.append(0, np.cumsum(toss))) / (a + b + np.arange(n + 1))  # p(heads) after each toss
     stepwise = np.log(np.where(toss, running[:-1], 1 - running[:-1])).sum()
 
-    def curves(ax: Any, _: Any) -> None:
+    def curves(ax: Axes, _: Comparison) -> None:
         x = np.linspace(0, 1, 601)
         ax.plot(x, stats.beta(a, b).pdf(x), **plots.style("prior"))
         ax.plot(x, x**h * (1 - x) ** (n - h), **plots.style("likelihood"))
-        ax.plot(x, posterior.pdf(x), **plots.style("exact") | {"label": "posterior"})
+        ax.plot(x, posterior.pdf(x), **plots.style("exact", label="posterior"))
         ax.set(xlabel="chance of heads", ylabel="density, or likelihood")
 
-    def updates(ax: Any, _: Any) -> None:
+    def updates(ax: Axes, _: Comparison) -> None:
         ax.plot(running[:2000], marker="o" if n < 40 else None, **plots.style("exact"))
         ax.set(xlabel="tosses seen", ylabel="p(next toss is heads)", ylim=(0, 1))
         ax.locator_params(axis="x", integer=True)

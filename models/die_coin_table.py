@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from matplotlib.axes import Axes
 from scipy import stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Counts, Lesson, Picture, Question, Shape, Story, Table, run
 from answerkey.reports import plots
 
@@ -22,7 +24,7 @@ NINE_BY_TWO = pd.DataFrame(
 
 
 def histograms(counts: Any, name: str, rows: str) -> list[Picture]:
-    def draw(shares: Any, ax: Any, _: Any) -> None:
+    def draw(shares: Any, ax: Axes, _: Comparison) -> None:
         plots.bars(ax, list(shares.index), {str(column): shares[column] for column in shares.columns[:4]})
         ax.set(xlabel=rows, ylabel="probability")
 

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 from scipy import stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Binary, Column, Lesson, Numbers, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
@@ -55,7 +57,7 @@ def known() -> list[Question]:
     return questions
 
 
-def shapes(function: str, ax: Any, _: Any) -> None:
+def shapes(function: str, ax: Axes, _: Comparison) -> None:
     x = np.linspace(-3, 8, 1101)
     for shade, (name, law) in zip([*plots.OTHERS, "black"], LAWS.items()):
         if function == "pdf" and hasattr(law, "pmf"):
@@ -65,9 +67,9 @@ def shapes(function: str, ax: Any, _: Any) -> None:
     ax.set(xlabel="x", ylabel="density or probability" if function == "pdf" else "p(X ≤ x)")
 
 
-def monte_carlo(ax: Any, result: Any) -> None:
+def monte_carlo(ax: Axes, result: Comparison) -> None:
     sizes, rng = 4 ** np.arange(7), np.random.default_rng(result.seed)
-    ax.loglog(sizes, 2 / np.sqrt(sizes), **plots.style("exact") | {"label": "sd / √N"})
+    ax.loglog(sizes, 2 / np.sqrt(sizes), **plots.style("exact", label="sd / √N"))
     ax.plot(
         sizes,
         [np.sqrt(np.mean((rng.exponential(2, (300, n)).mean(axis=1) - 2) ** 2)) for n in sizes],

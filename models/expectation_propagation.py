@@ -8,10 +8,12 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 from scipy import stats
 
 from answerkey.inference import brute
+from answerkey.inference.checking import Comparison
 from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
@@ -36,16 +38,16 @@ def lesson(
 
     reach = np.abs(x).max() + 12 * np.sqrt(b)
     (points,), chances, log_evidence = brute.grid(log_joint, (-reach, reach), cost=len(x))
-    mean, sd = brute.Mixture(chances, points).moments()
+    mean, sd = map(float, brute.Mixture(chances, points).moments())
 
-    def readings(ax: Any, _: Any) -> None:
+    def readings(ax: Axes, _: Comparison) -> None:
         grid = np.sort(np.append(np.linspace(x.min() - 1, x.max() + 1, 300), mean + sd * np.linspace(-4, 4, 100)))
         density = np.exp(log_joint(grid) - log_evidence)
         ax.plot(grid, density, **plots.style("posterior"))
         ax.plot(x[:2000], np.full(len(x[:2000]), -density.max() / 25), "|", markersize=12, label="readings")
         ax.set(xlabel="theta", ylabel="density")
 
-    def tails(ax: Any, result: Any) -> None:
+    def tails(ax: Axes, result: Comparison) -> None:
         grid = mean + sd * np.linspace(-6, 6, 300)
         ax.semilogy(grid, np.exp(log_joint(grid) - log_evidence), **plots.style("exact"))
         for name, draws in result.draws("theta").items():

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from matplotlib.axes import Axes
 from pydantic import Field
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
@@ -36,16 +38,15 @@ def lesson(p_virus: Chance = 0.25, p_coffee: Chance = 0.3) -> Lesson:
 
     chances = np.array([(prior * f).sum(), p(f), p(f, c), p(f, 1 - c)])
 
-    def beliefs(ax: Any, _: Any) -> None:
+    def beliefs(ax: Axes, _: Comparison) -> None:
         known = ["nothing", "headache", "headache,\ncoffee", "headache,\nno coffee"]
         ax.bar_label(ax.bar(known, chances, 0.6, color=plots.OTHERS[0]), fmt="%.3f", padding=2)
         ax.set(xlabel="what is known", ylabel="p(flu)", ylim=(0, 1.05))
 
-    def explaining_away(ax: Any, result: Any) -> None:
-        flus, coffees = result.draws("flu"), result.draws("coffee")
-        fitted = {
-            name: [x.mean(), x[coffees[name] == 0].mean(), x[coffees[name] == 1].mean()] for name, x in flus.items()
-        }
+    def explaining_away(ax: Axes, result: Comparison) -> None:
+        fitted = {}
+        for (name, flu), coffee in zip(result.draws("flu").items(), result.draws("coffee").values()):
+            fitted[name] = np.array([flu.mean(), flu[coffee == 0].mean(), flu[coffee == 1].mean()])
         plots.bars(ax, ["headache", "and no coffee", "and coffee"], {"exact": chances[[1, 3, 2]], **fitted})
         ax.set(ylabel="p(flu)", xlabel="given")
 

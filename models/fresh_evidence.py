@@ -8,9 +8,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 from scipy import special, stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Binary, Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
@@ -31,7 +33,7 @@ def lesson(sign: Binary = SIGNS, p_lost: Chance = 0.2, p_sign_lost: Chance = 0.7
     log_odds = special.logit(p_lost) + np.append(0, np.cumsum(if_lost - if_kept))
     belief, doubt = special.expit(log_odds), special.expit(-log_odds)
 
-    def history(ax: Any, _: Any) -> None:
+    def history(ax: Axes, _: Comparison) -> None:
         step = 1 + len(belief) // 2000
         ax.plot(
             np.arange(len(belief))[::step],

@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Lesson, Picture, Probability, Question, Story, run
 from answerkey.reports import plots
 
@@ -36,7 +38,7 @@ def lesson(
     pooled = (8 * p_orange_red + 4 * p_orange_blue) / 12
     alike = bool(np.allclose(joint, np.outer(prior, [p_apple, p_orange]), rtol=1e-10, atol=0))
 
-    def areas(ax: Any, _: Any) -> None:
+    def areas(ax: Axes, _: Comparison) -> None:
         for left, width, cells in zip([0, prior[0]], prior, joint):
             for bottom, cell, name in zip([0, cells[0] / (width or 1)], cells, FRUITS):
                 shade = {"apple": "#a9d18e", "orange": "#f7b65c"}[name] if name == fruit else "#eeeeee"
@@ -48,7 +50,7 @@ def lesson(
         ax.set(xlabel="box, as wide as it is probable", ylabel="share of the box", xlim=(0, 1), ylim=(0, 1))
         ax.set_xticks([prior[0] / 2, 1 - p_red / 2], BOXES)
 
-    def belief(ax: Any, _: Any) -> None:
+    def belief(ax: Axes, _: Comparison) -> None:
         plots.bars(ax, BOXES, {"prior": prior, "posterior": np.array([blue, red])})
         ax.set(xlabel="box", ylabel="probability", ylim=(0, 1))
 

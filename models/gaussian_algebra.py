@@ -4,14 +4,16 @@ Linear maps, sums and products of Gaussians are Gaussian again. The product is a
 """
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from numpy.linalg import inv
 from pydantic import Field
 from scipy import stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
@@ -38,13 +40,13 @@ def lesson(rho_a: Correlation = 0.8, rho_b: Correlation = -0.3) -> Lesson:
     c = C @ (inv(A) @ a + inv(B) @ b)
     m = np.array([2, -1])
 
-    def product(ax: Any, _: Any) -> None:
+    def product(ax: Axes, _: Comparison) -> None:
         for name, (mean, cov) in {"prior": (a, A), "likelihood": (b, B), "posterior": (c, C)}.items():
             plots.ellipse(ax, mean, cov, name)
             ax.plot(*mean, "+", color=plots.colour(name))
         ax.set(xlabel="x[0]", ylabel="x[1]", aspect="equal")
 
-    def fitted(ax: Any, result: Any) -> None:
+    def fitted(ax: Axes, result: Comparison) -> None:
         plots.ellipse(ax, c, C, "exact")
         for name, draws in result.draws("x").items():
             plots.ellipse(ax, draws.mean(axis=0), np.cov(draws.T), name)

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 
 from answerkey.inference import brute
+from answerkey.inference.checking import Comparison
 from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
@@ -49,18 +51,18 @@ def lesson(
     below = chances[gap > 0].sum()
     grid = np.linspace(x.min() - 2 * sigma, x.max() + 2 * sigma, 120)
 
-    def data(ax: Any, _: Any) -> None:
+    def data(ax: Axes, _: Comparison) -> None:
         ax.hist(x, min(40, 6 + len(x) // 2), color="#bbbbbb", edgecolor="white")
         ax.set(xlabel="x", ylabel="number of points")
         ax.locator_params(axis="y", integer=True)
 
-    def modes(ax: Any, _: Any) -> None:
+    def modes(ax: Axes, _: Comparison) -> None:
         heights = np.array([log_joint(grid, second) for second in grid])
         ax.contour(grid, grid, heights - heights.max(), [-6, -3, -1.5], colors="black", linestyles="solid")
         ax.axline((grid[0], grid[0]), slope=1, color="#999999", linestyle=":")
         ax.set(xlabel="mu[0]", ylabel="mu[1]", aspect="equal")
 
-    def shares(ax: Any, result: Any) -> None:
+    def shares(ax: Axes, result: Comparison) -> None:
         found = {"posterior": below} | {name: np.mean(mu[:, 0] < mu[:, 1]) for name, mu in result.draws("mu").items()}
         bars = ax.barh(list(found), list(found.values()), 0.6, color=[plots.colour(name) for name in found])
         ax.bar_label(bars, fmt="%.2f", padding=3)

@@ -3,12 +3,14 @@
 Maximum likelihood gives one mean and one variance. The posterior says how far each may be off.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from scipy import special, stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Lesson, Numbers, Picture, Positive, Question, Shape, Story, run, scale_warning
 from answerkey.reports import plots
 
@@ -44,10 +46,10 @@ def lesson(
         laws = {"mu": stats.norm(mu_n, (kappa_n * tau) ** -0.5)}
         next_x = stats.norm(mu_n, np.sqrt((1 + 1 / kappa_n) / tau))
 
-    def predictions(ax: Any, _: Any) -> None:
+    def predictions(ax: Axes, _: Comparison) -> None:
         grid = np.linspace(min(x.min(), next_x.ppf(0.005)), max(x.max(), next_x.ppf(0.995)), 300)
         ax.hist(x, min(40, 4 + int(np.sqrt(n))), range=(grid[0], grid[-1]), density=True, color="#dddddd", label="data")
-        ax.plot(grid, next_x.pdf(grid), **plots.style("exact") | {"label": "Bayesian"})
+        ax.plot(grid, next_x.pdf(grid), **plots.style("exact", label="Bayesian"))
         ax.plot(grid, stats.norm(x.mean(), x.std()).pdf(grid), **plots.style("maximum likelihood"))
         ax.set(xlabel="x", ylabel="density of the next x")
 

@@ -4,27 +4,29 @@ In many dimensions nearly all of a sphere lies just under its surface, and nearl
 peak.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 from scipy import stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
 
 POINTS = 1000
 
 
-def shell(ax: Any, _: Any) -> None:
+def shell(ax: Axes, _: Comparison) -> None:
     depth = np.linspace(0, 1, 200)
     for shade, dims in zip(plots.OTHERS, (1, 2, 5, 20)):
         ax.plot(depth, 1 - (1 - depth) ** dims, color=shade, label=f"D = {dims}")
     ax.set(xlabel="depth of the shell, ε", ylabel="share of the volume")
 
 
-def voting(ax: Any, result: Any) -> None:
+def voting(ax: Axes, result: Comparison) -> None:
     """Cut each axis in three, and let the training points in a cell vote. Only the first axis decides the class."""
     rng, dims, right = np.random.default_rng(result.seed), np.arange(1, 13), []
     for count in dims:
@@ -33,7 +35,7 @@ def voting(ax: Any, result: Any) -> None:
             test @ 3 ** np.arange(count)
         ]
         right.append(np.mean(np.where(votes == 0, 0.5, (votes > 0) == (test[:, 0] == 0))))
-    ax.plot(dims, 1 - (1 - 3.0**-dims) ** POINTS, **plots.style("exact") | {"label": "cells with a point"})
+    ax.plot(dims, 1 - (1 - 3.0**-dims) ** POINTS, **plots.style("exact", label="cells with a point"))
     ax.plot(dims, right, "o", label="classified rightly")
     ax.set(xlabel="dimensions, D", ylabel="share", ylim=(0, 1.05))
 
@@ -52,13 +54,13 @@ def lesson(
     # The textbook formula
     chi, root = stats.chi(dimensions), np.sqrt(dimensions)
 
-    def shells(ax: Any, _: Any) -> None:
+    def shells(ax: Axes, _: Comparison) -> None:
         grid = np.linspace(0, max(root, 2) + 3, 300)
         for shade, dims in zip(plots.OTHERS, sorted({1, 2, 5, dimensions})):
             ax.plot(grid, stats.chi(dims).pdf(grid), color=shade, label=f"D = {dims}")
         ax.set(xlabel="distance from the peak", ylabel="density")
 
-    def radii(ax: Any, result: Any) -> None:
+    def radii(ax: Axes, result: Comparison) -> None:
         grid = np.linspace(0, root + 4, 300)
         ax.plot(grid, chi.pdf(grid), **plots.style("exact"))
         plots.histograms(ax, result.draws("radius"), grid[::5])

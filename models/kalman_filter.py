@@ -7,8 +7,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from scipy import stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, run, scale_warning
 from answerkey.reports import plots
 
@@ -45,13 +47,13 @@ def lesson(
         smooth[t] = m[t] + J * (smooth[t + 1] - m[t])
         spread[t] = J * q**2 + J**2 * spread[t + 1]
 
-    def tracks(ax: Any, _: Any) -> None:
+    def tracks(ax: Axes, _: Comparison) -> None:
         plots.band(ax, np.arange(len(y)), smooth, np.sqrt(spread), "exact", label="smoother")
         ax.plot(m, color=plots.OTHERS[1], label="filter")
         plots.scatter(ax, np.arange(len(y)), y, "time", "position")
         ax.locator_params(axis="x", integer=True)
 
-    def doubts(ax: Any, result: Any) -> None:
+    def doubts(ax: Axes, result: Comparison) -> None:
         ax.plot(np.sqrt(spread), **plots.style("exact"))
         for name, draws in result.draws("position").items():
             ax.plot(draws.std(axis=0), **plots.style(name))

@@ -10,19 +10,21 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from matplotlib.axes import Axes
 from pydantic import Field
 from scipy import special, stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.models import Column, Lesson, Picture, Question, Story, Table, run
 from answerkey.reports import plots
 
 X = np.array([9.1, 11.4, 10.2, 8.3, 12.6, 9.8, 10.9, 7.7, 10.4, 11.1])
 
 
-def bias(ax: Any, result: Any) -> None:
+def bias(ax: Axes, result: Comparison) -> None:
     sizes, rng = np.arange(2, 21), np.random.default_rng(result.seed)
     ax.axhline(1, color="grey", linewidth=1, label="the true variance")
-    ax.plot(sizes, (sizes - 1) / sizes, **plots.style("exact") | {"label": "(N − 1) / N"})
+    ax.plot(sizes, (sizes - 1) / sizes, **plots.style("exact", label="(N − 1) / N"))
     ax.plot(sizes, [rng.normal(size=(5000, n)).var(axis=1).mean() for n in sizes], "o", label="5,000 simulated samples")
     ax.set(xlabel="sample size, N", ylabel="average estimate of the variance", xticks=sizes[::2])
 
@@ -53,7 +55,7 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
             ]
         return pd.DataFrame(rows, columns=["of the", "by the", "estimate", "2.5%", "97.5%"])
 
-    def error_bars(ax: Any, result: Any) -> None:
+    def error_bars(ax: Axes, result: Comparison) -> None:
         ends = {name: np.quantile(np.exp(2 * s), [0.5, 0.025, 0.975]) for name, s in result.draws("log_sigma").items()}
         ends = dict(zip(["bootstrap", "posterior"], intervals(result.seed).to_numpy()[2:, 2:])) | ends
         for name, (middle, low, high) in ends.items():

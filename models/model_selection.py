@@ -9,9 +9,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from pydantic import Field
 
 from answerkey.inference import least_squares as ls
+from answerkey.inference.checking import Comparison
 from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.selection import compare
 from answerkey.models import Column, Lesson, Picture, Positive, Question, Story, Table, run
@@ -32,7 +34,7 @@ def held_out(design: Any, t: Any, folds: int, ridge: float = 0.0) -> dict[str, f
     return found | {"S-fold": ls.fold_rms(design, t, folds, ridge), "leave-one-out": ls.loo_rms(design, t, ridge)}
 
 
-def curves(table: Any, label: str, ax: Any, _: Any) -> None:
+def curves(table: Any, label: str, ax: Axes, _: Comparison) -> None:
     """Overfitting can be worse by powers of ten, and then the scale is logarithmic."""
     for shade, marker, name in zip([*plots.OTHERS, "black"], "os^vD", table):
         ax.plot(table[name], marker=marker, markersize=4, linewidth=1.3, color=shade, label=name)
@@ -77,7 +79,7 @@ def lesson(
     shortfalls = shown.max() - shown
     psis = ranked.filter(["loo", "psis_loo", "psis_error", "psis_k_hat", "psis_verdict"]).rename_axis("order")
 
-    def data(ax: Any, _: Any) -> None:
+    def data(ax: Axes, _: Comparison) -> None:
         grid = np.linspace(x.min(), x.max(), 200)
         plots.scatter(ax, x, t, "x", "t")
         for shade, m in zip(plots.OTHERS, sorted({min(1, order), min(3, order), order})):

@@ -9,11 +9,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 import pymc as pm
+from matplotlib.axes import Axes
 from numpy.linalg import inv, norm, slogdet
 from pydantic import Field
 from scipy import stats
 
 from answerkey.inference import brute, least_squares
+from answerkey.inference.checking import Comparison
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.teach.linear import Careful, Weights
 from answerkey.models import (
     Lesson,
@@ -37,11 +40,11 @@ Order = Annotated[int, Field(ge=0, le=15)]
 Noise = Positive | Literal["unknown"]
 
 
-def powers(x: Any, order: int) -> Any:
+def powers(x: Array | float, order: int) -> Array:
     return np.vander(np.atleast_1d(x).astype(float), order + 1, increasing=True)
 
 
-def regression(x: Any, t: Any, order: int, alpha: float, beta: float | str) -> Any:
+def regression(x: Array, t: Array, order: int, alpha: float, beta: float | str) -> Any:
     with pm.Model() as model:
         w = pm.Normal("w", 0, tau=alpha, shape=order + 1)
         precision = pm.Gamma("beta", 2, 0.1) if beta == "unknown" else beta
@@ -50,7 +53,7 @@ def regression(x: Any, t: Any, order: int, alpha: float, beta: float | str) -> A
     return model
 
 
-def posterior(Phi: Any, t: Any, alpha: float, beta: float) -> Weights:
+def posterior(Phi: Array, t: Array, alpha: float, beta: float) -> Weights:
     """The textbook formula: the posterior N(m, S) of the weights, and the log evidence."""
     N, M = Phi.shape
     S = inv(alpha * np.eye(M) + beta * Phi.T @ Phi)
@@ -62,11 +65,11 @@ def posterior(Phi: Any, t: Any, alpha: float, beta: float) -> Weights:
 class Formula(Careful):
     """`posterior`, with the care that keeps its digits at high orders."""
 
-    def __init__(self, design: Any, t: Any, alpha: float, beta: float | str) -> None:
+    def __init__(self, design: Array, t: Array, alpha: float, beta: float | str) -> None:
         super().__init__(posterior, design, t, alpha, stats.gamma(2, scale=10) if beta == "unknown" else beta)
 
 
-def turned(x: Any, t: Any, order: int, alpha: float, beta: float | str) -> Spare:
+def turned(x: Array, t: Array, order: int, alpha: float, beta: float | str) -> Spare:
     def build() -> Any:
         along = brute.Spectrum(powers(x, order), t).rotate
         with pm.Model() as model:
@@ -84,7 +87,7 @@ def turned(x: Any, t: Any, order: int, alpha: float, beta: float | str) -> Spare
     )
 
 
-def warnings(x: Any, t: Any, order: int, alpha: float) -> list[str]:
+def warnings(x: Array, t: Array, order: int, alpha: float) -> list[str]:
     rounded = " Its high powers are also rounded to 16 digits, which can move the answer." * bool(
         np.abs(x).max() ** order > 2**53
     )
@@ -114,18 +117,18 @@ def lesson(
     weights[f"ridge, λ = α/β = {ridge:.3g}"] = pd.Series(least_squares.weights(powers(x, order), t, ridge))
     weights["posterior mean"] = pd.Series(moments["w"][0])
 
-    def plug_in(ax: Any, _: Any) -> None:
+    def plug_in(ax: Axes, _: Comparison) -> None:
         plots.scatter(ax, x, t, "x", "t")
         for shade, (k, (w, precision)) in zip(plots.OTHERS, best.items()):
             y, sd = powers(grid, k) @ w, precision**-0.5
             ax.plot(grid, y, color=shade, label=f"order {k}")
             ax.fill_between(grid, y - sd, y + sd, color=shade, alpha=0.15, linewidth=0)
 
-    def band(ax: Any, _: Any) -> None:
+    def band(ax: Axes, _: Comparison) -> None:
         plots.band(ax, grid, *curve, "exact", label="posterior")
         plots.scatter(ax, x, t, "x", "t")
 
-    def predicted(result: Any) -> dict[str, tuple[Any, Any]]:
+    def predicted(result: Comparison) -> dict[str, tuple[Array, Array]]:
         """Each fit's m(x) and s(x)."""
         name, rows = "w", powers(grid, order)
         if result.model["w"] not in result.model.free_RVs:
@@ -133,12 +136,12 @@ def lesson(
         curves = {method: w @ rows.T for method, w in result.draws(name).items()}
         return {method: (y.mean(axis=0), np.sqrt(y.var(axis=0) + variance)) for method, y in curves.items()}
 
-    def fitted_bands(ax: Any, result: Any) -> None:
+    def fitted_bands(ax: Axes, result: Comparison) -> None:
         plots.scatter(ax, x, t, "x", "t")
         for method, (mean, sd) in ({"exact": curve} | predicted(result)).items():
             plots.band(ax, grid, mean, sd, method)
 
-    def widths(ax: Any, result: Any) -> None:
+    def widths(ax: Axes, result: Comparison) -> None:
         for method, (_, sd) in ({"exact": curve} | predicted(result)).items():
             ax.plot(grid, sd, **plots.style(method))
         ax.set(xlabel="x", ylabel="s(x)", ylim=(0, None))
@@ -147,13 +150,13 @@ def lesson(
     correlations = np.triu(S / np.outer(sds, sds), 1)
     pair = list(np.unravel_index(np.abs(correlations).argmax(), S.shape))
 
-    def ellipses(ax: Any, result: Any) -> None:
+    def ellipses(ax: Axes, result: Comparison) -> None:
         plots.ellipse(ax, means[pair], S[np.ix_(pair, pair)], "exact")
         for method, w in result.draws("w").items():
             plots.ellipse(ax, w[:, pair].mean(axis=0), np.cov(w[:, pair].T), method)
         ax.set(xlabel=f"w[{pair[0]}]", ylabel=f"w[{pair[1]}]")
 
-    def sliced(ax: Any, _: Any) -> None:
+    def sliced(ax: Axes, _: Comparison) -> None:
         two = powers(x, order)[:, pair]
         plots.ellipse(ax, means[pair], Formula(two, t, alpha, beta).covariance(np.eye(2)), "exact")
         plots.ellipse(ax, means[pair], np.diag(1 / (alpha + float(beta) * (two**2).sum(axis=0))), "meanfield")

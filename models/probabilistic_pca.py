@@ -7,8 +7,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from scipy import stats
 
+from answerkey.inference.checking import Comparison
 from answerkey.inference.errors import BadInput
 from answerkey.models import Column, Lesson, Picture, Question, Story, run
 from answerkey.reports import plots
@@ -42,13 +44,13 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
         z = pm.Normal("z", shape=len(x))
         pm.Normal("x", z[:, None] * loadings, np.sqrt(noise), observed=centred)
 
-    def projections(ax: Any, _: Any) -> None:
+    def projections(ax: Axes, _: Comparison) -> None:
         rebuilt = x.mean(axis=0) + np.outer(mean, loadings)
         ax.plot([x[:, 0], rebuilt[:, 0]], [x[:, 1], rebuilt[:, 1]], color="#bbbbbb", linewidth=0.8)
         ax.plot(
             *rebuilt[mean.argsort(), :2].T,
             marker=".",
-            **plots.style("exact") | {"linewidth": 1, "label": "posterior means"},
+            **plots.style("exact", linewidth=1, label="posterior means"),
         )
         plots.scatter(ax, x1, x2, "x1", "x2")
         if 1 / 3 < np.ptp(x1) / np.ptp(x2) < 3:

@@ -8,6 +8,7 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 
 from answerkey.inference.calibrate.run import LEVEL, Calibration
 from answerkey.inference.checking import Comparison
@@ -35,7 +36,7 @@ def elbo_trace(name: str, trace: Array, ceiling: float | None) -> Figure | None:
     runs = np.array_split(steps, min(len(steps), _ELBO_POINTS))  # ADVI's single steps are mostly noise
     x, y = np.array([(run.mean(), np.median(trace[run])) for run in runs]).T
 
-    def draw(ax: Any) -> None:
+    def draw(ax: Axes) -> None:
         ax.plot(x, y, color=colour(name), marker="." if len(x) < 60 else None, label=name)
         if ceiling is not None:
             ax.axhline(ceiling, color="black", linestyle="--", linewidth=1, label="log evidence")
@@ -66,7 +67,7 @@ def _state_shares(result: Comparison, name: str, label: str) -> Figure:
     shares, sign = found.running, "=" if found.low == found.high else "≤"
     event = f"{name_of(label, result.model)} {sign} {state_of(label, found.high, result.model)}"
 
-    def draw(ax: Any) -> None:
+    def draw(ax: Axes) -> None:
         step = 1 + shares.shape[1] // 1000
         for chain, (own, shade) in enumerate(zip(shares, OTHERS)):
             ax.plot(np.arange(1, len(own) + 1, step), own[::step], color=shade, linewidth=1.2, label=f"chain {chain}")
@@ -135,7 +136,7 @@ def predictive_plots(result: Comparison) -> list[Figure]:
         return []
     source, found = "the posterior" if result.reference else "the first fit", []
     for name, data in [pair for pair in drawn["observed_data"].to_dataset().items() if pair[1].size > 2][:MOST_TRACES]:
-        new = drawn["posterior_predictive"][name].transpose("chain", "draw", ...).values
+        new = drawn["posterior_predictive"].to_dataset()[name].transpose("chain", "draw", ...).values
         tree = az.from_dict({"posterior_predictive": {name: new}, "observed_data": {name: data.values}})
         options: dict[str, Any] = {"var_names": [name]}
         if data.dtype.kind == "f":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
 from answerkey.inference.common.arrays import Array
@@ -42,7 +43,7 @@ def _cut(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
-def _draw_states(ax: Any, marginal: Marginal, rows: Mapping[str, Array | None], truth: str) -> None:
+def _draw_states(ax: Axes, marginal: Marginal, rows: Mapping[str, Array | None], truth: str) -> None:
     x, known = marginal.edges, marginal.truth
     unit = _CEILING / max((y.max() for y in rows.values() if y is not None), default=1)
     few = len(x) <= 3  # then each bar has its figure beside it
@@ -57,7 +58,7 @@ def _draw_states(ax: Any, marginal: Marginal, rows: Mapping[str, Array | None], 
     ax.set_xlim(x[0] - 0.5, x[-1] + 0.7)
 
 
-def _draw_densities(ax: Any, marginal: Marginal, rows: Mapping[str, Array | None]) -> None:
+def _draw_densities(ax: Axes, marginal: Marginal, rows: Mapping[str, Array | None]) -> None:
     edges, known = marginal.edges, marginal.truth
     tallest = [y[np.isfinite(y)].max(initial=0) for y in ([known[1]] if known else rows.values()) if y is not None]
     unit = _PEAK / (np.median(tallest) or 1) if tallest else 1
@@ -79,7 +80,7 @@ def _draw_densities(ax: Any, marginal: Marginal, rows: Mapping[str, Array | None
 def _alt(marginal: Marginal, title: str, rows: Mapping[str, Array | None], states: Sequence[str], truth: str) -> str:
     if marginal.stated:
         shown = {name: y for name, y in rows.items() if y is not None}
-        likeliest = next(y for name, y in shown.items() if name != "prior" or len(shown) == 1).argmax()
+        likeliest = int(next(y for name, y in shown.items() if name != "prior" or len(shown) == 1).argmax())
         shares = "; ".join(f"{name} {y[likeliest]:.2f}" for name, y in shown.items())
         return f"Bars of the probability of each state of {title}. That of {states[likeliest]} is: {shares}."
     spans = (f"{name or truth} {number(a, 3)} to {number(b, 3)}" for name, (a, b) in marginal.quartiles.items())
@@ -93,7 +94,8 @@ def panel(marginal: Marginal, model: Any, truth: str) -> Figure:
     rows |= {f"{name} (given)" if name in rows else name: y for name, y in marginal.fits.items()}
     row = _ROW if len(rows) > 2 else 3 * _ROW / len(rows)
     height = _ABOVE + _BELOW + row * len(rows)
-    canvas = Canvas(figsize=(_WIDTH, height), layout="none")  # panels are many, and fitting one costs a second drawing
+    canvas = Canvas(figsize=(_WIDTH, height))
+    canvas.set_layout_engine("none")  # panels are many, and fitting one costs a second drawing
     ax = canvas.add_axes((_LEFT / _WIDTH, _BELOW / height, 0.96 - _LEFT / _WIDTH, row * len(rows) / height))
     title, states = name_of(marginal.label, model), list[str]()
     if marginal.stated:

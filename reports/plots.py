@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from answerkey.inference.common.arrays import Array
 
@@ -29,23 +30,28 @@ def colour(name: str) -> str:
     return COLOURS.get("exact" if name == "reference" else name, OTHERS[zlib.crc32(name.encode()) % len(OTHERS)])
 
 
-def style(name: str) -> dict[str, Any]:
+def style(name: str, **changes: Any) -> dict[str, Any]:
     """Keywords for a line. Dashes tell the methods apart in black and white too."""
     dashes = {"linestyle": (0, _DASHES[name])} if name in _DASHES else {}
-    return {"color": colour(name), "label": name, "linewidth": 2.4 if name in ("exact", "posterior") else 1.6, **dashes}
+    return {
+        "color": colour(name),
+        "label": name,
+        "linewidth": 2.4 if name in ("exact", "posterior") else 1.6,
+        **dashes,
+    } | changes
 
 
-def band(ax: Any, x: Array, mean: Array, sd: Array, name: str, label: str | None = None) -> None:
+def band(ax: Axes, x: Array, mean: Array, sd: Array, name: str, label: str | None = None) -> None:
     """The mean ± 1 sd: shaded for the exact answer, and as two lines for a fit."""
     if name == "exact":
-        ax.plot(x, mean, **style(name) | {"label": label or name})
+        ax.plot(x, mean, **style(name, label=label or name))
         ax.fill_between(x, mean - sd, mean + sd, color="#000000", alpha=0.12, linewidth=0)
     else:
         ax.plot(x, mean - sd, **style(name))
-        ax.plot(x, mean + sd, **style(name) | {"label": None})
+        ax.plot(x, mean + sd, **style(name, label=None))
 
 
-def scatter(ax: Any, x: Array, y: Array, x_label: str, y_label: str) -> None:
+def scatter(ax: Axes, x: Array, y: Array, x_label: str, y_label: str) -> None:
     """The data, thinned to 2,000 points. They set the vertical range, so a wild fit cannot squash them."""
     step, margin = 1 + len(x) // 2000, 0.3 * np.ptp(y) or 1
     ax.plot(
@@ -61,7 +67,7 @@ def scatter(ax: Any, x: Array, y: Array, x_label: str, y_label: str) -> None:
     ax.set(xlabel=x_label, ylabel=y_label, ylim=(y.min() - margin, y.max() + margin))
 
 
-def ellipse(ax: Any, mean: Array, covariance: Array, name: str) -> None:
+def ellipse(ax: Axes, mean: Array, covariance: Array, name: str) -> None:
     """The contour 1 sd from a Gaussian's mean. One that is a speck beside those drawn before it gets a ring."""
     angles = np.linspace(0, 2 * np.pi, 200)
     variances, axes = np.linalg.eigh(covariance)  # a Cholesky factor fails on an ellipse as thin as a line
@@ -71,7 +77,7 @@ def ellipse(ax: Any, mean: Array, covariance: Array, name: str) -> None:
         ax.plot(*mean, "o", markersize=16, markerfacecolor="none", color=colour(name))
 
 
-def log_scale(ax: Any) -> None:
+def log_scale(ax: Axes) -> None:
     """For the vertical axis, with plain labels. Where a curve reaches 0, the scale is linear up to 1."""
     if ax.dataLim.y0 <= 0:
         ax.set_yscale("symlog", linthresh=1, linscale=0.6)
@@ -83,7 +89,7 @@ def log_scale(ax: Any) -> None:
         ax.set_yticks([tick for tick in (0, *ticks) if low <= tick <= high])
 
 
-def bars(ax: Any, names: Sequence[Any], heights: Mapping[str, Array]) -> None:
+def bars(ax: Axes, names: Sequence[Any], heights: Mapping[str, Array]) -> None:
     """A group of bars for each name, with one bar for each series."""
     width, places = 0.8 / len(heights), np.arange(len(names))
     for i, (series, own) in enumerate(heights.items()):
@@ -95,9 +101,13 @@ def bars(ax: Any, names: Sequence[Any], heights: Mapping[str, Array]) -> None:
     ax.set_xticks(places[::step], [str(name)[:24] for name in names][::step])
 
 
-def histograms(ax: Any, draws: Mapping[str, Array], edges: Array) -> None:
+def histograms(ax: Axes, draws: Mapping[str, Array], edges: Array) -> None:
     """The density of each fit's draws, as steps."""
     for name, own in draws.items():
         ax.hist(
-            own, edges, weights=np.full(len(own), 1 / len(own) / (edges[1] - edges[0])), histtype="step", **style(name)
+            own,
+            list(edges),
+            weights=np.full(len(own), 1 / len(own) / (edges[1] - edges[0])),
+            histtype="step",
+            **style(name),
         )

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import FormulaMismatch, NoExactAnswer
-from answerkey.inference.posterior.answer import Posterior
+from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.answer import as_fraction, query, query_draws
 from answerkey.inference.solve.exact import exact
 from answerkey.inference.teach.script import Lesson, Question, Table
@@ -87,16 +87,19 @@ def solve_lesson(lesson: Lesson, truth: Posterior, strict: bool = True) -> list[
     means, sds = truth.mean(), truth.std()
     for name, (mean, sd) in lesson.moments.items():
         if name in means:
-            found = means[name].values, sds[name].values
+            found = [means[name].values, sds[name].values]
         else:  # a vector that a spare model has as a Deterministic
-            found = tuple([query(truth, f"{f}({name}[{i}])").value for i in range(np.size(sd))] for f in ("E", "sd"))
-        error = truth.error * _finite(sd)
-        _require_agreement(f"the mean of {name}", mean, found[0], sd, error, strict)
-        _require_agreement(f"the sd of {name}", sd, found[1], _SD_FLOOR * _finite(mean), error, strict)
+            scalars = [f"{name}[{i}]" for i in range(np.size(sd))]
+            found = [np.array([query(truth, f"{f}({x})").value for x in scalars]) for f in ("E", "sd")]
+        errors = truth.error * _finite(sd)
+        _require_agreement(f"the mean of {name}", mean, found[0], sd, errors, strict)
+        _require_agreement(f"the sd of {name}", sd, found[1], _SD_FLOOR * _finite(mean), errors, strict)
     solved: dict[int, Posterior] = {id(None): truth}
     answers = []
     for question in lesson.questions:
-        value, error = question.solver, truth.error * max(1.0, float(_finite(question.formula)))
+        # A quadrature's error is relative. A reference's is far larger, and is on the scale of the posterior's sds.
+        size = question.formula if truth.is_exact else solution_of(truth).sd
+        value, error = question.solver, truth.error * max(1.0, float(_finite(size).max()))
         if question.query and not math.isnan(question.formula):
             if id(question.on) not in solved:
                 solved[id(question.on)] = exact(question.on)

@@ -46,7 +46,7 @@ class Priors:
 
     def draws(self, label: str) -> Array | None:
         name, index = place_of(label, self.model.named_vars)
-        return self._drawn[name][:, *index] if name in self._drawn else None
+        return np.moveaxis(self._drawn[name], 0, -1)[index] if name in self._drawn else None
 
     @cached_property
     def _drawn(self) -> dict[str, Array]:

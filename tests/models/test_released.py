@@ -40,7 +40,9 @@ def test_what_the_released_manual_names_keeps_its_arguments(module):
         if isinstance(call, ast.Call):
             parameters, old = inspect.signature(found).parameters, [x.id for x in call.args]
             assert list(parameters)[: len(old)] == old
-            assert all(x.default is not x.empty for name, x in parameters.items() if name not in old)
+            assert all(
+                x.default is not x.empty or x.kind == x.VAR_KEYWORD for x in list(parameters.values())[len(old) :]
+            )
 
 
 @pytest.mark.parametrize("name", COURSE)
