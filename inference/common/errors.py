@@ -1,6 +1,7 @@
 """The ways in which answerkey says no."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class NoExactAnswer(Exception):
@@ -9,6 +10,18 @@ class NoExactAnswer(Exception):
 
 class Unsettled(NoExactAnswer):
     """An integrator gave up, so a plan that leaves it more dimensions is not worth trying."""
+
+
+class NothingFound(Unsettled):
+    """No point with a positive density was found, which does not prove that there is none."""
+
+
+class MissedMass(NoExactAnswer):
+    """The witness found mass that an answer lacks, in these states of its discrete variables."""
+
+    def __init__(self, message: str, states: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.states = states or {}
 
 
 class InvalidPosterior(Exception):

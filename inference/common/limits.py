@@ -2,6 +2,7 @@
 
 DIMENSIONS = 3  # continuous dimensions left to quadrature, in each independent part
 STATES = 2**18  # joint states of the discrete variables that closed forms depend on
+STRATA = {1: 600, 2: 100, 3: 12}  # by dimensions: states in each of which a quadrature is done by itself
 TABLE = 2**24  # cells in one table of variable elimination
 DENSE_BLOCK = 3_000  # scalars in a Gaussian block without a narrow band
 SPARSE_WIDTH = 200  # bandwidth plus border of a larger block

@@ -24,10 +24,7 @@ class Axes:
 
     @classmethod
     def of(cls, model: Any) -> "Axes":
-        coords, dims = coords_and_dims_for_inferencedata(model)
-        # PyMC makes tuples, as from a MultiIndex, into rows of a matrix.
-        flat = {dim: x if x.ndim == 1 else np.fromiter(model.coords[dim], object) for dim, x in coords.items()}
-        return cls(flat, dims)
+        return cls(*coords_and_dims_for_inferencedata(model))
 
     def names(self, variable: str, rank: int) -> list[str]:
         given = [*self.dims.get(variable, ()), *[None] * rank]

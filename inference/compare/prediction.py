@@ -67,7 +67,7 @@ class Regression:
         square = apply("sqr", apply("truediv", apply("sub", value, mean), noise))
         logp = apply("sub", apply("mul", -0.5, apply("add", square, LOG_2PI)), apply("log", noise))
         logp = ex.check(logp, ex.reduce("all", apply("gt", noise, 0)))
-        site, graph = replace(self.site, logp=logp, value=value, params=(mean, noise)), self.solution.graph
+        site, graph = replace(self.site, logp=logp, value=value, params=(mean, noise), source=None), self.solution.graph
         sites = [site if x is self.site else x for x in graph.sites if x is not self.site or not out.all()]
         try:
             return self.solution.log_normaliser - EXACT.solve(replace(graph, sites=sites)).log_normaliser

@@ -11,11 +11,12 @@ from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExac
 from answerkey.inference.compare import prediction
 from answerkey.inference.fit.methods import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
-from answerkey.inference.graph.model import Graph, on_all_data
+from answerkey.inference.graph.hidden import has_atoms
+from answerkey.inference.graph.lower import lower
+from answerkey.inference.graph.model import Graph, Site, on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.exact import solve_model
-from answerkey.inference.solve.solver import EXACT
 
 
 def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.DataFrame:
@@ -32,11 +33,10 @@ def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.D
         if not _same(own, data[first]):
             raise BadInput(
                 f"The data differ between {first} and {name}, so their evidence cannot be compared. "
-                "Both must observe the same values in the same order, and both as discrete or both as continuous."
+                "Both must observe the same values in the same order, and give each value the same kind of term: a "
+                "density, or a probability, as a count or a censored value has."
             )
-    logs = np.array(
-        [solution.log_normaliser - _log_prior_mass(name, solution.graph) for name, solution in solutions.items()]
-    )
+    logs = np.array([solution.log_evidence for solution in solutions.values()])
     table = pd.DataFrame(
         {"log_evidence": logs, "bayes_factor": np.exp(logs - logs.max()), "probability": np.exp(logs - log_sum(logs))}
     )
@@ -52,10 +52,12 @@ def _solve(name: Any, model: Any) -> Solution:
     except (BadInput, InvalidPosterior, NoExactAnswer) as error:
         raise type(error)(f"{name}: {error}") from error
     graph = solution.graph
-    if graph.improper_priors:
+    if solution.prior_mass.doubt:
+        raise NoExactAnswer(f"{name}: {solution.prior_mass.doubt}")
+    if solution.log_evidence is None:
+        improper = graph.improper_priors or [key for key, latent in graph.latents.items() if latent.handmade]
         raise BadInput(
-            f"{name} has an improper prior on {listing(graph.improper_priors)}, so it has no evidence. "
-            "Use proper priors."
+            f"{name} has an improper prior on {listing(improper)}, so it has no evidence. Use proper priors."
         )
     if potentials := [site.name for site in graph.sites if site.role == "potential"]:
         raise BadInput(
@@ -72,27 +74,29 @@ def _solve(name: Any, model: Any) -> Solution:
     return solution
 
 
-def _data(name: Any, graph: Graph) -> dict[str, tuple[Array, Array]]:
-    """Each observed variable's values, and whether each is discrete."""
-    values = {site.name: site.value for site in graph.sites if site.role == "observed" and site.value is not None}
-    if not values or any(value.leaves for value in values.values()):
+def _data(name: Any, graph: Graph) -> dict[str, Array]:
+    """For each observed variable, a row of its values and a row of the kinds of their terms."""
+    sites = [site for site in graph.sites if site.role == "observed"]
+    if not sites or any(site.value is None or site.value.leaves for site in sites):
         raise BadInput(f"{name} has no fixed, observed data, so it has no evidence to compare.")
-    return {key: (x.detail.ravel(), np.full(x.size, x.kind != "f")) for key, x in values.items()}
+    return {
+        x.name: np.stack([x.value.detail.ravel(), _kinds(x, x.value.detail, graph).ravel()]) for x in sites if x.value
+    }
+
+
+def _kinds(site: Site, values: Array, graph: Graph) -> Array:
+    """0 for a density, 1 for a probability, and 2 where the graph has point masses at places that it does not show."""
+    if values.dtype.kind != "f":
+        return np.ones(values.shape)
+    if site.family == "Hurdle":
+        return 1.0 * (values == 0)
+    if site.family == "Censored":
+        low, high = lower(site.rv.owner.inputs[1:], graph.known)
+        if not (low.leaves or high.leaves):
+            return np.broadcast_to(1.0 * ((values == low.detail) | (values == high.detail)), values.shape)
+    return np.full(values.shape, 2.0 * has_atoms(site.rv, {x.rv for x in graph.sites} - {site.rv, None}))
 
 
 def _same(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
     order = one if one.keys() == other.keys() else other
     return bool(np.array_equal(np.hstack(list(one.values())), np.hstack([other[name] for name in order])))
-
-
-def _log_prior_mass(name: Any, graph: Graph) -> float:
-    """An ordering or a similar transform keeps only part of the prior, and PyMC does not scale that part up."""
-    cut = [key for key, latent in graph.latents.items() if latent.constrained]
-    if not cut:
-        return 0.0
-    problem = f"{name}: a transform on {listing(cut)} leaves the prior unnormalised"
-    observed = {site.name for site in graph.sites if site.role == "observed"}
-    try:
-        return EXACT.solve(graph.prior()).log_normaliser
-    except NoExactAnswer as error:
-        raise NoExactAnswer(f"{problem}, and its mass without {listing(observed)} is beyond reach. {error}") from error

@@ -29,6 +29,11 @@ def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-np.asarray(x, float)))
 
 
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    """Where the limits cross, PyTensor tests the lower one first; NumPy would let the upper one win."""
+    return np.where(x < low, low, np.where(x > high, high, x))
+
+
 def _log1mexp(x: Array) -> Array:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
@@ -38,7 +43,7 @@ TESTS: dict[str, Any] = {
 }  # fmt: skip
 EXACT: dict[str, Any] = {  # these keep integers as integers
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs, "sqr": np.square,
-    "maximum": np.maximum, "minimum": np.minimum, "clip": np.clip, "switch": np.where, "sign": np.sign,
+    "maximum": np.maximum, "minimum": np.minimum, "clip": _clip, "switch": np.where, "sign": np.sign,
     "and": np.bitwise_and, "or": np.bitwise_or, "invert": np.invert, "cast": np.asarray,
 }  # fmt: skip
 REAL: dict[str, Any] = {

@@ -4,6 +4,7 @@ Every value carries two leading batch axes, either of which may have length one.
 nodes or draws; the second over whatever varies within one of those, such as the states of discrete variables.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,8 @@ def _scatter(expr: "Expr", values: Array, index: Array) -> Array:
 
 
 def _reduce(expr: "Expr", x: Array) -> Array:
+    if expr.op == "sum" and not expr.shape and 1 < math.prod(x.shape[2:]) <= 32 and x.dtype.kind == "f":
+        return np.einsum("abc->ab", flatten(x))  # NumPy's own sum is slow along a short axis
     return REDUCERS[expr.op](x, axis=tuple(axis + 2 for axis in expr.detail))
 
 

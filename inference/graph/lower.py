@@ -24,6 +24,7 @@ from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.indexing import lower_indexing
 from answerkey.inference.graph.scan import lower_scan
+from answerkey.inference.graph.ranges import ranges
 
 type Known = dict[Any, Any]  # PyTensor variable to expression, or to a Python object where it is no array
 
@@ -31,6 +32,7 @@ _UNCHANGED = {"SpecifyShape", "DeepCopyOp", "TensorFromScalar", "ScalarFromTenso
 _REARRANGING = {"Join", "MakeVector"}
 _REARRANGING_FIRST = {"Alloc", "Repeat", "ExtractDiag", "Split"}  # the other inputs only say how
 _RESHAPING = {"Reshape", "JoinDims", "SplitDims"}
+_CHOOSING = {"Switch", "Second", "Identity", "Clip", "Maximum", "Minimum", "Sign"}  # these cannot overflow
 _REDUCTIONS = {"Add": "sum", "Mul": "prod", "Maximum": "max", "Minimum": "min", "AND": "all", "OR": "any"}
 
 
@@ -88,7 +90,7 @@ def _lower_node(node: Any, args: list[Any]) -> list[Any]:
     core = op.core_op if isinstance(op, Blockwise) else op
     name, x = type(core).__name__, args[0]
     if isinstance(op, Elemwise) and len(node.outputs) == 1:
-        return [_lower_elemwise(op.scalar_op, args, _kind(node.outputs[0]))]
+        return [_narrowed(_lower_elemwise(op.scalar_op, args, _kind(node.outputs[0])), node)]
     if not all(isinstance(arg, Expr) for arg in args):
         return _lower_opaque(node, args)
     if op is core and (found := _lower_plain(node, name, args)) is not None:
@@ -98,7 +100,7 @@ def _lower_node(node: Any, args: list[Any]) -> list[Any]:
     if name == "SplineWrapper":
         return [apply("spline", x, function=core.spline, kind="f")]
     if name == "Dot":
-        return [_lower_dot(*args)]
+        return [_narrowed(_lower_dot(*args), node)]
     if name == "Cholesky":
         factor = ex.make("cholesky", [x], x.shape, "f")
         return [factor if core.lower else ex.take([factor], ex.positions(x.shape).swapaxes(-1, -2))]
@@ -140,13 +142,13 @@ def _lower_plain(node: Any, name: str, args: list[Expr]) -> list[Expr] | None:
     if name == "AllocEmpty" and not any(arg.leaves for arg in args):
         return [ex.constant(np.zeros([int(arg.detail) for arg in args], op.dtype))]
     if isinstance(op, CAReduce) and type(op.scalar_op).__name__ in _REDUCTIONS:
-        return [ex.reduce(_REDUCTIONS[type(op.scalar_op).__name__], x, op.axis)]
+        return [_narrowed(ex.reduce(_REDUCTIONS[type(op.scalar_op).__name__], x, op.axis), node)]
     if name == "LogSumExp":
         return [ex.reduce("logsumexp", x, op.axis)]
     if name == "LogAddExp" and len(args) == 2:
         return [apply("logaddexp", *args)]
     if name == "CumOp" and op.mode == "add":
-        return [ex.cumsum(x, op.axis)]
+        return [_narrowed(ex.cumsum(x, op.axis), node)]
     if isinstance(op, BaseSubtensor):
         found = lower_indexing(op, args)
         return None if found is None else [found]
@@ -181,9 +183,22 @@ def _lower_dot(left: Expr, right: Expr) -> Expr:
 
 def _kind(variable: Any) -> str:
     kind: str = np.dtype(variable.type.dtype).kind.replace("u", "i")
-    if kind not in "fib":
+    if kind not in "fib" or variable.type.dtype in ("float16", "uint64"):
         raise Unreadable(f"it computes with {variable.type.dtype} numbers")
     return kind
+
+
+def _narrowed(x: Expr, node: Any) -> Expr:
+    """Expressions hold 64 bits, but PyTensor's narrower integers wrap round, and its Booleans add up to one at most."""
+    dtype = np.dtype(node.outputs[0].type.dtype)
+    if dtype.kind == "b":
+        return x if x.kind == "b" else apply("neq", x, 0)
+    if dtype.kind == "f" or dtype == np.int64 or type(getattr(node.op, "scalar_op", None)).__name__ in _CHOOSING:
+        return x
+    (low, high), limits = ranges([x], {})[0], np.iinfo(dtype)
+    if (low >= limits.min).all() and (high <= limits.max).all():
+        return x
+    return apply("wrap", x, function=functools.partial(np.ndarray.astype, dtype=dtype), kind="i")
 
 
 def _lower_elemwise(scalar_op: Any, args: list[Expr], kind: str) -> Expr:

@@ -1,38 +1,41 @@
 """Read a PyMC model: its variables, and one log density for each of its factors."""
 
+from answerkey.inference.graph import from_bambi
+from answerkey.inference.graph.squares import as_squares
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions import transforms
 from pymc.logprob.abstract import _logprob
 from pymc.model.transform.basic import remove_minibatched_nodes
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import as_tensor
 from pytensor.tensor.random.op import RandomVariable
 
-from answerkey.inference.common.arrays import Array, Shape, labels
+from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph import from_bambi
-from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph import hidden
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.lower import Known, lower, shape_of
-from answerkey.inference.graph.squares import as_squares
+from answerkey.inference.graph.hidden import family as family_of
+from answerkey.inference.graph.links import read_support
+from answerkey.inference.graph.lower import Known, lower
 
-_LINKS = {
-    "LogTransform": "log",
-    "LogOddsTransform": "logit",
-    "SimplexTransform": "simplex",
-    "ZeroSumTransform": "linear",
-}
-_SIMPLE_TRANSFORMS = {"log": "exp", "logit": "sigmoid"}
-_WITH_ATOMS = {"Censored", "DiracDelta", "Hurdle", "Clip", "Maximum", "Minimum"}
 _templates: dict[Any, tuple[list[Any], Any]] = {}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The PyTensor graph from which an expression was lowered, and what in the model its inputs stand for."""
+
+    output: Any
+    inputs: dict[Any, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,8 @@ class Site:
     value: Expr | None = None
     params: tuple[Expr, ...] = ()  # in the order of PyTensor's random variable; empty for compound distributions
     op: Any = None
+    source: Source | None = None  # None for a factor of our own, such as a query's condition
+    rv: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +64,25 @@ class Latent:
     log_jacobian: Expr
     prior: Site
     constrained: bool  # by a transform that cuts the prior's support down, such as an ordering
+    forward: Expr  # the leaf, where the leaf of this name stands for the variable itself
+    transform: Any  # PyMC's own, or None
     has_atoms: bool
+    improper: bool
+    handmade: bool  # with a density of the user's own, which may be improper
+
+    @property
+    def rv(self) -> Any:
+        return self.prior.rv
+
+    @property
+    def ordered(self) -> bool:
+        """Whether it is a running sum that starts on the whole real line, as an ordered vector is."""
+        return self.value.op == "cumsum" and self.value.args[0].op == "take"
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether its leaf is on its own scale, and no log or logit."""
+        return self.link in ("identity", "linear") or self.ordered
 
     @property
     def discrete(self) -> bool:
@@ -72,10 +95,11 @@ class Graph:
     sites: list[Site]
     deterministics: dict[str, Any]  # PyTensor variables, lowered on demand: one that cannot be must not stop a solve
     known: Known = field(repr=False)
+    observed: dict[Any, Any] = field(repr=False)  # PyTensor's variables for the data, by random variable
 
     @property
     def improper_priors(self) -> list[str]:
-        return [name for name, latent in self.latents.items() if latent.prior.family in ("Flat", "HalfFlat")]
+        return [name for name, latent in self.latents.items() if latent.improper]
 
     @property
     def labels(self) -> list[str]:
@@ -112,7 +136,12 @@ def on_all_data(model: Any) -> Any:
         raise BadInput("The model has no free variables, so there is nothing to infer.")
     data = ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs])
     batched = any(x.owner and type(x.owner.op).__name__ == "MinibatchOp" for x in data)
-    return remove_minibatched_nodes(model) if batched else model
+    model = remove_minibatched_nodes(model) if batched else model
+    # PyMC's own samplers fail on labels that are tuples, as a MultiIndex has, so a copy gets their text.
+    if nested := [dim for dim, own in model.coords.items() if own and isinstance(own[0], tuple)]:
+        model = model.copy()
+        model.coords.update({dim: tuple(map(str, model.coords[dim])) for dim in nested})
+    return model
 
 
 def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool = True) -> Graph:
@@ -133,8 +162,8 @@ def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool
             if rv in observed:
                 known[rv] = lower([model.rvs_to_values[rv]], known)[0]
             else:
-                supports[rv] = _support(rv, model.rvs_to_transforms.get(rv), known, unconstrained)
-                known[rv] = supports[rv][1]
+                supports[rv] = read_support(rv, model.rvs_to_transforms.get(rv), known, unconstrained)
+                known[rv] = supports[rv].value
         sites = {}
         for rv in ordered:
             name = rv.name
@@ -142,94 +171,52 @@ def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool
         potentials = []
         for potential in model.potentials:
             name = potential.name
-            potentials.append(Site(name, "potential", "Potential", lower([potential], known)[0]))
+            logp = lower([potential], known)[0]
+            potentials.append(Site(name, "potential", "Potential", logp, source=Source(potential)))
     except Exception as error:  # a density is built by code of PyMC's, or of the user's, which may raise anything
         raise Unreadable(f"The density of {name} cannot be read: {error}") from error
-    latents = {
-        rv.name: Latent(rv.name, leaf, value, link, jacobian, sites[rv], constrained, _has_atoms(rv, basic))
-        for rv, (leaf, value, link, jacobian, constrained) in supports.items()
-    }
-    return Graph(latents, [*sites.values(), *potentials], {x.name: x for x in model.deterministics}, known)
-
-
-def _family(op: Any) -> str:
-    return type(op).__name__.removesuffix("RV").lstrip("_")
-
-
-def _support(rv: Any, given: Any, known: Known, unconstrained: bool) -> tuple[Expr, Expr, str, Expr, bool]:
-    """The leaf, the variable as a function of it, the link's name, its log Jacobian, and whether it constrains."""
-    if hasattr(rv.type, "dims"):
-        raise Unreadable("it is a pymc.dims variable; write it with the plain distribution and dims=")
-    shape, zero = shape_of(rv, known), ex.constant(0.0)
-    discrete = rv.dtype[0] != "f"
-    default = None if discrete else transforms._default_transform(rv.owner.op, rv)
-    transform = given or default
-    if transform is None or discrete or not unconstrained:
-        leaf = ex.leaf(rv.name, shape, "i" if discrete else "f")
-        return leaf, leaf, "identity", zero, False
-    constrained = _identity(transform) != _identity(default)
-    link = _LINKS.get(type(transform).__name__, "other")
-    if type(transform).__name__ == "CircularTransform":  # periodic, so it would count every angle without end
-        transform = transforms.Interval(-np.pi, np.pi)
-    if _family(rv.owner.op) in ("Uniform", "Beta", "PyMCBeta") and not constrained:
-        bounds = lower(rv.owner.op.dist_params(rv.owner), known)
-        link = "logit" if _family(rv.owner.op) != "Uniform" or (bounds[0].equals(0) and bounds[1].equals(1)) else link
-    if link in _SIMPLE_TRANSFORMS:
-        leaf = ex.leaf(rv.name, shape)
-        sides = apply("add", apply("softplus", leaf), apply("softplus", apply("neg", leaf)))
-        return (
-            leaf,
-            apply(_SIMPLE_TRANSFORMS[link], leaf),
-            link,
-            leaf if link == "log" else apply("neg", sides),
-            constrained,
-        )
-    natural = rv.type()
-    forward = transform.forward(natural, *rv.owner.inputs)
-    free_shape: Shape = lower([forward], known | {natural: ex.leaf(rv.name, shape)})[0].shape
-    free, leaf = forward.type(), ex.leaf(rv.name, free_shape)
-    known[free] = leaf
-    graphs = [transform.backward(free, *rv.owner.inputs), transform.log_jac_det(free, *rv.owner.inputs)]
-    value, jacobian = lower(graphs, known)
-    return leaf, value, link, jacobian, constrained
-
-
-def _identity(transform: Any) -> tuple[type, str]:
-    """Enough to tell a distribution's own transform from a user's, even where both are intervals."""
-    return type(transform), getattr(getattr(transform, "args_fn", None), "__qualname__", "")
+    latents = {}
+    for rv, support in supports.items():
+        traits = (test(rv, basic - {rv}) for test in (hidden.has_atoms, hidden.is_improper, hidden.is_handmade))
+        latents[rv.name] = Latent(
+            rv.name, support.leaf, support.value, support.link, support.log_jacobian, sites[rv], support.constrained,
+            support.forward, support.transform, *traits,
+        )  # fmt: skip
+    data = {rv: model.rvs_to_values[rv] for rv in ordered if rv in observed}
+    return Graph(latents, [*sites.values(), *potentials], {x.name: x for x in model.deterministics}, known, data)
 
 
 def _site(rv: Any, role: str, basic: set[Any], known: Known) -> Site:
     value, source = known[rv], rv
-    if _family(rv.owner.op) == "MinibatchRandomVariable":
+    if family_of(rv.owner.op) == "MinibatchRandomVariable":
         totals = lower(rv.owner.inputs[1:], known)
         if all(total is None or total.equals(length) for total, length in zip(totals, value.shape)):
             source = rv.owner.inputs[0]
-    node, family = source.owner, _family(source.owner.op).removeprefix("PyMC")
+    node, family = source.owner, family_of(source.owner.op).removeprefix("PyMC")
+    site = partial(Site, rv.name, role, family, value=value, op=node.op, rv=rv)
     if squares := as_squares(source, family, value, known):
-        return Site(rv.name, role, family, squares, value, (), node.op)
+        return site(squares, source=_compound_logp(source, rv, basic))
     if type(node.op).__module__.startswith(("pytensor.", "pymc.")) and isinstance(node.op, RandomVariable):
         params = lower(node.op.dist_params(node), known)
         if family == "Interpolated":  # its density is built from the numbers themselves
             stand_in, numbers = rv.type(), [as_tensor(x.detail) for x in params]
             logp = _logprob(node.op, (stand_in,), *node.inputs[:2], *numbers)
-            return Site(rv.name, role, family, lower([logp], {stand_in: value})[0], value, (), node.op)
+            return site(lower([logp], {stand_in: value})[0], source=Source(logp, {stand_in: rv}))
         if not family.startswith("CustomDist") and all(isinstance(x, Expr) for x in params):  # not a sparse matrix
             inputs, logp = _template(source)
             size = lower([node.inputs[1]], known)[0]
-            return Site(
-                rv.name,
-                role,
-                family,
+            return site(
                 lower([logp], dict(zip(inputs, [value, size, *params])))[0],
-                value,
-                tuple(params),
-                node.op,
+                params=tuple(params),
+                source=Source(logp, dict(zip(inputs, [rv, *node.inputs[1:]]))),
             )
-    logp = _compound_logp(source, value, basic, known)
+    found = _compound_logp(source, rv, basic)
+    inner = {stand_in: known.get(x, value) for stand_in, x in found.inputs.items()}
+    logp = lower([found.output], inner)[0]
+    known |= {x: read for x, read in inner.items() if isinstance(x, SharedVariable) and x not in known}
     if family == "ZeroSumNormal" and role == "latent" and logp.op == "check":
         logp = logp.args[0]  # the link keeps the sums at zero
-    return Site(rv.name, role, family, logp, value, (), node.op)
+    return site(logp, source=found)
 
 
 def _template(rv: Any) -> tuple[list[Any], Any]:
@@ -242,7 +229,7 @@ def _template(rv: Any) -> tuple[list[Any], Any]:
     return _templates[key]
 
 
-def _compound_logp(rv: Any, value: Expr, basic: set[Any], known: Known) -> Expr:
+def _compound_logp(rv: Any, named: Any, basic: set[Any]) -> Source:
     """PyMC's log density for any other variable. Its parents are cut away first, or PyMC would integrate them in."""
     node = rv.owner
     parents = {x: x.type() for x in ancestors(node.inputs, blockers=basic) if x in basic}
@@ -255,17 +242,5 @@ def _compound_logp(rv: Any, value: Expr, basic: set[Any], known: Known) -> Expr:
             logp = pm.logp(cut[0], values[0])
         else:
             logp = _logprob(node.op, values, *cut[0].owner.inputs)[twins.index(rv)]
-    stand_ins = {stand_in: known[x] for x, stand_in in parents.items()}
-    return lower([logp], stand_ins | {v: known.get(x, value) for v, x in zip(values, twins)})[0]
-
-
-def _has_atoms(rv: Any, basic: set[Any]) -> bool:
-    """Whether a continuous variable may put probability on single points, which no density describes."""
-    if rv.dtype[0] != "f" or isinstance(rv.owner.op, RandomVariable):
-        return False
-    parts = [x for x in ancestors([rv], blockers=basic - {rv}) if x.owner and (x is rv or x not in basic)]
-    names = {_family(x.owner.op) for x in parts}
-    if _family(rv.owner.op).startswith("CustomSymbolicDist"):
-        inner = [x.owner.op for x in ancestors(rv.owner.op.inner_outputs) if x.owner]
-        names |= {_family(getattr(op, "scalar_op", op)) for op in inner}
-    return bool(names & _WITH_ATOMS)
+    own = {value: x if x in basic else named for value, x in zip(values, twins)}
+    return Source(logp, {stand_in: x for x, stand_in in parents.items()} | own)

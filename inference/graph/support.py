@@ -1,5 +1,7 @@
 """The whole numbers that a discrete variable can take."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,9 +9,13 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.ranges import Range, ranges
 
 _COUNTS = {"Poisson", "NegBinomial", "Geometric", "Binomial", "BetaBinomial", "HyperGeometric", "Multinomial"}
 FAR_STATES = np.unique(np.geomspace(1, 1e9, 1000).astype(int))
+_BULK = 36  # nats below its likeliest state within which a prior's states are taken at first
+_MOST_PARENT_STATES = 32  # joint states of a count's parents under which its prior is scanned
+_WIDEST_BOUNDED = 2000  # states of a support that moves, beyond which it is cheaper to find the mass by scanning
 
 
 @dataclass(frozen=True)
@@ -34,47 +40,69 @@ class Window:
     def states(self) -> Array:
         return np.arange(self.low, self.high + 1)
 
-    def widened(self, down: bool, up: bool) -> "Window":
-        low = int(max(self.floor, self.low - self.count * down))
-        return replace(self, low=low, high=self.high + self.count * up, open_low=self.open_low and low > self.floor)
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.floor if self.open_low else self.low, np.inf if self.open_high else self.high
+
+    def widened(self, states: Array) -> "Window":
+        """With room beyond those of the states that lie outside it."""
+        least, most, room = int(states.min(initial=self.low)), int(states.max(initial=self.high)), self.count // 2 + 8
+        low = int(max(self.floor, least - room + least // -16 * np.sign(least))) if least < self.low else self.low
+        high = most + room + abs(most) // 16 if most > self.high else self.high
+        return replace(self, low=low, high=high, open_low=self.open_low and low > self.floor)
 
 
-def windows(latents: dict[str, Latent]) -> dict[str, Window]:
-    """A window for each discrete variable: its support if that is fixed, and otherwise the bulk of its prior."""
+def windows(latents: Mapping[str, Latent]) -> dict[str, Window]:
+    """A window for each discrete variable: its support if that is bounded, and otherwise the bulk of its prior."""
     found: dict[str, Window] = {}
-    typical: dict[str, Array] = {}
     for name, latent in latents.items():
-        state: float = 0.0
         if latent.discrete:
-            found[name] = _fixed_support(latent) or _scan(latent, typical)
-            state = (found[name].low + found[name].high) // 2
-        typical[name] = np.full((1, *latent.leaf.shape), state)
+            found[name] = _bounded(latent, leaf_ranges(latents, found)) or _scan(latent, found)
     return found
 
 
-def _fixed_support(latent: Latent) -> Window | None:
+def leaf_ranges(latents: Mapping[str, Latent], found: Mapping[str, Window]) -> dict[str, Range]:
+    ends = {name: [np.full((1, 1, *latents[name].leaf.shape), 1.0 * x) for x in found[name].bounds] for name in found}
+    return {name: (low, high) for name, (low, high) in ends.items()}
+
+
+def _bounded(latent: Latent, known: Mapping[str, Range]) -> Window | None:
     family, params = latent.prior.family, latent.prior.params
     if family == "Bernoulli":
         return Window(0, 1)
     if family == "Categorical":
         return Window(0, params[0].shape[-1] - 1)
-    if family == "DiscreteUniform" and not (params[0].leaves or params[1].leaves):
-        return Window(int(params[0].detail.min()), int(params[1].detail.max()))
-    if family in ("Binomial", "BetaBinomial", "Multinomial") and params and not params[0].leaves:
-        return Window(0, int(params[0].detail.max()))
-    return None
+    if family not in ("DiscreteUniform", "Binomial", "BetaBinomial", "Multinomial") or not params:
+        return None
+    ends = params[: 1 + (family == "DiscreteUniform")]
+    found = ranges(ends, known)
+    low, high = found[0][0].min() if len(ends) > 1 else 0, found[-1][1].max()
+    fixed = not any(end.leaves for end in ends)
+    return Window(int(low), int(max(low, high))) if fixed or high - low < _WIDEST_BOUNDED else None
 
 
-def _scan(latent: Latent, typical: dict[str, Array]) -> Window:
+def _scan(latent: Latent, found: Mapping[str, Window]) -> Window:
     floor = 0 if latent.prior.family in _COUNTS else -np.inf
     states = np.concatenate([-FAR_STATES[::-1] if floor < 0 else [], [0], FAR_STATES]).astype(int)
     program = Program([latent.prior.logp])
     trial = np.broadcast_to(states.reshape(-1, *[1] * len(latent.leaf.shape)), (len(states), *latent.leaf.shape))
-    others = {x.detail: typical.get(x.detail, np.zeros((1, *x.shape), x.dtype)) for x in program.leaves}
-    logp = np.nan_to_num(program.over(others | {latent.name: trial}, len(states))[0], nan=-np.inf, neginf=-np.inf)
-    logp = logp.reshape(len(states), -1)
-    bulk = np.flatnonzero((logp > logp.max(axis=0) - 36).any(axis=1))
+    parents = [x for x in program.leaves if x.detail != latent.name]
+    choices = [_telling_states(found.get(x.detail)) for x in parents]
+    likely = np.zeros(len(states), bool)
+    for values in itertools.islice(itertools.product(*choices), _MOST_PARENT_STATES):
+        others = {x.detail: np.full((1, *x.shape), value, x.dtype) for x, value in zip(parents, values)}
+        logp = program.over(others | {latent.name: trial}, len(states))[0].reshape(len(states), -1)
+        logp = np.where(np.isnan(logp), -np.inf, logp)
+        likely |= (logp > logp.max(axis=0) - _BULK).any(axis=1)
+    bulk = np.flatnonzero(likely)
     low, high = (states[max(bulk[0] - 1, 0)], states[min(bulk[-1] + 1, len(states) - 1)]) if bulk.size else (0, 16)
     margin = 2 + (high - low) // 6
     low = int(max(floor, low - margin))
     return Window(low, int(high + margin), open_low=low > floor, open_high=True, floor=floor)
+
+
+def _telling_states(window: Window | None) -> list[int]:
+    """Of a parent: all of a few states, or else the middle one. A continuous parent stays at its leaf's zero."""
+    if window is None:
+        return [0]
+    return window.states.tolist() if window.count <= 8 else [(window.low + window.high) // 2]

@@ -28,11 +28,12 @@ class Posterior:
     def __init__(self, model: Any, solution: Distribution) -> None:
         self.model, self._solution, graph = model, solution, solution.natural
         self.log_normaliser, self.log_normaliser_error = solution.log_normaliser, solution.log_normaliser_error
-        self.log_evidence = None if graph is None or graph.improper_priors else solution.log_normaliser
+        self.log_evidence = solution.log_evidence
         self.is_exact = solution.method in (CLOSED_FORM, QUADRATURE)
         self.method = solution.method
         self.error: float = solution.error
         self.warnings: list[str] = broadcast_warnings(graph) if graph else []
+        self.warnings += filter(None, [solution.prior_mass.doubt])
 
     @cached_property
     def derivation(self) -> str:

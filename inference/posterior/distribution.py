@@ -26,6 +26,15 @@ class Modes:
     masses: Array
 
 
+@dataclass(frozen=True)
+class PriorMass:
+    """The log evidence is the log normaliser less this. Without it, there is none."""
+
+    log: float | None
+    error: float = 0.0
+    doubt: str | None = None  # why it could not be found, if it may exist
+
+
 def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> Array:
     """The variables themselves, as (draw, scalar)."""
     count = len(next(iter(leaves.values())))
@@ -47,6 +56,17 @@ class Distribution(ABC):
     worth: float = np.inf  # how many independent draws its CDFs, and all of its draws together, are as good as
     natural: Graph | None  # the model over the variables themselves, if it is at hand
     axes = Axes({}, {})
+    prior_mass = PriorMass(0.0)
+
+    @property
+    def log_evidence(self) -> float | None:
+        if self.natural is None or self.natural.improper_priors:
+            return None
+        return (
+            None
+            if self.log_normaliser is None or self.prior_mass.log is None
+            else self.log_normaliser - self.prior_mass.log
+        )
 
     @cached_property
     def labels(self) -> list[str]:

@@ -59,7 +59,8 @@ class Solved:
 
     def draw(self, each: int, rng: np.random.Generator, breadth: float | None = None) -> Drawn:
         parts = [form.draw(each, rng, breadth) for form in self.forms]
-        return {name: x for values, _ in parts for name, x in values.items()}, np.sum([x for _, x in parts], axis=0)
+        log_density = sum((x for _, x in parts), np.zeros((len(self.log_weight), each)))
+        return {name: x for values, _ in parts for name, x in values.items()}, log_density
 
 
 class Given(Protocol):
@@ -68,13 +69,21 @@ class Given(Protocol):
     latents: dict[str, Latent]
     windows: Mapping[str, Window]
     scalars: dict[str, Array]  # positions in each variable's leaf
-    positions: dict[str, Array]  # of each variable's elements, among all the model's scalars
+    elements: dict[str, Array]  # positions in the variable itself
+    positions: dict[str, Array]  # of those elements, among all the model's scalars
     continuous: dict[str, Array]  # the scalars that a point sets
     listed: dict[str, Array]  # those that a state sets
+    states: int
     cost: float  # roughly the nanoseconds that one node takes
     condition: float  # by how much the model's own density magnifies rounding
     width: int  # numbers in memory for each node
 
+    @property
+    def joint_cost(self) -> float: ...
+    @property
+    def joint_width(self) -> int: ...
+    def joint(self, points: Array, states: Mapping[str, Array]) -> Solved: ...
+    def log_density(self, points: Array) -> Array: ...
     def solve(self, points: Array, states: Array) -> Solved: ...
     def batches(self, points: Array, states: Array, budget: float = ...) -> Iterator[tuple[slice, Solved]]: ...
     def values(self, points: Array, states: Array) -> dict[str, Array]: ...

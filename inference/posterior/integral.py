@@ -45,6 +45,7 @@ class Integral(Protocol):
     log_normaliser: float
     error: float  # of the log normaliser
     largest_error: float  # of a moment, in sds, that the method may hand out
+    draw_cost: float  # of one draw, in evaluations of the density
     exists: Array  # (2, scalar) or (2, 1): whether each mean and variance does, in the order of `Solved.laws`
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

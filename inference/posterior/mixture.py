@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, chunks
+from answerkey.inference.common.arrays import EPSILON, Array, chunks
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.posterior.forms import Given, Solved
 from answerkey.inference.posterior.integral import Integral
@@ -15,6 +15,7 @@ MOMENTS_BUDGET = 2e7  # large batches, since a long band is inverted by a Python
 _MOST_KEPT = 4e7  # parameters of laws that stay in memory; more are worked out again when needed
 _FEW_NODES = 64  # up to so many, draws are made node by node
 _LEAST_DISCRETE_SD = 1e-3  # a state that is all but certain has no sd to measure an error by
+_FIXED = 16 * EPSILON  # the relative sd of an element that only rounding moves
 _LEAST_RELATIVE_SD = 1e-9  # nor has an element that is fixed but for rounding
 
 
@@ -44,6 +45,7 @@ class Mixture:
         nodes, centre = self.nodes, np.nan_to_num(self.example.moments()[0][0], posinf=0)
         first, second = np.zeros((2, len(nodes.rows), len(centre)))
         kept = []
+        closed = np.concatenate([np.full(len(law.scalars), bool(law.link)) for law in self.example.laws()])
         positive = np.concatenate([np.full(len(law.scalars), law.link != "identity") for law in self.example.laws()])
         for rows, solved in self.solved():
             laws = solved.laws()
@@ -68,6 +70,8 @@ class Mixture:
         unit = np.where(exists[1], sd[0], np.abs(first[0]) + np.abs(centre)) + _LEAST_RELATIVE_SD * np.abs(centre)
         unit = np.maximum(unit, np.where(discrete, _LEAST_DISCRETE_SD, np.finfo(float).tiny))
         self.errors = np.where(exists, nodes.error(np.stack([first, sd], axis=1), unit), 0)  # of each mean and sd
+        varies = exists[1] & ~discrete & ((sd[0] > _FIXED * np.abs(centre)) | closed)
+        self.errors[0] += np.where(varies & (sd[0] > 0), EPSILON / 2 * np.abs(self.mean) / sd[0], 0)
         self.error = float(np.max([self.error, self.errors.max()]))
         if not self.error <= self.integral.largest_error:
             raise NoExactAnswer(

@@ -1,7 +1,7 @@
 """A solved graph, over the flat vector of its scalars. Grades, queries and reports work at this level."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property, partial
 from typing import Any
 
@@ -41,13 +41,13 @@ class Solution(Distribution):
     log_normaliser: float
     log_normaliser_error: float
 
-    def __init__(self, graph: Graph, mixtures: Sequence[Mixture], constant: float) -> None:
-        """`constant` is the log of the factors that involve no variable."""
+    def __init__(self, graph: Graph, mixtures: Sequence[Mixture], constant: float, rounding: float) -> None:
+        """`constant` is the log of the factors that involve no variable; `rounding` is that of the log density."""
         self.graph, self.positions = graph, graph.positions
         self.shapes = {name: latent.value.shape for name, latent in graph.latents.items()}
         self.log_normaliser = constant + sum(mixture.integral.log_normaliser for mixture in mixtures)
-        self.log_normaliser_error = float(np.linalg.norm([mixture.integral.error for mixture in mixtures]))
-        self.error = max(mixture.error for mixture in mixtures)
+        self.log_normaliser_error = float(np.linalg.norm([rounding, *(x.integral.error for x in mixtures)]))
+        self.error = max(rounding, *(mixture.error for mixture in mixtures))
         self._mixtures = [mixture for mixture in mixtures if mixture.given.scalars]
         roughest = max(mixtures, key=lambda x: (x.integral.largest_error, x.integral.method != CLOSED_FORM))
         self.method = roughest.integral.method
@@ -62,6 +62,11 @@ class Solution(Distribution):
     @cached_property
     def discrete(self) -> Array:
         return np.concatenate([np.full(x.value.size, x.discrete) for x in self.graph.latents.values()])
+
+    def independent(self, some: Set[str], others: Set[str]) -> bool:
+        """Whether no part of the posterior holds variables of both sets."""
+        parts = (mixture.given.scalars.keys() for mixture in self._mixtures)
+        return not any(names & some and names & others for names in parts)
 
     def states(self, scalar: int) -> Array:
         """Those of a discrete scalar that were summed over."""
@@ -155,7 +160,9 @@ class Solution(Distribution):
             lines[_MOST_STEPS:] = [f"There are {len(lines) - _MOST_STEPS:,} more steps of these kinds."]
         if len(self._mixtures) > 1:
             lines.insert(0, f"The model splits into {len(self._mixtures):,} independent parts, solved one by one.")
-        return "\n".join([*lines, "The result was checked against PyMC's own log density at points drawn from it."])
+        return "\n".join(
+            [*lines, "A witness held the result to PyTensor's own density, and searched for mass that it lacks."]
+        )
 
 
 def _combine(form: int, scalars: Array, matrix: Array, solved: Solved) -> Law:

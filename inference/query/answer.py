@@ -1,16 +1,16 @@
 """Answer a query about a model's exact posterior, or about a fit's draws."""
 
 import ast
-import itertools
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable
@@ -21,16 +21,24 @@ from answerkey.inference.graph.model import Graph, on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
 from answerkey.inference.posterior.distribution import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.beliefs import Exact, Impossible, Infinite, Sampled, Table, Unanswerable
+from answerkey.inference.query import information
+from answerkey.inference.query.beliefs import Exact, Impossible, Infinite
 from answerkey.inference.query.language import Reader, both, names_in, parse
 from answerkey.inference.query.marginal import restate
-from answerkey.inference.solve.exact import solve_model
+from answerkey.inference.query.sampled import Sampled, Unanswerable
+from answerkey.inference.solve.exact import read_graph, solve_model
+from answerkey.inference.solve.solver import EXACT
+from answerkey.inference.solve.witness.density import POINTS, Reading
 
 # The fewest and the most arguments of each statistic.
 _STATISTICS = {
     "P": (1, 50), "E": (1, 1), "var": (1, 1), "sd": (1, 1), "cov": (2, 2), "corr": (2, 2), "entropy": (1, 50),
-    "kl": (1, 2), "independent": (2, 2), "prior": (1, 1), "log_evidence": (0, 0),
+    "kl": (1, 2), "independent": (2, 2), "prior": (1, 1), "log_evidence": (0, 0), "median": (1, 1), "quantile": (2, 2),
 }  # fmt: skip
+
+
+_RELATIVE, _ABSOLUTE = 1e-4, 1e-7  # between a query on the nodes and on half as many, whose own error is far larger
+_ROUNDING = 2e-14  # relative, of a closed form
 
 
 def as_fraction(value: float) -> Fraction | None:
@@ -38,7 +46,7 @@ def as_fraction(value: float) -> Fraction | None:
     if not math.isfinite(value) or abs(value) > 100:
         return None
     fraction = Fraction(value).limit_denominator(10_000)
-    return fraction if abs(fraction - value) <= 2e-14 * abs(value) else None
+    return fraction if abs(fraction - value) <= _ROUNDING * abs(value) else None
 
 
 @dataclass(frozen=True)
@@ -62,10 +70,10 @@ class Answer:
 
 class _Asker:
     def __init__(
-        self, belief: Exact | Sampled, graph: Graph, coords: Mapping[str, Any], given: ast.expr | None, asked: ast.expr
+        self, belief: Exact | Sampled, graph: Graph, model: Any, given: ast.expr | None, asked: ast.expr
     ) -> None:
-        self.whole, self.belief, self.given, self.context = belief, belief, given, (graph, coords)
-        self.reader = Reader(graph, coords, self._statistic, list(_STATISTICS))
+        self.whole, self.belief, self.given, self.model = belief, belief, given, model
+        self.reader = Reader(graph, model, self._statistic, list(_STATISTICS))
         self.others: list[Expr] = []  # variables at all of whose states independent() must hold
         if given is not None and not _calls(asked, "prior"):
             parts = given.elts if isinstance(given, ast.Tuple) else [given]
@@ -100,6 +108,12 @@ class _Asker:
             return belief.log_evidence()
         if name == "E":
             return belief.expect(self.reader.number(args[0]))
+        if name in ("median", "quantile"):
+            level = self.reader.number(args[1]) if name == "quantile" else ex.constant(0.5)
+            if level.leaves or not 0 < level.detail < 1:
+                raise BadInput("A quantile's level is a number strictly between 0 and 1.")
+            x = self.reader.number(args[0])
+            return belief.quantile(x, float(level.detail)) if x.leaves else float(x.detail)
         if name in ("var", "sd", "cov", "corr"):
             a, b = (*map(self.reader.number, args), None)[:2]
             assert a is not None
@@ -109,53 +123,55 @@ class _Asker:
         if not (isinstance(belief, Exact) and isinstance(self.whole, Exact)):
             raise Unanswerable
         if name == "prior":
-            return _Asker(self.whole.prior, *self.context, self.given, args[0]).value
+            return _Asker(self.whole.prior, self.whole.prior.solution.natural, self.model, self.given, args[0]).value
         if name == "entropy":
-            return belief.entropy(self._scalars(args))
+            return information.entropy(belief, self._scalars(args))
         if name == "kl":
-            a, b = self.reader.number(args[0]), self.reader.number(args[-1])
-            return belief.divergence(a, belief if len(args) == 2 else self.whole.prior, b)
-        first, second = self._scalars(args[:1]), self._scalars(args[1:])
-        table = belief.table([*self.others, *first, *second])
-        return _factorises(
-            table, len(self.others), len(self.others) + len(first), max(1e-10, 10 * belief.solution.error)
-        )
+            other = belief if len(args) == 2 else self.whole.prior
+            reader = self.reader if other is belief else Reader(other.solution.natural, self.model, self._statistic, ())
+            return information.divergence(belief, self.reader.number(args[0]), other, reader.number(args[-1]))
+        return information.independent(belief, self._scalars(args[:1]), self._scalars(args[1:]), self.others)
 
 
 def _calls(node: ast.expr, name: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
 
 
-def _factorises(table: Table, start: int, split: int, tolerance: float) -> bool:
-    """Whether p(a, b | c) = p(a | c) p(b | c), for keys that run c, a, b. Rare states count as much as any."""
-    groups: dict[tuple[float, ...], Table] = defaultdict(dict)
-    for key, chance in table.items():
-        groups[key[:start]][key] = chance
-    for head, group in groups.items():
-        firsts, seconds = {key[start:split] for key in group}, {key[split:] for key in group}
-        cells = np.reshape(
-            [group.get(head + a + b, 0.0) for a, b in itertools.product(firsts, seconds)], (len(firsts), -1)
-        )
-        cells = cells / cells.sum()
-        if not np.allclose(cells, np.outer(cells.sum(axis=1), cells.sum(axis=0)), rtol=tolerance, atol=1e-24):
-            return False
-    return True
-
-
 def _released(model: Any, *nodes: ast.expr | None) -> set[str]:
     return {rv.name for rv in model.observed_RVs} & {name for node in nodes if node for name in names_in(node)}
 
 
-def _ask(solution: Solution, coords: Mapping[str, Any], condition: ast.expr | None, asked: ast.expr) -> _Asker:
+def _forget(model: Any, solution: Solution, named: set[str]) -> Solution:
+    """The prior, in which an observed variable that others depend on is unknown too."""
+    children = [*model.free_RVs, *(model[name] for name in named & model.named_vars.keys())]
+    release = {rv.name for rv in set(ancestors(children)) & set(model.observed_RVs)}
+    same = release <= solution.graph.latents.keys()
+    prior = EXACT.solve((solution.graph if same else read_graph(model, release=release)).prior())
+    prior.natural = solution.natural if same else read_graph(model, release=release, unconstrained=False)
+    prior.prior_mass = solution.prior_mass
+    return prior
+
+
+def _ask(solution: Solution, model: Any, condition: ast.expr | None, asked: ast.expr) -> _Asker:
+    named = names_in(asked) | (names_in(condition) if condition else set())
+    if derived := named & solution.graph.deterministics.keys():  # the witness has not seen how these are read
+        Reading(solution.graph, derived).vouch(solution.draw(POINTS, np.random.default_rng(0)), likely=False)
     try:
-        return _Asker(Exact(solution), solution.natural, coords, condition, asked)
+        return _Asker(
+            Exact(solution, partial(_forget, model, solution, named)), solution.natural, model, condition, asked
+        )
     except Infinite:
         raise
     except NoExactAnswer as refusal:
-        found = restate(solution, Reader(solution.natural, coords, lambda *_: math.nan, ()), [condition, asked])
-        askers = [_Asker(Exact(x), x.natural, {}, *found[0]) for x in map(solve_model, found[1])] if found else []
-        if not askers or not math.isclose(askers[0].value, askers[-1].value, rel_tol=1e-4, abs_tol=1e-7):
+        found = restate(solution, Reader(solution.natural, model, lambda *_: math.nan, ()), [condition, asked])
+        solved = [(solve_model(x), x) for x in found.models] if found else []
+        askers = [_Asker(Exact(x), x.natural, own, *found.syntax) for x, own in solved] if found else []
+        if not askers or not math.isclose(askers[0].value, askers[-1].value, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
             raise NoExactAnswer(f"The model is solved, but this query on it is beyond reach. {refusal}") from refusal
+        if askers[0].is_event and len(askers) > 1 and askers[0].value < _ABSOLUTE:  # it lies beyond the nodes
+            raise NoExactAnswer(
+                f"This probability is below {_ABSOLUTE:g}, and its digits are beyond reach."
+            ) from refusal
         return askers[0]
 
 
@@ -171,10 +187,10 @@ def query(posterior: Any, event: str, given: str | None = None) -> Answer:
     solution = solution_of(posterior) if solved and not release else solve_model(model, release)
     try:
         with numerics():
-            asker = _ask(solution, model.coords, condition, asked)
+            asker = _ask(solution, model, condition, asked)
     except Impossible:
         raise BadInput(
-            f"The condition {given} has probability zero, so nothing can be asked given it. "
+            f"The condition {given} has probability zero, or holds nowhere that was searched. "
             "For a continuous variable, give an interval rather than one value."
         ) from None
     except Unreadable as error:
@@ -195,7 +211,7 @@ def query_draws(fit: xr.DataTree, exact: ExactPosterior, event: str, given: str 
     try:
         with numerics():
             return _Asker(
-                Sampled(leaves, posterior.attrs.get("log_evidence")), graph, exact.model.coords, condition, asked
+                Sampled(leaves, posterior.attrs.get("log_evidence")), graph, exact.model, condition, asked
             ).value
     except Unanswerable:
         return None

@@ -1,15 +1,15 @@
-"""What a query is asked of: an exact posterior, or a fit's draws."""
+"""Probabilities, moments and quantiles of expressions, under an exact posterior."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy import special
+from scipy import optimize
 
-from answerkey.inference.common.arrays import LOG_2PI, Array
-from answerkey.inference.common.errors import BadInput, ImpossibleData, InvalidPosterior, NoExactAnswer
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import BadInput, ImpossibleData, InvalidPosterior, NoExactAnswer, NothingFound
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
@@ -17,12 +17,16 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.line import Line, line_of
+from answerkey.inference.query.line import line_of
 from answerkey.inference.solve.solver import EXACT
 
-MOST_CELLS = 2000  # of a joint table, each row of which takes one solve
-
-type Table = dict[tuple[float, ...], float]
+_TRUSTED = 1e5  # times the solution's error: a smaller probability has too few digits, so it is solved for by itself
+_SMALL = (1e-9, 1e-4)  # the least and the most that this threshold may be
+_USABLE = 100  # times the error, from which it is still given where that fails
+_NUDGE = 1e-9  # relative: a move that rounding does not hide, and that changes no probability
+_FIXED = 1e-7  # of its scalars' sds, below which a combination is constant but for rounding
+_TAME = (1e6, 1e13)  # a function that is below the second at the first grows no faster than a square
+_TRIAL_DRAWS = 2000
 
 
 class Impossible(BadInput):
@@ -33,25 +37,22 @@ class Infinite(NoExactAnswer):
     """An expectation does not exist."""
 
 
-class Unanswerable(Exception):
-    """Draws from the posterior cannot answer this."""
-
-
 @dataclass(frozen=True)
 class Exact:
     """Expressions are over the variables themselves. Anything but a moment or a marginal takes another solve."""
 
     solution: Solution
+    forget: Callable[[], Solution] | None = None  # solves the same model without its data
 
     def _over_leaves(self, x: Expr) -> Expr:
         latents = self.solution.graph.latents
         return ex.substitute(x, lambda part: latents[part.detail].value if part.op == "leaf" else None)
 
     def _weighted(self, log_factor: Expr) -> Solution | None:
-        """The posterior times a factor, or None if that is zero everywhere."""
+        """The posterior times a factor, or None if no point is found at which that is positive."""
         try:
             return EXACT.solve(self.solution.graph.with_factor(self._over_leaves(log_factor)))
-        except ImpossibleData:
+        except (ImpossibleData, NothingFound):
             return None
         except InvalidPosterior as error:
             raise Infinite("This expectation does not exist: the posterior's tails are too heavy for it.") from error
@@ -66,14 +67,28 @@ class Exact:
         found = coefficients(apply("sub", *x.args, kind="f"), self.solution.positions)
         if found and np.abs(found[1][:, ~self.solution.discrete[found[0]]]).sum(axis=1).all() and self._free(found):
             return ex.constant(np.full(x.shape, x.op == "neq"))
-        return None
+        latents = self.solution.graph.latents
+        if all(latents[name].discrete for name in x.leaves):
+            return None
+        # Otherwise equality has mass only where it also holds nearby, as on the flat part of max(x, 0).
+        equal = apply("eq", *x.args)
+        rng = np.random.default_rng(0)
+        steps = {n: 1 + _NUDGE * rng.uniform(1, 2, y.value.shape) for n, y in latents.items() if not y.discrete}
+        steps = {n: step for n, step in steps.items() if latents[n].leaf.size == latents[n].value.size}
+
+        def nudged(part: Expr) -> Expr | None:
+            moves = part.op == "leaf" and part.detail in steps
+            return apply("mul", apply("add", part, _NUDGE), ex.constant(steps[part.detail])) if moves else None
+
+        equal = apply("and", equal, ex.substitute(equal, nudged))
+        return equal if x.op == "eq" else apply("invert", equal)
 
     def _free(self, found: tuple[Array, Array, Array]) -> bool:
         """Whether a combination can vary at all, as the sum of a simplex cannot."""
         return (
             len(found[0]) == 1
             or not (
-                np.nan_to_num(self.solution.project(*found[:2])[1], nan=1) < 1e-7 * self.solution.sd[found[0]].min()
+                np.nan_to_num(self.solution.project(*found[:2])[1], nan=1) < _FIXED * self.solution.sd[found[0]].min()
             ).any()
         )
 
@@ -81,28 +96,78 @@ class Exact:
         found = self._weighted(apply("switch", ex.substitute(event, self._settled), 0.0, -np.inf))
         if found is None:
             raise Impossible
+        found.prior_mass = self.solution.prior_mass
         return Exact(found)
 
     @cached_property
     def prior(self) -> "Exact":
+        assert self.forget is not None
         if self.solution.graph.improper_priors:
             raise BadInput(
                 f"The prior of {self.solution.graph.improper_priors[0]} is improper, so it has no probabilities."
             )
-        return Exact(EXACT.solve(self.solution.graph.prior()))
+        return Exact(self.forget(), self.forget)
 
     def log_evidence(self) -> float:
-        if self.solution.graph.improper_priors:
+        mass = self.solution.prior_mass
+        if mass.doubt:
+            raise NoExactAnswer(mass.doubt)
+        if mass.log is None or self.solution.graph.improper_priors:
             raise BadInput("A model with an improper prior has no evidence.")
-        return self.solution.log_normaliser
+        return self.solution.log_normaliser - mass.log
+
+    @property
+    def _least_trusted(self) -> float:
+        return float(np.clip(_TRUSTED * self.solution.error, *_SMALL))
 
     def probability(self, event: Expr) -> float:
         event = ex.substitute(event, self._settled)
         if not event.leaves:
             return float(event.detail)
-        if line := line_of(self.solution, [event]):
-            return line.probability(event)
-        return min(1.0, self._share(self._weighted(apply("switch", event, 0.0, -np.inf))))
+        line = line_of(self.solution, [event])
+        rough = line.probability(event) if line else 0.0
+        if rough > self._least_trusted:
+            return rough
+        try:
+            return min(1.0, self._share(self._weighted(apply("switch", event, 0.0, -np.inf))))
+        except NoExactAnswer:
+            if rough > _USABLE * self.solution.error:
+                return rough
+            raise
+
+    def quantile(self, x: Expr, level: float) -> float:
+        """The least value at which the CDF reaches the level."""
+        line = line_of(self.solution, [x])
+        if line and line.discrete:
+            states, chances = line.table()
+            order = np.argsort(values := line.at(x, states))
+            return float(values[order][np.searchsorted(np.cumsum(chances[order]), level - self.solution.error)])
+        if line and coefficients(x, self.solution.positions):
+            offset, moved = line.at(x, np.array([0.0, 1.0]))
+            return float(line.at(x, line.evaluate("quantile", np.array([level if moved > offset else 1 - level])))[0])
+        values = np.unique(drawn := self._draws(x))
+        if len(values) < len(drawn):  # it has point masses, and the quantile may be one of them
+            guess = float(np.quantile(drawn, level, method="inverted_cdf"))
+            for value in values[np.argsort(np.abs(values - guess))[:3]].tolist():
+                if self.probability(apply("lt", x, value)) < level <= self.probability(apply("le", x, value)):
+                    return float(value)
+        reach = 5 * math.sqrt(level * (1 - level) / len(drawn))  # standard errors of the draws' own CDF
+        low, high = np.quantile(drawn, np.clip([level - reach, level + reach], 0, 1))
+
+        @cache
+        def gap(value: float) -> float:
+            return self.probability(apply("le", x, value)) - level
+
+        if not gap(low) < 0 <= gap(high):
+            raise NoExactAnswer("This quantile lies too far out in a tail to be found, for anything but a linear form.")
+        return float(optimize.brentq(gap, low, high, xtol=_NUDGE * (high - low)))
+
+    def _draws(self, x: Expr) -> Array:
+        leaves = self.solution.draw(_TRIAL_DRAWS, np.random.default_rng(0))
+        values = Program([self._over_leaves(x)]).over(leaves, _TRIAL_DRAWS)[0].astype(float)
+        if np.isnan(values).any():
+            raise BadInput("The function in this query is undefined for some values that the posterior allows.")
+        return values
 
     def _moments(self, x: Expr) -> tuple[Array, Array] | None:
         """The mean and variance of each element of an affine expression."""
@@ -129,6 +194,8 @@ class Exact:
             return (moments[0] ** 2 + moments[1]).reshape(x.shape)
         varying = [arg for arg in x.args if arg.leaves]
         if x.op == "mul" and len(varying) == 2:
+            if self.solution.independent(*(arg.leaves for arg in x.args)) and x.size == 1:
+                return np.full(x.shape, math.prod(self.expect(ex.reshape(arg, ())) for arg in x.args))
             a, b = (self._moments(ex.broadcast(arg, x.shape)) for arg in x.args)
             return (
                 a
@@ -163,13 +230,10 @@ class Exact:
         """E(x) is the mass of the posterior times x. Solving for that also shows whether it is finite."""
         x = ex.reshape(x, ())
         line = line_of(self.solution, [x])
-        # A tame function grows no faster than a square.
-        tame = line is not None and np.abs(line.at(x, np.array([-1e6, 1e6]))).max() < 1e13
-        if line and line.discrete and tame:
-            return line.expect(x)
-        leaves = self.solution.draw(2000, np.random.default_rng(0))
-        if np.isnan(Program([self._over_leaves(x)]).over(leaves, 2000)[0]).any():
-            raise BadInput("The function in this query is undefined for some values that the posterior allows.")
+        tame = line is not None and np.abs(line.at(x, np.array([-1, 1]) * _TAME[0])).max() < _TAME[1]
+        if line and line.discrete and tame and abs(value := line.expect(x)) > self._least_trusted:
+            return value
+        self._draws(x)
         try:
             above, below = (
                 self._weighted(apply("switch", apply("gt", side, 0), apply("log", side), -np.inf))
@@ -178,6 +242,8 @@ class Exact:
         except Infinite:
             raise
         except NoExactAnswer:
+            if line and not line.discrete and line.has_pole(x):
+                raise
             # Weighting one element takes a whole vector out of closed form, but its marginal may serve.
             gaussian = self.solution.method == CLOSED_FORM
             if (
@@ -196,98 +262,3 @@ class Exact:
             return float(first[1][0] if a is b else self._covariances(a, b)[0])
         centred = {x: apply("sub", x, self.expect(x), kind="f") for x in {a, b}}
         return self.expect(apply("mul", centred[a], centred[b]))
-
-    def line(self, x: Expr) -> Line:
-        line = line_of(self.solution, [x])
-        if line is None or (not line.discrete and coefficients(x, self.solution.positions) is None):
-            raise NoExactAnswer(
-                "Entropy, KL and independence take a scalar variable, such as x[0], or a linear combination of "
-                "Gaussian ones."
-            )
-        return line
-
-    def table(self, exprs: Sequence[Expr]) -> Table:
-        """The joint distribution of functions of discrete scalars, by the product rule."""
-        lines = [self.line(x) for x in exprs]
-        if not all(line.discrete for line in lines):
-            raise BadInput("A joint entropy or a test of independence takes discrete variables only.")
-        if math.prod(len(line.table()[0]) for line in lines[:-1]) > MOST_CELLS:
-            raise NoExactAnswer(f"These variables have more than {MOST_CELLS:,} joint states; ask about fewer.")
-        states, chances = lines[0].table()
-        values, result = lines[0].at(exprs[0], states), dict[tuple[float, ...], float]()
-        for value in np.unique(values).tolist():
-            rest = self.given(apply("eq", exprs[0], value)).table(exprs[1:]) if exprs[1:] else {(): 1.0}
-            result |= {(value, *key): chances[values == value].sum() * chance for key, chance in rest.items()}
-        return result
-
-    def density(self, x: Expr) -> tuple[Line, float, float]:
-        """The line of a continuous affine scalar, which is slope · t + offset."""
-        line = self.line(x)
-        offset, moved = line.at(x, np.array([0.0, 1.0]))
-        return line, moved - offset, offset
-
-    def entropy(self, exprs: Sequence[Expr]) -> float:
-        if len(exprs) == 1 and not self.line(exprs[0]).discrete:
-            line, slope, _ = self.density(exprs[0])
-            return line.integral(lambda _, density: special.entr(density)) + math.log(abs(slope))
-        found = coefficients(ex.take(exprs, np.arange(len(exprs))), self.solution.positions)
-        block = found and self.solution.combinations(*found[:2])
-        if found and block and len(block.nodes.weights) == 1:
-            return (
-                float(
-                    np.linalg.slogdet(found[1] @ self.solution.covariance(found[0]) @ found[1].T)[1]
-                    + len(exprs) * (1 + LOG_2PI)
-                )
-                / 2
-            )
-        return float(special.entr(list(self.table(exprs).values())).sum())
-
-    def divergence(self, x: Expr, other: "Exact", y: Expr) -> float:
-        """KL of the distribution of x here from that of y in the other."""
-        if self.line(x).discrete != other.line(y).discrete:
-            raise BadInput("KL compares two discrete quantities or two continuous ones.")
-        if self.line(x).discrete:
-            theirs = other.table([y])
-            return float(sum(special.rel_entr(chance, theirs.get(key, 0.0)) for key, chance in self.table([x]).items()))
-        (line, slope, offset), (second, other_slope, other_offset) = self.density(x), other.density(y)
-
-        def their_density(t: Array) -> Array:
-            return second.evaluate("pdf", (slope * t + offset - other_offset) / other_slope) * abs(slope / other_slope)
-
-        if not (their_density(line.landmarks) > 0).all():
-            raise NoExactAnswer(
-                "This KL is infinite, or too large to work out: one density vanishes where the other has mass."
-            )
-        return line.integral(
-            lambda t, density: np.where(their_density(t) > 0, special.rel_entr(density, their_density(t)), 0)
-        )
-
-
-@dataclass(frozen=True)
-class Sampled:
-    """The same questions, answered by counting draws."""
-
-    leaves: Mapping[str, Array]
-    estimated_evidence: float | None = None
-
-    def _values(self, *exprs: Expr) -> list[Array]:
-        return Program(exprs).over(self.leaves, len(next(iter(self.leaves.values()))))
-
-    def given(self, event: Expr) -> "Sampled":
-        (kept,) = self._values(event)
-        if not kept.any():
-            raise Unanswerable
-        return Sampled({name: x[kept] for name, x in self.leaves.items()})
-
-    def log_evidence(self) -> float:
-        if self.estimated_evidence is None:
-            raise Unanswerable
-        return self.estimated_evidence
-
-    def expect(self, x: Expr) -> float:
-        return float(self._values(x)[0].mean())
-
-    probability = expect
-
-    def covariance(self, a: Expr, b: Expr) -> float:
-        return float(np.cov(*self._values(a, b))[0, 1])

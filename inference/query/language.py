@@ -1,7 +1,7 @@
 """Read a query into expressions. Python's parser gives the syntax tree; nothing in it is ever run."""
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -34,8 +34,9 @@ def parse(text: str) -> ast.expr:
 
 
 def names_in(node: ast.expr) -> set[str]:
-    called = {x.func for x in ast.walk(node) if isinstance(x, ast.Call)}
-    return {_variable_of(x) or "" for x in ast.walk(node) if isinstance(x, ast.Name | ast.Constant) and x not in called}
+    others = {x.func for x in ast.walk(node) if isinstance(x, ast.Call)}
+    others |= {y for x in ast.walk(node) if isinstance(x, ast.Subscript) for y in ast.walk(x.slice)}
+    return {_variable_of(x) or "" for x in ast.walk(node) if isinstance(x, ast.Name | ast.Constant) and x not in others}
 
 
 def both(events: Sequence[Expr]) -> Expr:
@@ -45,10 +46,9 @@ def both(events: Sequence[Expr]) -> Expr:
 class Reader:
     """Turns syntax into expressions over a graph's variables. Calls such as E(x) go to `statistic` for a number."""
 
-    def __init__(
-        self, graph: Graph, coords: Mapping[str, Any], statistic: Statistic, statistics: Sequence[str]
-    ) -> None:
-        self.graph, self.coords, self.statistic, self.statistics = graph, coords, statistic, statistics
+    def __init__(self, graph: Graph, model: Any, statistic: Statistic, statistics: Sequence[str]) -> None:
+        self.graph, self.statistic, self.statistics = graph, statistic, statistics
+        self.coords, self.dims = model.coords, model.named_vars_to_dims
 
     def event(self, node: ast.expr) -> Expr:
         """True or false. A variable that can only be 0 or 1 stands for its being 1; commas mean and."""
@@ -92,7 +92,7 @@ class Reader:
                 return ex.take([self.number(part) for part in parts], np.arange(len(parts)))
             case ast.Subscript(value=value, slice=index):
                 whole = self._read(value)
-                return ex.take([whole], ex.positions(whole.shape)[_key(index)])
+                return ex.take([whole], ex.positions(whole.shape)[_key(index, self._labels(value))])
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
                 return apply("mul", -1 if isinstance(sign, ast.USub) else 1, self._read(operand))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
@@ -124,6 +124,11 @@ class Reader:
             "States are named by a coordinate such as box_states."
         )
 
+    def _labels(self, node: ast.expr) -> list[list[str]]:
+        """Along each axis of a whole variable."""
+        dims = () if isinstance(node, ast.Subscript) else self.dims.get(_variable_of(node) or "", ())
+        return [[str(label) for label in self.coords.get(dim) or ()] for dim in dims]
+
     def _states(self, node: ast.expr) -> list[str]:
         return [str(state) for state in self.coords.get(f"{_variable_of(node)}_states") or ()]
 
@@ -152,6 +157,8 @@ class Reader:
                 f"There is no function {name}; there are "
                 f"{listing([*self.statistics, *_ELEMENTWISE, *_REDUCTIONS], 30)}."
             )
+        if name in ("min", "max") and len(args) > 1:
+            return reduce(lambda a, b: apply(f"{name}imum", a, b), map(self._read, args))
         if len(args) != 1:
             raise BadInput(f"{name} takes one argument, not {len(args)}.")
         x = self._read(args[0])
@@ -174,9 +181,14 @@ def _variable_of(node: ast.expr) -> str | None:
     return None
 
 
-def _key(node: ast.expr) -> Any:
+def _key(node: ast.expr, labels: Sequence[Sequence[str]] = ()) -> Any:
+    """A whole number is a position. A label is quoted, or a bare word."""
     if isinstance(node, ast.Tuple):
-        return tuple(map(_key, node.elts))
+        return tuple(_key(part, labels[axis : axis + 1]) for axis, part in enumerate(node.elts))
+    if isinstance(node, ast.Name | ast.Constant) and (label := _variable_of(node)) and labels and labels[0]:
+        if labels[0].count(label) != 1:
+            raise BadInput(f"{label} must be exactly one of the labels, which are {listing(labels[0], 12)}.")
+        return labels[0].index(label)
     if isinstance(node, ast.Slice):
         return slice(*(part and _key(part) for part in (node.lower, node.upper, node.step)))
     match node:
@@ -184,4 +196,4 @@ def _key(node: ast.expr) -> Any:
             return index
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(index))):
             return -index
-    raise BadInput(f"An index is a whole number, counted from 0; got {ast.unparse(node)}.")
+    raise BadInput(f"An index is a whole number, counted from 0, or a coordinate's label; got {ast.unparse(node)}.")

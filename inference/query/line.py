@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import integrate, special
@@ -15,6 +16,7 @@ from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.solution import Solution
 
+_POLE = 0.1  # of the mass in a step beside a point that is left in a thousandth of that step
 _LEVELS = special.ndtr(np.linspace(-6, 6, 13))
 
 
@@ -31,7 +33,7 @@ class Line:
     def discrete(self) -> bool:
         return bool(self.solution.discrete[self.scalars[0]])
 
-    @property
+    @cached_property
     def landmarks(self) -> Array:
         return np.unique(self.evaluate("quantile", _LEVELS))
 
@@ -71,13 +73,24 @@ class Line:
         chances = np.diff(self.evaluate("cdf", cuts), prepend=0, append=1)
         return float(np.clip(chances @ self.at(event, inside), 0, 1))
 
+    def has_pole(self, expr: Expr) -> bool:
+        """Whether it grows without end beside a point where there is density, too fast for a finite integral."""
+        cuts, width = self.breaks(expr), np.ptp(self.landmarks)
+        steps = width * np.array([[1e-6], [1e-9]])
+        for side in (-1, 1) if len(cuts) else ():
+            t = cuts + side * steps
+            far, near = np.nan_to_num(np.abs(self.at(expr, t)) * self.evaluate("pdf", t) * steps)
+            if (near > _POLE * far).any():
+                return True
+        return False
+
     def expect(self, expr: Expr) -> float:
         if self.discrete:
             states, chances = self.table()
             return float(chances @ self.at(expr, states))
         return self.integral(lambda t, density: np.where(density > 0, density * self.at(expr, t), 0), self.breaks(expr))
 
-    def integral(self, integrand: Callable[[Array, Array], Array], cuts: Array = ()) -> float:
+    def integral(self, integrand: Callable[[Array, Array], Array], cuts: Array | Sequence[float] = ()) -> float:
         """Of a function of t and the density there."""
         edges = np.union1d([*self.landmarks, *cuts], [-np.inf, *self._bounds(), np.inf])
         edges = edges[np.append(True, np.diff(edges) > 1e-13 * np.minimum(np.abs(edges[1:]), 1e300))]

@@ -6,6 +6,7 @@ An event on two of ten weights would take all ten out of closed form. Their marg
 import ast
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,15 @@ from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.language import Reader
 
 _MOST_NODES = 3000
+_SINGULAR = 1e8  # the condition number of scalars so dependent that they have no joint density to speak of
+_UNFELT = 1e-14  # a node's weight
 _ABOUT_THE_WHOLE = {"prior", "kl", "log_evidence"}
+
+
+@dataclass(frozen=True)
+class Restated:
+    syntax: list[Any]
+    models: list[Any]  # the marginal, by each row of the nodes' weights
 
 
 class _References(ast.NodeTransformer):
@@ -40,8 +49,7 @@ class _References(ast.NodeTransformer):
         return self.visit_Name(node)
 
 
-def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]) -> tuple[list[Any], list[Any]] | None:
-    """The rewritten syntax, and the marginal as a model: one for each row of the nodes' weights."""
+def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]) -> Restated | None:
     references = _References()
     rewritten = [node and references.visit(copy.deepcopy(node)) for node in nodes]
     if len(references.found) > limits.DIMENSIONS or references.functions & _ABOUT_THE_WHOLE:
@@ -61,16 +69,16 @@ def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]
     sums, spreads = (x.reshape(-1, size, size) for x in found.at_nodes())
     variances = np.diagonal(spreads, axis1=1, axis2=2) / 4
     covariances = (spreads - variances[:, None] - variances[:, :, None]) / 2
-    if np.linalg.cond(covariances).max() > 1e8:
+    if np.linalg.cond(covariances).max() > _SINGULAR:
         return None
     means, mixed = np.diagonal(sums, axis1=1, axis2=2) / 2 - centre / scale, found.nodes
     names = [name for name, _ in references.found.values()]
     places = list(zip(names, centre + [row[2][0] for row in rows], scale))
-    return rewritten, [_model(places, weights, means, covariances) for weights in mixed.rows]
+    return Restated(rewritten, [_model(places, weights, means, covariances) for weights in mixed.rows])
 
 
 def _model(places: Sequence[tuple[str, float, float]], weights: Array, means: Array, covariances: Array) -> Any:
-    used = weights > 1e-14
+    used = weights > _UNFELT
     whiten = np.linalg.inv(np.linalg.cholesky(covariances[used]))
     with pm.Model() as model:
         t = pm.Flat("the scalars of the query", shape=len(places))

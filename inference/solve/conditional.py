@@ -1,8 +1,10 @@
 """One part of a model, given a node: a point in its continuous coordinates and a state of its listed variables."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from answerkey.inference.solve.blocks.block import Block, Cluster, Task, Terms
 from answerkey.inference.solve.plan import Part
 
 _GENERIC = np.array([0.31, -0.23, 0.17])  # a point at which no coefficient is likely to vanish by accident
+_OVERHEAD = 200  # nanoseconds for each node
 _LEAST_ERROR = 1e-14  # a few dozen roundings
 
 
@@ -25,7 +28,8 @@ class Conditional:
     def __init__(
         self, cluster: Cluster, part: Part, windows: Mapping[str, Window], starts: Mapping[str, int], *, careful: bool
     ) -> None:
-        self.cluster, self.part, self.windows = cluster, part, windows
+        self.cluster, self.part, self.windows, self.careful = cluster, part, windows, careful
+        self.elements, self._first_state = part.elements, 0
         self.scalars, self.continuous, self.listed, self.dims = part.scalars, part.continuous, part.listed, part.dims
         latents = self.latents = cluster.latents
         self.positions = {name: starts[name] + own for name, own in part.elements.items()}
@@ -35,29 +39,34 @@ class Conditional:
         }
         self._radices = [windows[name].count for name, own in self.listed.items() for _ in own]
         self.states = math.prod(self._radices)
+        self.moving = any(latents[name].value.leaves & self.listed.keys() for name in self.continuous)  # with the state
         middle = np.ravel_multi_index([[n // 2] for n in self._radices], self._radices) if self.listed else [0]
         example = self.leaves(np.resize(_GENERIC, (1, self.dims)), np.array(middle))
         self.blocks: list[Block] = []
-        self.plain_terms = part.terms
+        self.plain_terms = self._unsummed_terms = part.terms
+        self._continuous_blocks: list[Block] = []
         for family in dict.fromkeys(part.families[name] for name in part.scalars if name in part.families):
             own = {name: x for name, x in part.scalars.items() if part.families.get(name) is family}
             terms = [(term, rows) for term, rows in part.terms if not term.expr.leaves.isdisjoint(own)]
             self.blocks.append(
                 family(Task(cluster, own, part.elements, self.positions, terms, windows, example, careful))
             )
-            if family.takes_terms:
-                self.plain_terms = [(term, rows) for term, rows in self.plain_terms if term.expr.leaves.isdisjoint(own)]
-        walls = [pair for pair in self.plain_terms if pair[0].expr.op == "wall"]
-        self._plain = Program([_total(self.plain_terms), _total(walls)])
+            if own.keys().isdisjoint(windows):
+                self._continuous_blocks.append(self.blocks[-1])
+                self._unsummed_terms = _without(self._unsummed_terms, own if family.takes_terms else {})
+            self.plain_terms = _without(self.plain_terms, own if family.takes_terms else {})
+        self._plain = _totals(self.plain_terms)
         self._values = Program([latents[name].value for name in (*self.continuous, *self.listed)])
-        self.cost = 200 + self._plain.cost + sum(block.cost for block in self.blocks)
+        self.cost = _OVERHEAD + self._plain.cost + sum(block.cost for block in self.blocks)
         self.condition = max((block.condition for block in self.blocks), default=1.0)
         self.width = self._plain.width + sum(block.width for block in self.blocks)
 
     def leaves(self, points: Array, states: Array) -> dict[str, Array]:
         """Every leaf of the cluster, at the nodes. Those that the nodes do not set are at reference values."""
         leaves = dict(self.reference)
-        digits = np.stack(np.unravel_index(states, self._radices), axis=1) if self.listed else states
+        digits = (
+            np.stack(np.unravel_index(states + self._first_state, self._radices), axis=1) if self.listed else states
+        )
         for variables, columns in ((self.continuous, points), (self.listed, digits)):
             start = 0
             for name, own in variables.items():
@@ -75,14 +84,46 @@ class Conditional:
             values = whole
         return values.reshape(*values.shape[:2], *reference.shape[2:])
 
+    def in_state(self, state: int) -> "Conditional":
+        """The same part with one listed state alone, which is then its state 0."""
+        alone = copy.copy(self)
+        alone.states, alone._first_state = 1, state
+        return alone
+
+    def possible_states(self) -> Array:
+        """Those that the terms in the listed variables alone do not rule out."""
+        own = [(term, rows) for term, rows in self.part.terms if term.expr.leaves <= self.listed.keys()]
+        total, walls = _totals(own)(self.leaves(np.zeros((self.states, self.dims)), np.arange(self.states)))
+        return np.flatnonzero(np.broadcast_to((total != -np.inf) & (walls != -np.inf), (self.states, 1)))
+
     def solve(self, points: Array, states: Array) -> Solved:
-        count, leaves = len(states), self.leaves(points, states)
-        forms = [block.solve(leaves, count) for block in self.blocks]
+        solved = self._solve(self.leaves(points, states), len(states), self.blocks, self._plain)
+        return Solved(solved.leaves, solved.log_weight, [*solved.forms, _OnNodes(self, solved.leaves, len(states))])
+
+    def joint(self, points: Array, states: Mapping[str, Array]) -> Solved:
+        """With every discrete scalar set, as (node, scalar), inside its window or not. None is summed out."""
+        leaves = self.leaves(points, np.zeros(len(points), int))
+        leaves |= {name: self.place(name, x[:, None]) for name, x in states.items()}
+        return self._solve(leaves, len(points), self._continuous_blocks, self._unsummed)
+
+    @cached_property
+    def _unsummed(self) -> Program:
+        return _totals(self._unsummed_terms) if len(self._continuous_blocks) < len(self.blocks) else self._plain
+
+    @property
+    def joint_cost(self) -> float:
+        return _OVERHEAD + self._unsummed.cost + sum(block.cost for block in self._continuous_blocks)
+
+    @property
+    def joint_width(self) -> int:
+        return self._unsummed.width + sum(block.width for block in self._continuous_blocks)
+
+    def _solve(self, leaves: dict[str, Array], count: int, blocks: list[Block], rest: Program) -> Solved:
+        forms = [block.solve(leaves, count) for block in blocks]
         anchors = {name: self.place(name, x) for form in forms for name, x in form.anchor().items()}
-        total, walls = self._plain(leaves | anchors)
+        total, walls = rest(leaves | anchors)
         log_weight = sum((form.log_weight for form in forms), np.zeros(count) + total[:, 0])
-        log_weight = np.where(walls[:, 0] == -np.inf, -np.inf, log_weight)
-        return Solved(leaves, log_weight, [*forms, _OnNodes(self, leaves, count)])
+        return Solved(leaves, np.where(walls[:, 0] == -np.inf, -np.inf, log_weight), forms)
 
     def batches(self, points: Array, states: Array, budget: float = CACHE_SIZED) -> Iterator[tuple[slice, Solved]]:
         for rows in chunks(len(states), self.width, budget):
@@ -162,6 +203,15 @@ class _OnNodes(Form):
             name: np.array([np.bincount(x - window.low, weights, window.count) for x in self._own(name)[:, 0].T])
             for name, window in windows.items()
         }
+
+
+def _without(terms: Terms, names: Mapping[str, Array]) -> Terms:
+    return [(term, rows) for term, rows in terms if term.expr.leaves.isdisjoint(names)]
+
+
+def _totals(terms: Terms) -> Program:
+    """The sum of the terms, and that of the walls among them, which outweigh a NaN."""
+    return Program([_total(terms), _total([pair for pair in terms if pair[0].expr.op == "wall"])])
 
 
 def _total(terms: Terms) -> ex.Expr:

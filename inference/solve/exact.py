@@ -9,6 +9,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, on_all_data, read_model
 from answerkey.inference.posterior.answer import ExactPosterior
 from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.solve.evidence import prior_mass
 from answerkey.inference.solve.solver import EXACT, Solver
 
 
@@ -24,7 +25,7 @@ def solve_model(model: Any, release: Collection[str] = (), solver: Solver = EXAC
     solution = solver.solve(read_graph(model, release=release))
     transformed = any(latent.link != "identity" for latent in solution.graph.latents.values())
     solution.natural = read_graph(model, release=release, unconstrained=False) if transformed else solution.graph
-    solution.axes = Axes.of(model)
+    solution.axes, solution.prior_mass = Axes.of(model), prior_mass(solution.graph)
     return solution
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.dependence import patterns
-from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.solve.blocks.block import Block, Cluster, Terms
@@ -23,6 +23,7 @@ from answerkey.inference.solve.blocks.block import Block, Cluster, Terms
 type Families = dict[str, type[Block]]  # of the variables in closed form; the nodes set all others
 
 _MANY_STATES = 7  # the log of as many joint states as are worth listing before other plans are weighed
+_SUMMED_STATES = 10  # that cost as much to sum over as one listed state does to solve
 _COUNTLESS = 600  # a log of a number of states that a float still holds
 
 
@@ -47,6 +48,28 @@ class Part:
     def listed(self) -> dict[str, Array]:
         """Discrete scalars that a closed form depends on, so that each joint state is a node."""
         return {name: own for name, own in self.scalars.items() if name in self.windows and name not in self.families}
+
+    def in_strata(self, latents: Mapping[str, Latent]) -> "Part | None":
+        """The same with its discrete variables listed, if some are few enough to integrate in each state.
+
+        The parents of its continuous variables come first, since they set those apart.
+        """
+        parents = {other for name in self.continuous for other in latents[name].prior.logp.leaves}
+        for names in (parents & self.windows.keys(), self.windows.keys()):
+            part = replace(self, families={name: x for name, x in self.families.items() if name not in names})
+            if 1 < part.states <= limits.STRATA.get(self.dims, 0):
+                return part
+        return None
+
+    @property
+    def effort(self) -> float:
+        """Of one node, against one with no discrete variable to sum over."""
+        summed = [
+            len(own) * self.windows[n].count
+            for n, own in self.scalars.items()
+            if n in self.windows and n in self.families
+        ]
+        return 1 + sum(summed) / _SUMMED_STATES
 
     @property
     def dims(self) -> int:
@@ -76,7 +99,7 @@ class Planner:
         simple = [whole for whole in wholes if plain and whole.dims <= 1 and self.cost(whole.dims, 1) < np.inf]
         yield from ([whole] for whole in sorted(simple, key=lambda part: part.dims))
         options = [self._parts(whole) for whole in wholes if not any(whole is other for other in simple)]
-        costs = [sum(self.cost(part.dims, part.states) for part in parts) for parts in options]
+        costs = [sum(self.cost(part.dims, part.states) * part.effort for part in parts) for parts in options]
         if not simple and min(costs) == np.inf:
             worst = [max(parts, key=lambda x: (self.cost(x.dims, x.states), x.dims)) for parts in options]
             raise _beyond_reach(min(worst, key=lambda part: part.dims))

@@ -19,12 +19,14 @@ from answerkey.inference.posterior.pool import Pooled, room_for
 from answerkey.inference.solve import progress as bars
 from answerkey.inference.solve.budget import Budget, OutOfTime, Unsuited
 from answerkey.inference.solve.conditional import Conditional
+from answerkey.inference.solve.evidence import prior_mass
 from answerkey.inference.solve.exact import read_graph, solve_model
 from answerkey.inference.solve.integrate.importance.solution import sample
-from answerkey.inference.solve.integrate.quadrature.integral import Quadrature
+from answerkey.inference.solve.integrate.quadrature.integrator import Quadrature
 from answerkey.inference.solve.integrate.summation import Summation
 from answerkey.inference.solve.long_run.run import long_run
-from answerkey.inference.solve.solver import Solver, require_density
+from answerkey.inference.solve.possible import require_density
+from answerkey.inference.solve.solver import Solver
 
 ROUGHEST = 0.1  # sds; with a larger error, a mean that is off by 0.3 sd could pass
 _WORTH_SAVING = 3e8  # nanoseconds of quadrature, about as long as the least that importance sampling takes
@@ -76,6 +78,7 @@ class Ladder:
         pieces = sample(graph, None if everywhere else self._thrifty, room, self.budget, self.seed)
         fixed = [site for site in graph.sites if not site.logp.leaves and site.role != "latent"]
         pool = Pooled.joining(graph, pieces, sum(float(site.logp.detail.sum()) for site in fixed), Axes.of(self.model))
+        pool.prior_mass = prior_mass(graph)
         return self._vouched(pool, natural)
 
     def long_run(self) -> Pooled:

@@ -111,6 +111,7 @@ class Updated:
 
     def draw(self, each: int, rng: np.random.Generator) -> Array:
         cells = np.broadcast_to(self.cells[:, None], (len(self.cells), each, *self.cells.shape[1:]))
+        cells = np.where(cells > 0, cells, np.nan)  # at an impossible node
         logs = np.log(rng.gamma(cells + 1)) - rng.exponential(size=cells.shape) / cells  # a tiny shape cannot underflow
         if self._is_gamma:
             logs[..., 1] = np.log(cells[..., 1])

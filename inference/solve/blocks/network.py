@@ -98,10 +98,12 @@ class _Tabulator:
                 value[:, network.scalars[name]] = network.windows[name].low + own.T
                 moved[name] = value.reshape(1, -1, *network.leaves[name].shape)
             rows = self.program(moved)[0]
-            rows = np.broadcast_to(
-                np.where(np.isnan(rows), -np.inf, rows), (len(rows), run.stop - run.start, rows.shape[2])
+            rows = np.broadcast_to(rows, (len(rows), run.stop - run.start, rows.shape[2]))
+            summed = (
+                np.einsum("nsr->ns", rows)
+                if self._adder is None
+                else (self._adder @ rows.reshape(-1, rows.shape[2]).T).T
             )
-            summed = rows.sum(axis=2) if self._adder is None else (self._adder @ rows.reshape(-1, rows.shape[2]).T).T
             parts.append(summed.reshape(*rows.shape[:2], -1))
         tables = np.concatenate(parts, axis=1)
         return np.where(np.isnan(tables), -np.inf, tables).reshape(len(tables), *self.shape, -1)
@@ -139,7 +141,9 @@ class Network(Block):
 
     @staticmethod
     def offer(cluster: Cluster) -> Offer:
-        return Offer({name for name, latent in cluster.latents.items() if latent.discrete})
+        """All but those that move another variable's support, whose value at a node would then be unsettled."""
+        movers = {other for name, latent in cluster.latents.items() for other in latent.value.leaves - {name}}
+        return Offer({name for name, latent in cluster.latents.items() if latent.discrete} - movers)
 
     def describe(self, nodes: Sequence[str]) -> list[str]:
         return [

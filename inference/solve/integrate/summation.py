@@ -26,6 +26,7 @@ class Summation:
 
 class Sum:
     method, largest_error, exists = CLOSED_FORM, limits.ERROR, np.ones((2, 1), bool)
+    draw_cost = 1.0
 
     def __init__(self, given: Conditional) -> None:
         log_weights = given.log_weights(np.empty((1, 0)))[0]

@@ -140,7 +140,7 @@ def _solve(band: Array, right: Array, transpose: str) -> Array:
 
 
 class BandedBlock:
-    singular = False  # a singular block shows itself as NaN at every node, and is then solved densely
+    dependence = 1.0  # a singular block shows itself as NaN at every node, and is then solved densely
     condition = 1.0
 
     def __init__(self, system: System, layout: Layout, reference: Leaves) -> None:

@@ -14,7 +14,7 @@ from answerkey.inference.posterior.forms import Drawn, Form, Leaves, among
 from answerkey.inference.posterior.laws import Law, LogNormal, Normal
 from answerkey.inference.solve.blocks.block import Block, Cluster, Offer, Task
 from answerkey.inference.solve.blocks.gaussian.banded import BandedBlock, find_layout
-from answerkey.inference.solve.blocks.gaussian.dense import DenseBlock
+from answerkey.inference.solve.blocks.gaussian.dense import SINGULAR, UNDECIDED, DenseBlock
 from answerkey.inference.solve.blocks.gaussian.system import Factor, System
 
 _SMALL = 40  # up to this size, dense QR is as quick as anything
@@ -29,7 +29,7 @@ class GaussianBlock(Block):
         layout = find_layout(system) if not task.careful and system.size > _SMALL else None
         algebra = BandedBlock(system, layout, reference) if layout else None
         self.algebra: BandedBlock | DenseBlock
-        flat = [name for name in scalars if latents[name].prior.family in ("Flat", "HalfFlat")]
+        flat = [name for name in scalars if latents[name].improper]
         if algebra and algebra.usable:
             self.algebra = algebra
         elif system.size > limits.DENSE_BLOCK or system.probed_rows * system.size > 2e8:
@@ -40,10 +40,15 @@ class GaussianBlock(Block):
             )
         else:
             self.algebra = DenseBlock(system, reference, bool(flat))
-        if self.algebra.singular:
+        if UNDECIDED < self.algebra.dependence <= SINGULAR:
+            raise NoExactAnswer(
+                f"The predictors of {listing(flat)} are so nearly dependent that rounding decides whether the posterior "
+                "exists. Centre and scale them, or use proper priors."
+            )
+        if self.algebra.dependence > SINGULAR:
             raise InvalidPosterior(
                 f"The posterior is improper: the data do not determine {listing(flat)}, and a flat prior does not "
-                "either. Use a proper prior, or remove predictors that repeat others."
+                "either. Use a proper prior, or remove predictors that repeat others, but for rounding."
             )
         self._basis = sparse.eye_array(system.size, format="csr") if system.basis is None else system.basis
         self.cost, self.width = self.algebra.cost, self.algebra.width

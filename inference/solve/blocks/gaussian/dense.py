@@ -12,7 +12,9 @@ from answerkey.inference.graph.kernels import solve_triangular
 from answerkey.inference.posterior.forms import Leaves
 from answerkey.inference.solve.blocks.gaussian.system import Piece, System
 
-SINGULAR = 1e14  # a condition number beyond which columns are taken to be dependent
+# Condition numbers of scaled columns. Those that are dependent but for rounding give 1e15 or more on any processor, and
+# NIST's hardest set gives 1e10. Between the two limits, neither an answer nor a claim that there is none is safe.
+SINGULAR, UNDECIDED = 1e14, 1e12
 _ILL_CONDITIONED = 1e6
 _STIFF = 1e7  # rows that differ by more than this in size need sorting and pivoting
 
@@ -84,20 +86,34 @@ class DenseBlock:
         self.cost = 1000 + system.cost + self.width * (6 + size / 8)
         with np.errstate(all="ignore"):
             example = self._rows(reference, 1)[0][0]
-        self.condition, self.singular = 1.0, False
+        self.condition = self.dependence = 1.0
         if np.isfinite(example).all():
             self.condition = condition_number(example[:, :-1])
-            lengths = np.linalg.norm(example[:, :-1], axis=1, keepdims=True)
-            if has_flat and self.condition > SINGULAR / 100:
-                self.singular = (
-                    min(self.condition, condition_number(example[:, :-1] / np.where(lengths > 0, lengths, 1)))
-                    > SINGULAR
-                )
+            if has_flat and self.condition > UNDECIDED:
+                self.dependence = min(self.condition, self._structure(example[:, :-1]))
             # With known scales, data that lie very many sds from zero cost digits too.
             known = all(piece.weight == ONE and len(piece.scale) <= 100_000 for piece in system.pieces)
             strain = self.condition * max(1.0, known * np.linalg.norm(example[:, -1]) / 10)
-            if not self.singular and _ILL_CONDITIONED < strain < np.inf and not system.probed and size <= 200:
+            if (
+                self.dependence <= UNDECIDED
+                and _ILL_CONDITIONED < strain < np.inf
+                and not system.probed
+                and size <= 200
+            ):
                 self._precondition(reference)
+
+    def _structure(self, rows: Array) -> float:
+        """The condition number with each piece weighted alike, since a very vague prior still pins a variable down.
+
+        A piece's rows keep their relative sizes: they are reduced, so a small one may be nothing but rounding.
+        """
+        lengths = np.linalg.norm(rows, axis=0)
+        sizes = [x.shape[1] for x in self.reduced]
+        probed = sum(
+            term.expr.size if own is None else len(own) for term, own, _ in self.system.probed if term.residual
+        )
+        parts = np.split(rows / np.where(lengths > 0, lengths, 1), np.cumsum([1] * probed + sizes))
+        return condition_number(np.vstack([x / (np.abs(x).max(initial=0) or 1) for x in parts]))
 
     def _precondition(self, reference: Leaves) -> None:
         """Change variables by a first, rough solution. Done in double-double, that leaves an easy problem."""

@@ -15,10 +15,10 @@ from answerkey.inference.posterior.distribution import IMPORTANCE, Modes
 from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, piece_of, unflatten
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.budget import Budget, Unsuited
+from answerkey.inference.solve.counts import far_states
 from answerkey.inference.solve.integrate.importance.sampler import Integrated, integrate
 from answerkey.inference.solve.plan import clusters
 from answerkey.inference.solve.solver import Solver
-from answerkey.inference.solve.verify import _far_states
 
 _WIDENINGS = 8  # of a sum over counts; each at least doubles it
 _MODE_DRAWS = 512  # in each replicate, from which the modes' masses are found
@@ -60,12 +60,14 @@ def _wider(cluster: Cluster, windows: Mapping[str, Window], leaves: Mapping[str,
     wider = {}
     for name, x in leaves.items():
         if (window := windows.get(name)) and window.open:
-            far = _far_states(cluster, name, window, {n: own[:6] for n, own in leaves.items()}, x[0].size)
+            far = far_states(cluster, name, window, {n: own[:6] for n, own in leaves.items()})
             seen, margin = np.append(far, [x.min(), x.max()]), window.count // 4
             down = window.open_low and seen.min() < window.low + margin
             up = window.open_high and seen.max() > window.high - margin
             if down or up:
-                wider[name] = window.widened(bool(down), bool(up))
+                wider[name] = window.widened(
+                    np.append(seen, [window.low - window.count * down, window.high + window.count * up])
+                )
     return wider
 
 

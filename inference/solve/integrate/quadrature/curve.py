@@ -25,6 +25,10 @@ class Curve:
     def _t(self, x: Array) -> Array:
         return np.clip(np.arcsinh((x - self.centre) / self.scale), self.polynomial.x[0], self.polynomial.x[-1])
 
+    @cached_property
+    def mass(self) -> float:
+        return float(self._integral(self.polynomial.x[-1]))
+
     def cdf(self, x: Array) -> Array:
         return self._integral(self._t(x))
 
@@ -40,11 +44,11 @@ class Curve:
 
 
 def cdf(curves: Sequence[Curve], x: Array) -> Array:
-    return np.clip(sum(curve.cdf(x) for curve in curves) / sum(curve.cdf(np.inf) for curve in curves), 0, 1)
+    return np.clip(np.sum([curve.cdf(x) for curve in curves], axis=0) / sum(x.mass for x in curves), 0, 1)
 
 
 def pdf(curves: Sequence[Curve], x: Array) -> Array:
-    return sum(curve.pdf(x) for curve in curves) / sum(curve.cdf(np.inf) for curve in curves)
+    return np.asarray(np.sum([curve.pdf(x) for curve in curves], axis=0) / sum(x.mass for x in curves))
 
 
 def quantile(curves: Sequence[Curve], levels: Array) -> Array:

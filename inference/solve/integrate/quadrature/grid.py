@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import interpolate, signal
@@ -15,6 +16,8 @@ TOLERANCE = 4e-6  # between the lattice and every lattice of twice its spacing
 CHEAP_TOLERANCE = 1e-7  # aimed for as well, where the nodes cost little
 MOST_NODES = {2: 30_000, 3: 1_200_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
 _SPAN = 2**14
+_FINE_CELLS = 1e6  # of the lattice that draws come from
+_RIPPLE = 1e-7  # of its largest weight: the interpolant ripples at about this level
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,17 @@ class _Lattice:
         nearest = np.rint(np.arcsinh(z / STRETCH) / self.steps).astype(int)
         return np.isin(_keys(nearest), _keys(self.cells[self.log_weights > self.log_weights.max() - NEGLIGIBLE]))
 
-    def table(self) -> tuple[Array, Array]:
-        """The weights as a dense array, padded with zeros, and the cell at its first corner."""
+    @cached_property
+    def finer(self) -> tuple[Array, Array, int]:
+        """Running sums of the weights on an interpolated lattice, its first corner, and how much finer it is."""
         corner = self.cells.min(axis=0) - 2
         table = np.zeros(self.cells.max(axis=0) - corner + 3)
         table[*(self.cells - corner).T] = np.exp(self.log_weights - log_sum(self.log_weights))
-        return table, corner
+        factor = int(np.clip((_FINE_CELLS / table.size) ** (1 / table.ndim), 1, 8))
+        for axis in range(table.ndim):
+            table = signal.resample(table, factor * table.shape[axis], axis=axis)
+            table -= (np.roll(table, 1, axis) - 2 * table + np.roll(table, -1, axis)) / 24  # undoes the cells' spread
+        return np.cumsum(np.where(table > _RIPPLE * table.max(), table, 0)).reshape(table.shape), corner, factor
 
 
 def grid_rule(f: Integrand, peaks: list[Peak]) -> Rule | None:
@@ -161,12 +169,7 @@ def _marginal(lattice: _Lattice, share: float) -> Curve:
 
 def _draw(lattice: _Lattice, count: int, rng: np.random.Generator) -> Array:
     """Choose a cell of a finer, interpolated lattice, and a uniform point in it."""
-    table, corner = lattice.table()
-    factor = int(np.clip((1e6 / table.size) ** (1 / table.ndim), 1, 8))
-    for axis in range(table.ndim):
-        table = signal.resample(table, factor * table.shape[axis], axis=axis)
-        table -= (np.roll(table, 1, axis) - 2 * table + np.roll(table, -1, axis)) / 24  # undoes the cells' own spread
-    weights = np.maximum(table.ravel(), 0)
-    weights[weights < 1e-7 * weights.max()] = 0  # the interpolant ripples at about this level
-    cells = np.stack(np.unravel_index(rng.choice(table.size, count, p=weights / weights.sum()), table.shape), axis=1)
+    running, corner, factor = lattice.finer
+    chosen = np.searchsorted(running.ravel(), rng.random(count) * running.flat[-1], side="right")
+    cells = np.stack(np.unravel_index(chosen, running.shape), axis=1)
     return _points(lattice.peak, (corner + (cells + rng.uniform(-0.5, 0.5, cells.shape)) / factor) * lattice.steps)

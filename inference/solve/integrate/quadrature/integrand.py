@@ -96,6 +96,7 @@ class Rule:
     marginal: list[Curve]  # of the first coordinate; their masses add up to one
     draw: Callable[[int, np.random.Generator], Array]
     kind: str
+    draw_cost: float = 1.0  # in evaluations of the density
 
     @property
     def log_mass(self) -> float:

@@ -19,6 +19,7 @@ from answerkey.inference.solve.integrate.quadrature.peaks import switch_roots
 DEGREE = 16
 TOLERANCES = {1: 1e-12, 2: 3e-9, 3: 2e-7, 4: 1e-6}  # of one panel, as a share of the whole integral
 STRETCH = 3.0
+_WALK = 40  # Metropolis steps, after which hardly a draw is left on its node
 
 
 def _rule(degree: int) -> tuple[Array, Array, Array]:
@@ -70,7 +71,8 @@ def panel_rule(f: Integrand, peaks: list[Peak]) -> Rule:
     marginal = [nest.marginal(masses[0])]
     error = float(np.exp(nest.log_error - masses[0])) + 10 * (f.dims - 1) * TOLERANCES[f.dims]
     draw = partial(_draw_line, marginal) if f.dims == 1 else partial(_draw_by_walking, f, peaks, nodes)
-    return Rule(nodes.points, nodes.log_weights, nodes.coarse, error, marginal, draw, "adaptive Clenshaw–Curtis panels")
+    kind, draw_cost = "adaptive Clenshaw–Curtis panels", 1 if f.dims == 1 else _WALK
+    return Rule(nodes.points, nodes.log_weights, nodes.coarse, error, marginal, draw, kind, draw_cost)
 
 
 class _Nest:
@@ -229,7 +231,7 @@ def _draw_by_walking(f: Integrand, peaks: list[Peak], nodes: _Nodes, count: int,
     points = nodes.points[rng.choice(len(weights), count, p=weights / weights.sum())]
     heights = f.function(points)
     frames = np.array([peak.frame for peak in peaks])
-    for _ in range(40):
+    for _ in range(_WALK):
         steps = np.einsum("nij,nj->ni", frames[rng.integers(len(frames), size=count)], rng.normal(size=points.shape))
         moved = points + steps * 10 ** rng.uniform(-1.5, 1, (count, 1))
         proposed = f.function(moved)

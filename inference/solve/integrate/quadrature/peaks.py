@@ -6,11 +6,16 @@ import numpy as np
 from scipy.optimize import elementwise
 from scipy.spatial import KDTree
 
+from answerkey.inference.common import climbing
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph.ancestral import scattered
 from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak
 
 MOST_PEAKS = 400
-_STRIDES = np.array([0.1, 0.4, 1.0, 3.0, 10.0, 50.0])
+_PROMINENT = 0.05  # nats above its neighbours, and above rounding, at which a hilltop is one
+_NOISE = 1e12  # nats below the top, where the ripples are those of rounding
+_SMOOTH = 12  # hilltops on a line, up to which it is not looked at more closely
+_MOST_ON_A_LINE = 600_000
 
 
 def survey_size(f: Integrand) -> int:
@@ -20,8 +25,7 @@ def survey_size(f: Integrand) -> int:
 def cloud(f: Integrand, hints: list[Array], count: int, rng: np.random.Generator) -> Array:
     """Points at every scale. `hints` holds likely values of each coordinate, such as prior draws and data."""
     shape = (count, f.dims)
-    normal = rng.normal(size=shape) * rng.choice([1.0, 3.0, 10.0], shape)
-    points = np.where(f.logged | (rng.random(shape) < 0.4), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape))
+    points = scattered(shape, f.logged, rng)
     for k, hint in enumerate(hints):
         if len(hint):
             hinted = rng.random(count) < 0.6
@@ -45,13 +49,18 @@ def find_peaks(f: Integrand, points: Array, values: Array, hints: list[Array], r
     """The modes that hold more than a negligible share of the mass, largest first."""
     starts, gaps = _hilltops(points, values, np.arcsinh(points))
     peaks = climb(f, starts, _diagonal(gaps), [])
-    for _ in range(4):
+    for turn in range(4):
         best, count = peaks[0], survey_size(f)
         steps = rng.normal(size=(count, f.dims)) * 10 ** rng.uniform(0, 3, (count, 1))
         around = np.concatenate([[peak.centre for peak in peaks], best.centre + steps @ best.frame.T])
         views = _scan(f, best.centre, best.widths, hints, rng)
         views = [np.concatenate([around, *views])] if f.dims == 1 else [around, *views]
-        tops = [_hilltops(view, f(view), np.arcsinh((view - best.centre) / best.widths)) for view in views]
+        seen = [(view, f(view)) for view in views]
+        if f.dims == 1:
+            seen = [_resolved(f, *seen[0], 0)] if not turn else seen
+        else:
+            seen[1:] = [_resolved(f, *line, axis) for axis, line in enumerate(seen[1:])]
+        tops = [_hilltops(view, own, np.arcsinh((view - best.centre) / best.widths)) for view, own in seen]
         images = _images(peaks[:4], f.logged)
         starts = np.concatenate([*(top for top, _ in tops), images])
         frames = np.concatenate(
@@ -63,6 +72,32 @@ def find_peaks(f: Integrand, points: Array, values: Array, hints: list[Array], r
         if len(peaks) > MOST_PEAKS:
             break
     raise f.failure(f"keeps finding new modes ({len(peaks)} so far)")
+
+
+def _resolved(f: Integrand, points: Array, values: Array, axis: int) -> tuple[Array, Array]:
+    """A line, with its steps halved wherever it ripples, until no new hilltops appear.
+
+    A period or a frequency has hundreds of narrow modes, and any that lies between two points may hold all the mass.
+    """
+    order = np.unique(points[:, axis], return_index=True)[1]
+    points, values, counts = points[order], values[order], list[int]()
+    while True:
+        padded = np.pad(np.where(values > -np.inf, values, np.nan), 2, constant_values=np.nan)
+        sides = [np.fmin(padded[a : a + len(values)], padded[b : b + len(values)]) for a, b in ((0, 1), (3, 4))]
+        crest = (values > padded[1:-3]) & (values >= padded[3:-1])
+        depth = values.max() - values
+        prominent = values - np.maximum(*sides) > _PROMINENT + 1e-4 * depth
+        tops = np.flatnonzero(crest & prominent & (depth < _NOISE))
+        counts.append(max([len(tops), *counts]))
+        if counts[0] <= _SMOOTH or (len(counts) > 2 and counts[-1] <= 1.02 * counts[-3]):
+            return points, values
+            raise f.failure(f"meets more narrow modes than it can resolve ({counts[-1]:,} so far), as with a period")
+        reach = np.zeros(len(points) + 1, int)
+        for sign in (1, -1):  # a dozen steps either side of each hilltop
+            np.add.at(reach, np.clip(tops - 12 * sign, 0, len(points) - 1), sign)
+        steps = np.flatnonzero(np.cumsum(reach)[: len(points) - 1])
+        middles = points[steps] + (points[steps + 1] - points[steps]) * 0.47  # not a half, which a period could match
+        points, values = np.insert(points, steps + 1, middles, axis=0), np.insert(values, steps + 1, f(middles))
 
 
 def _diagonal(widths: Array) -> Array:
@@ -129,15 +164,7 @@ def _hilltops(points: Array, values: Array, coordinates: Array) -> tuple[Array, 
 
 
 def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list[Peak]:
-    """Climb from all the starts at once, by Newton steps on a stencil that resizes itself to one sd.
-
-    Differences over so wide a stencil are not upset by kinks, and a wall only hides one side of it.
-    """
-    stencil = np.array(list(itertools.product([0, 1, -1], repeat=f.dims)))
-    pairs = np.triu_indices(f.dims)
-    design = np.hstack([stencil, stencil[:, pairs[0]] * stencil[:, pairs[1]]])[1:]
-    fitting = np.linalg.pinv(design)
-    opposite = [np.flatnonzero((stencil == -row).all(axis=1))[0] - 1 for row in stencil[1:]]
+    """The known peaks, and those that are reached from the starts."""
     peaks, x, height = list(known), starts, f(starts)
     for iteration in range(60):
         alive = height > -np.inf
@@ -146,31 +173,13 @@ def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list
         x, frames, height = x[alive], frames[alive], height[alive]
         if not len(x):
             break
-        around = x[:, None] + stencil[1:] @ frames.mT
-        seen = f(around)
-        rise = np.maximum(seen - height[:, None], -1e30)
-        rise = np.where(seen > -np.inf, rise, np.where(seen[:, opposite] > -np.inf, -np.abs(rise[:, opposite]), -8.0))
-        fitted = rise @ fitting.T
-        curvature = np.zeros((len(x), f.dims, f.dims))
-        curvature[:, *pairs] = -fitted[:, f.dims :]
-        sizes, axes = np.linalg.eigh(curvature + curvature.mT)
-        turned = frames @ axes
-        slope = np.einsum("nij,ni->nj", axes, fitted[:, : f.dims])
-        newton = np.einsum("nij,nj->ni", turned, slope / np.maximum(np.abs(sizes), 1e-3))
-        ahead = x[:, None] + _STRIDES[:, None] * newton[:, None]
-        options = np.concatenate([x[:, None], around, ahead], axis=1)
-        heights = np.concatenate([height[:, None], seen, f(ahead)], axis=1)
-        best = heights.argmax(axis=1)
-        gain = heights.max(axis=1) - height
-        x, height = options[np.arange(len(x)), best], heights.max(axis=1)
-        resized = turned * np.clip(np.abs(sizes), 1 / 25, 1e3)[:, None, :] ** (-0.5 if iteration < 20 else -0.25)
-        usable = (np.linalg.cond(resized / np.linalg.norm(resized, axis=2, keepdims=True)) < 1e13)[:, None, None]
-        frames = np.where(usable, resized, frames)
-        settled = (gain < 0.02) & (((sizes > 0.4) & (sizes < 2.5)).all(axis=1) | (iteration >= 24)) | (iteration == 59)
+        moved = climbing.step(f, x, frames, height, damped=iteration >= 20)
+        x, frames, height, gain = moved.points, moved.frames, moved.heights, moved.gains
+        settled = moved.level & (moved.fitted | (iteration >= 24)) | (iteration == 59)
         for i in sorted(np.flatnonzero(settled), key=lambda i: -height[i]):
             if all(peak.distance(x[i]) > 1 or height[i] > peak.height + 0.5 for peak in peaks):
-                found = Peak(x[i], frames[i], float(height[i]))
-                found = _widen(f, found) if iteration >= 24 else found
+                own = climbing.widen(f, x[[i]], frames[[i]], height[[i]])[0] if iteration >= 24 else frames[i]
+                found = Peak(x[i], own, float(height[i]))
                 peaks = [found, *(peak for peak in peaks if found.distance(peak.centre) > 1 or _narrower(peak, found))]
         hopeless = height + 1e3 * gain < max([height.max(), *(peak.height for peak in peaks)]) - 200
         height = np.where(settled | (hopeless & (iteration >= 8)), -np.inf, height)
@@ -182,12 +191,3 @@ def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list
 
 def _narrower(peak: Peak, other: Peak) -> bool:
     return peak.height > other.height - 0.5 and peak.distance(other.centre) > 3
-
-
-def _widen(f: Integrand, peak: Peak) -> Peak:
-    """A jump shrinks the stencil without end, so measure how far the density extends on its gentler side."""
-    factors = 2.0 ** np.arange(48)
-    steps = np.einsum("s,j,ik->sjki", [1, -1], factors, peak.frame)
-    level = np.cumprod(f(peak.centre + steps) > peak.height - 1, axis=1).sum(axis=1).max(axis=0)
-    frame = peak.frame * factors[np.maximum(level - 1, 0)]
-    return Peak(peak.centre, frame, peak.height) if np.linalg.cond(frame) < 1e15 else peak

@@ -24,6 +24,14 @@ def integrate(f: Integrand, peaks: list[Peak]) -> Rule:
     return rule
 
 
+def integrate_again(f: Integrand, peaks: list[Peak], first: Rule) -> Rule:
+    """The same density in other coordinates, which must have the same mass."""
+    rule = integrate(f, peaks)
+    if abs(rule.log_mass - first.log_mass) > limits.ERROR:
+        raise f.failure("gave two different masses in two sets of coordinates")
+    return rule
+
+
 def _check_by_importance(f: Integrand, peaks: list[Peak], log_mass: float) -> None:
     """Refinement cannot see mass that the rule never came near. Draws from broad Cauchy proposals can."""
     rng, count, dims = np.random.default_rng(1), 2 * survey_size(f), f.dims

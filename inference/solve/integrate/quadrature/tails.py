@@ -2,6 +2,8 @@
 
 In logarithmic coordinates a power-law tail is a straight line, and ridges run in directions with small whole-number
 slopes. So rays in those directions are followed to the end of the floating-point range, and their last slopes read.
+A tail's weight can also hang on another coordinate, as on degrees of freedom, so rays along each axis start from many
+places.
 """
 
 import itertools
@@ -16,11 +18,15 @@ from answerkey.inference.solve.integrate.quadrature.integrand import Integrand, 
 
 _RADII = np.sort([*(0.5 * 1.3 ** np.arange(24.6)), 10.3, 12.8, 14.0])  # normal equations give out near e^-14
 _FALLEN = 35.0  # nats below the highest point
+_BASES = {1: [], 2: [-8, -5, -3, -2, -1, 1, 2, 3, 5, 8], 3: [-5, -2, 0, 2, 5]}  # where rays along an axis start
+_CHEAP = 1e5  # nanoseconds for each point, up to which those are followed
+_STRAIGHT = 1e-7  # a slope, or a change in one, that is only rounding
 _OFFSETS = np.array([0.137, -0.211, 0.293])  # so that no ray runs exactly along a ridge of vanishing width
 
 
 @dataclass(frozen=True)
 class Rays:
+    origins: Array
     directions: Array
     radii: Array  # (direction, radius)
     points: Array  # (direction, radius, coordinate)
@@ -35,6 +41,7 @@ class Reading:
     lost: Array  # roughly the share that lies where the arithmetic gives out, if it is not shown to diverge
     log_total: Array  # rough
     direction: Array  # of the ray that shows divergence
+    proved: Array  # whether that ray is a straight line to the very end of the range
 
 
 def follow(f: Integrand, peak: Peak, function: Callable[[Array], Array]) -> tuple[Rays, Array]:
@@ -44,7 +51,16 @@ def follow(f: Integrand, peak: Peak, function: Callable[[Array], Array]) -> tupl
     """
     whole = [e for e in itertools.product(range(-2, 3), repeat=f.dims) if math.gcd(*e) == 1]
     directions = np.array(whole) / np.abs(whole).max(axis=1, keepdims=True)
-    fan = _rays(f, peak, directions, np.tile(_RADII, (len(whole), 1)))
+    bases = list(itertools.product(_BASES[f.dims], repeat=f.dims - 1)) if f.dims > 1 and f.cost < _CHEAP else []
+    starts = [
+        (np.insert(base, k, 0), sign * axis)
+        for base in bases
+        for k, axis in enumerate(np.eye(f.dims))
+        for sign in (1, -1)
+    ]
+    origins = np.vstack([0 * directions, *(origin for origin, _ in starts)])
+    directions = np.vstack([directions, *(direction for _, direction in starts)])
+    fan = _rays(f, peak, origins, directions, np.tile(_RADII, (len(directions), 1)))
     values = _along(fan, f, function)
     g = values[..., 0]
     top = g.max(initial=-np.inf, where=np.isfinite(g))
@@ -53,24 +69,26 @@ def follow(f: Integrand, peak: Peak, function: Callable[[Array], Array]) -> tupl
     cut = np.flatnonzero((height > top - 2 * _FALLEN) & (beyond == -np.inf))
     if not len(cut):
         return fan, values
-    between = _rays(f, peak, directions[cut], np.linspace(_RADII[last[cut]], _RADII[last[cut] + 1], 17, axis=1))
+    between = _rays(
+        f, peak, origins[cut], directions[cut], np.linspace(_RADII[last[cut]], _RADII[last[cut] + 1], 17, axis=1)
+    )
     finer = _along(between, f, function)
     for i, (ray, end) in enumerate(zip(cut, _last(np.isfinite(finer[..., 0])))):
         if -np.inf < finer[i, end, 0] < min(top - _FALLEN, height[ray] - 10):
             fan.radii[ray, last[ray] + 1], values[ray, last[ray] + 1] = between.radii[i, end], finer[i, end]
-    return _rays(f, peak, directions, fan.radii), values
+    return _rays(f, peak, origins, directions, fan.radii), values
 
 
 def _last(flags: Array) -> Array:
     return flags.shape[1] - 1 - np.argmax(flags[:, ::-1], axis=1)
 
 
-def _rays(f: Integrand, peak: Peak, directions: Array, radii: Array) -> Rays:
-    v = directions[:, None] * radii[..., None] + _OFFSETS[: f.dims]
+def _rays(f: Integrand, peak: Peak, origins: Array, directions: Array, radii: Array) -> Rays:
+    v = origins[:, None] + directions[:, None] * radii[..., None] + _OFFSETS[: f.dims]
     stretched, slope = peak.widths * np.sinh(v), peak.widths * np.cosh(v)
     even = f.logged & (np.abs(stretched) > np.abs(v))
     points = peak.centre + np.where(even, v, stretched)
-    return Rays(directions, radii, points, np.log(np.where(even, 1, slope)).sum(axis=2))
+    return Rays(origins, directions, radii, points, np.log(np.where(even, 1, slope)).sum(axis=2))
 
 
 def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
@@ -88,11 +106,12 @@ def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
         # A ray that gives out early, below the mass, may just be crossing a slope, unless it is truly straight.
         settled = (radii[:, 2] > 25) | (ends[:, 2] > total - 10) | (after < before + 0.02 * np.abs(before) + 1e-3)
         diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
+        proved = diverges & (radii[:, 2] > 100) & (after > -_STRAIGHT) & (after > before - _STRAIGHT)
         # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
         beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), 1e-3, 1))
         lost = np.where(open_ended & ~diverges.any(axis=0), np.exp(beyond - total), 0).max(axis=0)
     lightest = np.argmin(np.where(diverges, np.abs(fan.directions).sum(axis=1)[:, None], np.inf), axis=0)
-    return Reading(diverges.any(axis=0), lost, total, fan.directions[lightest])
+    return Reading(diverges.any(axis=0), lost, total, fan.directions[lightest], proved.any(axis=0))
 
 
 def _walls(f: Integrand, fan: Rays) -> Array:

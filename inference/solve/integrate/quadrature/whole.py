@@ -1,4 +1,4 @@
-"""Quadrature as an integrator: its rules as weighted nodes, marginals, draws and modes."""
+"""One quadrature over all the listed states together: its rules as weighted nodes, marginals, draws and modes."""
 
 import itertools
 from collections.abc import Callable
@@ -9,30 +9,21 @@ import numpy as np
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, choose, chunks, log_sum
 from answerkey.inference.common.errors import listing
+from answerkey.inference.graph.dependence import patterns
+from answerkey.inference.posterior.distribution import QUADRATURE
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Distribution, Nodes
 from answerkey.inference.posterior.laws import LINKS, Law
-from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.integrate.quadrature import charts
+from answerkey.inference.solve.integrate.quadrature.distributions import Marginal
 from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak
 from answerkey.inference.solve.integrate.quadrature.peaks import climb
-from answerkey.inference.solve.integrate.quadrature.preparation import find_rules
-from answerkey.inference.solve.integrate.quadrature.rules import integrate
+from answerkey.inference.solve.integrate.quadrature.preparation import Search, find_rules
+from answerkey.inference.solve.integrate.quadrature.rules import integrate_again
 
-_TYPICAL_NODES = {1: 1e3, 2: 2e4, 3: 3e5}  # by number of dimensions
 _DROPPED_POINT, _DROPPED_STATE = 40, 60  # nats below the whole, and below a point, at which a node is left out
-_COMB = 1e-6  # a larger error in a CDF shows that the nodes lie too far apart for the closed form between them
 _DIP = 0.02  # nats by which the density must fall between two modes
 _LEAST_MODE = 1e-9  # of the mass
-
-
-class Quadrature:
-    def cost(self, dims: int, states: float) -> float:
-        nodes = _TYPICAL_NODES.get(dims, np.inf) * states
-        return nodes if states <= limits.STATES and nodes <= 4 * limits.NODES else np.inf
-
-    def integrate(self, given: Conditional) -> "Integrated":
-        return Integrated(given)
 
 
 def doubling_error(values: Array) -> Array:
@@ -41,10 +32,12 @@ def doubling_error(values: Array) -> Array:
 
 
 class Integrated:
-    method, largest_error = "quadrature", limits.ERROR
+    method, largest_error = QUADRATURE, limits.ERROR
+    COMB = 1e-6  # a larger error in a CDF shows that the nodes lie too far apart for the closed form between them
 
-    def __init__(self, given: Conditional) -> None:
-        self.given, self.found = given, (found := find_rules(given))
+    def __init__(self, search: Search) -> None:
+        self.given, self.found = given, found = search.given, find_rules(search)
+        self.draw_cost = found.rule.draw_cost * given.states
         self.log_normaliser, self.exists, rule = found.rule.log_mass, found.exists, found.moment_rule
         self.error = max(given.rounding(self.log_normaliser), found.rule.error, rule.error)
         used = rule.log_weights > (self.log_normaliser - _DROPPED_POINT if rule is found.rule else -np.inf)
@@ -66,13 +59,19 @@ class Integrated:
         def variable(points: Array) -> Array:
             return self.given.values(points, np.zeros(len(points), int))[name][:, element]
 
-        found = self.found
-        return charts.marginal(found.integrand, found.peaks, found.rule, variable, self.given.latents[name].link)
+        given, found, latent = self.given, self.found, self.given.latents[name]
+        leaves = [given.latents[other].leaf for other in given.continuous]
+        starts = np.cumsum([0, *(leaf.size for leaf in leaves)])
+        columns = np.concatenate([start + own for start, own in zip(starts, given.continuous.values())])
+        (links,) = patterns([latent.value], dict(zip(leaves, starts)), starts[-1])
+        axes = np.flatnonzero(links[[given.elements[name][element]]].toarray()[0, columns])
+        return charts.marginal(found.integrand, found.peaks, found.rule, variable, axes, latent.link)
 
     def resolve(self, law: Callable[[Solved], Law], gap: float) -> Distribution | None:
-        """Make the scalar one more dimension of quadrature."""
-        if gap <= _COMB:
-            return None
+        return self.integrate_law(law) if gap > self.COMB else None
+
+    def integrate_law(self, law: Callable[[Solved], Law]) -> Distribution:
+        """Make a scalar with a closed form one more dimension of quadrature."""
         given, found, f = self.given, self.found, self.found.integrand
 
         def closed_forms(points: Array) -> tuple[Array, Law]:
@@ -96,10 +95,8 @@ class Integrated:
                 frames.append(np.block([[sd[:1], slope], [np.zeros((f.dims, 1)), peak.frame]]))
         logged = np.append(own.link != "identity", f.logged)
         g = Integrand(density, logged, f.subject, 2 * f.cost, lambda p: f.switches(p[:, 1:]))
-        rule = integrate(g, climb(g, np.array(starts), np.array(frames), []))
-        if abs(rule.log_mass - found.rule.log_mass) > limits.ERROR:
-            raise f.failure("gave two different masses in two sets of coordinates")
-        return charts.Marginal(rule.marginal, *LINKS[own.link])
+        rule = integrate_again(g, climb(g, np.array(starts), np.array(frames), []), found.rule)
+        return Marginal(rule.marginal, *LINKS[own.link])
 
     def modes(self) -> list[tuple[Array, int, float]]:
         """A node belongs to the mode whose local bell is highest there."""

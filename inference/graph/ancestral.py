@@ -1,0 +1,92 @@
+"""Points from a model's prior, or from a broad stand-in for it, at which to look for mass. They carry no weights."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph.expr import Expr, walk
+from answerkey.inference.graph.model import Latent
+from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.support import Window
+
+LARGEST_STATE = 1e15  # whole numbers beyond this are not held exactly in the floats that they pass through
+_CANDIDATES = 24  # stand-in values for each draw, of which one of the likeliest is kept
+_MOST_CANDIDATE_WORK = 2e7  # nanoseconds, about
+_SAMPLED = 200  # elements of any one constant
+
+
+def prior_draws(
+    latents: Mapping[str, Latent], windows: Mapping[str, Window], count: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Leaves as (draw, ...), each given its parents. Half the time a state is uniform, so that rare ones are seen."""
+    leaves: dict[str, Array] = {}
+    with np.errstate(all="ignore"):
+        for name, latent in latents.items():
+            # An imputed variable's density may name the other half of the same distribution.
+            later = {n: np.zeros((1, *x.leaf.shape), x.leaf.dtype) for n, x in latents.items() if n not in leaves}
+            own = _own_draws(latent, later | leaves, count, rng)
+            own = _stand_ins(latent, later | leaves, count, rng) if own is None else own
+            own = np.where(np.isfinite(own), own, rng.normal(size=own.shape))
+            if window := windows.get(name):
+                even = rng.integers(window.low, window.high + 1, own.shape)
+                own = np.where(rng.random((count, *[1] * len(latent.leaf.shape))) < 0.5, even, own)
+                own = np.clip(own, -LARGEST_STATE, LARGEST_STATE).round().astype(int)
+            leaves[name] = own
+    return leaves
+
+
+def scattered(shape: tuple[int, ...], logged: Array | bool, rng: np.random.Generator) -> Array:
+    """Leaves at every scale; those that are logs or logits stay within a few dozen of zero."""
+    normal = rng.normal(size=shape) * rng.choice([1.0, 3.0, 10.0], shape)
+    return np.where(logged | (rng.random(shape) < 0.4), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape))
+
+
+def numbers_in(exprs: Iterable[Expr]) -> Array:
+    """A model's own numbers, such as its data: narrow modes and bounds usually lie on one of them."""
+    constants = [x.detail.flat[:: 1 + x.size // _SAMPLED] for x in walk(exprs) if x.op == "constant"]
+    numbers = np.unique(np.concatenate([[1.0], *constants]).astype(float))
+    return numbers[np.isfinite(numbers)]
+
+
+def to_leaf(latent: Latent, natural: Array, parents: Mapping[str, Array]) -> Array:
+    return Program([latent.forward]).over({**parents, latent.name: natural}, len(natural))[0].astype(float)
+
+
+def _own_draws(latent: Latent, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array | None:
+    prior, shape = latent.prior, latent.value.shape
+    if not prior.params or latent.improper:
+        return None
+    size = (count, *shape[: len(shape) - prior.op.ndim_supp])
+    params = [
+        x.reshape(count, *[1] * (len(size) + core - x.ndim), *x.shape[1:])
+        for x, core in zip(Program(prior.params).over(parents, count), prior.op.ndims_params)
+    ]
+    try:
+        natural = np.asarray(prior.op.rng_fn(rng, *params, size), float)
+    except (ValueError, OverflowError, NotImplementedError, np.linalg.LinAlgError):  # a parameter is out of range
+        return None
+    if latent.constrained and latent.ordered:
+        natural.sort()
+    return to_leaf(latent, natural.reshape(count, *shape), parents)
+
+
+def _stand_ins(latent: Latent, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
+    """Candidates are scattered, or lie by a number that the prior holds given the parents, such as its centre."""
+    density = Program([latent.prior.logp, latent.log_jacobian])
+    tries = int(np.clip(_MOST_CANDIDATE_WORK / (count * density.cost + 1), 1, _CANDIDATES))
+    parents = {name: np.repeat(x, tries, axis=0) if len(x) > 1 else x for name, x in parents.items()}
+    total = count * tries
+    found = scattered((total, *latent.leaf.shape), not latent.unbounded, rng)
+    inner = [x for x in walk([latent.prior.logp]) if latent.name in x.leaves]
+    outer = list({arg: 0 for x in inner for arg in x.args if latent.name not in arg.leaves and arg.kind != "b"})
+    if outer := [x for x in outer if 0 < x.size <= _SAMPLED]:
+        marks = np.hstack([x.reshape(total, -1) for x in Program(outer).over(parents, total)]).astype(float)
+        near = np.take_along_axis(marks, rng.integers(marks.shape[1], size=(total, latent.value.size)), axis=1)
+        near += rng.normal(size=near.shape) * 10 ** rng.uniform(-4, 0, near.shape) * (1 + np.abs(near))
+        near = to_leaf(latent, near.reshape(total, *latent.value.shape), parents)
+        found = np.where(np.isfinite(near) & (rng.random(near.shape) < 0.6), near, found)
+    found = np.clip(found, -LARGEST_STATE, LARGEST_STATE).round() if latent.discrete else found
+    parts = density.over({**parents, latent.name: found.astype(latent.leaf.dtype)}, total)
+    heights = np.nan_to_num(np.sum([x.reshape(count, tries, -1).sum(axis=2) for x in parts], axis=0), nan=-np.inf)
+    return found[np.arange(count) * tries + (heights + 5 * rng.gumbel(size=heights.shape)).argmax(axis=1)]

@@ -1,0 +1,79 @@
+"""What a compound distribution hides in its own graph: point masses, and improper parts."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RNGConsumerOp
+
+_IMPROPER = {"Flat", "HalfFlat"}
+_WITH_ATOMS = {"Censored", "DiracDelta", "Hurdle"}
+# No stretch of numbers is sent to one point by these, so what had a density still has one.
+_SPREADING = {
+    "Add", "Sub", "Mul", "TrueDiv", "Neg", "Reciprocal", "Abs", "Sqr", "Sqrt", "Pow", "Identity", "Exp", "Exp2",
+    "Expm1", "Log", "Log2", "Log10", "Log1p", "Log1mexp", "Sigmoid", "Softplus", "Sinh", "Cosh", "Tanh", "ArcSinh",
+    "ArcCosh", "ArcTanh", "Erf", "Erfc", "Erfcx", "Erfinv", "Erfcinv", "Second", "Cast", "Switch",
+}  # fmt: skip
+
+
+def family(op: Any) -> str:
+    return type(op).__name__.removesuffix("RV").lstrip("_")
+
+
+def _nodes(outputs: Collection[Any], blockers: Collection[Any]) -> Iterator[Any]:
+    """All that makes the outputs, inner graphs included."""
+    for variable in ancestors(outputs, blockers=blockers):
+        if variable.owner and variable not in blockers:
+            yield variable.owner
+            yield from _nodes(getattr(variable.owner.op, "inner_outputs", ()), ())
+
+
+def _is_custom(op: Any) -> bool:
+    return any(kind.__name__ == "CustomSymbolicDistRV" for kind in type(op).__mro__)
+
+
+def is_improper(rv: Any, others: Collection[Any]) -> bool:
+    return any(family(node.op) in _IMPROPER for node in _nodes([rv], others))
+
+
+def is_handmade(rv: Any, others: Collection[Any]) -> bool:
+    """Whether some of its density may be the user's own formula, which need not have a finite integral."""
+    return any(family(node.op).startswith(("CustomDist", "DensityDist")) for node in _nodes([rv], others))
+
+
+def has_atoms(rv: Any, others: Collection[Any]) -> bool:
+    """Whether a continuous variable may put probability on single points, which no density describes."""
+    if rv.dtype[0] != "f":
+        return False
+    ops = {node.op for node in _nodes([rv], others)}
+    return any(family(op) in _WITH_ATOMS or (_is_custom(op) and _collapses(op.inner_outputs)) for op in ops)
+
+
+def _collapses(outputs: Collection[Any]) -> bool:
+    """Whether a user's graph does anything to its random numbers that is not known to keep them spread out."""
+    spread: dict[Any, bool] = {}  # of each variable that is random: whether it has a density
+
+    def visit(variable: Any) -> bool | None:
+        node = variable.owner
+        if variable in spread or node is None or type(node.op).__name__ in ("Shape", "Shape_i"):
+            return spread.get(variable)
+        if isinstance(node.op, RNGConsumerOp) or hasattr(node.op, "inner_outputs"):
+            arrays = [x for x in getattr(node.op, "inner_outputs", ()) if hasattr(x, "dtype")]
+            looped = type(node.op).__name__ == "Scan" and _collapses(arrays)
+            spread[variable] = variable.dtype[0] == "f" and not looped
+            return spread[variable]
+        inputs = [visit(x) for x in node.inputs]
+        if all(x is None for x in inputs):
+            return None
+        name = type(node.op.scalar_op).__name__ if isinstance(node.op, Elemwise) else ""
+        if name in ("Switch", "Second"):
+            kept = all(inputs[1:])
+        elif type(node.op).__name__ in ("Join", "MakeVector"):
+            kept = all(own for own, x in zip(inputs, node.inputs) if own is not None or x.dtype[0] == "f")
+        else:
+            kept = any(inputs) and (not name or name in _SPREADING) and (name != "Mul" or False not in inputs)
+        spread[variable] = kept and variable.dtype[0] == "f"
+        return spread[variable]
+
+    return any(visit(x) is False for x in outputs if getattr(x, "dtype", " ")[0] == "f")

@@ -1,0 +1,73 @@
+"""How a variable's support is reached from an unconstrained leaf."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pymc.distributions import transforms
+
+from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.hidden import family as family_of
+from answerkey.inference.graph.lower import Known, lower, shape_of
+
+_LINKS = {
+    "LogTransform": "log",
+    "LogOddsTransform": "logit",
+    "SimplexTransform": "simplex",
+    "ZeroSumTransform": "linear",
+}
+_SIMPLE_TRANSFORMS = {"log": "exp", "logit": "sigmoid"}
+
+
+@dataclass(frozen=True)
+class Support:
+    """The fields of a `Latent` that its transform settles."""
+
+    leaf: Expr
+    value: Expr
+    link: str
+    log_jacobian: Expr
+    constrained: bool
+    forward: Expr
+    transform: Any
+
+
+def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Support:
+    if hasattr(rv.type, "dims"):
+        raise Unreadable("it is a pymc.dims variable; write it with the plain distribution and dims=")
+    shape, zero = shape_of(rv, known), ex.constant(0.0)
+    discrete = rv.dtype[0] != "f"
+    default = None if discrete else transforms._default_transform(rv.owner.op, rv)
+    transform = given or default
+    if transform is None or discrete or not unconstrained:
+        leaf = ex.leaf(rv.name, shape, "i" if discrete else "f")
+        return Support(leaf, leaf, "identity", zero, False, leaf, None)
+    constrained = _identity(transform) != _identity(default)
+    link = _LINKS.get(type(transform).__name__, "other")
+    if type(transform).__name__ == "CircularTransform":  # periodic, so it would count every angle without end
+        transform = transforms.Interval(-np.pi, np.pi)
+    if family_of(rv.owner.op) in ("Uniform", "Beta", "PyMCBeta") and not constrained:
+        bounds = lower(rv.owner.op.dist_params(rv.owner), known)
+        link = "logit" if family_of(rv.owner.op) != "Uniform" or (bounds[0].equals(0) and bounds[1].equals(1)) else link
+    if link in _SIMPLE_TRANSFORMS:
+        leaf = ex.leaf(rv.name, shape)
+        sides = apply("add", apply("softplus", leaf), apply("softplus", apply("neg", leaf)))
+        inward = apply("log", leaf if link == "log" else apply("truediv", leaf, apply("sub", 1.0, leaf)))
+        jacobian = leaf if link == "log" else apply("neg", sides)
+        return Support(leaf, apply(_SIMPLE_TRANSFORMS[link], leaf), link, jacobian, constrained, inward, transform)
+    natural = rv.type()
+    forward = transform.forward(natural, *rv.owner.inputs)
+    inward = lower([forward], known | {natural: ex.leaf(rv.name, shape)})[0]
+    free, leaf = forward.type(), ex.leaf(rv.name, inward.shape)
+    known[free] = leaf
+    graphs = [transform.backward(free, *rv.owner.inputs), transform.log_jac_det(free, *rv.owner.inputs)]
+    value, jacobian = lower(graphs, known)
+    return Support(leaf, value, link, jacobian, constrained, inward, transform)
+
+
+def _identity(transform: Any) -> tuple[type, str]:
+    """Enough to tell a distribution's own transform from a user's, even where both are intervals."""
+    return type(transform), getattr(getattr(transform, "args_fn", None), "__qualname__", "")

@@ -1,0 +1,108 @@
+"""Quadrature in each listed state by itself: for supports that move with the state, and conditionals far apart."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import elementwise
+
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import NothingFound, Unsettled, listing
+from answerkey.inference.posterior.forms import Solved
+from answerkey.inference.posterior.integral import Distribution, Nodes
+from answerkey.inference.posterior.laws import Law
+from answerkey.inference.solve.conditional import Conditional
+from answerkey.inference.solve.integrate.quadrature.preparation import search
+from answerkey.inference.solve.integrate.quadrature.whole import Integrated, doubling_error
+
+_UNDERFLOW = 300.0  # nats below the best state at which one cannot matter to any moment that a float holds
+_UNFELT = 1e-10  # a state's share of the mass that cannot change a CDF
+
+
+class Strata:
+    method, largest_error = Integrated.method, Integrated.largest_error
+
+    def __init__(self, given: Conditional) -> None:
+        states = given.possible_states().tolist()
+        if len(states) > limits.STRATA[given.dims]:
+            raise Unsettled(
+                f"Quadrature over {listing(given.continuous)} is needed in each of {len(states):,} states of "
+                f"{listing(given.listed)}, and the limit is {limits.STRATA[given.dims]:,}. Give them fewer states."
+            )
+        self.given, searches = given, {}
+        for state in states:
+            with suppress(NothingFound):
+                searches[state] = search(given.in_state(state))
+        if not searches:
+            raise NothingFound(f"No value of {listing(given.scalars)} was found at which the density is positive.")
+        best = max(found.peaks[0].log_mass for found in searches.values())
+        self.parts = {state: Integrated(x) for state, x in searches.items() if x.peaks[0].log_mass > best - _UNDERFLOW}
+        parts = list(self.parts.values())
+        masses = np.array([part.log_normaliser for part in parts])
+        self.log_normaliser = float(log_sum(masses))
+        self.shares = np.exp(masses - self.log_normaliser)
+        self.error = max(part.error for part in parts)
+        self.exists = np.all([part.exists for part in parts], axis=0)
+        self.draw_cost = max(part.draw_cost for part in parts)
+        self.nodes = Nodes(
+            np.concatenate([part.nodes.points for part in parts]),
+            np.concatenate([part.nodes.states + state for state, part in self.parts.items()]),
+            np.hstack([part.nodes.rows * share for part, share in zip(parts, self.shares)]),
+            doubling_error,
+        )
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        counts = rng.multinomial(count, self.shares / self.shares.sum())
+        points = np.concatenate([part.draw(n, rng)[0] for part, n in zip(self.parts.values(), counts) if n])
+        order = rng.permutation(count)
+        return points[order], np.repeat(list(self.parts), counts)[order]
+
+    def _blend(self, find: Callable[[Integrated], Distribution]) -> Distribution:
+        used = self.shares > _UNFELT
+        return _Blend([find(part) for part, own in zip(self.parts.values(), used) if own], self.shares[used])
+
+    def marginal(self, name: str, element: int) -> Distribution:
+        return self._blend(lambda part: part.marginal(name, element))
+
+    def resolve(self, law: Callable[[Solved], Law], gap: float) -> Distribution | None:
+        return self._blend(lambda part: part.integrate_law(law)) if gap > Integrated.COMB else None
+
+    def modes(self) -> list[tuple[Array, int, float]]:
+        """Of the joint posterior, so each state has its own."""
+        found = [
+            (point, state, mass * share)
+            for (state, part), share in zip(self.parts.items(), self.shares)
+            if share > _UNFELT
+            for point, _, mass in part.modes()
+        ]
+        return sorted(found, key=lambda mode: -mode[2])
+
+    def describe(self) -> list[str]:
+        given = self.given
+        return [
+            f"In each of them, {listing(given.continuous)} is integrated by itself, in {given.dims} "
+            f"dimension{'s' * (given.dims > 1)}."
+        ]
+
+
+@dataclass(frozen=True)
+class _Blend:
+    parts: Sequence[Distribution]
+    shares: Array
+
+    def cdf(self, x: Array) -> Array:
+        return np.asarray(self.shares @ [part.cdf(x) for part in self.parts] / self.shares.sum())
+
+    def pdf(self, x: Array) -> Array:
+        return np.asarray(self.shares @ [part.pdf(x) for part in self.parts] / self.shares.sum())
+
+    def quantile(self, levels: Array) -> Array:
+        """It lies between the parts' own."""
+        own = np.array([part.quantile(levels) for part in self.parts])
+        low, high = own.min(axis=0), own.max(axis=0)
+        found = elementwise.find_root(
+            lambda x, level: self.cdf(x) - level, (low, high), args=(levels,), tolerances={"fatol": _UNFELT / 1e3}
+        ).x
+        return np.where(np.isfinite(found), found, np.where(self.cdf(low) >= levels, low, high))

@@ -1,0 +1,1 @@
+"""Checks on an answer that share nothing with the blocks and the integrators that found it."""

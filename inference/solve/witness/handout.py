@@ -1,0 +1,106 @@
+"""What users get must agree with the weighted nodes and with the answer's own draws."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from answerkey.inference.common.arrays import EPSILON, Array
+from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.laws import LINKS, Law
+from answerkey.inference.posterior.mixture import Mixture
+
+_MOST_DRAWS, _FEWEST_DRAWS = 2000, 24
+_DRAWING = 2e7  # nanoseconds, about
+_SIGNIFICANT = 7.0  # standard errors: skewed scalars reach 5 by chance among the thousands of a large model
+_AGREEMENT = 1e-5  # sds, between two ways to add up the same nodes, or to integrate the same law
+_MOST_LAWS = 16  # scalars of one family whose moment rule is tried
+_MOST_RESUMMED = 2e6  # numbers; beyond this only the draws hold the sum over the nodes
+_STEPS = np.linspace(-9, 9, 721)  # of asinh of a law's standard score
+
+
+def vouch(mixture: Mixture, others: Mapping[str, Array]) -> None:
+    """`others` holds one point of the cluster, for the scalars that belong to other parts."""
+    for law in mixture.example.laws():
+        if law.link and not _follows_its_density(
+            law.select(np.arange(len(law.scalars))[:: 1 + len(law.scalars) // _MOST_LAWS])
+        ):
+            raise _refusal(mixture, "their own densities")
+    if len(mixture.nodes.weights) * len(mixture.scalars) <= _MOST_RESUMMED and not _follows_its_nodes(mixture):
+        raise _refusal(mixture, "the weighted nodes")
+    if not _follows_its_draws(mixture, others):
+        raise _refusal(mixture, "the answer's own draws")
+
+
+def _refusal(mixture: Mixture, what: str) -> NoExactAnswer:
+    return NoExactAnswer(
+        f"The moments found for {listing(mixture.given.scalars)} do not agree with {what}, so they are not trusted. "
+        "Centring and scaling the variables may help."
+    )
+
+
+def _follows_its_density(law: Law) -> bool:
+    """By the trapezoid rule, wherever that settles: a very skewed law is left to the draws."""
+    (centre, width), (mean, variance) = law.spread(), law.moments()
+    s = centre + width * np.sinh(_STEPS)[:, None]
+    masses = np.nan_to_num(np.exp(law.log_pdf(s)) * width * np.cosh(_STEPS)[:, None] * (_STEPS[1] - _STEPS[0]))
+    z = (LINKS[law.link][1](s) - mean) / np.sqrt(variance)
+    terms = np.where(masses > 0, masses * np.array([z**0, z, z**2]), 0)
+    fine, coarse = terms.sum(axis=1), 2 * terms[:, ::2].sum(axis=1)
+    edge = np.where(masses < np.sqrt(np.finfo(float).tiny), np.abs(terms), 0).max(axis=1) + np.abs(
+        terms[:, [0, -1]]
+    ).sum(axis=1)
+    settled = (np.abs(fine - coarse) + edge + np.abs(fine[0] - 1)).max(axis=0) < _AGREEMENT / 100
+    settled &= (np.abs(mean) * EPSILON < _AGREEMENT / 100 * np.sqrt(variance))[0]
+    settled &= np.isfinite(variance[0])
+    middle = len(_STEPS) // 2
+    below = masses[:middle].sum(axis=0) + masses[middle] / 2  # good to the square of the step
+    wrong = (np.abs(fine - [[1], [0], [1]]) > _AGREEMENT).any(axis=0) | (np.abs(law.cdf(centre)[0] - below) > 1e-3)
+    return not (settled & wrong).any()
+
+
+def _follows_its_nodes(mixture: Mixture) -> bool:
+    first, second = np.zeros((2, len(mixture.scalars)))
+    for rows, laws in mixture.laws():
+        mean, variance = (np.hstack(x) for x in zip(*(law.moments() for law in laws)))
+        used = mixture.nodes.weights[rows] > 0
+        weights, shift = mixture.nodes.weights[rows][used], mean[used] - mixture.mean
+        first, second = first + weights @ shift, second + weights @ (shift**2 + variance[used])
+    unit = np.where(np.isfinite(mixture.sd), mixture.sd, np.abs(mixture.mean) + 1)
+    gaps = np.fmax(np.abs(first), np.where(np.isfinite(mixture.sd), np.abs(np.sqrt(second) - mixture.sd), 0))
+    given, nodes, order = mixture.given, mixture.nodes, np.argsort(mixture.scalars)
+    plain = {name: nodes.weights @ x for name, x in given.values(nodes.points, nodes.states).items()}
+    for name, mean in (plain | {name: x @ given.windows[name].states for name, x in mixture.tables.items()}).items():
+        own = order[np.searchsorted(mixture.scalars[order], given.positions[name])]  # these need no moment rule
+        gaps[own] = np.fmax(gaps[own], np.abs(mean - mixture.mean[own]))
+    gaps = np.where(np.isfinite(mixture.mean), gaps, 0)
+    return not (gaps > _AGREEMENT * unit + _rounding(mixture)).any()
+
+
+def _rounding(mixture: Mixture) -> Array:
+    """A scalar that is all but fixed is known only as well as floats of its size allow."""
+    return np.asarray(np.sqrt(EPSILON) * np.abs(mixture.mean) * (mixture.sd < np.sqrt(EPSILON) * np.abs(mixture.mean)))
+
+
+def _follows_its_draws(mixture: Mixture, others: Mapping[str, Array]) -> bool:
+    given = mixture.given
+    program = Program([given.latents[name].value for name in given.scalars])
+    each = (
+        given.cost * (len(mixture.nodes.weights) > 1) * mixture.integral.draw_cost + 30 * program.width + program.cost
+    )
+    count = int(np.clip(_DRAWING / each, _FEWEST_DRAWS, _MOST_DRAWS))
+    leaves = dict(others)
+    for name, drawn in mixture.draw(count, np.random.default_rng(1)).items():
+        leaves[name] = np.repeat(others[name].reshape(1, -1), count, axis=0)
+        leaves[name][:, given.scalars[name]] = drawn
+        leaves[name] = leaves[name].reshape(count, *others[name].shape[1:])
+    values = [x.reshape(count, -1)[:, given.elements[n]] for n, x in zip(given.scalars, program.over(leaves, count))]
+    order = np.argsort(mixture.scalars)
+    mean, sd = mixture.mean[order], mixture.sd[order] + _rounding(mixture)[order]
+    z = (np.hstack(values)[:, np.argsort(np.concatenate([given.positions[n] for n in given.scalars]))] - mean) / sd
+    z = z[:, np.isfinite(sd) & (sd > 0)]
+    # Draws can miss variance that lies far out, so only too much of it is a fault.
+    shifted = np.abs(z.mean(axis=0)) > _SIGNIFICANT * np.sqrt(np.maximum(z.var(axis=0), 1) / count)
+    squares = np.minimum(z**2, 9)
+    spread = squares.mean(axis=0) - 1 > _SIGNIFICANT * np.sqrt(np.maximum(squares.var(axis=0), 4) / count)
+    return not (shifted | spread).any()

@@ -1,0 +1,135 @@
+"""Look for mass that an answer lacks: climb from the prior under each discrete state, and weigh what is found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from answerkey.inference.common import climbing
+from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.errors import MissedMass, listing
+from answerkey.inference.graph.ancestral import LARGEST_STATE
+from answerkey.inference.solve.witness.space import Space
+
+_WORK = 4e7  # nanoseconds, about, for each dimension; a costly density gets fewer starts and climbers, never none
+_STARTS = (24, 400)  # the fewest and the most for each dimension
+_CLIMBERS = (3, 96)
+_FREE_CLIMBERS = 12  # these move between states too
+_STEPS = 30
+_SAMPLES = (96, 1536)
+_JUMPS = 2 ** np.arange(21)
+_DEGREES = 3.0  # of the Student-t around each summit
+_CORE, _REACH = 2.0, 5.0  # sds: mass found within the first of a summit must have nodes within the second
+_EXCESS = 3.0  # times what the nodes there hold, which allows for their spacing
+_SIGNIFICANT = 5.0  # standard errors
+_MATTERS = 2e-6  # of the mass, weighted for second moments: less cannot move a moment by the limit of error
+_LOW = 60.0  # nats below the best summit at which one is not weighed, unless it is far away
+
+
+@dataclass(frozen=True)
+class _Summits:
+    points: Array
+    states: Array
+    frames: Array
+    heights: Array
+
+    def __getitem__(self, rows: Array) -> "_Summits":
+        return _Summits(self.points[rows], self.states[rows], self.frames[rows], self.heights[rows])
+
+    def offsets(self, points: Array) -> Array:
+        """In each summit's own sds, as (summit, point, coordinate)."""
+        return np.asarray((points - self.points[:, None]) @ np.linalg.inv(self.frames).mT)
+
+    def same_state(self) -> Array:
+        return np.asarray((self.states[:, None] == self.states).all(axis=2))
+
+
+def vouch(space: Space, share: float) -> None:
+    """Raises MissedMass. `share` is this part's share of the work."""
+    rng, affordable = np.random.default_rng(2), share * _WORK * max(space.dims, 1) / space.cost
+    points, states = space.starts(int(np.clip(affordable / 8, *np.multiply(_STARTS, max(space.dims, 1)))), rng)
+    heights = space.checked(points, states, rng)
+    climbers = int(np.clip(affordable / (3**space.dims + 6) / 12, *_CLIMBERS))
+    chosen, free = _choose(space, states, heights, climbers, rng)
+    frames = np.tile(np.diag(space.widths), (len(chosen), 1, 1))
+    found = _climb(space, _Summits(points[chosen], states[chosen], frames, heights[chosen]), free)
+    _weigh(space, found, int(np.clip(affordable / 4, *_SAMPLES)), rng)
+
+
+def _choose(space: Space, states: Array, heights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The best start in each state, then the best of random groups of starts; and which may leave their state."""
+    order = np.argsort(-heights)[: np.count_nonzero(heights > -np.inf)]
+    best = order[np.sort(np.unique(states[order], axis=0, return_index=True)[1])] if states.size else order[:1]
+    outside = space.chance(states[best]) == 0
+    best = np.concatenate([best[outside][: count // 4 + 1], best[~outside][:count]])
+    groups = np.array_split(rng.permutation(order), min(_FREE_CLIMBERS * max(space.dims, 1), count, len(order)))
+    spread = [own[: 1 + i * i][heights[own[: 1 + i * i]].argmax()] for i, own in enumerate(groups)]
+    chosen = np.concatenate([best, best[: 1 + count // 8], spread]).astype(int)
+    return chosen, np.arange(len(chosen)) >= len(best)
+
+
+def _climb(space: Space, at: _Summits, free: Array) -> _Summits:
+    moving = np.arange(len(at.heights))
+    unfitted = np.zeros(len(moving), bool)
+    for turn in range(_STEPS):
+        before = at.heights[moving]
+        if space.dims:
+            moved = climbing.step(
+                space.within(at.states[moving]), at.points[moving], at.frames[moving], before, turn > _STEPS // 2
+            )
+            at.points[moving], at.frames[moving], at.heights[moving] = moved.points, moved.frames, moved.heights
+            unfitted[moving] = ~moved.fitted
+        if space.open.any() and free[moving].any():
+            _jump(space, at, moving[free[moving]])
+        near = np.linalg.norm(at.offsets(at.points), axis=2) < 1
+        higher = np.argsort(np.argsort(at.heights + 0.5 * ~unfitted))
+        twin = (near & near.T & at.same_state() & (higher > higher[:, None]) & (free >= free[:, None])).any(axis=1)
+        gains = at.heights[moving] - before
+        hopeless = (at.heights[moving] + 1e3 * gains < at.heights.max() - 1e3) & (turn > 8)
+        at.heights[twin] = -np.inf
+        moving = moving[~twin[moving] & ~hopeless & ((gains > 0.05) | unfitted[moving])]
+        if not len(moving):
+            break
+    importance = at.heights + np.linalg.slogdet(at.frames)[1] + np.log(space.leverage(at.points, at.states))
+    kept = (at.heights > -np.inf) & ((importance > -_LOW) | (at.heights > at.heights.max() - _LOW))
+    if len(own := np.flatnonzero(kept & unfitted)):
+        at.frames[own] = climbing.widen(space.within(at.states[own]), at.points[own], at.frames[own], at.heights[own])
+    return at[kept]
+
+
+def _jump(space: Space, at: _Summits, rows: Array) -> None:
+    """Move one unbounded count of each climber by the power of two that gains most."""
+    moves = np.kron(np.eye(len(space.open), dtype=int)[space.open], np.concatenate([_JUMPS, -_JUMPS])[:, None])
+    states = np.clip(at.states[rows, None] + moves, -LARGEST_STATE, LARGEST_STATE).astype(int)
+    heights = space(np.repeat(at.points[rows], len(moves), axis=0), np.concatenate(states)).reshape(len(rows), -1)
+    best, better = heights.argmax(axis=1), heights.max(axis=1) > at.heights[rows]
+    at.states[rows[better]], at.heights[rows[better]] = states[better, best[better]], heights[better, best[better]]
+
+
+def _weigh(space: Space, at: _Summits, total: int, rng: np.random.Generator) -> None:
+    """Importance sampling from a Student-t around each summit, in the summit's own state."""
+    count, dims = len(at.heights), space.dims
+    each = max(total // count, _SAMPLES[0] // 2) if dims else 1
+    z = rng.normal(size=(count, each, dims)) / np.sqrt(rng.chisquare(_DEGREES, (count, each, 1)) / _DEGREES)
+    points = (at.points[:, None] + z @ at.frames.mT).reshape(count * each, dims)
+    heights = space.checked(points, np.repeat(at.states, each, axis=0), rng).reshape(count, each)
+    constant = (
+        special.gammaln((_DEGREES + dims) / 2) - special.gammaln(_DEGREES / 2) - dims / 2 * np.log(_DEGREES * np.pi)
+    )
+    kernels = -(_DEGREES + dims) / 2 * np.log1p(np.square(at.offsets(points)).sum(axis=2) / _DEGREES)
+    kernels = (kernels + constant - np.linalg.slogdet(at.frames)[1][:, None]).reshape(count, count, each)
+    pooled = np.exp(heights - log_sum(np.where(at.same_state()[..., None], kernels, -np.inf), 0))
+    excess = pooled.mean(axis=1).sum() - _SIGNIFICANT * np.sqrt(pooled.var(axis=1).sum() / each) - 1
+    local = np.where(
+        np.linalg.norm(z, axis=2) < _CORE, np.exp(heights - kernels[np.arange(count), np.arange(count)]), 0
+    )
+    least = np.maximum(local.mean(axis=1) - _SIGNIFICANT * local.std(axis=1) / np.sqrt(each), local.mean(axis=1) / 10)
+    held = np.minimum([space.held(at.points[i], at.frames[i], _REACH) for i in range(count)], space.chance(at.states))
+    lacking = np.nan_to_num(least - _EXCESS * held, nan=np.inf) * space.leverage(at.points, at.states) > _MATTERS
+    if lacking.any() or not excess < 1e-3:
+        where = space.words(at.points[lacking.argmax()], at.states[lacking.argmax()]) if lacking.any() else ""
+        raise MissedMass(
+            f"An independent search finds mass{where} that the answer for {listing(space.given.scalars)} lacks, so it "
+            "is not trusted. Bound the variables, or solve the far-apart cases one by one.",
+            space.by_name(at.states[lacking]),
+        )

@@ -1,0 +1,189 @@
+"""One part of a model as the witness searches it, and what the answer claims to hold there."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array, chunks, labels
+from answerkey.inference.common.climbing import Heights
+from answerkey.inference.common.errors import MissedMass, NoExactAnswer, listing
+from answerkey.inference.graph import ancestral
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.program import CACHE_SIZED, Program
+from answerkey.inference.posterior.mixture import Mixture
+from answerkey.inference.solve.witness.unsplit import Unsplit
+
+_MOST_DISCRETE = 16  # scalars; with more, no one joint state holds enough mass to notice, so they stay summed
+_UNSPLIT_WORK = 1e7  # nanoseconds, about, of the whole density in each batch
+_FELT = 20.0  # nats below the answer's own points within which the whole density must agree with the split one
+_APART = 1e-3  # nats, beyond rounding: away from the bulk the closed forms keep fewer digits
+_BEYOND_THE_EDGE = 1e-6  # of a draw's own probability, at the first state outside a window
+_MOST_EDGES = 64
+_SMALLEST_LOG_PRIOR = -700.0  # a state below this is not tried, since it may index outside an array
+
+
+class Space:
+    """Points set the continuous variables that have no closed form; states set every discrete one, if they are few."""
+
+    def __init__(self, mixture: Mixture, unsplit: Unsplit, prior: Mapping[str, Array]) -> None:
+        self.mixture, self.unsplit, self.prior = mixture, unsplit, prior
+        self.given = given = mixture.given
+        discrete = {name: own for name, own in given.scalars.items() if name in given.windows}
+        self.discrete = discrete if sum(map(len, discrete.values())) <= _MOST_DISCRETE else {}
+        self.summed = bool(discrete) and not self.discrete
+        self.dims = sum(map(len, given.continuous.values()))
+        self.open = np.array([given.windows[name].open for name, own in self.discrete.items() for _ in own], bool)
+        self.cost = given.cost * given.states if self.summed else given.joint_cost
+        self._priors = [Program([ex.reduce("sum", given.latents[name].prior.logp)]) for name in self.discrete]
+        nodes = mixture.nodes
+        self.widths = np.sqrt(nodes.weights @ (nodes.points - nodes.weights @ nodes.points) ** 2) / 3 + 1e-12
+
+    def _flat(self, leaves: Mapping[str, Array], scalars: Mapping[str, Array], kind: type) -> Array:
+        count = len(next(iter(leaves.values())))
+        parts = [leaves[name].reshape(count, -1)[:, own] for name, own in scalars.items()]
+        return np.hstack([np.empty((count, 0), kind), *parts])
+
+    def by_name(self, states: Array) -> dict[str, Array]:
+        return dict(zip(self.discrete, np.split(states, np.cumsum([*map(len, self.discrete.values())])[:-1], axis=1)))
+
+    def _leaves(self, points: Array, states: Array) -> dict[str, Array]:
+        """As (point, ...). Scalars of other parts stay at a point of the answer."""
+        leaves = {name: x[:1] for name, x in self.unsplit.points.items()}
+        cuts = np.cumsum([*map(len, self.given.continuous.values())])[:-1]
+        own = dict(zip(self.given.continuous, np.split(points, cuts, axis=1))) | self.by_name(states)
+        return leaves | {name: self._place(leaves[name], name, values) for name, values in own.items()}
+
+    def _place(self, leaf: Array, name: str, values: Array) -> Array:
+        whole = np.repeat(leaf.reshape(1, -1), len(values), axis=0)
+        whole[:, self.given.scalars[name]] = values
+        return whole.reshape(len(values), *leaf.shape[1:])
+
+    def starts(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The answer's points, also moved past each window's ends; prior draws; and those with scalars scattered."""
+        given, own = self.given, self.unsplit.points
+        points, states = (
+            np.vstack([self._flat(own, scalars, kind), self._flat(self.prior, scalars, kind)[: count // 2]])
+            for scalars, kind in ((given.continuous, float), (self.discrete, int))
+        )
+        rows = rng.integers(len(points), size=count // 2)
+        names = [name for name, scalars in given.continuous.items() for _ in scalars]
+        numbers = rng.choice(ancestral.numbers_in(site.logp for site in self.unsplit.sites), (len(rows), 1))
+        logged = np.array([not given.latents[name].unbounded for name in names], bool)
+        wild = ancestral.scattered((len(rows), self.dims), logged, rng)
+        wild = np.where(rng.random(wild.shape) < 0.4, np.where(logged, np.log(np.abs(numbers) + 1e-9), numbers), wild)
+        far = np.clip(numbers + rng.integers(-1, 2, states[rows].shape), -1e9, 1e9).astype(int)
+        more = np.where(rng.random(wild.shape) < 0.6, wild, points[rows])
+        other = np.where(self.open & (rng.random(far.shape) < 0.3), far, states[rows])
+        windows = [given.windows[name] for name, scalars in self.discrete.items() for _ in scalars]
+        edges = [
+            np.where(np.arange(len(windows)) == i, end, states[:3])
+            for i, window in enumerate(windows)
+            for end in (window.low - 1, window.high + 1)
+        ]
+        return np.vstack([points, more, *[points[:3]] * len(edges)]), np.vstack([states, other, *edges])
+
+    def __call__(self, points: Array, states: Array) -> Array:
+        """The log density, as a share of the answer's whole mass."""
+        given, heights = self.given, np.full(len(points), -np.inf)
+        rows = self._possible(points, states)
+        if self.summed:
+            heights[rows] = given.log_density(points[rows])
+        for run in () if self.summed else chunks(len(rows), given.joint_width, CACHE_SIZED):
+            heights[rows[run]] = given.joint(points[rows[run]], self.by_name(states[rows[run]])).log_weight
+        return np.where(np.isfinite(heights), heights - self.mixture.integral.log_normaliser, -np.inf)
+
+    def _possible(self, points: Array, states: Array) -> Array:
+        rows = np.flatnonzero((np.abs(points) < 1e100).all(axis=1))
+        for program in self._priors if self._strays(states) else ():
+            if len(rows):
+                logp = program.over(self._leaves(points[rows], states[rows]), len(rows))[0]
+                rows = rows[(logp > _SMALLEST_LOG_PRIOR) | ~self._outside(states[rows])]
+        return rows
+
+    @cached_property
+    def _ends(self) -> Array:
+        windows = [self.given.windows[name] for name, own in self.discrete.items() for _ in own]
+        return np.array([(window.low, window.high) for window in windows], int).reshape(-1, 2).T
+
+    def _outside(self, states: Array) -> Array:
+        return np.asarray(((states < self._ends[0]) | (states > self._ends[1])).any(axis=1))
+
+    def _strays(self, states: Array) -> bool:
+        return bool(self._outside(states).any())
+
+    def within(self, states: Array) -> Heights:
+        """The density for climbers, each in its own state."""
+        return lambda x: self(x.reshape(-1, self.dims), np.repeat(states, x.shape[1], axis=0)).reshape(x.shape[:2])
+
+    def checked(self, points: Array, states: Array, rng: np.random.Generator) -> Array:
+        """The same, held to the whole density at as many of the points as can be afforded."""
+        heights, given = self(points, states), self.given
+        rows = self._possible(points, states)
+        rows = rng.permutation(rows)[: int(_UNSPLIT_WORK / (self.unsplit.cost + 3 * given.joint_cost))]
+        if self.summed or not len(rows):
+            return heights
+        solved = given.joint(points[rows], self.by_name(states[rows]))
+        drawn, log_density = solved.draw(1, rng, 1.0)
+        leaves = self._leaves(points[rows], states[rows])
+        leaves |= {name: self._place(self.unsplit.points[name][:1], name, x[:, 0]) for name, x in drawn.items()}
+        whole, allowed = self.unsplit.evaluate(leaves)
+        whole = whole - log_density[:, 0] - self.unsplit.others[self.mixture] - self.mixture.integral.log_normaliser
+        felt = np.isfinite(whole) & (whole > np.quantile(heights, 0.99, method="higher") - _FELT)
+        if (felt & (whole > heights[rows] + allowed + _APART)).mean() > 0.002:
+            raise NoExactAnswer(
+                f"The whole density of {listing(given.scalars)} has mass where the terms that it was split into have "
+                "less, so the answer is not trusted. Centring and scaling the data may help."
+            )
+        return heights
+
+    def chance(self, states: Array) -> Array:
+        """The most that the answer can give each joint state."""
+        tables = [row for name in self.discrete for row in self.mixture.tables[name]]
+        inside = np.clip(states, *self._ends) - self._ends[0]
+        chances = np.min([np.ones(len(states)), *(row[own] for row, own in zip(tables, inside.T))], axis=0)
+        return np.where(self._outside(states), 0.0, chances)
+
+    def held(self, centre: Array, frame: Array, reach: float) -> float:
+        """The weight of the answer's nodes within so many of the frame's sds."""
+        nodes = self.mixture.nodes
+        squares = np.square((nodes.points - centre) @ np.linalg.inv(frame).T).sum(axis=1)
+        return float(nodes.weights[squares <= reach**2].sum())
+
+    def _values(self, points: Array, states: Array) -> tuple[Array, Array]:
+        """The scalars that points and states set, by position, and their values."""
+        given, names = self.given, [*self.given.continuous, *self.discrete]
+        found = Program([given.latents[name].value for name in names]).over(self._leaves(points, states), len(points))
+        values = [x.reshape(len(points), -1)[:, given.elements[name]] for name, x in zip(names, found)]
+        return np.concatenate([given.positions[name] for name in names]), np.hstack(values)
+
+    def leverage(self, points: Array, states: Array) -> Array:
+        """By how much a unit of mass at each place could move the answer's second moments."""
+        (scalars, values), mixture = self._values(points, states), self.mixture
+        order = np.argsort(mixture.scalars)
+        own = order[np.searchsorted(mixture.scalars[order], scalars)]
+        unit = np.where(np.arange(len(own)) < len(own) - len(self.open), mixture.sd[own], np.fmax(mixture.sd[own], 0.1))
+        z = np.nan_to_num((values - mixture.mean[own]) / np.where(unit > 0, unit, np.inf), posinf=1e30, neginf=1e30)
+        return np.asarray(1 + np.square(np.minimum(np.abs(z), 1e30)).max(axis=1, initial=0))
+
+    def words(self, point: Array, state: Array) -> str:
+        given, names = self.given, [*self.given.continuous, *self.discrete]
+        shown = [labels(name, given.latents[name].value.shape)[i] for name in names for i in given.elements[name]]
+        return " near " + listing(f"{x} = {y:.4g}" for x, y in zip(shown, self._values(point[None], state[None])[1][0]))
+
+    def vouch_edges(self) -> None:
+        """For discrete scalars too many to search: each, alone, must have no mass just beyond its window."""
+        given, points = self.given, self.unsplit.points
+        here = self.unsplit.evaluate({name: x[:1] for name, x in points.items()})[0]
+        for name in given.scalars.keys() & given.windows.keys():
+            window, own = given.windows[name], given.scalars[name][:_MOST_EDGES]
+            moved = np.repeat(points[name][:1].reshape(1, -1), 2 * len(own), axis=0)
+            ends = np.tile([window.low - 1, window.high + 1], len(own))
+            moved[np.arange(len(moved)), np.repeat(own, 2)] = ends
+            if window.open:
+                usable = np.tile([window.open_low, window.open_high], len(own))
+                leaves = {n: x[:1] for n, x in points.items()} | {
+                    name: moved[usable].reshape(-1, *points[name].shape[1:])
+                }
+                if (heavy := self.unsplit.evaluate(leaves)[0] - here > np.log(_BEYOND_THE_EDGE)).any():
+                    raise MissedMass(f"The sum over {name} stops where it still has mass.", {name: ends[usable][heavy]})

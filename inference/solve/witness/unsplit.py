@@ -1,0 +1,69 @@
+"""The whole density of a cluster, never split into terms, against the closed forms that were derived from its terms."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from answerkey.inference.common.arrays import EPSILON, Array
+from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.model import Latent, Site
+from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.forms import Solved
+from answerkey.inference.posterior.mixture import Mixture
+from answerkey.inference.solve.witness.density import POINTS
+
+_ABSOLUTE = 2e-6  # nats: a fifth of the largest error that an exact answer may have
+_RELATIVE = 1e-10  # of the factors' sizes, for sums over many rows
+_CONDITIONED = 2e3 * EPSILON  # an ill-conditioned design costs PyMC's own density digits, whatever the solver does
+_MOST_FORGIVEN = 0.3  # nats, on that account: with more, the check would say nothing
+_FAR_OUT = 30.0  # sds, where a clip or a saturation that was taken for a line would show
+
+
+class Unsplit:
+    """Checks that log p(θ, data) − log q(θ | node) is the node's log weight, at points θ close to posterior draws."""
+
+    def __init__(self, latents: Mapping[str, Latent], sites: Sequence[Site], mixtures: Sequence[Mixture]) -> None:
+        self.latents, self.sites = latents, sites
+        factors = [*(site.logp for site in sites), *(x.log_jacobian for x in latents.values())]
+        self._program = Program([ex.reduce("sum", factor) for factor in factors])
+        self.cost = self._program.cost
+        self._forgiven = min(_CONDITIONED * max(x.given.condition for x in mixtures), _MOST_FORGIVEN)
+        rng, batches = np.random.default_rng(0), []
+        for mixture in mixtures:
+            nodes = mixture.nodes
+            chosen = rng.choice(len(nodes.weights), POINTS if len(nodes.weights) > 1 else 1, p=nodes.weights)
+            batches.append(mixture.given.solve(nodes.points[chosen], nodes.states[chosen]))
+        self.points, claims = self._draw(mixtures, batches, rng, 1.0)
+        found, allowed = self.evaluate(self.points)
+        self._require(np.abs(found - claims.sum(axis=0)), allowed)
+        self.others = dict(zip(mixtures, found[0] - claims[:, 0]))  # what the other parts add, at the first point
+        far, claims = self._draw(mixtures, batches, rng, _FAR_OUT)
+        found, allowed = self.evaluate(far)
+        self._require(np.nan_to_num(found - claims.sum(axis=0)), allowed * _FAR_OUT**2)
+
+    def _draw(
+        self, mixtures: Sequence[Mixture], batches: Sequence[Solved], rng: np.random.Generator, breadth: float
+    ) -> tuple[dict[str, Array], Array]:
+        """The leaves, and by part, the log density that the answer claims for them."""
+        leaves = {name: np.zeros((POINTS, x.leaf.size), x.leaf.dtype) for name, x in self.latents.items()}
+        claims = []
+        for mixture, solved in zip(mixtures, batches):
+            drawn, log_density = solved.draw(POINTS // len(solved.log_weight), rng, breadth)
+            claims.append((solved.log_weight[:, None] + log_density).ravel())
+            for name, values in drawn.items():
+                leaves[name][:, mixture.given.scalars[name]] = values.reshape(POINTS, -1)
+        return {name: x.reshape(POINTS, *self.latents[name].leaf.shape) for name, x in leaves.items()}, np.array(claims)
+
+    def evaluate(self, leaves: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The log density at each point, and how far from it rounding may put the closed forms."""
+        factors = np.array(self._program.over(leaves, max(map(len, leaves.values()))))
+        sizes = np.abs(factors).sum(axis=0, where=np.isfinite(factors))
+        return factors.sum(axis=0), _ABSOLUTE + _RELATIVE * sizes + self._forgiven
+
+    def _require(self, gaps: Array, allowed: Array) -> None:
+        if not (gaps <= allowed).all():
+            raise NoExactAnswer(
+                f"The closed form derived for {listing(self.latents)} differs from PyMC's own density by "
+                f"{gaps.max():.2g} nats, so it is not trusted. Centring and scaling the data may help."
+            )
