@@ -17,6 +17,7 @@ from answerkey.inference.common.errors import Unreadable
 if TYPE_CHECKING:
     from answerkey.inference.graph.expr import Expr
 
+_SMALL_MATRIX = 40  # rows; a larger one takes longer to factorise than to single out
 DTYPES: dict[str, Any] = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "b": np.dtype(bool)}
 REDUCERS: dict[str, Any] = {
     "sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "all": np.all, "any": np.any, "logsumexp": log_sum,
@@ -92,6 +93,21 @@ def each_matrix(function: Callable[[Array], Array], stack: Array) -> Array:
         return np.concatenate([each_matrix(function, half) for half in np.array_split(flat, 2)]).reshape(stack.shape)
 
 
+def cholesky(stack: Array) -> Array:
+    """NumPy gives up on a whole stack for one bad matrix. Small ones are then factorised together, column by column."""
+    size = stack.shape[-1]
+    if size > _SMALL_MATRIX:
+        return each_matrix(np.linalg.cholesky, stack)
+    try:
+        return np.linalg.cholesky(stack)
+    except np.linalg.LinAlgError:
+        root = np.zeros(stack.shape)
+        for j in range(size):
+            column = stack[..., j:, j] - np.einsum("...ik,...k->...i", root[..., j:, :j], root[..., j, :j])
+            root[..., j:, j] = column / np.sqrt(np.where(column[..., :1] > 0, column[..., :1], np.nan))
+        return np.where(np.isnan(root[..., -1:, -1:]), np.nan, root)
+
+
 def solve_triangular(matrix: Array, right: Array, lower: bool) -> Array:
     """Solve stacks of triangular systems. SciPy would loop over the stack in Python; this loops over the rows."""
     size = matrix.shape[-1]
@@ -128,7 +144,7 @@ KERNELS: dict[str, Any] = {
     "scatter": _scatter,
     "cumsum": lambda expr, x: np.cumsum(x, axis=expr.detail + 2),
     "matmul": _matmul,
-    "cholesky": lambda expr, x: each_matrix(np.linalg.cholesky, x),
+    "cholesky": lambda expr, x: cholesky(x),
     "inverse": lambda expr, x: each_matrix(np.linalg.inv, x),
     "solve": lambda expr, matrix, right: solve_triangular(matrix, right, expr.detail),
     "check": _check,

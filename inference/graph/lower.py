@@ -23,8 +23,8 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.indexing import lower_indexing
-from answerkey.inference.graph.scan import lower_scan
 from answerkey.inference.graph.ranges import ranges
+from answerkey.inference.graph.scan import lower_scan
 
 type Known = dict[Any, Any]  # PyTensor variable to expression, or to a Python object where it is no array
 

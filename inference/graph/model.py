@@ -1,7 +1,5 @@
 """Read a PyMC model: its variables, and one log density for each of its factors."""
 
-from answerkey.inference.graph import from_bambi
-from answerkey.inference.graph.squares import as_squares
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -21,11 +19,12 @@ from pytensor.tensor.random.op import RandomVariable
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph import hidden
+from answerkey.inference.graph import from_bambi, hidden
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family as family_of
 from answerkey.inference.graph.links import read_support
 from answerkey.inference.graph.lower import Known, lower
+from answerkey.inference.graph.squares import as_squares
 
 _templates: dict[Any, tuple[list[Any], Any]] = {}
 

@@ -12,7 +12,7 @@ from answerkey.inference.common.errors import NoExactAnswer, Unreadable
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, Latent, Source
 from answerkey.inference.graph.program import Program
-from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
+from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter, shaken
 
 POINTS = 6  # from the answer, and as many from the prior
 _MOST_WORK = 2e7  # nanoseconds, about, of our own evaluation of them; on more data there are fewer, but never none
@@ -100,8 +100,9 @@ class Reading:
         """PyTensor's plain formulas lose digits in the tails, where ours are rewritten. That much is no fault."""
         moves, rng = np.zeros(theirs.shape), np.random.default_rng(0)
         for _ in range(_JITTERS):
-            shaken = next(self._evaluate(Interpreter(self.graph.known, rng), [item], given))[0]
-            moves = np.maximum(moves, np.where(shaken == theirs, 0, np.nan_to_num(np.abs(shaken - theirs), nan=np.inf)))
+            moved = {key: shaken(x, rng) for key, x in given.items()}  # a variable is rounded too, beside its leaf
+            other = next(self._evaluate(Interpreter(self.graph.known, rng), [item], moved))[0]
+            moves = np.maximum(moves, np.where(other == theirs, 0, np.nan_to_num(np.abs(other - theirs), nan=np.inf)))
         apart = _apart(ours, theirs, _JITTER_MARGIN * moves)
         if ours.shape == theirs.shape:
             lost = ~np.isfinite(theirs) & ((ours < _UNDERFLOW) | (not item.is_density))

@@ -98,7 +98,7 @@ class Interpreter:
             op.perform(node, inputs, cells)
             results = [cell[0] for cell in cells]
         rounds = type(op).__name__ in _ROUNDING_OPS and type(getattr(op, "scalar_op", op)).__name__ not in _UNROUNDED
-        return [_shaken(x, self.jitter) for x in results] if self.jitter and rounds else list(results)
+        return [shaken(x, self.jitter) for x in results] if self.jitter and rounds else list(results)
 
 
 def _is_undrawn(variable: Any, values: Mapping[Any, Any]) -> bool:
@@ -119,7 +119,7 @@ def _in_python(node: Any) -> Any:
     return pytensor.function(inputs, outputs, mode=Mode("py", None), on_unused_input="ignore", accept_inplace=True)
 
 
-def _shaken(x: Any, rng: np.random.Generator) -> Any:
+def shaken(x: Any, rng: np.random.Generator) -> Any:
     if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
         return x
     kind = np.finfo(x.dtype)

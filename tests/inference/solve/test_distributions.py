@@ -78,8 +78,8 @@ def test_fixed_elements_survive_a_split_into_parts():
     mean, sd = exact.mean()["x"].values, exact.std()["x"].values
     np.testing.assert_array_equal([mean[0], sd[0]], [[1, 0, 0], [0, 0, 0]])
     np.testing.assert_allclose(mean**2 + sd**2, np.array([[6, 0, 0], [1, 5, 0], [1, 1, 4]]) / 6, atol=QUADRATURE)
-    with pytest.raises(ak.NoExactAnswer, match="rises and falls"):
-        exact.cdf("x[2,2]", 0.5)
+    # The squares in the last row are Dirichlet(1/2, 1/2, 2), so that of the diagonal is Beta(2, 1).
+    np.testing.assert_allclose(exact.quantile(LEVELS)["x"].values[:, 2, 2], LEVELS**0.25, atol=QUADRATURE)
 
 
 def test_a_density_that_cannot_be_built_is_declined():

@@ -42,8 +42,8 @@ class GaussianBlock(Block):
             self.algebra = DenseBlock(system, reference, bool(flat))
         if UNDECIDED < self.algebra.dependence <= SINGULAR:
             raise NoExactAnswer(
-                f"The predictors of {listing(flat)} are so nearly dependent that rounding decides whether the posterior "
-                "exists. Centre and scale them, or use proper priors."
+                f"The predictors of {listing(flat)} are so nearly dependent that rounding decides whether the "
+                "posterior exists. Centre and scale them, or use proper priors."
             )
         if self.algebra.dependence > SINGULAR:
             raise InvalidPosterior(
