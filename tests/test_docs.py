@@ -3,6 +3,7 @@
 import inspect
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README
 )
 def test_examples(page, cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
+    for module in ("model", "line", "growth"):  # another test may have run a script of the same name
+        monkeypatch.delitem(sys.modules, module, raising=False)
     namespace, ran = {}, 0
     for language, file, body in re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", PAGES[page], re.M | re.S):
         if file:
