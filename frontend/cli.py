@@ -39,7 +39,9 @@ Script = Annotated[
     ),
 ]
 Out = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where to write. By default, a folder under out/.")]
-Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same numbers.")]
+Seed = Annotated[
+    int, typer.Option(metavar="N", help="The same seed gives the same numbers, once compiled code is cached.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print results.json, and nothing else.")]
 Methods = Annotated[
     list[str] | None,
@@ -277,6 +279,7 @@ def main() -> None:
         status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), None)
         if status is None:
             traceback.print_exc()
-        lead = "This is a fault in answerkey" if status is None else "No exact answer" if status == 3 else "Error"
+        sought = "reference" if sys.argv[1:2] == ["reference"] else "exact answer"
+        lead = "This is a fault in answerkey" if status is None else f"No {sought}" if status == 3 else "Error"
         print(f"{lead}: {error}", file=sys.stderr)
         sys.exit(status or 4)

@@ -23,6 +23,8 @@ from answerkey.inference.solve.reference import beyond_exact
 
 __all__ = ["Comparison", "check", "given_label", "variable_shapes"]
 
+type Progress = Callable[[str], None] | None
+
 
 @dataclass(frozen=True)
 class Comparison(Shown):
@@ -64,7 +66,7 @@ def check(
     methods: Sequence[str] = DEFAULT_METHODS,
     fits: Mapping[str, Any] | None = None,
     name: str = "model",
-    progress: Callable[[str], None] | None = None,
+    progress: Progress = None,
     reference: bool | Posterior = True,
     var_names: str | Sequence[str] | None = None,
     draws: int | None = None,
@@ -87,7 +89,7 @@ def check(
         require_method(method)
     model = on_all_data(model)
     given = _read_given(model, {given_label(label, methods): x for label, x in (fits or {}).items()}, names)
-    truth = _find_truth(model, seed, reference, say)
+    truth = _find_truth(model, seed, reference, progress)
     made, skipped = {}, {}
     for method in methods:
         say(f"fitting by {method}")
@@ -99,7 +101,7 @@ def check(
     try:
         grades = _grade_all(model, made | given, truth.found, names)
     except NoExactAnswer as reason:  # a marginal distribution, which is only derived now, was beyond reach
-        truth = _without_exact(model, seed, reference is not False, say, str(reason))
+        truth = _without_exact(model, seed, reference is not False, progress, str(reason))
         grades = _grade_all(model, made | given, truth.found, names)
     verdicts = dict.fromkeys(skipped, "not run") | {label: x.verdict for label, x in grades.items()}
     return Comparison(
@@ -122,23 +124,24 @@ def _read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) ->
     return {label: draws.tree for label, draws in given.items()}
 
 
-def _find_truth(model: Any, seed: int, reference: bool | Posterior, say: Callable[[str], None]) -> _Truth:
+def _find_truth(model: Any, seed: int, reference: bool | Posterior, progress: Progress) -> _Truth:
     if isinstance(reference, Posterior):
         return _Truth(attach(reference, model))
     if not isinstance(reference, bool):
         raise BadInput(
             f"reference is True, False, or what answerkey.reference or answerkey.load gave; got {reference!r}."
         )
-    say("solving exactly")
+    if progress:
+        progress("solving exactly")
     try:
         return _Truth(exact(model))
     except NoExactAnswer as reason:
-        return _without_exact(model, seed, reference, say, str(reason))
+        return _without_exact(model, seed, reference, progress, str(reason))
 
 
-def _without_exact(model: Any, seed: int, wanted: bool, say: Callable[[str], None], refusal: str) -> _Truth:
+def _without_exact(model: Any, seed: int, wanted: bool, progress: Progress, refusal: str) -> _Truth:
     try:
-        return _Truth(beyond_exact(model, seed, progress=say) if wanted else None, refusal)
+        return _Truth(beyond_exact(model, seed, progress=progress) if wanted else None, refusal)
     except NoExactAnswer as reason:
         return _Truth(None, refusal, str(reason))
 

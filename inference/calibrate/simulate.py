@@ -12,6 +12,7 @@ import pytensor
 from pymc.pytensorf import reseed_rngs
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
+from pytensor.tensor.shape import Shape, Shape_i
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
@@ -117,14 +118,15 @@ def _with_data(draw: Any, free: int, seed: list[int]) -> tuple[list[Array], int]
             problem = "its data overflow"
         except ValueError as error:
             problem = str(error).splitlines()[0]
-        reseed_rngs(generators, np.random.default_rng([*seed, tries, 4]))  # a failed draw does not move them on
+        reseed_rngs(generators, [*seed, tries, 4])  # a failed draw does not move them on
     raise BadInput(f"Calibration draws from the prior, but {_MOST_TRIES} draws in a row failed: {problem}. Narrow it.")
 
 
 def observing(model: Any, values: Mapping[str, Array]) -> Any:
     """A copy that has seen these data, for a user's own sampler, wherever that may look for them."""
     copy = model.copy()
-    parameters = set(ancestors([x for rv in copy.basic_RVs for x in rv.owner.inputs]))
+    lengths = [x for x in ancestors(copy.basic_RVs) if x.owner and isinstance(x.owner.op, Shape | Shape_i)]
+    parameters = set(ancestors(copy.basic_RVs, blockers=lengths))  # a pm.Data that is a predictor too must stay
     for rv in copy.observed_RVs:
         old = copy.rvs_to_values[rv]
         new = rv.type.filter_variable(pytensor.tensor.constant(values[rv.name], dtype=rv.dtype))

@@ -32,7 +32,7 @@ class Sampling:
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
-            if name != "target_accept" and not (isinstance(value, numbers.Integral) and value >= 1):
+            if name != "target_accept" and not (isinstance(value, numbers.Integral) and int(value) >= 1):
                 raise BadInput(f"{name} must be a whole number, at least 1; got {value}.")
             if name == "target_accept" and not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
                 raise BadInput(f"target_accept must lie strictly between 0 and 1; got {value}.")

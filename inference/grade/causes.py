@@ -43,7 +43,7 @@ def explain(
     if swap:
         return [found("swapped", names=swap.names), _remedy(draws, "order")]
     diverged = [found("divergences", count=figures["divergences"])] if figures.get("divergences") else []
-    posterior = draws.tree["posterior"]
+    posterior = draws.tree["posterior"].to_dataset()
     stuck = shapes.stuck_chains(trial, posterior["chain"].values.tolist() if "chain" in posterior.dims else [0])
     causes = [stuck] if stuck else []
     if not stuck and (mode := shapes.missed_mode(key, draws.pooled)):
@@ -55,24 +55,19 @@ def explain(
         doubted = any(x.fields.get("name") == funnel.label for x in trial.doubts)
         if diverged or doubted or (neck["share"] < _NECK_MISSED * neck["true"] and not stuck):
             action = "funnel" if trial.sample.independent else "steps"
-            return [
-                *causes,
-                found("funnel", **neck),
-                *diverged,
-                _remedy(draws, action, *["mcmc"] * (action == "funnel")),
-            ]
+            return [*causes, found("funnel", **neck), *diverged, _remedy(draws, action)]
     if causes or diverged:
         return [*causes, *diverged, _remedy(draws, "starts" if causes else "steps")]
     if not trial.errors:
         return [_remedy(draws, "longer", *["mcmc"] * (draws.attrs.get("method") == "nuts"))]
     if trial.sample.approximate:
-        return _of_family(trial, draws, key, "correlation" in kinds)
+        return _of_family(draws, key, "correlation" in kinds)
     if kinds <= {"correlation", "density"}:
         return [found("joint"), _remedy(draws, "iterations")]
     return [found("unknown"), _remedy(draws, "density")]
 
 
-def _of_family(trial: Trial, draws: Draws, key: Key, correlated: bool) -> list[Finding]:
+def _of_family(draws: Draws, key: Key, correlated: bool) -> list[Finding]:
     method = draws.attrs.get("method")
     if correlated and key.solution.discrete.any() and method in ("meanfield", "fullrank"):
         return [found("discrete factors"), _remedy(draws, None, "mcmc")]

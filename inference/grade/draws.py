@@ -14,7 +14,7 @@ from answerkey.inference.common.netcdf import stored_labels
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.grade.formats import as_tree
 from answerkey.inference.grade.layout import Layout, Quantity
-from answerkey.inference.graph.from_bambi import CENTRED
+from answerkey.inference.graph.from_bambi import CENTRED, ROWS
 
 _DROPPED = (CENTRED, "_offset")  # Bambi reports `x`, and drops `x_offset` or `x_centred`, from which it was made
 _RECOVERED = 1e-6  # how closely a recovered variable must give back its Deterministic; only rounding may part them
@@ -92,7 +92,7 @@ def _before_bambi(tree: xr.DataTree, layout: Layout) -> xr.DataTree:
     if posterior.attrs.get("inference_library") not in ("pymc", "nutpie") or "modeling_interface" in posterior.attrs:
         return tree
     names = {x.removesuffix(CENTRED): x for x in layout.shapes if x.endswith(CENTRED) and x not in posterior}
-    if "__obs__" not in layout.axes.coords or not names or not names.keys() <= set(posterior.data_vars):
+    if ROWS not in layout.axes.coords or not names or not names.keys() <= set(posterior.data_vars):
         return tree
     return _with_posterior(tree, posterior.rename(names))
 

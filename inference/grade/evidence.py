@@ -22,7 +22,7 @@ def estimates(tree: xr.DataTree) -> Array:
     """Each chain's log evidence. pm.sample_smc leaves a row of stages for each, of any length, the estimate last."""
     if "sample_stats" not in tree or "log_marginal_likelihood" not in tree["sample_stats"]:
         return np.empty(0)
-    stages = tree["sample_stats"]["log_marginal_likelihood"]
+    stages = tree["sample_stats"].to_dataset()["log_marginal_likelihood"]
     by_chain = stages.transpose("chain", ...).values if "chain" in stages.dims else [stages.values]
     rows = [np.hstack([np.empty(0), *np.ravel(row)]).astype(float) for row in by_chain]
     return np.array([row[~np.isnan(row)][-1] for row in rows if not np.isnan(row).all()])

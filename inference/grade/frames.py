@@ -80,8 +80,10 @@ def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False)
             variables.setdefault(name, {})[words] = values
     positional = positional or "lp__" in frame  # Stan knows no labels
     posterior = {name: _assemble(name, cells, layout, positional) for name, cells in variables.items()}
-    groups = {"posterior": posterior, "sample_stats": statistics}
-    return xr.DataTree.from_dict({name: xr.Dataset(x, {"chain": chains}) for name, x in groups.items()})
+    coords = {"chain": chains}
+    return xr.DataTree.from_dict(
+        {"posterior": xr.Dataset(posterior, coords), "sample_stats": xr.Dataset(statistics, coords)}
+    )
 
 
 def _parse(column: str, names: Collection[str]) -> tuple[str, tuple[str, ...]]:

@@ -39,7 +39,7 @@ def stuck_chains(trial: Trial, labels: Sequence[Any]) -> Finding | None:
     chain, column = worst.argmax(), gaps[worst.argmax()].argmax()
     name, values = truth.labels[varying[column]], sample.values[chain, :, varying[column]]
     still = _width(values) < _STILL * _width(truth.draws[:, varying[column]]) and spreads[chain, column] < _STILL
-    chains = [labels[i] for i in np.flatnonzero(stray)]
+    chains = [labels[i] for i in np.flatnonzero(stray).tolist()]
     return found("stuck chains", chains=chains, name=name, still=bool(still), rest=rest.verdict)
 
 
@@ -96,7 +96,9 @@ def funnel(key: Key) -> Funnel | None:
             low, high = (
                 _free_width(flat[np.ix_(rows, variables[child][:_MOST_WIDE])]) for rows in (order[:few], order[-few:])
             )
-            if best < abs(ratio := np.log(high / low)) < np.inf and _is_scale(flat[:, variables[child][0]], order):
+            if best < abs(ratio := np.log(np.divide(high, low))) < np.inf and _is_scale(
+                flat[:, variables[child][0]], order
+            ):
                 best, sign = abs(ratio), 1 if ratio > 0 else -1
                 edge = float(flat[order[sign * few], scalar])
                 result = Funnel(name, element, solution.labels[scalar], child, sign, edge)
@@ -106,7 +108,7 @@ def funnel(key: Key) -> Funnel | None:
 def _free_width(values: Array) -> float:
     """How much a variable's elements vary, apart from what they share, such as a common mean."""
     values = values - values.mean(axis=1, keepdims=True) if values.shape[1] > 2 else values
-    return np.median(np.ptp(np.quantile(values, [0.25, 0.75], axis=0), axis=0))
+    return float(np.median(np.ptp(np.quantile(values, [0.25, 0.75], axis=0), axis=0)))
 
 
 def _is_scale(child: Array, order: Array) -> bool:

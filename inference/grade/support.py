@@ -20,7 +20,7 @@ _ROUNDING = 1e-5  # relative: a little above the error of single precision, and 
 _MOST_FORGIVEN = 1e-2  # of the posterior's width, however coarse the rounding
 _OFF_SURFACE = 1e-3  # relative: how far a draw may lie from a simplex or a zero sum
 _ANCHORS = 8  # true draws, towards which a draw on the boundary is nudged
-_MOST_NUDGED = 400  # draws; of more, a sample shows what share is impossible
+_SAMPLE = 1000  # draws that show what share is impossible
 
 
 class Support:
@@ -53,12 +53,14 @@ class Support:
         used = [i for i, (_, expr) in enumerate(self._factors) if expr.leaves <= draws.keys()]
         if not used or not draws:
             return [], None
+        if tolerance:  # then only a large share matters, and the density is not tested
+            draws = {name: x[:: 1 + len(x) // _SAMPLE] for name, x in draws.items()}
         values = self._evaluate([self._factors[i][1] for i in used], draws)
         for i, own in zip(used, values):
             suspects = np.flatnonzero(~(own > -np.inf))
             if len(suspects) and (self._at_true[i] > -np.inf).all():
                 name, expr = self._factors[i]
-                tried = suspects[:: 1 + len(suspects) // _MOST_NUDGED]
+                tried = suspects[:: 1 + len(suspects) // _SAMPLE]
                 share = self._beyond_rounding(expr, {k: x[tried] for k, x in draws.items()}) * len(suspects) / len(own)
                 if share > tolerance:
                     kind = "outside" if name in draws else "impossible"
@@ -66,7 +68,7 @@ class Support:
                     return [found(kind, names=names, factor=name, count=round(share * len(own)), total=len(own))], None
         sites = len(self._sites)
         ours, theirs = values[:sites].sum(axis=0), self._at_true[:sites].sum(axis=0)
-        whole = draws.keys() == self._true.keys() and np.isfinite(ours).all() and np.isfinite(theirs).all()
+        whole = not tolerance and draws.keys() == self._true.keys() and np.isfinite(ours).all() and np.isfinite(theirs).all()
         return [], Densities(ours, theirs) if whole else None
 
     def _beyond_rounding(self, factor: ex.Expr, draws: Mapping[str, Array]) -> float:

@@ -83,7 +83,11 @@ def _grade(draws: Draws, truth: Posterior, tolerance: float, names: list[str] | 
     if names is not None:  # the evidence is none of the named quantities
         notes = [replace(x, kind="evidence aside") if x.role == "error" else x for x in notes]
     trial = _trial(chosen, draws, truth, tolerance, [x for x in notes if x.role == "error"])
-    _require_bambi_model(trial, draws, truth)
+    if trial.errors and _moved_by_bambi(draws, truth):
+        raise BadInput(
+            "Bambi moves the intercept after sampling, so its draws are not those of model.backend.model. "
+            "Give answerkey the Bambi model itself."
+        )
     figures = _worst(trial.table) | fit_diagnostics(draws.tree, trial.table) | figures
     figures |= evidence.divergence(draws.attrs, truth)
     findings = [*trial.findings, *(x for x in notes if x.role != "error"), *chosen.notes]
@@ -118,7 +122,7 @@ def _trial(chosen: scope.Scope, draws: Draws, truth: Posterior, tolerance: float
         whole = {x.name: pooled[x.name] for x in chosen.quantities if x.free and len(x.elements) == x.size}
         impossible, densities = ready.support.examine(whole, tolerance)
         known = [*impossible, *known]
-    joint = tolerance == 0 and ready.key.solution.size > 1
+    joint = ready.key.solution.size > 1
     return Trial(
         expected,
         chosen.sample,
@@ -138,16 +142,11 @@ def _snap(values: Array, truth: Expected) -> None:
     values[:, :, fixed] = np.where(close, value, own)
 
 
-def _require_bambi_model(trial: Trial, draws: Draws, truth: Posterior) -> None:
+def _moved_by_bambi(draws: Draws, truth: Posterior) -> bool:
     """The bare PyMC model does not say how far Bambi moved the intercept, so a mismatch may be no fault of the fit."""
     layout = draws.layout
-    bare = "__obs__" in layout.axes.coords and not from_bambi.is_converted(truth.model)
-    bare = bare and not any(name.endswith(from_bambi.CENTRED) for name in layout.shapes)
-    if bare and draws.attrs.get("modeling_interface") == "bambi" and trial.errors:
-        raise BadInput(
-            "Bambi moves the intercept after sampling, so its draws are not those of model.backend.model. "
-            "Give answerkey the Bambi model itself."
-        )
+    converted = from_bambi.is_converted(truth.model) or any(x.endswith(from_bambi.CENTRED) for x in layout.shapes)
+    return draws.attrs.get("modeling_interface") == "bambi" and from_bambi.ROWS in layout.axes.coords and not converted
 
 
 def _extent(
@@ -157,7 +156,7 @@ def _extent(
     findings = [found("long run")] if truth.method == LONG_RUN else []
     findings += [] if draws.layout.natural else [found("no model")]
     if names is not None:
-        if trial.verdict == "agrees" and not draws.lacking:
+        if trial.verdict == "agrees" and not draws.lacking and not _moved_by_bambi(draws, truth):
             overall = _trial(scope.whole(draws, _prepare(truth).key), draws, truth, trial.tolerance, [])
             if overall.errors:
                 others = list(overall.table.index[overall.table["differs"]]) or ["its joint distribution"]

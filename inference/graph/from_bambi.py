@@ -13,6 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 CENTRED = "_centred"
+ROWS = "__obs__"  # a dimension that every model of Bambi's has
 
 
 def is_bambi(model: Any) -> bool:

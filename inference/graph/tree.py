@@ -27,15 +27,13 @@ def build_tree(
     """A tree of the variables, the Deterministics and the data, from draws of the graph's leaves."""
     count = len(next(iter(leaves.values())))
     outputs = {name: latent.value for name, latent in graph.latents.items()}
+    values = dict(zip(outputs, Program(list(outputs.values())).over(leaves, count)))
     for name in graph.deterministics:
         try:
-            expr = graph.deterministic(name)
-        except Unreadable as error:
+            if (expr := graph.deterministic(name)).size * count <= LARGEST_DETERMINISTIC:
+                values[name] = Program([expr]).over(leaves, count)[0]
+        except Unreadable as error:  # a ragged one shows it only when it is evaluated
             warnings.warn(f"The Deterministic {name} is left out: {error}.", stacklevel=3)
-            continue
-        if expr.size * count <= LARGEST_DETERMINISTIC:
-            outputs[name] = expr
-    values = dict(zip(outputs, Program(list(outputs.values())).over(leaves, count)))
     leading = {"chain": np.arange(chains), "draw": np.arange(count // chains)}
     groups = {
         group: axes.dataset({name: x.reshape(chains, -1, *x.shape[1:]) for name, x in members.items()}, leading)

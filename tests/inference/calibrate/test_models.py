@@ -95,7 +95,8 @@ def test_a_vague_prior_is_drawn_again_where_it_gives_no_data(here):
 def test_a_script_and_a_sampler_that_import_their_neighbours(cli):
     Path("sub").mkdir()
     Path("sub/near_the_model.py").write_text(
-        "import pymc as pm\ndef dist(rate, size): return pm.Poisson.dist(rate, size=size)\ndef prior_shape(): return 2\n"
+        "import pymc as pm\ndef dist(rate, size): return pm.Poisson.dist(rate, size=size)\n"
+        "def prior_shape(): return 2\n"
     )
     Path("sub/calls.py").write_text(
         "import pymc as pm, numpy as np\nfrom near_the_model import dist, prior_shape\nwith pm.Model() as model:\n"
@@ -109,8 +110,7 @@ def test_a_script_and_a_sampler_that_import_their_neighbours(cli):
 
 def test_losing_the_last_dask_worker_ends_the_wait(monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE", 1)
-    with LocalCluster(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as local:
-        with pytest.raises(ak.BadInput, match="no workers"), cluster.executor(local.scheduler_address, 1) as remote:
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as local, pytest.raises(ak.BadInput, match="no workers"), cluster.executor(local.scheduler_address, 1) as remote:
             assert [job.result() for job in remote.completed([remote.submit(abs, -1)])] == [1]
             local.scale(0)
             local.sync(local._correct_state)

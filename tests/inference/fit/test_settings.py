@@ -22,6 +22,7 @@ def test_settings_reach_each_method_and_a_ragged_deterministic_stops_none():
         pm.Deterministic("gap", w[1] - w[0])
     settings = {"draws": 300, "tune": 200, "chains": 3, "target_accept": 0.97}
     result = ak.check(model, methods=["mcmc", "nuts", "fullrank"], **settings)
+    assert not result.skipped
     assert [list(x.table.index) for x in result.grades.values()] == [["w[0]", "w[1]", "gap"]] * 3
     assert result.grades["fullrank"].settings == {"chains": 3, "draws": 300}
     for method in ("mcmc", "nuts"):

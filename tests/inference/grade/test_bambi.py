@@ -32,9 +32,13 @@ def test_a_default_fit():
     assert grade.verdict == "agrees" and ak.grade(fit, truth, var_names=["Intercept"]).verdict == "agrees"
     intercept = np.polyfit(TABLE.x, TABLE.y, 1)[1]  # the priors are weak
     assert grade.table.loc["Intercept", "exact_mean"] == pytest.approx(intercept, abs=0.1)
+    bare = ak.exact(line.backend.model)
     with pytest.raises(ak.BadInput, match="the Bambi model itself"):
-        ak.grade(fit, ak.exact(line.backend.model))
-    assert "Intercept_centred" not in line.backend.model.named_vars
+        ak.grade(fit, bare)
+    assert "differs" not in str(ak.grade(fit, bare, var_names=["x"]))
+    centred = bare.sample(seed=2)["posterior"].to_dataset().assign_attrs(inference_library="pymc")
+    assert ak.grade(centred, ak.exact(line)).verdict == "agrees"  # as PyMC itself would draw them
+    assert "Intercept" in {x.name for x in line.backend.model.value_vars} & line.backend.model.named_vars.keys()
 
 
 def test_a_mixed_model_with_its_offsets_dropped(tmp_path):
