@@ -50,11 +50,11 @@ def explain(
         return [mode, _remedy(draws, "modes")]
     if draws.attrs.get("converged") == 0 and figures.get("kl_family", 0) < _GOOD_FAMILY:
         return [_remedy(draws, "optimise", "meanfield", "fullrank")]
-    if funnel and funnel.name in draws.free:
+    if funnel and funnel.name in draws.free and (funnel.centred or not trial.sample.independent):
         neck = funnel.fields(draws.pooled)
         doubted = any(x.fields.get("name") == funnel.label for x in trial.doubts)
         if diverged or doubted or (neck["share"] < _NECK_MISSED * neck["true"] and not stuck):
-            action = "funnel" if trial.sample.independent else "steps"
+            action = "funnel" if trial.sample.independent else "funnel steps" if funnel.centred else "steps"
             return [*causes, found("funnel", **neck), *diverged, _remedy(draws, action)]
     if causes or diverged:
         return [*causes, *diverged, _remedy(draws, "starts" if causes else "steps")]

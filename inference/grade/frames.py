@@ -40,7 +40,7 @@ def is_stan_csv(path: Path) -> bool:
 def _read_csv(path: Path) -> pd.DataFrame:
     try:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        rows = [line for line in lines if line.strip() and not line.startswith("#")]
+        rows = [line for line in lines if line.strip(", \t") and not line.startswith("#")]
         table = pd.read_csv(io.StringIO("\n".join(rows)), skipinitialspace=True, index_col=False)
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read as a CSV file of draws: {str(error).strip()}") from error
@@ -59,7 +59,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
 def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False) -> xr.DataTree:
     """Columns are named as `w[0]`, `w[left]`, `w[1]` counting from one, or `w.1`."""
     frame = frame.reset_index([x for x in frame.index.names if x in (*_CHAIN, *_DRAW) and x not in frame])
-    frame = frame.rename(columns=str)
+    frame = frame.rename(columns=lambda name: str(name).strip())
     if not frame.columns.is_unique:
         raise BadInput(f"The draws have more than one column named {frame.columns[frame.columns.duplicated()][0]}.")
     chain, draw = (next((name for name in names if name in frame), None) for names in (_CHAIN, _DRAW))

@@ -73,6 +73,7 @@ class Funnel:
     child: str
     sign: int  # 1 if the neck lies at the low end
     edge: float
+    centred: bool  # whether the scalar is, or for want of the model may be, in the other's prior
 
     def fields(self, free: Mapping[str, Array]) -> dict[str, Any]:
         values = free[self.name].reshape(len(free[self.name]), -1)[:, self.element]
@@ -101,7 +102,8 @@ def funnel(key: Key) -> Funnel | None:
             ):
                 best, sign = abs(ratio), 1 if ratio > 0 else -1
                 edge = float(flat[order[sign * few], scalar])
-                result = Funnel(name, element, solution.labels[scalar], child, sign, edge)
+                centred = not solution.natural or name in solution.natural.latents[child].prior.logp.leaves
+                result = Funnel(name, element, solution.labels[scalar], child, sign, edge, centred)
     return result
 
 

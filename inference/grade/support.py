@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from pymc.distributions import transforms
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unreadable
@@ -68,7 +69,12 @@ class Support:
                     return [found(kind, names=names, factor=name, count=round(share * len(own)), total=len(own))], None
         sites = len(self._sites)
         ours, theirs = values[:sites].sum(axis=0), self._at_true[:sites].sum(axis=0)
-        whole = not tolerance and draws.keys() == self._true.keys() and np.isfinite(ours).all() and np.isfinite(theirs).all()
+        whole = (
+            not tolerance
+            and draws.keys() == self._true.keys()
+            and np.isfinite(ours).all()
+            and np.isfinite(theirs).all()
+        )
         return [], Densities(ours, theirs) if whole else None
 
     def _beyond_rounding(self, factor: ex.Expr, draws: Mapping[str, Array]) -> float:
@@ -86,11 +92,10 @@ def _constraints(graph: Graph, model: Any) -> Iterator[tuple[str, ex.Expr]]:
     from the unconstrained scale as it went. Each factor is −∞ or NaN there."""
     for rv in model.free_RVs:
         transform = model.rvs_to_transforms.get(rv)
-        if (
-            transform is None
-            or rv not in graph.known
-            or type(transform).__name__ in ("LogTransform", "LogOddsTransform")
-        ):
+        if transform is None or rv not in graph.known:
+            continue
+        usual = type(transform) is type(transforms._default_transform(rv.owner.op, rv))
+        if usual and getattr(rv.owner.op, "ndim_supp", None) == 0:  # a scalar's density knows its own bounds
             continue
         there = transform.forward(rv, *rv.owner.inputs)
         gap = abs(transform.backward(there, *rv.owner.inputs) - rv).max()

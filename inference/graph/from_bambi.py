@@ -31,6 +31,8 @@ def as_pymc(spec: Any) -> Any:
         spec.build()
     model = spec.backend.model.copy()
     model._from_bambi = True
+    if spec.family.name in ("cumulative", "sratio"):  # p has a column for each threshold, but labels for each level
+        model.named_vars_to_dims.pop(spec.parameters["p"].alias or "p", None)
     for part in spec.backend.distributional_components.values():
         if part.design_matrix_without_intercept is None:  # nothing was centred
             continue

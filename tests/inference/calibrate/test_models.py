@@ -110,8 +110,12 @@ def test_a_script_and_a_sampler_that_import_their_neighbours(cli):
 
 def test_losing_the_last_dask_worker_ends_the_wait(monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE", 1)
-    with LocalCluster(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as local, pytest.raises(ak.BadInput, match="no workers"), cluster.executor(local.scheduler_address, 1) as remote:
-            assert [job.result() for job in remote.completed([remote.submit(abs, -1)])] == [1]
-            local.scale(0)
-            local.sync(local._correct_state)
-            list(remote.completed([remote.submit(abs, -2)]))
+    with (
+        LocalCluster(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as local,
+        pytest.raises(ak.BadInput, match="no workers"),
+        cluster.executor(local.scheduler_address, 1) as remote,
+    ):
+        assert [job.result() for job in remote.completed([remote.submit(abs, -1)])] == [1]
+        local.scale(0)
+        local.sync(local._correct_state)
+        list(remote.completed([remote.submit(abs, -2)]))

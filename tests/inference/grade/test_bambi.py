@@ -59,6 +59,13 @@ def test_a_mixed_model_with_its_offsets_dropped(tmp_path):
         )
 
 
+def test_an_ordinal_model_whose_labels_do_not_fit_its_chances():
+    table = TABLE.assign(kind=pd.Categorical(TABLE.kind, ordered=True), x=TABLE.x - 10)
+    assert (
+        ak.fit(bambi.Model("kind ~ x", table, family="cumulative"), "laplace")["posterior"]["threshold"].shape[-1] == 2
+    )
+
+
 @pytest.mark.parametrize(("formula", "family"), [("y ~ x + kind", "gaussian"), ("kind ~ x + g", "categorical")])
 def test_the_intercept_is_the_one_that_bambi_reports(formula, family):
     model = bambi.Model(formula, TABLE, family=family)
