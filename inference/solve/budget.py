@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 _BAR = 20  # characters
+_TRIAL, _LEAST_TRIAL = 0.25, 60.0  # a share of the time, and seconds: a long run can do little in less
 
 
 class Unsuited(Exception):
@@ -30,6 +31,10 @@ class Budget:
 
     def share(self, fraction: float) -> "Budget":
         return replace(self, deadline=time.monotonic() + fraction * self.left)
+
+    def trial(self) -> "Budget":
+        """The time in which a rung must show that it works, if it is to leave the next one enough."""
+        return replace(self, deadline=min(time.monotonic() + max(_TRIAL * self.left, _LEAST_TRIAL), self.deadline))
 
     def tick(self) -> None:
         if self.stop.is_set() or self.left < 0:

@@ -1,12 +1,14 @@
 """A reference from MCMC: settle scattered chains, run them on until the error is small, and refuse on any doubt."""
 
+import itertools
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
+from pytensor.gradient import NullTypeGradError
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.model import Graph
@@ -14,108 +16,125 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import LONG_RUN
 from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, unflatten
 from answerkey.inference.solve.budget import Budget, OutOfTime, Unsuited
+from answerkey.inference.solve.integrate.importance.tails import may_be_improper
 from answerkey.inference.solve.long_run.chains import Chain, Nuts, Sampler, Settings, Steps
+from answerkey.inference.solve.long_run.space import Space
 from answerkey.inference.solve.long_run.standardise import non_centred
 
 CHAINS = REPLICATES // 2
 RHAT = 1.01  # as in posteriordb
 LEAST_ESS = 1000  # out of time; below it R-hat and the stated errors are themselves too noisy to trust
-_PILOT = Settings(tune=400, draws=150, target_accept=0.9)
-_ACCEPTANCES = (0.9, 0.99, 0.999)
+_PILOTS = [Settings(400, 150, 0.9, True), Settings(300, 100, 0.99, False), Settings(300, 100, 0.999, False)]
 _PILOT_RHAT = 1.5  # chains this far apart are in different modes, and no length of run will mend that
-_REACHES = (2.0, 1.0, 3.0, 2.0)  # of the starts; Stan's is 2
+_STARTS = [(2, 1), (3, 1), (1, 3), (2, 3), (3, 30), (2, 30), (3, 300), (2, 300)]  # reach and tries; Stan's are 2 and 1
 _STRANDED = 30.0  # nats, and as many again as there are scalars, below the best chain's typical log density
 _MOST_NUMBERS = 8e7
+_SAMPLING = 0.93  # of the time; the rest is for the diagnostics
 _HEAVY_K = 0.5  # Pareto's k of a scalar, from which its variance does not exist
-
-
-def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget, seed: int) -> Piece:
-    """Its leaves are the variables themselves. Raises Unsuited or OutOfTime."""
-    rng, refusal = np.random.default_rng(seed), None
-    for sampler, form, acceptance in _attempts(model, graph, budget):
-        try:
-            return _attempt(sampler, form, acceptance, natural, room, budget, rng)
-        except _Diverged as diverged:
-            refusal = diverged
-        except OutOfTime:
-            if refusal is None:
-                raise
-            break
-    raise Unsuited(str(refusal))
 
 
 class _Diverged(Exception):
     """Another form of the model, or shorter steps, may do better."""
 
 
-def _attempts(model: Any, graph: Graph, budget: Budget) -> Iterator[tuple[Sampler, str, float]]:
-    kind = Steps if model.discrete_value_vars else Nuts
-    forms = {" in a non-centred form": non_centred(model, graph), "": model}
-    samplers: dict[str, Sampler] = {}
-    for acceptance in _ACCEPTANCES:
-        for form, own in forms.items():
-            if own is not None:
-                budget.tick()
-                if form not in samplers:
-                    budget.report(LONG_RUN, 0, "compiling")
-                    try:
-                        samplers[form] = kind(own, list(graph.latents))
-                    except NotImplementedError as error:  # PyTensor's word for an operation with no gradient
-                        raise Unsuited(f"the model cannot be compiled for NUTS ({error})") from error
-                yield samplers[form], form, acceptance
+@dataclass
+class _Form:
+    """One way to write the model, and where its chains stand once they have settled."""
+
+    model: Any
+    words: str
+    names: list[str]
+    starts: list[Any] = field(default_factory=list)
+    stranded: int = 0  # chains that stuck far below the others
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.model)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        try:
+            return (Nuts if self.space.continuous.all() else Steps)(self.space, self.names)
+        except (NotImplementedError, NullTypeGradError) as error:
+            raise Unsuited("the model has an operation with no gradient, which NUTS needs") from error
+
+
+def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget, seed: int) -> Piece:
+    """Its leaves are the variables themselves. Raises Unsuited or OutOfTime."""
+    rng, refusal, budget = np.random.default_rng(seed), None, budget.share(_SAMPLING)
+    forms = [
+        _Form(x, words, list(graph.latents))
+        for x, words in ((non_centred(model, graph), " in a non-centred form"), (model, ""))
+    ]
+    for pilot, form in itertools.product(_PILOTS, (x for x in forms if x.model is not None)):
+        try:
+            return _attempt(form, pilot, natural, room, budget, rng)
+        except _Diverged as diverged:
+            refusal = diverged
+        except OutOfTime:
+            if refusal is None:
+                raise
+            raise Unsuited(f"{refusal}, and the time ran out before a more careful run was done") from None
+    raise Unsuited(str(refusal))
 
 
 def _run(
-    sampler: Sampler, starts: list[Any], settings: Settings, budget: Budget, rng: np.random.Generator, doing: str
+    form: _Form, starts: list[Any], settings: Settings, budget: Budget, rng: np.random.Generator, doing: str
 ) -> list[Chain]:
     def watch(done: float) -> None:
         budget.tick()
         budget.report(LONG_RUN, done, doing)
 
-    return sampler.run(starts, settings, rng, watch)
+    watch(0)
+    return form.sampler.run(starts, settings, rng, watch)
 
 
-def _settle(
-    sampler: Sampler, pilot: Settings, natural: Graph, budget: Budget, rng: np.random.Generator
-) -> tuple[list[Chain], int]:
-    """Short chains that have found the bulk of the posterior, and how many others were stranded far below it."""
-    density, chains, tried = Program([natural.log_density()]), list[Chain](), 0
-    for attempt in range(6):
-        count = CHAINS - len(chains) + attempt
-        starts = [sampler.scattered(rng, _REACHES[i % len(_REACHES)] / (1 + attempt / 2)) for i in range(count)]
-        chains, tried = chains + _run(sampler, starts, pilot, budget, rng, "settling the chains"), tried + count
-        chains = [x for x in chains if np.ptp(x.values, axis=0).any()]
-        heights = [np.median(density.over(unflatten(natural.latents, x.values), pilot.draws)[0]) for x in chains]
+def _settle(form: _Form, pilot: Settings, natural: Graph, budget: Budget, rng: np.random.Generator) -> list[Chain]:
+    """Short chains that have found the bulk of the posterior. Those stranded far below it are replaced."""
+    density, chains = Program([natural.log_density()]), list[Chain]()
+    starts = form.starts or [form.space.scattered(rng, reach, tries) for reach, tries in _STARTS]
+    for attempt in range(1, 6):
+        count = len(chains) + len(starts)
+        chains += _run(form, starts, pilot, budget, rng, "settling the chains")
+        chains = [x for x in chains if np.ptp(x.values, axis=0).any() or _discrete(natural).all()]
+        heights = [np.median(density.over(unflatten(natural.latents, x.values), len(x.values))[0]) for x in chains]
         chains = [x for x, own in zip(chains, heights) if own > np.nanmax(heights) - _STRANDED - x.values.shape[1]]
-        if len(chains) >= CHAINS:
-            return chains, tried - len(chains)
+        form.stranded += count - len(chains)
+        if len(chains) == CHAINS:
+            form.starts = [x.end for x in chains]
+            return chains
+        starts = [form.space.scattered(rng, 2 / attempt, 300) for _ in range(CHAINS - len(chains))]
     raise _Diverged("most chains never left their starting points")
 
 
 def _attempt(
-    sampler: Sampler, form: str, acceptance: float, natural: Graph, room: int, budget: Budget, rng: np.random.Generator
+    form: _Form, pilot: Settings, natural: Graph, room: int, budget: Budget, rng: np.random.Generator
 ) -> Piece:
-    began, pilot = time.monotonic(), replace(_PILOT, target_accept=acceptance)
-    chains, stranded = _settle(sampler, pilot, natural, budget, rng)
-    pace = (time.monotonic() - began) / (len(chains) + stranded) * CHAINS / (pilot.tune + pilot.draws)
+    budget.report(LONG_RUN, 0, "compiling")
+    kind = "NUTS chains" if isinstance(form.sampler, Nuts) else "chains of PyMC's step methods"
+    began, chains = time.monotonic(), _settle(form, pilot, natural, budget, rng)
+    pace = (time.monotonic() - began) / (pilot.tune + pilot.draws)
+    if may_be_improper(natural.sites):
+        form.space.require_proper(form.starts)
     values, kept = np.array([x.values for x in chains]), None
     wanted, most = 1 / budget.error**2, int(_MOST_NUMBERS / CHAINS / values.shape[2])
     while True:
         if divergences := sum(x.divergences for x in chains):
-            raise _Diverged(f"{divergences:,} transitions diverged, even at a target acceptance of {acceptance}")
+            raise _Diverged(f"{divergences:,} transitions diverged at a target acceptance of {pilot.target_accept}")
         rhat, ess, errors = _diagnose(values, _discrete(natural))
         if rhat.max() > _PILOT_RHAT:
-            raise Unsuited(f"chains from different starts disagree about {natural.labels[rhat.argmax()]}")
+            doubt = _Diverged if pilot is _PILOTS[0] else Unsuited
+            raise doubt(f"chains from different starts disagree about {natural.labels[rhat.argmax()]}")
         short = max(wanted / ess, (errors.max() / budget.error) ** 2, 1.5 * (rhat.max() >= RHAT))
         have = 0 if kept is None else kept.shape[1]
         tune = 1000 if pace * 5000 < budget.left else 500
         more = int(min(max(1.15 * short * values.shape[1] - have, 1000), most - have, 0.8 * budget.left / pace - tune))
         if kept is not None and (short <= 1 or more < max(have / 4, 250)):
             break
-        began, settings = time.monotonic(), Settings(tune, max(min(more, 20 * values.shape[1]), 250), acceptance)
+        began, settings = time.monotonic(), replace(pilot, tune=tune, draws=max(min(more, 20 * values.shape[1]), 250))
         doing = f"{CHAINS} chains of {have + settings.draws:,} draws"
         try:
-            chains = _run(sampler, [x.end for x in chains[:CHAINS]], settings, budget, rng, doing)
+            chains = _run(form, [x.end for x in chains], settings, budget, rng, doing)
         except OutOfTime:
             if kept is None:
                 raise
@@ -130,9 +149,9 @@ def _attempt(
             f"{rhat.max():.3f}, and the least ESS is {ess:,.0f}"
         )
     steps = [
-        f"{CHAINS} separately seeded chains{form}, from scattered starts, each made {values.shape[1]:,} draws. The "
-        f"least ESS is {ess:,.0f}, R-hat is at most {rhat.max():.3f}, and no transition diverged.",
-        *([f"Other chains ({stranded}) stuck far below the posterior's bulk, and were replaced."] * bool(stranded)),
+        f"{CHAINS} separately seeded {kind}{form.words}, from scattered starts, each made {values.shape[1]:,} draws.",
+        f"The least ESS is {ess:,.0f}, R-hat is at most {rhat.max():.3f}, and no transition diverged.",
+        *([f"Other chains ({form.stranded}) stuck far below the bulk, and were replaced."] * bool(form.stranded)),
         "This reference is MCMC too: it can miss whatever all of its chains miss.",
     ]
     return _piece(natural, values, errors, ess, room, steps)

@@ -70,5 +70,5 @@ def test_an_affine_scan_is_exact():
     ],
 )
 def test_a_bent_scan_has_no_closed_form(step):
-    with pytest.raises(ak.NoExactAnswer, match="No closed form was found for .*shock"):
+    with pytest.raises(ak.NoExactAnswer, match=r"No closed form was found for .*shock"):
         ak.exact(series(step))

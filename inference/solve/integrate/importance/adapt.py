@@ -86,6 +86,7 @@ def adapt(integrand: Integrand, spread: Spread, seeds: list[Peak], effort: int, 
     risky = np.flatnonzero(tails.bounded(integrand.given.latents[name] for name in integrand.given.continuous))
     risky = risky[: 0 if len(risky) * len(peaks) > _MOST_GUARDS else None]
     proposal = Proposal(tuple(fitting.around(x, risky) for x in peaks), masses / masses.sum()) if peaks else None
+    tails.require_decay(integrand, peaks, np.empty((0, integrand.dims)), tick)
     orders, dims = tails.orders(integrand, peaks, tick), integrand.dims
     count = max(_CHEAP_ROUND if integrand.cost < _CHEAP else 512, 64 * dims) * len(peaks or [0]) ** 0.75 * effort**1.25
     most, rounds, history = min(8 * count, _MOST_NUMBERS / integrand.size), list[_Round](), list[float]()

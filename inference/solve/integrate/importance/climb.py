@@ -12,6 +12,7 @@ type Density = Callable[[Array], Array]
 _STEP = 0.3  # of the differences, in sds: long enough to see over kinks and rounding
 _LENGTHS = np.array([12, 3, 1, 0.4, 0.1, 0.01])
 _GAIN = 0.02  # nats; a smaller step is no progress
+_HOPE, _OUTCLASSED = 15, 25.0  # a climber stops if so many steps like its last leave it so many nats below the best
 _SAME = 1.5  # sds within which two climbers are on one hill
 
 
@@ -40,7 +41,7 @@ def climb(density: Density, starts: Array, frames: Array, known: list[Peak], ste
     """The peaks above the starts, highest first, other than those known."""
     points, frames, heights = starts.copy(), np.array(frames), density(starts)
     alive = np.isfinite(heights)
-    moving, idle = alive.copy(), np.zeros(len(points), int)
+    moving, (idle, slow) = alive.copy(), np.zeros((2, len(points)), int)
     for _ in range(steps):
         if not (rows := np.flatnonzero(moving)).size:
             break
@@ -61,6 +62,9 @@ def climb(density: Density, starts: Array, frames: Array, known: list[Peak], ste
         stalled = ~(gain > _GAIN + 1e-14 * np.abs(heights[rows]))
         idle[rows] = np.where(stalled, idle[rows] + 1, 0)
         moving[rows] = ~(stalled & (np.abs(np.log(values)).max(axis=1) < 0.7)) & (idle[rows] < 5)
+        best = max([heights[alive].max(), *(x.height for x in known)])
+        slow[rows] = np.where(heights[rows] + _HOPE * gain < best - _OUTCLASSED, slow[rows] + 1, 0)
+        moving &= slow < 4
         alive[rows] &= np.isfinite(frames[rows]).all(axis=(1, 2))
         alive &= ~_overtaken(points, frames, heights, alive, known)
         moving &= alive

@@ -32,6 +32,7 @@ _NEWTON_STEPS = 15
 _TAIL = 0.15  # the rule's density falls like that of a Student-t with 1 / _TAIL degrees of freedom
 _SIZES = (5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610)  # Fibonacci numbers make the best lattices in the plane
 _WIDTHS = (0.6, 0.8, 1.1, 1.6)
+_NARROWEST = 1e-12  # of its distance from zero; the nodes of a narrower group are rounded onto each other
 _NOISE = 0.2  # the variance of a node's log mass that is accepted; it costs that share of the effective sample
 
 
@@ -164,7 +165,8 @@ class Groups:
         grown = np.exp(_TAIL * np.log(levels / (1 - levels)))
         shrunk = 1 / grown
         points = bells.place(self.spread / (2 * _TAIL) * (grown - shrunk))
-        log_det = np.log(np.einsum("iing->ing", bells.frame)).sum(axis=0)[:, None]
+        sds = np.einsum("iing->ing", bells.frame)
+        log_det = np.log(np.where(sds > _NARROWEST * np.abs(bells.centre), sds, np.nan)).sum(axis=0)[:, None]
         log_proposal = np.log(2 / self.spread * levels * (1 - levels) / (grown + shrunk)).sum(axis=0) - log_det
         log_weights = self.density(leaves, points) - log_proposal
         filling = np.where(self.density.layout.spare[:, None, None], points**2 + LOG_2PI, 0).sum(axis=0) / 2

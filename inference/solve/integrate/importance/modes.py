@@ -52,8 +52,12 @@ class Spread:
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Half as the prior has it; the rest closer in, or near zero, where a vague prior's posterior often lies."""
         noise, kind = rng.standard_t(4, (count, len(self.centre))), rng.integers(4, size=(count, 1))
-        shrunk = self.centre + self.scale * noise * 10 ** rng.uniform(-2, 0, (count, 1))
-        return np.select([kind == 0, kind == 1], [noise, shrunk], self.centre + self.scale * noise)
+        shrunk = self.centre + self.scale * noise * 10 ** -rng.exponential(2, (count, 1))
+        return np.select(
+            [kind == 0, kind == 1],
+            [noise * 10 ** -rng.exponential(0.5, (count, 1)), shrunk],
+            self.centre + self.scale * noise,
+        )
 
 
 def _prior(latent: Latent, leaves: Mapping[str, Array]) -> Density:

@@ -20,6 +20,10 @@ _MOST_COLOURS = 64
 _SCAN = np.sinh(np.linspace(-5, 5, 41))  # sds; far enough to meet the mirror image of a well-determined predictor
 
 
+def total_of(terms: Sequence[Term]) -> Expr:
+    return ex.reduce("sum", ex.take([ex.reduce("sum", term.expr) for term in terms], np.arange(len(terms))))
+
+
 def is_gaussian(term: Term, field: Collection[str]) -> bool:
     """Whether the term is linear in the field, or a downward parabola."""
     if term.expr.leaves.isdisjoint(field):
@@ -60,12 +64,13 @@ class Likelihood:
         self._ends = np.cumsum([x.size for x in self.predictors])
         smooth = [term.expr for term in terms if term.expr.op != "wall"]
         rows = ex.substitute(ex.take(smooth, np.arange(sum(x.size for x in smooth))), self._leaves.get)
-        sums = [ex.reduce("sum", term.expr) for term in terms]
-        total = ex.substitute(ex.reduce("sum", ex.take(sums, np.arange(len(sums)))), self._leaves.get)
+        total = ex.substitute(total_of(terms), self._leaves.get)
         self._rows, self._total = Program([rows]), Program([total])
+        self.drivers = [x for x in self._rows.leaves if x.kind == "f" and x not in self._leaves.values()]
         starts = {leaf: end - leaf.size for leaf, end in zip(self._leaves.values(), self._ends)}
         links = sparse.csc_array(patterns([rows], starts, self._ends[-1])[0]).astype(float)
         links.eliminate_zeros()
+        self._shared = bool(links.sum(axis=1).max() > 1)
         self._colours = [
             (own, links[:, own].T.tocsr()) for leaf, start in starts.items() for own in self._colour(leaf, start, links)
         ]
@@ -118,9 +123,13 @@ class Likelihood:
         return (up - down) / (2 * step), -(up + down) / step**2
 
     def require_one_peak(self, leaves: Leaves, centre: Array, sd: Array) -> None:
-        """A likelihood that falls and then rises again, as in a predictor's square, can give the field more modes."""
+        """A likelihood that falls and then rises again, as in a predictor's square, can give the field more modes.
+
+        So can one that is not concave, if several elements compete for a row, as the means of a mixture do.
+        """
         heights = self._changes(leaves, centre[None, None], [x * sd for x in _SCAN])[:, 0, 0]
         heights = np.where(np.isfinite(heights), heights, -np.inf)
         rim = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
-        if ((rim > heights + 0.5) & (rim > -20)).any():
+        bends = np.diff(np.diff(heights, axis=0) / np.diff(_SCAN)[:, None], axis=0)
+        if ((rim > heights + 0.5) & (rim > -20)).any() or (self._shared and (bends[np.isfinite(bends)] > 0.05).any()):
             raise Unsuited(f"the likelihood of {self.names} has several peaks")

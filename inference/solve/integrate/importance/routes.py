@@ -1,7 +1,8 @@
 """The ways to split a cluster into closed forms, inner variables and outer ones, most promising first."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from answerkey.inference.common.errors import NoExactAnswer, Unreadable, listing
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.solve.blocks.block import Cluster
+from answerkey.inference.solve.blocks.gaussian.block import GaussianBlock
 from answerkey.inference.solve.budget import Unsuited
 from answerkey.inference.solve.conditional import Conditional
-from answerkey.inference.solve.integrate.importance import field, groups
+from answerkey.inference.solve.integrate.importance import groups, structure
+from answerkey.inference.solve.integrate.importance.field import Field
 from answerkey.inference.solve.integrate.importance.integrand import Inner, Integrand
 from answerkey.inference.solve.plan import Part, Planner
 from answerkey.inference.solve.solver import EXACT
@@ -21,10 +24,17 @@ MOST_STATES = 2**12  # of the discrete variables, each of which is a node of its
 _FEW = 7  # dimensions, which a mixture fits whatever their shape
 _MANY_GROUPS = 100  # from here on, one Gaussian for all the groups is usually too rough
 _FEWEST_INNER = 3  # scalars
+_FAIR, _FAIR_FIELD = 0.2, 0.45  # what a field loses in efficiency, it loses to weights with a long tail
 
 
-def routes(cluster: Cluster, windows: Mapping[str, Window]) -> Iterator[Callable[[], Integrand]]:
-    """Each is built when it is called, which may show that it is unsuited."""
+@dataclass(frozen=True)
+class Route:
+    build: Callable[[], Integrand]  # which may show that it is unsuited
+    fair: float  # an efficiency with which its rivals are not looked at
+
+
+def routes(cluster: Cluster, windows: Mapping[str, Window]) -> Iterator[list[Route]]:
+    """Sets of rivals. A later set is a last resort."""
     planner = Planner(cluster, windows, EXACT.blocks, lambda dims, states: dims)
     plans = sorted(
         map(planner.whole_part, planner.assignments()), key=lambda part: (part.states > MOST_STATES, part.dims)
@@ -48,21 +58,27 @@ def routes(cluster: Cluster, windows: Mapping[str, Window]) -> Iterator[Callable
         return outer(groups.Groups.of(layout))
 
     def latent() -> Integrand:
-        return outer(
-            field.Field(field.Structure({n: cluster.latents[n] for n in members}, _touching(cluster, members)))
-        )
+        field, inside = ({name: cluster.latents[name] for name in own} for own in (members, nested))
+        example = {
+            n: np.full((1, 1, *x.leaf.shape), 0.1 * (n not in nested)).astype(x.leaf.dtype)
+            for n, x in cluster.latents.items()
+        }
+        return outer(Field(structure.Structure(field, inside, _touching(cluster, members + nested), example)))
 
-    def saving(names: Mapping[str, object] | list[str]) -> bool:
+    def saving(names: Collection[str]) -> bool:
         return _without(cluster, plans[0], set(names)).dims <= plans[0].dims - _FEWEST_INNER
 
-    if plans[0].dims <= _FEW:
-        yield plain
-    layout, members = _grouping(cluster), field.members(cluster.latents, cluster.terms)
-    options = [latent] * saving(members) + [grouped] * bool(layout and saving(layout.latents))
+    closed = [name for name, family in plans[0].families.items() if family is GaussianBlock]
+    layout, members = _grouping(cluster), structure.members(cluster.latents, cluster.terms, closed)
+    nested = structure.nested_in(members, closed, cluster.terms)
+    nested = nested if sum(cluster.latents[name].leaf.size for name in nested) >= _FEWEST_INNER else []
+    options = [Route(latent, _FAIR_FIELD)] if saving(members + nested) else []
+    options += [Route(grouped, _FAIR)] if layout and saving(layout.latents) else []
     options = options[::-1] if layout and layout.count >= _MANY_GROUPS else options
-    yield from options
-    if plans[0].dims > _FEW:
-        yield plain
+    if plans[0].dims <= _FEW:
+        yield [Route(plain, _FAIR), *options]
+    else:
+        yield from (options, [Route(plain, _FAIR)])
 
 
 def _touching(cluster: Cluster, names: list[str]) -> list[Term]:

@@ -16,7 +16,8 @@ from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, piece
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.budget import Budget, Unsuited
 from answerkey.inference.solve.counts import far_states
-from answerkey.inference.solve.integrate.importance.sampler import Integrated, integrate
+from answerkey.inference.solve.integrate.importance.attempts import integrate
+from answerkey.inference.solve.integrate.importance.sampler import Integrated
 from answerkey.inference.solve.plan import clusters
 from answerkey.inference.solve.solver import Solver
 

@@ -1,18 +1,20 @@
 """Look far out along rays, where no node would go, for a density or a moment that does not die away."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.model import Latent, Site
-from answerkey.inference.solve.integrate.importance.climb import Peak
+from answerkey.inference.solve.integrate.importance.climb import Density, Peak
 from answerkey.inference.solve.integrate.importance.integrand import Integrand, Tick
 
 _EVEN = np.array([8.0, 16, 24, 32])  # for a log or a logit, in which a heavy tail is exponential
 _GEOMETRIC = np.array([1e2, 1e3, 1e4, 1e5])  # sds, for a variable on the whole line, in which it is a power
 _LEVEL = 0.05  # nats; a smaller fall from one radius to the next is no fall
+_WILD = 100.0  # nats; a larger rise that still ends below the top is rounding, deep in the tail
 _PEAKS = 3
 
 
@@ -34,11 +36,12 @@ def _rays(centre: Array, steps: Array, bounded: Array) -> tuple[Array, Array]:
     return centre + radii[:, :, None] * np.vstack([steps, units])[:, None], radii
 
 
-def _undying(heights: Array) -> Array:
-    """Whether, on some ray, the last three finite heights never fall. They are (ray, radius, ...)."""
-    level = np.isfinite(heights[:, 1:] + heights[:, :-1]) & (np.diff(heights, axis=1) > -_LEVEL)
+def _undying(heights: Array, top: float = np.inf) -> Array:
+    """Whether, on each ray, the last three finite heights never fall. They are (ray, radius, ...)."""
+    rises = np.diff(heights, axis=1)
+    level = np.isfinite(rises) & (rises > -_LEVEL) & ((rises < _WILD) | (heights[:, 1:] > top))
     overflow = ~np.isfinite(heights[:, -1])
-    found: Array = (level[:, 1] & (level[:, 2] | (level[:, 0] & overflow))).any(axis=0)
+    found: Array = level[:, 1] & (level[:, 2] | (level[:, 0] & overflow))
     return found
 
 
@@ -56,42 +59,38 @@ def orders(integrand: Integrand, peaks: list[Peak], tick: Tick) -> Array:
         points, radii = _rays(peak.centre, steps, bounded(given.latents[name] for name in given.continuous))
         flat = np.vstack([peak.centre, points.reshape(-1, integrand.dims)])
         weighed = integrand.weigh(flat, np.full((len(flat), integrand.noise), 0.6), np.random.default_rng(0), 0, tick)
-        mass = (weighed.log_mass[1:] + np.log(radii.ravel()))[:, None]
-        square = np.log((weighed.mean[1:] - weighed.mean[0]) ** 2 + weighed.variance[1:])
-        if _undying(mass.reshape(radii.shape)):  # a tail that is still level out there says nothing of the moments
-            mass = np.where(
-                np.repeat([_undying(x[None]) for x in mass.reshape(radii.shape)], 4)[:, None], -np.inf, mass
-            )
+        mass = weighed.log_mass[1:].reshape(radii.shape) + np.log(radii)
+        mass[_undying(mass)] = -np.inf  # a very vague prior is still level out there, which says nothing of moments
+        square = np.log((weighed.mean[1:] - weighed.mean[0]) ** 2 + weighed.variance[1:]).reshape(*radii.shape, -1)
         for order in (2, 1):
-            found[_undying((mass + order / 2 * square).reshape(*radii.shape, -1)) & (found >= order)] = order - 1
+            found[_undying(mass[:, :, None] + order / 2 * square).any(axis=0) & (found >= order)] = order - 1
     return found
 
 
 def require_decay(integrand: Integrand, peaks: list[Peak], heaviest: Array, tick: Tick) -> None:
-    """Along the axes, along the mode's own, and towards the points with the largest weights."""
     given = integrand.given
-    if peaks and may_be_improper(given.cluster.sites):
-        outer = {name: given.latents[name] for name in given.continuous}
+    if may_be_improper(given.cluster.sites):
+        outer = [given.latents[name] for name in given.continuous]
+        owners = np.repeat([x.name for x in outer], [x.leaf.size for x in outer]) if outer else np.empty(0)
         for peak in peaks[:_PEAKS]:
-            require_falling(
-                lambda points: integrand.log_density(points, tick), outer, peak.centre, peak.frame, heaviest
-            )
+            require_falling(partial(integrand.log_density, tick=tick), peak, heaviest, owners, bounded(outer))
 
 
-def require_falling(
-    density: Callable[[Array], Array], latents: dict[str, Latent], centre: Array, frame: Array, towards: Array
-) -> None:
-    left, lengths, _ = np.linalg.svd(frame, full_matrices=False)
-    steps = np.vstack([np.diag(np.linalg.norm(frame, axis=1)), (left * lengths).T, towards - centre, centre])
-    steps = steps[np.abs(steps).max(axis=1) > 0]
-    transformed = bounded(latents.values())
-    points, radii = _rays(centre, steps, (steps[:, transformed] != 0).any(axis=1))
-    heights = density(points.reshape(-1, len(centre))).reshape(radii.shape) + np.log(radii)
-    for ray, own in zip(points, heights):
-        if _undying(own[None]):
-            moves = np.abs(ray[-1] - centre) / np.linalg.norm(frame, axis=1)
-            owners = np.repeat(list(latents), [x.leaf.size for x in latents.values()])
+def require_falling(density: Density, peak: Peak, towards: Array, owners: Array, transformed: Array) -> None:
+    """Along the axes, along the peak's own, away from the origin, and towards some points.
+
+    `owners` names the variable of each coordinate.
+    """
+    centre, sds = peak.centre, np.linalg.norm(peak.frame, axis=1)
+    left, lengths, _ = np.linalg.svd(peak.frame, full_matrices=False)
+    steps = np.vstack([np.diag(sds), (left * lengths).T, towards - centre, centre])
+    for run in chunks(len(steps), 16 * len(centre)):
+        own = steps[run][np.abs(steps[run]).max(axis=1) > 0]
+        points, radii = _rays(centre, own, (own[:, transformed] != 0).any(axis=1))
+        heights = density(points.reshape(-1, len(centre))).reshape(radii.shape) + np.log(radii)
+        if (level := np.flatnonzero(_undying(heights, peak.height))).size:
+            moves = np.abs(points[level[0], -1] - centre) / sds
             raise LooksImproper(
-                f"The posterior looks improper: its density does not fall off as "
-                f"{listing(dict.fromkeys(owners[moves > 0.2 * moves.max()]))} moves far out. Use proper priors."
+                "The posterior looks improper: its density does not fall off far out in "
+                f"{listing(dict.fromkeys(owners[moves > 0.2 * moves.max()]))}. Use proper priors."
             )

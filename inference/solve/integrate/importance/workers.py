@@ -4,15 +4,19 @@ Every run has its own seed, and results are added in a fixed order, so the answe
 """
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import loky
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common import cluster
+from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.errors import BadInput
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.solve.budget import Budget
 from answerkey.inference.solve.integrate.importance.integrand import Integrand
@@ -22,9 +26,9 @@ _THREADED = 1e4  # nanoseconds a point; with less, threads mostly queue for the 
 
 
 def _expressions(integrand: Integrand) -> list[ex.Expr]:
-    cluster = integrand.given.cluster
-    roots = [*(x.logp for x in cluster.sites), *(x.expr for x in cluster.terms)]
-    return ex.walk([*roots, *(x.value for x in cluster.latents.values())])
+    own = integrand.given.cluster
+    roots = [*(x.logp for x in own.sites), *(x.expr for x in own.terms), *(x.value for x in own.latents.values())]
+    return ex.walk(roots)
 
 
 @contextlib.contextmanager
@@ -49,5 +53,37 @@ def threads(
 
 @contextlib.contextmanager
 def runner(job: Job, budget: Budget) -> Iterator[Callable[[Sequence[Run]], list[tuple[Tally, Array]]]]:
-    with threads(job.adaptations[0].integrand, budget) as each:
-        yield partial(each, partial(job, tick=budget.tick))
+    integrand = job.adaptations[0].integrand
+    if budget.scheduler is None:
+        with threads(integrand, budget) as each:
+            yield partial(each, partial(job, tick=budget.tick))
+        return
+    payload = cluster.pickled((_expressions(integrand), job))  # arguments first, so that pickling never goes deep
+
+    def watch() -> None:
+        budget.tick()
+        pool.watch()
+
+    def remotely(runs: Sequence[Run]) -> list[tuple[Tally, Array]]:
+        jobs = [pool.submit(_work, payload, run) for run in runs]
+        for _ in replace(pool, watch=watch).completed(jobs):
+            budget.tick()
+        return [x.result() for x in jobs]
+
+    try:
+        with cluster.executor(budget.scheduler, 0) as pool:
+            yield remotely
+    except BrokenExecutor as error:
+        raise BadInput(f"Workers of {budget.scheduler} keep dying, perhaps for lack of memory.") from error
+
+
+@lru_cache(maxsize=16)
+def _unpickled(payload: bytes, thread: int) -> Job:
+    """Each of a worker's threads has a copy of its own."""
+    job: Job = cluster.unpickled(payload)[1]
+    return job
+
+
+def _work(payload: bytes, run: Run) -> tuple[Tally, Array]:
+    with numerics():
+        return _unpickled(payload, threading.get_ident())(run)
