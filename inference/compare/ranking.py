@@ -1,4 +1,4 @@
-"""Rank models of the same data by their exact evidence."""
+"""Rank models of the same data by their evidence."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,19 +15,21 @@ from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, Site, on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
+from answerkey.inference.posterior.distribution import IMPORTANCE, Distribution
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.exact import solve_model
+from answerkey.inference.solve.reference import estimated
 
 
 def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.DataFrame:
-    """A row for each PyMC model or exact posterior, best first. Model probabilities assume equal prior odds."""
+    """A row for each PyMC model or truth, best first. Model probabilities assume equal prior odds."""
     if not isinstance(models, Mapping) or not models:
         raise BadInput("compare takes a dict of names and models.")
     if not isinstance(folds, int) or folds < 2:
         raise BadInput(f"There must be at least 2 folds; got {folds}.")
     require_seed(seed)
-    solutions = {name: _solve(name, model) for name, model in models.items()}
-    data = {name: _data(name, solution.graph) for name, solution in solutions.items()}
+    solutions = {name: _solve(name, model, seed) for name, model in models.items()}
+    data = {name: _data(name, _graph(name, solution)) for name, solution in solutions.items()}
     first = next(iter(data))
     for name, own in data.items():
         if not _same(own, data[first]):
@@ -40,18 +42,39 @@ def compare(models: Mapping[Any, Any], *, folds: int = 4, seed: int = 1) -> pd.D
     table = pd.DataFrame(
         {"log_evidence": logs, "bayes_factor": np.exp(logs - logs.max()), "probability": np.exp(logs - log_sum(logs))}
     )
-    table = table.join(pd.DataFrame([prediction.scores(solution, folds, seed) for solution in solutions.values()]))
+    if any(x.method == IMPORTANCE for x in solutions.values()):
+        errors = [np.hypot(x.log_normaliser_error or 0, x.prior_mass.error) for x in solutions.values()]
+        table.insert(1, "log_evidence_error", errors)
+        table["method"] = [x.method for x in solutions.values()]
+    scores = [prediction.scores(x, folds, seed) if isinstance(x, Solution) else {} for x in solutions.values()]
+    table = table.join(pd.DataFrame(scores))
     return table.set_axis(pd.Index(list(models), name="model", tupleize_cols=False)).sort_values(
         "log_evidence", ascending=False, kind="stable"
     )
 
 
-def _solve(name: Any, model: Any) -> Solution:
+def _graph(name: Any, solution: Distribution) -> Graph:
+    if solution.natural is None:
+        raise BadInput(f"{name} is a loaded truth, so its data cannot be checked against the others'. Give its model.")
+    return solution.natural
+
+
+def _with_evidence(model: Any, seed: int) -> Distribution:
     try:
-        solution = solution_of(model) if isinstance(model, ExactPosterior) else solve_model(on_all_data(model))
+        solution = solve_model(model)
+    except NoExactAnswer:
+        return estimated(model, seed, evidence=True)
+    return estimated(model, seed, evidence=True) if solution.prior_mass.doubt else solution
+
+
+def _solve(name: Any, model: Any, seed: int) -> Distribution:
+    try:
+        solution = solution_of(model) if isinstance(model, ExactPosterior) else _with_evidence(on_all_data(model), seed)
     except (BadInput, InvalidPosterior, NoExactAnswer) as error:
         raise type(error)(f"{name}: {error}") from error
-    graph = solution.graph
+    graph = _graph(name, solution)
+    if solution.log_normaliser is None:
+        raise NoExactAnswer(f"{name}: a long run gives no evidence.")
     if solution.prior_mass.doubt:
         raise NoExactAnswer(f"{name}: {solution.prior_mass.doubt}")
     if solution.log_evidence is None:

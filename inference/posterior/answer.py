@@ -138,7 +138,7 @@ class Posterior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `answerkey.load` reads. It has the moments and a pool of draws, but no model."""
-        content = netcdf.to_bytes(storage.to_tree(self._solution, self.log_evidence, self.warnings))
+        content = netcdf.to_bytes(storage.to_tree(self.model, self._solution, self.log_evidence, self.warnings))
         scratch = Path(f"{os.fspath(path)}.partial")  # a failed write must not cost the file that was there
         try:
             scratch.write_bytes(content)

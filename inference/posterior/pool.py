@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.arrays import Array, Shape, chunks
 from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
@@ -21,6 +21,8 @@ from answerkey.inference.posterior.solution import Solution
 
 REPLICATES = 16  # independent parts of a pool, whose spread is the error of anything worked out from it
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2**12, 2**18, 1e7
+_SIGNIFICANT = 7.0  # standard errors
+_RARE = 0.1  # a discrete scalar with a smaller sd leaves its usual state too seldom to be tested
 
 
 def room_for(scalars: int, error: float) -> int:
@@ -121,6 +123,24 @@ class Pooled(Distribution):
 
     def describe(self) -> str:
         return "\n".join(self.figures.steps)
+
+    def inconsistent(self) -> int | None:
+        """A scalar whose mean or sd, which come from the closed forms' own rules, its draws contradict."""
+        for run in chunks(self.size, len(self.values)):
+            with np.errstate(all="ignore"):
+                # Clipped scores have a standard error whatever the tails, and can only understate the spread.
+                usable = self.sd[run] > np.maximum(_RARE * self.discrete[run], 1e-9 * np.abs(self.mean[run]))
+                scores = np.where(
+                    usable & np.isfinite(self.sd[run]), (self.values[:, run] - self.mean[run]) / self.sd[run], 0
+                )
+            noise, squares = _SIGNIFICANT / np.sqrt(self.worth), np.minimum(scores**2, 25)
+            shifted = np.abs(scores.mean(axis=0)) > noise * np.maximum(scores.std(axis=0), 1)
+            wider = squares.mean(axis=0) > 1 + noise * (squares.std(axis=0) + 0.1)
+            light = (squares.max(axis=0) < 25) & (squares.mean(axis=0) > 0) & (np.abs(scores).max(axis=0) > 2)
+            narrower = light & (squares.mean(axis=0) < 0.8 - noise * squares.std(axis=0))
+            if (odd := np.flatnonzero(shifted | wider | narrower)).size:
+                return int(run.start + odd[0])
+        return None
 
     def rows(self, count: int, rng: np.random.Generator) -> Array:
         """Rows of the pool in a random order. None is used twice until all have been used."""

@@ -6,6 +6,7 @@ the model's log density at the first draws. All else is in the attribute `answer
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pydantic
@@ -15,7 +16,7 @@ from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution, Modes
 from answerkey.inference.posterior.pool import REPLICATES, Figures, Pooled, Probes
@@ -51,13 +52,13 @@ class Saved:
     warnings: list[str]
 
 
-def probe(natural: Graph, variables: Mapping[str, Array], count: int | None = None) -> Probes:
+def probe(model: Any, natural: Graph, variables: Mapping[str, Array], count: int | None = None) -> Probes:
     """The model's log density at the first draws: as many as are cheap, unless `count` says."""
     density = Program([natural.log_density()])
     count = count or int(np.clip(_PROBES_COST / (density.cost + 1), _FEWEST_PROBES, _PROBES))
     with numerics():
         found = density.over({name: x[:count] for name, x in variables.items()}, count)[0]
-    return Probes(found, [name for name, latent in natural.latents.items() if latent.constrained])
+    return Probes(found, [name for name, latent in read_model(model).latents.items() if latent.constrained])
 
 
 def _deterministics(natural: Graph) -> dict[str, Expr]:
@@ -70,7 +71,7 @@ def _deterministics(natural: Graph) -> dict[str, Expr]:
     return {name: expr for name, expr in found.items() if expr.size <= _LARGEST_DETERMINISTIC}
 
 
-def _draws(solution: Distribution) -> tuple[dict[str, Array], float, Probes]:
+def _draws(model: Any, solution: Distribution) -> tuple[dict[str, Array], float, Probes]:
     """The variables and Deterministics, replicate after replicate, and how many independent draws they are worth."""
     if isinstance(solution, Pooled) and solution.probes is not None:
         return solution.variables(solution.values) | solution.deterministics, solution.worth, solution.probes
@@ -89,11 +90,11 @@ def _draws(solution: Distribution) -> tuple[dict[str, Array], float, Probes]:
     variables = solution.variables(flat)
     with numerics():
         values = Program(list(derived.values())).over(variables, len(flat))
-    return variables | dict(zip(derived, values)), worth, probe(solution.natural, variables)
+    return variables | dict(zip(derived, values)), worth, probe(model, solution.natural, variables)
 
 
-def to_tree(solution: Distribution, log_evidence: float | None, warnings: list[str]) -> xr.DataTree:
-    draws, worth, probes = _draws(solution)
+def to_tree(model: Any, solution: Distribution, log_evidence: float | None, warnings: list[str]) -> xr.DataTree:
+    draws, worth, probes = _draws(model, solution)
     draws = {name: x.reshape(REPLICATES, -1, *x.shape[1:]) for name, x in draws.items()}
     leading = {"chain": np.arange(REPLICATES), "draw": np.arange(next(iter(draws.values())).shape[1])}
     header = Header(

@@ -13,6 +13,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.distribution import PriorMass
 from answerkey.inference.posterior.pool import Pooled
 
 # Nats, and a share of the log density. Another version of a library changes less; another datum changes more.
@@ -32,6 +33,10 @@ def load(path: str | os.PathLike[str]) -> Posterior:
         raise BadInput(
             f"{path} is not a saved truth, or is damaged. `answerkey reference` and `truth.save` write one."
         ) from error
+    if saved.log_evidence is None or saved.pool.log_normaliser is None:
+        saved.pool.prior_mass = PriorMass(None)
+    else:
+        saved.pool.prior_mass = PriorMass(saved.pool.log_normaliser - saved.log_evidence)
     truth = Posterior(None, saved.pool)
     truth.log_evidence, truth.warnings = saved.log_evidence, saved.warnings
     return truth
@@ -56,9 +61,9 @@ def attach(truth: Posterior, model: Any) -> Posterior:
     else:
         assert solution.natural is not None  # only a loaded truth can lack it
         points = solution.variables(solution.flat_draws(_LIVE_PROBES, np.random.default_rng(0)))
-        expected = storage.probe(solution.natural, points)
+        expected = storage.probe(truth.model, solution.natural, points)
     try:
-        found = storage.probe(natural, points, len(expected.log_density))
+        found = storage.probe(model, natural, points, len(expected.log_density))
     except Unreadable as error:
         raise BadInput(f"The reference belongs to another model: at its draws, {error}.") from error
     if odd := sorted({*found.constrained} ^ {*expected.constrained}):

@@ -1,4 +1,4 @@
-"""Answer a query about a model's exact posterior, or about a fit's draws."""
+"""Answer a query about a model's true posterior, or about a fit's draws."""
 
 import ast
 import math
@@ -19,14 +19,16 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior, solution_of
-from answerkey.inference.posterior.distribution import CLOSED_FORM
+from answerkey.inference.posterior.distribution import CLOSED_FORM, QUADRATURE, Distribution
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query import information
 from answerkey.inference.query.beliefs import Exact, Impossible, Infinite
+from answerkey.inference.query.estimated import estimate
 from answerkey.inference.query.language import Reader, both, names_in, parse
 from answerkey.inference.query.marginal import restate
 from answerkey.inference.query.sampled import Sampled, Unanswerable
 from answerkey.inference.solve.exact import read_graph, solve_model
+from answerkey.inference.solve.reference import estimated
 from answerkey.inference.solve.solver import EXACT
 from answerkey.inference.solve.witness.density import POINTS, Reading
 
@@ -54,6 +56,8 @@ class Answer:
     question: str
     value: float  # a bool, for independence
     fraction: Fraction | None
+    error: float = 0.0  # a standard error if `method` is not an exact one, and otherwise a rough bound
+    method: str = CLOSED_FORM
 
     def __float__(self) -> float:
         return float(self.value)
@@ -64,11 +68,16 @@ class Answer:
     def __str__(self) -> str:
         if isinstance(self.value, bool):
             return f"{self.question}: {'yes' if self.value else 'no'}"
+        if self.method not in (CLOSED_FORM, QUADRATURE):
+            places = 1 - math.floor(math.log10(self.error)) if 0 < self.error < math.inf else 7
+            return f"{self.question} = {round(self.value, places):.12g} ± {self.error:.2g} ({self.method})"
         exactly = f" ({self.fraction})" if self.fraction and self.fraction.denominator > 1 else ""
         return f"{self.question} = {self.value:.7g}{exactly}"
 
 
 class _Asker:
+    gap = 0.0  # to the same answer on half the nodes, where that was worked out
+
     def __init__(
         self, belief: Exact | Sampled, graph: Graph, model: Any, given: ast.expr | None, asked: ast.expr
     ) -> None:
@@ -172,22 +181,61 @@ def _ask(solution: Solution, model: Any, condition: ast.expr | None, asked: ast.
             raise NoExactAnswer(
                 f"This probability is below {_ABSOLUTE:g}, and its digits are beyond reach."
             ) from refusal
+        askers[0].gap = abs(askers[0].value - askers[-1].value)
         return askers[0]
 
 
+def _solution(posterior: Any, model: Any, release: set[str]) -> Distribution:
+    if isinstance(posterior, ExactPosterior) and not release:
+        return solution_of(posterior)
+    try:
+        return solve_model(model, release)
+    except NoExactAnswer:
+        return estimated(model, 1, release)
+
+
+def _answer(solution: Distribution, model: Any, condition: ast.expr | None, asked: ast.expr, text: str) -> Answer:
+    """Exactly if possible, and otherwise from draws."""
+    graph, refusal = solution.natural, None
+    assert graph is not None  # there is a model
+    if isinstance(solution, Solution):
+        try:
+            asker = _ask(solution, model, condition, asked)
+        except Infinite:
+            raise
+        except NoExactAnswer as reason:
+            refusal = reason
+        else:
+            value, closed = asker.value, solution.method == CLOSED_FORM and not isinstance(asker.value, bool)
+            error = max(solution.error * max(abs(value), 1), asker.gap)
+            question = f"p({text})" if asker.is_event else text
+            return Answer(question, value, as_fraction(value) if closed else None, error, solution.method)
+
+    def ask(belief: Sampled) -> tuple[float, bool]:
+        asker = _Asker(belief, graph, model, condition, asked)
+        return asker.value, asker.is_event
+
+    try:
+        found = estimate(solution, ask)
+    except NoExactAnswer as reason:
+        raise (refusal or reason) from None
+    method = "independent draws" if solution.method in (CLOSED_FORM, QUADRATURE) else solution.method
+    return Answer(f"p({text})" if found.is_event else text, found.value, None, found.error, method)
+
+
 def query(posterior: Any, event: str, given: str | None = None) -> Answer:
-    """Answer a query, such as "0.4 < heads < 0.6" or "E(w[0] ** 2)", on an exact posterior or a PyMC model.
+    """Answer a query, such as "0.4 < heads < 0.6" or "E(w[0] ** 2)", on a truth or a PyMC model.
 
     An observed variable that the query names is released from its observation.
     """
     asked, condition = parse(event), None if given is None else parse(given)
-    solved = isinstance(posterior, ExactPosterior)
-    model = posterior.model if solved else on_all_data(posterior)
-    release = _released(model, asked, condition)
-    solution = solution_of(posterior) if solved and not release else solve_model(model, release)
+    model = posterior.model if isinstance(posterior, ExactPosterior) else on_all_data(posterior)
+    if model is None:
+        raise BadInput("A loaded truth has no model, which a query needs. Ask the model itself.")
+    solution = _solution(posterior, model, _released(model, asked, condition))
     try:
         with numerics():
-            asker = _ask(solution, model, condition, asked)
+            return _answer(solution, model, condition, asked, " given ".join(x.strip() for x in (event, given) if x))
     except Impossible:
         raise BadInput(
             f"The condition {given} has probability zero, or holds nowhere that was searched. "
@@ -195,10 +243,6 @@ def query(posterior: Any, event: str, given: str | None = None) -> Answer:
         ) from None
     except Unreadable as error:
         raise NoExactAnswer(f"The query cannot be evaluated: {error}.") from error
-    text = " given ".join(part.strip() for part in (event, given) if part)
-    closed = solution.method == CLOSED_FORM
-    fraction = as_fraction(asker.value) if closed and not isinstance(asker.value, bool) else None
-    return Answer(f"p({text})" if asker.is_event else text, asker.value, fraction)
 
 
 def query_draws(fit: xr.DataTree, exact: ExactPosterior, event: str, given: str | None = None) -> float | None:
@@ -207,6 +251,7 @@ def query_draws(fit: xr.DataTree, exact: ExactPosterior, event: str, given: str 
     if _released(exact.model, asked, condition):
         return None
     graph, posterior = solution_of(exact).natural, fit["posterior"]
+    assert graph is not None  # there is a model
     leaves = {name: pooled(fit, name).astype(x.leaf.dtype) for name, x in graph.latents.items()}
     try:
         with numerics():

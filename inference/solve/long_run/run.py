@@ -114,8 +114,8 @@ def _attempt(
     kind = "NUTS chains" if isinstance(form.sampler, Nuts) else "chains of PyMC's step methods"
     began, chains = time.monotonic(), _settle(form, pilot, natural, budget, rng)
     pace = (time.monotonic() - began) / (pilot.tune + pilot.draws)
-    if may_be_improper(natural.sites):
-        form.space.require_proper(form.starts)
+    if may_be_improper(natural.latents.values(), natural.sites):
+        form.space.require_proper(form.starts, [n for n, x in natural.latents.items() if x.improper or x.handmade])
     values, kept = np.array([x.values for x in chains]), None
     wanted, most = 1 / budget.error**2, int(_MOST_NUMBERS / CHAINS / values.shape[2])
     while True:

@@ -46,7 +46,7 @@ class Space:
         best: Array = points[self.log_density(points).argmax()]
         return best
 
-    def require_proper(self, ends: Sequence[Array]) -> None:
+    def require_proper(self, ends: Sequence[Array], flat: Sequence[str]) -> None:
         """Chains can mix well in the bulk, and never meet the plateau that makes a posterior improper."""
         moved = self.continuous & (self._sizes <= (np.inf if len(self._sizes) <= _MOST_AXES else 100))
         own = np.array(ends)[:, moved]
@@ -58,4 +58,4 @@ class Space:
 
         if moved.any():
             peak = Peak(own[0], np.diag(own.std(axis=0) + 1e-300), float(density(own[:1])[0]))
-            require_falling(density, peak, own[1:], self._owners[moved], self._transformed[moved])
+            require_falling(density, peak, own[1:], self._owners[moved], (self._transformed | np.isin(self._owners, flat))[moved])

@@ -11,7 +11,7 @@ from answerkey.inference.solve.integrate.importance import fitting, tails
 from answerkey.inference.solve.integrate.importance.climb import Peak
 from answerkey.inference.solve.integrate.importance.fitting import effective_size
 from answerkey.inference.solve.integrate.importance.integrand import Integrand, Tick, Weighed
-from answerkey.inference.solve.integrate.importance.modes import Search, Spread
+from answerkey.inference.solve.integrate.importance.modes import NoPoint, Search, Spread
 from answerkey.inference.solve.integrate.importance.proposal import Proposal
 
 _ROUNDS = 14
@@ -95,7 +95,7 @@ def adapt(integrand: Integrand, spread: Spread, seeds: list[Peak], effort: int, 
         points, weighed = nodes.weigh(int(rng.integers(2**62)), 0, _power_of_two(min(count, most)), 0, tick)
         log_weights = np.where(weighed.log_mass < np.inf, weighed.log_mass, -np.inf)
         if not np.isfinite(log_weights).any():
-            raise Unsuited("the density is zero at every node")
+            raise NoPoint("the density is zero at every node")
         scales = _scales(integrand, weighed, log_weights, orders)
         rounds = [*rounds[1 - _REMEMBERED :], _Round(points, log_weights + _tilt(scales, weighed, log_weights))]
         plain, size = (effective_size(np.exp(x - x.max())) for x in (log_weights, rounds[-1].log_weights))

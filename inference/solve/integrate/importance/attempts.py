@@ -76,7 +76,7 @@ class _Attempts:
     def _adapt(self, integrand: Integrand, before: tuple[Adapted, ...], effort: int) -> Pair:
         self.trial.report(IMPORTANCE, 0, "searching for modes and fitting proposals")
         peaks = [peak for x in before for peak in x.peaks]
-        once = partial(adapt, integrand, Spread.of(integrand.given), peaks, effort, tick=self.trial.tick)
+        once = partial(adapt, integrand, Spread.of(integrand, self.rng), peaks, effort, tick=self.trial.tick)
         with workers.threads(integrand, self.trial) as each:
             pair = tuple(each(once, self.rng.integers(2**62, size=2).tolist()))
         if not _efficiency(pair) > _HOPELESS:

@@ -8,19 +8,26 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.solve.budget import Unsuited
 from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.integrate.importance.climb import Density, Peak, climb, evaluations
+from answerkey.inference.solve.integrate.importance.integrand import Integrand
 
 MOST_MODES = 130  # five components that can swap labels have 120
 _NEGLIGIBLE = 16.0  # nats below the heaviest mode; even 100 sds away, such a mode moves no sd by 0.1%
 _WORK = 1.5e8  # nanoseconds for a wave of climbers, as the integrand's cost reckons them
 _FEWEST, _MOST = 4, 24  # climbers in a wave
 _WAVES = 8
+_PRIOR_DRAWS, _PRIOR_NUMBERS = 200, 2e5
 _LONGEST_SWAP = 8  # labels of a mixture
 _LARGEST_PRIOR = 60  # scalars in a variable whose prior is climbed; a larger one starts around zero
+
+
+class NoPoint(Unsuited):
+    """The data may be impossible, or possible only in states beyond the windows."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +36,12 @@ class Spread:
 
     centre: Array
     scale: Array
+    drawn: Array  # from the priors themselves, each given its parents
 
     @classmethod
-    def of(cls, given: Conditional) -> "Spread":
+    def of(cls, integrand: Integrand, rng: np.random.Generator) -> "Spread":
         """Each variable's prior is climbed with its parents at the top of theirs."""
+        given = integrand.given
         leaves, scales = {name: x[:, 0] for name, x in given.reference.items()}, {}
         wanted = {parent for name in given.continuous for parent in given.latents[name].prior.logp.leaves}
         for name, latent in given.latents.items():
@@ -44,20 +53,20 @@ class Spread:
                     scales[name] = np.linalg.norm(peaks[0].frame, axis=1)
             if latent.link not in ("identity", "linear", "other"):  # a vague prior on a log reaches overflow
                 scales[name] = np.minimum(scales[name], 3)
-        names = list(given.continuous)
-        return cls(
-            np.concatenate([[], *(leaves[n].ravel() for n in names)]), np.concatenate([[], *map(scales.get, names)])
+        count = int(np.clip(_PRIOR_NUMBERS / integrand.size, 4, _PRIOR_DRAWS))
+        drawn = prior_draws(given.latents, given.windows, count, rng) if given.dims else {}
+        centre, scale, drawn_outer = (
+            np.hstack([np.empty((rows, 0)), *(own[name].reshape(rows, -1) for name in given.continuous)])
+            for own, rows in ((leaves, 1), (scales, 1), (drawn, count))
         )
+        return cls(centre[0], scale[0], integrand.chart.inward(drawn_outer))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Half as the prior has it; the rest closer in, or near zero, where a vague prior's posterior often lies."""
         noise, kind = rng.standard_t(4, (count, len(self.centre))), rng.integers(4, size=(count, 1))
         shrunk = self.centre + self.scale * noise * 10 ** -rng.exponential(2, (count, 1))
-        return np.select(
-            [kind == 0, kind == 1],
-            [noise * 10 ** -rng.exponential(0.5, (count, 1)), shrunk],
-            self.centre + self.scale * noise,
-        )
+        small = noise * 10 ** -rng.exponential(0.5, (count, 1))
+        return np.choose(kind, [small, shrunk, self.centre + self.scale * noise, rng.choice(self.drawn, count)])
 
 
 def _prior(latent: Latent, leaves: Mapping[str, Array]) -> Density:
@@ -90,7 +99,7 @@ class Search:
                 chosen = np.union1d(np.argsort(-heights)[: (count + 1) // 2], possible[: count // 2])
                 frame = np.diag(np.minimum(self.spread.scale, 1 + 0.1 * self.spread.scale))
                 return climb(self.density, points[chosen], np.tile(frame, (len(chosen), 1, 1)), known)
-        raise Unsuited("no point was found at which the density is positive")
+        raise NoPoint("no point was found at which the density is positive")
 
     def again(self, peaks: list[Peak]) -> list[Peak]:
         return climb(self.density, np.array([x.centre for x in peaks]), np.array([x.frame for x in peaks]), [])

@@ -17,11 +17,14 @@ from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.budget import Budget, Unsuited
 from answerkey.inference.solve.counts import far_states
 from answerkey.inference.solve.integrate.importance.attempts import integrate
+from answerkey.inference.solve.integrate.importance.modes import NoPoint
 from answerkey.inference.solve.integrate.importance.sampler import Integrated
 from answerkey.inference.solve.plan import clusters
+from answerkey.inference.solve.possible import refute
 from answerkey.inference.solve.solver import Solver
 
 _WIDENINGS = 8  # of a sum over counts; each at least doubles it
+_LONGEST_BLIND = 5000  # states in a window that is widened only because nothing in it was possible
 _MODE_DRAWS = 512  # in each replicate, from which the modes' masses are found
 
 
@@ -48,7 +51,18 @@ def _sample_cluster(
     cluster: Cluster, windows: dict[str, Window], room: int, budget: Budget, rng: np.random.Generator
 ) -> Piece:
     for _ in range(_WIDENINGS):
-        found = integrate(cluster, windows, room, budget, int(rng.integers(2**62)))
+        try:
+            found = integrate(cluster, windows, room, budget, int(rng.integers(2**62)))
+        except NoPoint:
+            refute(cluster, windows)
+            unbounded = {name: x for name in cluster.latents if (x := windows.get(name)) and x.open}
+            if not unbounded or max(x.count for x in unbounded.values()) > _LONGEST_BLIND:
+                raise
+            wider = {
+                n: x.widened(np.array([x.low - x.count * x.open_low, x.high + x.count])) for n, x in unbounded.items()
+            }
+            windows = windows | wider
+            continue
         leaves = unflatten(cluster.latents, found.draws.reshape(REPLICATES * room, -1))
         if not (wider := _wider(cluster, windows, leaves)):
             return Piece(cluster.latents, leaves, _figures(found))

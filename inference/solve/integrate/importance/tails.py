@@ -11,8 +11,8 @@ from answerkey.inference.graph.model import Latent, Site
 from answerkey.inference.solve.integrate.importance.climb import Density, Peak
 from answerkey.inference.solve.integrate.importance.integrand import Integrand, Tick
 
-_EVEN = np.array([8.0, 16, 24, 32])  # for a log or a logit, in which a heavy tail is exponential
-_GEOMETRIC = np.array([1e2, 1e3, 1e4, 1e5])  # sds, for a variable on the whole line, in which it is a power
+_EVEN = np.array([6.0, 12, 18, 24, 32])  # for a log or a logit, in which a heavy tail is exponential
+_GEOMETRIC = np.array([1e2, 1e3, 1e4, 1e5, 1e6])  # sds, for a variable on the whole line, in which it is a power
 _LEVEL = 0.05  # nats; a smaller fall from one radius to the next is no fall
 _WILD = 100.0  # nats; a larger rise that still ends below the top is rounding, deep in the tail
 _PEAKS = 3
@@ -22,10 +22,9 @@ class LooksImproper(NoExactAnswer):
     """No lower rung should be tried: a sampler might never notice."""
 
 
-def may_be_improper(sites: Iterable[Site]) -> bool:
+def may_be_improper(latents: Iterable[Latent], sites: Iterable[Site]) -> bool:
     """With proper priors and real likelihoods, almost every data set gives a proper posterior."""
-    plain = (site.role == "observed" or (site.params and "Flat" not in site.family) for site in sites)
-    return not all(plain)
+    return any(x.improper or x.handmade for x in latents) or any(x.role == "potential" for x in sites)
 
 
 def _rays(centre: Array, steps: Array, bounded: Array) -> tuple[Array, Array]:
@@ -37,11 +36,12 @@ def _rays(centre: Array, steps: Array, bounded: Array) -> tuple[Array, Array]:
 
 
 def _undying(heights: Array, top: float = np.inf) -> Array:
-    """Whether, on each ray, the last three finite heights never fall. They are (ray, radius, ...)."""
+    """Whether each ray's last three steps before any overflow never fall. Heights are (ray, radius, ...)."""
     rises = np.diff(heights, axis=1)
-    level = np.isfinite(rises) & (rises > -_LEVEL) & ((rises < _WILD) | (heights[:, 1:] > top))
-    overflow = ~np.isfinite(heights[:, -1])
-    found: Array = level[:, 1] & (level[:, 2] | (level[:, 0] & overflow))
+    seen = np.logical_and.accumulate(np.isfinite(rises), axis=1)
+    last = seen & (seen[:, ::-1].cumsum(axis=1)[:, ::-1] <= 3)
+    level = (rises > -_LEVEL) & ((rises < _WILD) | (heights[:, 1:] > top))
+    found: Array = (last.sum(axis=1) >= 2) & (level | ~last).all(axis=1)
     return found
 
 
@@ -69,22 +69,23 @@ def orders(integrand: Integrand, peaks: list[Peak], tick: Tick) -> Array:
 
 def require_decay(integrand: Integrand, peaks: list[Peak], heaviest: Array, tick: Tick) -> None:
     given = integrand.given
-    if may_be_improper(given.cluster.sites):
+    if may_be_improper(given.latents.values(), given.cluster.sites):
         outer = [given.latents[name] for name in given.continuous]
-        owners = np.repeat([x.name for x in outer], [x.leaf.size for x in outer]) if outer else np.empty(0)
+        owners = np.repeat([x.name for x in outer], [x.leaf.size for x in outer]) if outer else np.empty(0, str)
+        logs = bounded(outer) | np.isin(owners, [x.name for x in outer if x.improper or x.handmade])
         for peak in peaks[:_PEAKS]:
-            require_falling(partial(integrand.log_density, tick=tick), peak, heaviest, owners, bounded(outer))
+            require_falling(partial(integrand.log_density, tick=tick), peak, heaviest, owners, logs)
 
 
 def require_falling(density: Density, peak: Peak, towards: Array, owners: Array, transformed: Array) -> None:
     """Along the axes, along the peak's own, away from the origin, and towards some points.
 
-    `owners` names the variable of each coordinate.
+    `owners` names the variable of each coordinate. The `transformed` ones may be logs, as one with a flat prior may.
     """
     centre, sds = peak.centre, np.linalg.norm(peak.frame, axis=1)
     left, lengths, _ = np.linalg.svd(peak.frame, full_matrices=False)
     steps = np.vstack([np.diag(sds), (left * lengths).T, towards - centre, centre])
-    for run in chunks(len(steps), 16 * len(centre)):
+    for run in chunks(len(steps), 4 * len(_EVEN) * len(centre)):
         own = steps[run][np.abs(steps[run]).max(axis=1) > 0]
         points, radii = _rays(centre, own, (own[:, transformed] != 0).any(axis=1))
         heights = density(points.reshape(-1, len(centre))).reshape(radii.shape) + np.log(radii)

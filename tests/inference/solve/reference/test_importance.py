@@ -1,0 +1,168 @@
+"""The second rung, against exact answers and independent quadrature, and its checks, against planted faults."""
+
+from dataclasses import replace
+
+import hard_models
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import answerkey as ak
+from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.solve.budget import Unsuited
+from answerkey.inference.solve.integrate.importance import attempts, estimate, field, proposal, routes
+from answerkey.inference.solve.integrate.importance.tally import TAIL
+
+ERROR = 0.025  # asked for, to keep these quick
+FAR = 6  # stated errors
+
+
+@pytest.mark.parametrize("kind", ["funnel, as a field", "heavy-tailed scale", "separated modes", "indicators"])
+def test_within_its_own_errors_of_the_exact_answer(kind):
+    model, twin = hard_models.twins(kind, 0)
+    found = hard_models.sampled(model, error=ERROR)
+    assert found.error <= ERROR
+    for own in hard_models.misses(found, solution_of(ak.exact(twin))).values():
+        assert len(own) and own.max() < FAR
+
+
+@pytest.mark.parametrize("route", ["Gaussian approximation", "independent groups"])
+def test_a_centred_logistic_mixed_model(route, monkeypatch):
+    monkeypatch.setattr(routes, "_MANY_GROUPS", 3 if "groups" in route else 100)
+    hits = np.array([9, 11, 12, 13, 15, 15, 16, 18, 19, 22])
+    with pm.Model() as model:
+        effect = pm.Normal("effect", pm.Normal("typical"), pm.HalfNormal("spread"), shape=10)
+        pm.Binomial("hits", 30, logit_p=effect, observed=hits)
+    (x, wx), (z, wz) = special.roots_legendre(70), special.roots_hermitenorm(100)
+    typical, spread = 1.5 * x[:, None], x + 1
+    odds = (typical[..., None] + spread[:, None] * z)[..., None]
+    rows = stats.binom.pmf(hits, 30, special.expit(odds)) * (wz / wz.sum())[:, None]
+    weights = (
+        rows.sum(axis=2).prod(axis=2) * stats.norm.pdf(typical) * stats.halfnorm.pdf(spread) * np.outer(wx, wx) * 1.5
+    )
+    powers = [
+        [typical**k + 0 * spread, spread**k + 0 * typical, *np.moveaxis((rows * odds**k).sum(2) / rows.sum(2), 2, 0)]
+        for k in (1, 2)
+    ]
+    mean, square = (np.array(powers) * weights).sum(axis=(2, 3)) / weights.sum()
+    truth = ak.reference(model, error=ERROR)
+    found = solution_of(truth)
+    assert truth.method == "importance sampling" and route in truth.derivation
+    assert (np.abs([found.mean - mean, found.sd - np.sqrt(square - mean**2)]) < FAR * found.errors * found.sd).all()
+    assert abs(truth.log_evidence - np.log(weights.sum())) < FAR * truth.log_normaliser_error
+
+
+def test_an_lkj_prior_keeps_its_mass_and_moments():
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.Gamma.dist(4, 4, shape=3), compute_corr=False)
+    truth = ak.reference(model, error=ERROR)
+    # Each row's squares sum to a Gamma's square, and a correlation's variance is 1 / (2η + n − 1).
+    squares = (truth.mean() ** 2 + truth.std() ** 2)["chol"].values
+    np.testing.assert_allclose(np.add.reduceat(squares, [0, 1, 3]), 1.25, rtol=0.05)
+    np.testing.assert_allclose(squares[[1, 3]], 1.25 / 6, rtol=0.08)
+
+
+def test_every_mirror_image_of_a_mixture_is_found():
+    y = np.repeat([-6.0, 0, 6], 6) + np.tile(np.linspace(-1, 1, 6), 3)
+    with pm.Model() as model:
+        pm.NormalMixture("y", pm.Dirichlet("share", [3, 3, 3]), pm.Normal("centre", 0, 5, shape=3), 0.7, observed=y)
+    truth = ak.reference(model, error=ERROR)
+    np.testing.assert_allclose(truth.modes()["mass"], np.full(6, 1 / 6), atol=0.04)
+    np.testing.assert_allclose(truth.std()["centre"], np.sqrt(24), rtol=0.03)
+
+
+def test_a_field_for_the_noise_leaves_the_mean_in_closed_form():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(8, 3)), rng.normal(size=8)
+    with pm.Model() as model:
+        level = pm.Normal("level", 0, 0.4, shape=8)
+        pm.Normal("y", x @ pm.Normal("w", shape=3), pt.exp(level), observed=y)
+    levels = rng.normal(0, 0.4, (100_000, 8))
+    covariance = x @ x.T + np.exp(2 * levels)[:, None] * np.eye(8)
+    solved = np.linalg.solve(covariance, y[:, None])[:, :, 0]
+    weights = np.exp(-(solved @ y + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2)
+    truth = ak.reference(model, error=ERROR)
+    assert "w then follow in closed form" in truth.derivation
+    assert truth.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.01 + FAR * truth.log_normaliser_error)
+    np.testing.assert_allclose(truth.mean()["w"], weights @ solved @ x / weights.sum(), atol=0.04)
+
+
+def test_moments_that_do_not_exist_are_not_given():
+    with pm.Model() as model:
+        for freedom in (1, 2, 6):
+            pm.StudentT(f"t{freedom}", nu=freedom)
+    found = hard_models.sampled(model, error=ERROR)
+    np.testing.assert_allclose(found.mean, [np.nan, 0, 0], atol=0.1)
+    np.testing.assert_allclose(found.sd, [np.nan, np.inf, np.sqrt(1.5)], rtol=0.06)
+
+
+def separable():
+    x = np.random.default_rng(0).normal(size=(20, 4))
+    pm.Bernoulli("y", logit_p=x @ pm.Flat("w", shape=4), observed=x @ [1, 2, -1, 1] > 0)
+
+
+def flat_on_a_log_scale():
+    effect = pm.Normal("effect", 0, pt.exp(pm.Flat("log_spread")), shape=8)
+    pm.Binomial("y", 20, logit_p=effect, observed=[1, 3, 6, 9, 12, 15, 18, 19])
+
+
+@pytest.mark.parametrize("write", [separable, flat_on_a_log_scale])
+def test_an_improper_posterior_gets_no_reference(write):
+    with pm.Model() as model:
+        write()
+    with pytest.raises(ak.NoExactAnswer, match="looks improper"):
+        ak.reference(model)
+
+
+def test_a_mode_that_one_adaptation_misses_is_a_refusal(monkeypatch):
+    adapt, calls = attempts.adapt, []
+
+    def blinkered(*args, **options):
+        found = adapt(*args, **options)
+        calls.append(found)
+        lone = proposal.Proposal((replace(found.nodes.proposal.islands[0]),), np.ones(1))
+        return replace(found, nodes=replace(found.nodes, proposal=lone)) if len(calls) % 2 else found
+
+    monkeypatch.setattr(attempts, "adapt", blinkered)
+    monkeypatch.setattr(attempts, "_LAST_PATIENCE", 2)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("root", 0, 10) ** 2, 0.01, observed=100.0)
+    with pytest.raises(Unsuited, match="two independent adaptations disagree"):
+        hard_models.sampled(model, error=ERROR)
+
+
+def test_weights_that_do_not_match_the_model_are_a_refusal(monkeypatch):
+    weigh = field.Field._weigh
+    monkeypatch.setattr(field.Field, "_weigh", lambda *args: weigh(*args) + 0.01)
+    monkeypatch.setattr(attempts, "routes", lambda *args: [next(routes.routes(*args))[:1]])
+    with pytest.raises(Unsuited, match="do not match PyMC's own density"):
+        hard_models.sampled(hard_models.twins("funnel, as a field", 0)[0], error=0.05)
+
+
+@pytest.mark.parametrize("k", [0.2, 0.9])
+def test_pareto_k_from_the_largest_terms_alone(k):
+    terms = np.sort(stats.genpareto(k).ppf((np.arange(20_000) + 0.5) / 20_000))[-TAIL:]
+    assert estimate.pareto_k(terms) == pytest.approx(k, abs=0.05)
+
+
+def test_a_proposal_with_too_light_a_tail_is_a_refusal(monkeypatch):
+    def narrow(self):
+        return [(proposal.Bell(self.whole.mean, 0.45 * self.whole.root, 1000.0), 1.0)]
+
+    monkeypatch.setattr(proposal.Island, "components", property(narrow))
+    monkeypatch.setattr(attempts, "_LAST_PATIENCE", 2)
+    monkeypatch.setattr(attempts, "_HOPELESS", 0)
+    with pytest.raises(Unsuited, match="Pareto k"):
+        hard_models.sampled(hard_models.twins("logistic", 0)[0], error=ERROR)
+
+
+def test_a_count_beyond_its_first_window():
+    seen = np.array([40, 44, 47])
+    with pm.Model() as model:
+        pm.Binomial("seen", pm.Poisson("count", 10), pm.Uniform("chance", 0.2, 0.9), observed=seen)
+    count, chance = np.arange(200)[:, None], np.linspace(0.2, 0.9, 2001)
+    weights = stats.poisson.pmf(count, 10) * np.prod([stats.binom.pmf(x, count, chance) for x in seen], axis=0)
+    found = hard_models.sampled(model, error=ERROR)
+    assert found.mean[0] == pytest.approx((weights * count).sum() / weights.sum(), abs=0.05)

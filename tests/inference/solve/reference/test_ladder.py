@@ -1,0 +1,159 @@
+"""`reference` as users meet it: the rung it takes, its budget, its workers, and its file."""
+
+import threading
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from distributed import LocalCluster
+from scipy import stats
+
+import answerkey as ak
+from answerkey.inference.posterior.stored import attach
+from answerkey.inference.solve import budget
+from answerkey.inference.solve.integrate.importance import workers
+
+X = np.random.default_rng(0).normal(size=(30, 4))
+Y = X[:, 0] > np.random.default_rng(1).logistic(size=30)
+
+
+def logistic(y=Y, prior=2.0, **options):
+    with pm.Model(coords={"input": list("abcd")}) as model:
+        w = pm.Normal("w", 0, prior, dims="input", **options)
+        pm.Deterministic("gap", w[0] - w[1])
+        pm.Bernoulli("y", logit_p=X @ w, observed=y)
+    return model
+
+
+def coin():
+    with pm.Model() as model:
+        pm.Binomial("heads", 10, pm.Beta("p", 2, 2), observed=7)
+    return model
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return ak.reference(logistic())
+
+
+def test_it_offers_what_an_exact_answer_does(truth):
+    w = np.random.default_rng(2).normal(0, 2, (400_000, 4))
+    weights = stats.bernoulli.pmf(Y, 1 / (1 + np.exp(-w @ X.T))).prod(axis=1)
+    assert truth.method == "importance sampling" and not truth.is_exact and 0 < truth.error <= 0.01
+    assert truth.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.06)
+    np.testing.assert_allclose(truth.cov(), np.cov(w.T, aweights=weights), atol=0.03)
+    assert truth.cdf("w[0]", 1.0) == pytest.approx(np.average(w[:, 0] <= 1, weights=weights), abs=0.03)
+    assert truth.cdf("w[1]", truth.quantile(0.3)["w"].sel(input="b")) == pytest.approx(0.3, abs=0.002)
+    assert truth.pdf("w[0]", 1.0) == pytest.approx(np.average(abs(w[:, 0] - 1) < 0.2, weights=weights) / 0.4, rel=0.15)
+    draws = truth.sample().posterior
+    assert len(np.unique(draws["gap"])) > 2500
+    assert "xact" not in repr(truth)
+
+
+def test_an_exact_answer_is_the_first_rung():
+    found = ak.reference(coin())
+    assert found.method == "closed form" and float(found.mean()["p"]) == pytest.approx(9 / 14, abs=1e-12)
+
+
+def test_a_costly_quadrature_is_passed_over():
+    x = np.linspace(-2, 2, 300)
+    with pm.Model() as model:
+        w = pm.Normal("w", shape=3)
+        pm.Poisson("y", np.exp(w[0] + w[1] * x + w[2] * x**2), observed=np.arange(300) % 3)
+    assert ak.reference(model, error=0.03).method == "importance sampling"
+
+
+def test_the_evidence_of_ordered_cut_points_counts_their_prior_as_one():
+    with pm.Model() as model:
+        pm.Normal("cuts", 0, 1, shape=4, transform=pm.distributions.transforms.ordered, initval=np.arange(4.0))
+    found = ak.reference(model, error=0.03)
+    assert found.log_normaliser == pytest.approx(-np.log(24), abs=5 * found.log_normaliser_error)
+    assert found.log_evidence == pytest.approx(0, abs=7 * found.log_normaliser_error)
+
+
+def test_the_answer_does_not_depend_on_the_workers(truth, monkeypatch):
+    monkeypatch.setattr(workers, "_THREADED", 0)
+    threaded = ak.reference(logistic())
+    with LocalCluster(
+        n_workers=1, processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None
+    ) as cluster:
+        remote = ak.reference(logistic(), scheduler=cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks >= 16
+    for other in (threaded, remote):
+        assert other.log_normaliser == truth.log_normaliser and other.summary().equals(truth.summary())
+    assert ak.reference(logistic(), seed=2, error=0.03).log_normaliser != truth.log_normaliser
+
+
+def test_out_of_time_it_gives_what_it_has_or_refuses(monkeypatch):
+    lines = []
+    monkeypatch.setattr(budget.Budget, "left", property(lambda self: -1 if "nodes" in "".join(lines) else 100))
+    with pytest.warns(UserWarning, match=r"above the 0\.0001 asked for"):
+        found = ak.reference(logistic(), error=1e-4, progress=lines.append)
+    assert 1e-4 < found.error < 0.01 and "░" in lines[-1]
+    with pytest.raises(ak.NoExactAnswer, match=r"time ran out.*More seconds"):
+        ak.reference(logistic(), progress=lines.append)
+
+
+def test_an_interruption_stops_every_thread(monkeypatch):
+    def interrupt(line):
+        if "nodes" in line:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers, "_THREADED", 0)
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        ak.reference(logistic(), progress=interrupt)
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("options", [{"error": 0}, {"error": np.nan}, {"error": "1"}, {"seconds": -1}, {"seed": -1}])
+def test_bad_settings(options):
+    with pytest.raises(ak.BadInput, match=next(iter(options))):
+        ak.reference(coin(), **options)
+
+
+def test_a_saved_truth_comes_back(truth, tmp_path):
+    truth.save(tmp_path / "key.nc")
+    loaded = ak.load(tmp_path / "key.nc")
+    for name in ("method", "error", "log_normaliser", "log_normaliser_error", "log_evidence", "derivation"):
+        assert getattr(loaded, name) == getattr(truth, name)
+    assert loaded.model is None and loaded.summary().equals(truth.summary()) and loaded.modes().equals(truth.modes())
+    draws = loaded.sample().posterior
+    np.testing.assert_allclose(draws["gap"], draws["w"].sel(input="a") - draws["w"].sel(input="b"))
+    loaded.save(tmp_path / "again.nc")
+    assert attach(ak.load(tmp_path / "again.nc"), logistic()).log_evidence == truth.log_evidence
+
+
+def test_a_saved_exact_answer_keeps_its_moments(tmp_path):
+    ak.exact(coin()).save(tmp_path / "key.nc")
+    loaded, law = ak.load(tmp_path / "key.nc"), stats.beta(9, 5)
+    assert loaded.is_exact and float(loaded.std()["p"]) == pytest.approx(law.std(), abs=1e-12)
+    assert loaded.cdf("p", 0.6) == pytest.approx(law.cdf(0.6), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        coin,
+        lambda: logistic(y=np.append(~Y[0], Y[1:])),
+        lambda: logistic(prior=2.01),
+        lambda: logistic(transform=pm.distributions.transforms.ordered, initval=np.arange(4.0)),
+    ],
+)
+def test_a_truth_knows_its_model(truth, other, tmp_path):
+    truth.save(tmp_path / "key.nc")
+    for own in (truth, ak.load(tmp_path / "key.nc")):
+        with pytest.raises(ak.BadInput, match="belongs to another model"):
+            attach(own, other())
+
+
+def test_files_that_are_not_truths(truth, tmp_path):
+    truth.save(tmp_path / "cut.nc")
+    (tmp_path / "cut.nc").write_bytes((tmp_path / "cut.nc").read_bytes()[:5000])
+    xr.Dataset({"x": ("draw", [1.0])}).to_netcdf(tmp_path / "draws.nc")
+    for name, words in (("cut.nc", "damaged"), ("draws.nc", "not a saved truth"), ("none.nc", "no file")):
+        with pytest.raises(ak.BadInput, match=words):
+            ak.load(tmp_path / name)
+    with pytest.raises(ak.BadInput, match="cannot be written"):
+        truth.save(tmp_path / "nowhere" / "key.nc")
