@@ -31,8 +31,8 @@ sabotage: $(UV)
 # Lectures, and the tests of reading and writing files, on the lowest versions that pyproject.toml allows.
 lowest: $(UV)
 	$(UV) venv --quiet --clear .lowest
-	$(UV) pip install --quiet --python .lowest --resolution lowest-direct --reinstall-package answerkey ".[dask]"
-	$(UV) pip install --quiet --python .lowest pytest
+	$(UV) pip install --quiet --no-compile-bytecode --python .lowest --resolution lowest-direct ".[dask]"
+	$(UV) pip install --quiet --no-compile-bytecode --python .lowest pytest
 	.lowest/bin/answerkey lectures fruit-box polynomial-regression --out .lowest/out
 	.lowest/bin/python -m pytest -q tests/frontend/test_tables.py tests/frontend/test_files.py
 
