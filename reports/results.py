@@ -1,7 +1,7 @@
 """results.json. docs/reference.md describes each field; within a format, fields may be added but never changed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -98,8 +98,15 @@ def of_comparison(result: Comparison, taught: Taught | None) -> dict[str, Any]:
     return found
 
 
+def of_answers(answers: Sequence[Answer]) -> dict[str, Any]:
+    return {
+        "answers": {x.question: x.value for x in answers},
+        "accuracy": {x.question: {"method": x.method, "error": x.error} for x in answers},
+    }
+
+
 def of_answer(name: str, seed: int, answer: Answer) -> dict[str, Any]:
-    return _frame(name, seed) | {"answers": strict({answer.question: answer.value})}
+    return _frame(name, seed) | dict(strict(of_answers([answer])))
 
 
 def of_calibration(result: Calibration) -> dict[str, Any]:

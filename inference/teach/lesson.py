@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import FormulaMismatch, NoExactAnswer
-from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import as_fraction, query, query_draws
 from answerkey.inference.solve.exact import exact
 from answerkey.inference.teach.script import Lesson, Question, Table
@@ -97,13 +97,13 @@ def solve_lesson(lesson: Lesson, truth: Posterior, strict: bool = True) -> list[
     solved: dict[int, Posterior] = {id(None): truth}
     answers = []
     for question in lesson.questions:
-        # A quadrature's error is relative. A reference's is far larger, and is on the scale of the posterior's sds.
-        size = question.formula if truth.is_exact else solution_of(truth).sd
-        value, error = question.solver, truth.error * max(1.0, float(_finite(size).max()))
+        value, error = question.solver, truth.error * max(1.0, float(_finite(question.formula)))
         if question.query and not math.isnan(question.formula):
             if id(question.on) not in solved:
                 solved[id(question.on)] = exact(question.on)
-            value = query(solved[id(question.on)], question.query, question.given).value
+            answer = query(solved[id(question.on)], question.query, question.given)
+            # Sampling can miss an event as rare as the truth's own error, and then states no error for it.
+            value, error = answer.value, error if truth.is_exact else max(answer.error, truth.error)
         if value is not None:
             _require_agreement(repr(question.label), question.formula, value, 1.0, error, strict)
         answers.append(value)

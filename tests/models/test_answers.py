@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -193,11 +194,24 @@ def test_a_formula_that_is_off_by_a_ten_millionth_fails_the_run():
 
 
 def test_weights_that_cancel_beyond_double_precision_get_an_answer_and_a_warning(cli):
-    x, t = np.repeat([2021.0, 2022, 2023], 5), np.random.default_rng(0).normal(4e6, 3e5, 15)
+    x, t = np.repeat([2021.0, 2022, 2023], 5), np.random.default_rng(0).normal(14, 0.3, 15)
     data = write_table("d.csv", x=x, t=t)
     run = cli("lectures", "polynomial-regression", "--data", data, "--method", "fullrank", "--json")
     results = json.loads(run.out)
     assert run.status == 0 and any("other axes" in warning for warning in results["warnings"])
     # Three years and ten weights: the curve passes through each year's mean.
-    assert results["answers"]["m(2022)"] == approx(t[5:10].mean(), rel=1e-9)
+    assert results["exact"] and results["answers"]["m(2022)"] == approx(t[5:10].mean(), rel=1e-9)
     assert results["answers"]["s(2022)"] == approx(np.sqrt(1.2 / 11.1), rel=1e-6)
+
+
+@pytest.mark.parametrize(("name", "scalar"), [("expectation-propagation", "theta"), ("gaussian-mixture", "mu[0]")])
+def test_values_in_the_millions_get_an_answer_and_a_warning(cli, name, scalar):
+    x = np.array([2.0e6, 2.1e6, 2.2e6, 3.8e6, 3.9e6, 4.0e6] if name == "gaussian-mixture" else [2.9e6, 3e6, 3.2e6])
+    run = cli("lectures", name, "--data", write_table("d.csv", x=x), "--method", "laplace")
+    results = json.loads(Path("out", name, "results.json").read_text())
+    assert run.status == 0 and "prior dominates" in run.out and "Reference by importance sampling" in run.out
+    assert results["exact"] is None and "Exact by" not in Path("out", name, "report.html").read_text(encoding="utf-8")
+    # No point is in doubt, so the posterior is conjugate; the mixture's two labellings are equally likely.
+    low, high = x[:3].sum() / (3 + 1 / 25), x[3:].sum() / (3 + 1 / 25)
+    mean, sd = ((low + high) / 2, (high - low) / 2) if len(x) > 3 else (x.sum() / 3.01, 3.01**-0.5)
+    assert results["reference"]["variables"][scalar] == approx({"mean": mean, "sd": sd}, abs=0.05 * sd, rel=0)
