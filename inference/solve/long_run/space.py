@@ -58,4 +58,6 @@ class Space:
 
         if moved.any():
             peak = Peak(own[0], np.diag(own.std(axis=0) + 1e-300), float(density(own[:1])[0]))
-            require_falling(density, peak, own[1:], self._owners[moved], (self._transformed | np.isin(self._owners, flat))[moved])
+            require_falling(
+                density, peak, own[1:], self._owners[moved], (self._transformed | np.isin(self._owners, flat))[moved]
+            )

@@ -1,11 +1,10 @@
 """The second rung: solve each cluster exactly if that is cheap, and otherwise by importance sampling."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import log_sum
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph import support
 from answerkey.inference.graph.model import Graph
@@ -15,7 +14,7 @@ from answerkey.inference.posterior.distribution import IMPORTANCE, Modes
 from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, piece_of, unflatten
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.budget import Budget, Unsuited
-from answerkey.inference.solve.counts import far_states
+from answerkey.inference.solve.integrate.importance import windows as counts
 from answerkey.inference.solve.integrate.importance.attempts import integrate
 from answerkey.inference.solve.integrate.importance.modes import NoPoint
 from answerkey.inference.solve.integrate.importance.sampler import Integrated
@@ -24,7 +23,6 @@ from answerkey.inference.solve.possible import refute
 from answerkey.inference.solve.solver import Solver
 
 _WIDENINGS = 8  # of a sum over counts; each at least doubles it
-_LONGEST_BLIND = 5000  # states in a window that is widened only because nothing in it was possible
 _MODE_DRAWS = 512  # in each replicate, from which the modes' masses are found
 
 
@@ -50,40 +48,20 @@ def sample(graph: Graph, exactly: Solver | None, room: int, budget: Budget, seed
 def _sample_cluster(
     cluster: Cluster, windows: dict[str, Window], room: int, budget: Budget, rng: np.random.Generator
 ) -> Piece:
+    windows = windows | counts.covering(cluster, windows, rng)
     for _ in range(_WIDENINGS):
         try:
             found = integrate(cluster, windows, room, budget, int(rng.integers(2**62)))
         except NoPoint:
             refute(cluster, windows)
-            unbounded = {name: x for name in cluster.latents if (x := windows.get(name)) and x.open}
-            if not unbounded or max(x.count for x in unbounded.values()) > _LONGEST_BLIND:
+            if not (wider := counts.blindly(cluster, windows)):
                 raise
-            wider = {
-                n: x.widened(np.array([x.low - x.count * x.open_low, x.high + x.count])) for n, x in unbounded.items()
-            }
-            windows = windows | wider
-            continue
-        leaves = unflatten(cluster.latents, found.draws.reshape(REPLICATES * room, -1))
-        if not (wider := _wider(cluster, windows, leaves)):
-            return Piece(cluster.latents, leaves, _figures(found))
+        else:
+            leaves = unflatten(cluster.latents, found.draws.reshape(REPLICATES * room, -1))
+            if not (wider := counts.wider(cluster, windows, leaves, rng)):
+                return Piece(cluster.latents, leaves, _figures(found))
         windows = windows | wider
     raise Unsuited(f"the sum over {listing(wider)} still leaves mass out; give it an upper bound")
-
-
-def _wider(cluster: Cluster, windows: Mapping[str, Window], leaves: Mapping[str, Array]) -> dict[str, Window]:
-    """New windows for the counts that have draws in the outer quarter of theirs, or mass far beyond."""
-    wider = {}
-    for name, x in leaves.items():
-        if (window := windows.get(name)) and window.open:
-            far = far_states(cluster, name, window, {n: own[:6] for n, own in leaves.items()})
-            seen, margin = np.append(far, [x.min(), x.max()]), window.count // 4
-            down = window.open_low and seen.min() < window.low + margin
-            up = window.open_high and seen.max() > window.high - margin
-            if down or up:
-                wider[name] = window.widened(
-                    np.append(seen, [window.low - window.count * down, window.high + window.count * up])
-                )
-    return wider
 
 
 def _figures(found: Integrated) -> Figures:

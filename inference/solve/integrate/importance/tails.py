@@ -14,7 +14,7 @@ from answerkey.inference.solve.integrate.importance.integrand import Integrand, 
 _EVEN = np.array([6.0, 12, 18, 24, 32])  # for a log or a logit, in which a heavy tail is exponential
 _GEOMETRIC = np.array([1e2, 1e3, 1e4, 1e5, 1e6])  # sds, for a variable on the whole line, in which it is a power
 _LEVEL = 0.05  # nats; a smaller fall from one radius to the next is no fall
-_WILD = 100.0  # nats; a larger rise that still ends below the top is rounding, deep in the tail
+_STEADY = 0.5  # nats between steps; an uneven rise that stays below the top is a valley's far side, or rounding
 _PEAKS = 3
 
 
@@ -40,7 +40,8 @@ def _undying(heights: Array, top: float = np.inf) -> Array:
     rises = np.diff(heights, axis=1)
     seen = np.logical_and.accumulate(np.isfinite(rises), axis=1)
     last = seen & (seen[:, ::-1].cumsum(axis=1)[:, ::-1] <= 3)
-    level = (rises > -_LEVEL) & ((rises < _WILD) | (heights[:, 1:] > top))
+    steady = np.where(last, rises, -np.inf).max(axis=1) - np.where(last, rises, np.inf).min(axis=1) < _STEADY
+    level = (rises > -_LEVEL) & (steady[:, None] | (heights[:, 1:] > top))
     found: Array = (last.sum(axis=1) >= 2) & (level | ~last).all(axis=1)
     return found
 

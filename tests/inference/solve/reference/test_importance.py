@@ -158,6 +158,14 @@ def test_a_proposal_with_too_light_a_tail_is_a_refusal(monkeypatch):
         hard_models.sampled(hard_models.twins("logistic", 0)[0], error=ERROR)
 
 
+@pytest.mark.parametrize("far", [250, 3000])
+def test_a_count_whose_parent_can_send_it_far_away(far):
+    with pm.Model() as model:
+        pm.Poisson("count", pt.switch(pm.Normal("switch") > 1, far, 5.0))
+    found, chance = hard_models.sampled(model, error=0.05), stats.norm.sf(1)
+    assert found.mean[1] == pytest.approx(5 + chance * (far - 5), rel=0.2)
+
+
 def test_a_count_beyond_its_first_window():
     seen = np.array([40, 44, 47])
     with pm.Model() as model:

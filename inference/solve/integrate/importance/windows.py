@@ -1,0 +1,67 @@
+"""Keep the sums over unbounded counts long enough, wherever their parents may take them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.ancestral import prior_draws
+from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.support import Window
+from answerkey.inference.solve.blocks.block import Cluster
+from answerkey.inference.solve.counts import far_states
+
+_DRAWS = 400
+_CHEAP = 1000  # states of all of a variable's scalars, up to which a window covers its prior without being asked
+_FELT = 20.0  # nats below the least likely of the answer's draws, within which a point from the prior counts
+_LONGEST_BLIND = 5000  # states in a window that is widened only because nothing in it was possible
+
+
+def _open(cluster: Cluster, windows: Mapping[str, Window]) -> dict[str, Window]:
+    return {name: x for name in cluster.latents if (x := windows.get(name)) and x.open}
+
+
+def covering(cluster: Cluster, windows: Mapping[str, Window], rng: np.random.Generator) -> dict[str, Window]:
+    """Windows that hold draws from the prior, where that is cheap."""
+    if not (unbounded := _open(cluster, windows)):
+        return {}
+    drawn = prior_draws(cluster.latents, windows, _DRAWS, rng)
+    wider = {name: x.widened(drawn[name].ravel()) for name, x in unbounded.items()}
+    return {name: x for name, x in wider.items() if x.count * cluster.latents[name].leaf.size <= _CHEAP}
+
+
+def blindly(cluster: Cluster, windows: Mapping[str, Window]) -> dict[str, Window]:
+    unbounded = _open(cluster, windows)
+    if any(x.count > _LONGEST_BLIND for x in unbounded.values()):
+        return {}
+    return {n: x.widened(np.array([x.low - x.count * x.open_low, x.high + x.count])) for n, x in unbounded.items()}
+
+
+def wider(
+    cluster: Cluster, windows: Mapping[str, Window], leaves: Mapping[str, Array], rng: np.random.Generator
+) -> dict[str, Window]:
+    """New windows for the counts that have draws in the outer quarter of theirs, or mass beyond."""
+    found = {}
+    for name, window in _open(cluster, windows).items():
+        far = far_states(cluster, name, window, {n: own[:6] for n, own in leaves.items()})
+        seen = np.concatenate([far, _from_the_prior(cluster, name, windows, leaves, rng), np.unique(leaves[name])])
+        down = window.open_low and seen.min() < window.low + window.count // 4
+        up = window.open_high and seen.max() > window.high - window.count // 4
+        if down or up:
+            ends = [window.low - window.count * down, window.high + window.count * up]
+            found[name] = window.widened(np.append(seen, ends))
+    return found
+
+
+def _from_the_prior(
+    cluster: Cluster, name: str, windows: Mapping[str, Window], leaves: Mapping[str, Array], rng: np.random.Generator
+) -> Array:
+    """States beyond the window that are about as likely as the answer's draws, once their parents have moved too."""
+    factors = [*(x.logp for x in cluster.sites), *(x.log_jacobian for x in cluster.latents.values())]
+    density = Program([ex.reduce("sum", x) for x in factors])
+    drawn, held = prior_draws(cluster.latents, windows, _DRAWS, rng), {n: x[:_DRAWS] for n, x in leaves.items()}
+    crossed = held | {n: drawn[n] for n in cluster.latents[name].prior.logp.leaves}
+    least, *heights = (np.sum(density.over(x, _DRAWS), axis=0) for x in (held, drawn, crossed))
+    states: Array = drawn[name][np.fmax(*heights) > least.min() - _FELT].ravel()
+    return states[(states < windows[name].low) | (states > windows[name].high)]
