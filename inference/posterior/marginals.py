@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import elementwise
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import NoExactAnswer
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Distribution
 from answerkey.inference.posterior.laws import LINKS, Law
@@ -16,6 +17,9 @@ from answerkey.inference.posterior.mixture import Mixture
 _UNFELT = 1e-16  # a weight that cannot change a CDF
 _BULK = 1e-4  # of the heaviest node's weight: lighter nodes do not set the scale
 _ROUNDING = 1e-13  # of a running sum of probabilities, or of a root
+_LIGHT, _MOST_KNOTS = 1e-6, 2000  # the mass of the nodes that a CDF is not tried on, and the places where it is
+_APART = 2e-3  # in a CDF's mean over the nodes, which were not placed to resolve its bends
+_MARGIN = 3  # times the replicates' own disagreement on that
 _PROBES = np.array([[-1.3], [-0.37], [0.11], [0.83]])  # uneven places, in widths, at which a CDF's error is read
 
 
@@ -69,8 +73,24 @@ class Integrated:
 
     def _each(self, method: str, x: Array, columns: Array) -> Array:
         for column in set(columns.tolist()) - self._found.keys():
-            self._found[column] = self.mixture.integral.marginal(self.name, column)
+            self._found[column] = self._checked(self.mixture.integral.marginal(self.name, column), column)
         return np.column_stack([getattr(self._found[column], method)(own) for column, own in zip(columns, x.T)])
+
+    def _checked(self, found: Distribution, column: int) -> Distribution:
+        """It was integrated afresh, so hold it to the nodes: under the right CDF, they average as a uniform does."""
+        nodes = self.mixture.nodes
+        used = np.flatnonzero(nodes.weights > _LIGHT / len(nodes.weights))
+        values, back = np.unique(
+            self.mixture.given.values(nodes.points[used], nodes.states[used])[self.name][:, column], return_inverse=True
+        )
+        knots = values[:: 1 + len(values) // _MOST_KNOTS]
+        levels = np.interp(values, knots, found.cdf(knots))[back]
+        piled = np.bincount(back, nodes.weights[used])[[0, -1]].sum()  # mass that is rounded onto a bound
+        moments = nodes.rows[:, used] @ np.column_stack([levels, levels**2])
+        allowed = _APART + piled + _MARGIN * np.abs(moments - moments[0]).max(axis=0)
+        if (np.abs(moments[0] - [1 / 2, 1 / 3]) > allowed).any():
+            raise NoExactAnswer(f"The distribution found for {self.name} does not agree with the weighted nodes.")
+        return found
 
     def cdf(self, x: Array, columns: Array) -> Array:
         return self._each("cdf", x, columns)

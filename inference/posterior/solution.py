@@ -21,6 +21,7 @@ from answerkey.inference.posterior.laws import Law
 from answerkey.inference.posterior.marginals import Marginals, Mixed, marginals_of
 from answerkey.inference.posterior.mixture import Mixture
 
+_HUGE = 1e9  # no float holds a larger log normaliser to 1e-5 nats, so its error counts in billionths of itself
 _MOST_STEPS = 12  # lines of a derivation
 
 
@@ -47,6 +48,7 @@ class Solution(Distribution):
         self.shapes = {name: latent.value.shape for name, latent in graph.latents.items()}
         self.log_normaliser = constant + sum(mixture.integral.log_normaliser for mixture in mixtures)
         self.log_normaliser_error = float(np.linalg.norm([rounding, *(x.integral.error for x in mixtures)]))
+        rounding /= max(1.0, abs(self.log_normaliser) / _HUGE)
         self.error = max(rounding, *(mixture.error for mixture in mixtures))
         self._mixtures = [mixture for mixture in mixtures if mixture.given.scalars]
         roughest = max(mixtures, key=lambda x: (x.integral.largest_error, x.integral.method != CLOSED_FORM))

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import EPSILON, Array, chunks, log_sum
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.graph.support import Window
 from answerkey.inference.posterior.forms import Drawn, Form, Leaves, Solved
@@ -216,4 +217,4 @@ def _totals(terms: Terms) -> Program:
 
 def _total(terms: Terms) -> ex.Expr:
     sums = [ex.reduce("sum", term.expr if rows is None else ex.take([term.expr], rows)) for term, rows in terms]
-    return ex.reduce("sum", ex.take([ex.constant(0.0), *sums], np.arange(len(sums) + 1)))
+    return reduce(partial(apply, "add"), sorted(sums, key=lambda x: len(x.leaves)), ex.constant(0.0))

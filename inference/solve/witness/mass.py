@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from answerkey.inference.common import climbing
 from answerkey.inference.common.arrays import Array, log_sum
@@ -15,6 +16,7 @@ _WORK = 4e7  # nanoseconds, about, for each dimension; a costly density gets few
 _STARTS = (24, 400)  # the fewest and the most for each dimension
 _CLIMBERS = (3, 96)
 _FREE_CLIMBERS = 12  # these move between states too
+_NEIGHBOURS = 5  # for each dimension
 _STEPS = 30
 _SAMPLES = (96, 1536)
 _JUMPS = 2 ** np.arange(21)
@@ -22,6 +24,8 @@ _DEGREES = 3.0  # of the Student-t around each summit
 _CORE, _REACH = 2.0, 5.0  # sds: mass found within the first of a summit must have nodes within the second
 _EXCESS = 3.0  # times what the nodes there hold, which allows for their spacing
 _SIGNIFICANT = 5.0  # standard errors
+_SLACK = 1e-3  # of the whole mass, for the error of the sample's own error
+_NOTICED = 0.1  # of it, which the sample should be large enough to rule out
 _MATTERS = 2e-6  # of the mass, weighted for second moments: less cannot move a moment by the limit of error
 _LOW = 60.0  # nats below the best summit at which one is not weighed, unless it is far away
 
@@ -50,21 +54,31 @@ def vouch(space: Space, share: float) -> None:
     points, states = space.starts(int(np.clip(affordable / 8, *np.multiply(_STARTS, max(space.dims, 1)))), rng)
     heights = space.checked(points, states, rng)
     climbers = int(np.clip(affordable / (3**space.dims + 6) / 12, *_CLIMBERS))
-    chosen, free = _choose(space, states, heights, climbers, rng)
+    chosen, free = _choose(space, points, states, heights, climbers, rng)
     frames = np.tile(np.diag(space.widths), (len(chosen), 1, 1))
     found = _climb(space, _Summits(points[chosen], states[chosen], frames, heights[chosen]), free)
-    _weigh(space, found, int(np.clip(affordable / 4, *_SAMPLES)), rng)
+    samples = int(np.clip(affordable / 4, *_SAMPLES))
+    for more in (1, 6, 36):  # look closer while the whole may be larger than the answer's, and that can be afforded
+        total, error = _weigh(space, found, more * samples, rng)
+        doubt = total > 1 + error + _SLACK or (more == 1 and total + 3 * error > 1 + _NOTICED)
+        if not doubt or 6 * more * samples > 4 * affordable * (1 + 9 * (total > 1 + 2 * error)):
+            break
 
 
-def _choose(space: Space, states: Array, heights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The best start in each state, then the best of random groups of starts; and which may leave their state."""
+def _choose(
+    space: Space, points: Array, states: Array, heights: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The best start in each state, those that stand above their neighbours, and a few more; and which are free."""
     order = np.argsort(-heights)[: np.count_nonzero(heights > -np.inf)]
     best = order[np.sort(np.unique(states[order], axis=0, return_index=True)[1])] if states.size else order[:1]
     outside = space.chance(states[best]) == 0
     best = np.concatenate([best[outside][: count // 4 + 1], best[~outside][:count]])
-    groups = np.array_split(rng.permutation(order), min(_FREE_CLIMBERS * max(space.dims, 1), count, len(order)))
-    spread = [own[: 1 + i * i][heights[own[: 1 + i * i]].argmax()] for i, own in enumerate(groups)]
-    chosen = np.concatenate([best, best[: 1 + count // 8], spread]).astype(int)
+    spread = order[:0]
+    if space.dims:
+        places = np.column_stack([np.arcsinh((points - points[0]) / space.widths), np.arcsinh(states)])[order]
+        near = KDTree(places).query(places, k=np.arange(1, min(len(order), _NEIGHBOURS * space.dims) + 1))[1]
+        spread = order[near.min(axis=1) >= np.arange(len(order))][: min(_FREE_CLIMBERS * space.dims, count)]
+    chosen = np.concatenate([best, best[: 1 + count // 8], spread, rng.choice(order, 1 + min(count // 8, 4))])
     return chosen, np.arange(len(chosen)) >= len(best)
 
 
@@ -92,7 +106,8 @@ def _climb(space: Space, at: _Summits, free: Array) -> _Summits:
             break
     importance = at.heights + np.linalg.slogdet(at.frames)[1] + np.log(space.leverage(at.points, at.states))
     kept = (at.heights > -np.inf) & ((importance > -_LOW) | (at.heights > at.heights.max() - _LOW))
-    if len(own := np.flatnonzero(kept & unfitted)):
+    if space.dims:
+        own = np.flatnonzero(kept)
         at.frames[own] = climbing.widen(space.within(at.states[own]), at.points[own], at.frames[own], at.heights[own])
     return at[kept]
 
@@ -106,10 +121,10 @@ def _jump(space: Space, at: _Summits, rows: Array) -> None:
     at.states[rows[better]], at.heights[rows[better]] = states[better, best[better]], heights[better, best[better]]
 
 
-def _weigh(space: Space, at: _Summits, total: int, rng: np.random.Generator) -> None:
-    """Importance sampling from a Student-t around each summit, in the summit's own state."""
+def _weigh(space: Space, at: _Summits, samples: int, rng: np.random.Generator) -> tuple[float, float]:
+    """The whole mass and its error, by importance sampling from a Student-t around each summit, in its own state."""
     count, dims = len(at.heights), space.dims
-    each = max(total // count, _SAMPLES[0] // 2) if dims else 1
+    each = max(samples // count, _SAMPLES[0] // 2) if dims else 1
     z = rng.normal(size=(count, each, dims)) / np.sqrt(rng.chisquare(_DEGREES, (count, each, 1)) / _DEGREES)
     points = (at.points[:, None] + z @ at.frames.mT).reshape(count * each, dims)
     heights = space.checked(points, np.repeat(at.states, each, axis=0), rng).reshape(count, each)
@@ -119,17 +134,18 @@ def _weigh(space: Space, at: _Summits, total: int, rng: np.random.Generator) -> 
     kernels = -(_DEGREES + dims) / 2 * np.log1p(np.square(at.offsets(points)).sum(axis=2) / _DEGREES)
     kernels = (kernels + constant - np.linalg.slogdet(at.frames)[1][:, None]).reshape(count, count, each)
     pooled = np.exp(heights - log_sum(np.where(at.same_state()[..., None], kernels, -np.inf), 0))
-    excess = pooled.mean(axis=1).sum() - _SIGNIFICANT * np.sqrt(pooled.var(axis=1).sum() / each) - 1
+    whole, error = pooled.mean(axis=1).sum(), np.sqrt(pooled.var(axis=1).sum() / each)
     local = np.where(
         np.linalg.norm(z, axis=2) < _CORE, np.exp(heights - kernels[np.arange(count), np.arange(count)]), 0
     )
     least = np.maximum(local.mean(axis=1) - _SIGNIFICANT * local.std(axis=1) / np.sqrt(each), local.mean(axis=1) / 10)
     held = np.minimum([space.held(at.points[i], at.frames[i], _REACH) for i in range(count)], space.chance(at.states))
     lacking = np.nan_to_num(least - _EXCESS * held, nan=np.inf) * space.leverage(at.points, at.states) > _MATTERS
-    if lacking.any() or not excess < 1e-3:
+    if lacking.any() or not whole - _SIGNIFICANT * error < 1 + _SLACK:
         where = space.words(at.points[lacking.argmax()], at.states[lacking.argmax()]) if lacking.any() else ""
         raise MissedMass(
             f"An independent search finds mass{where} that the answer for {listing(space.given.scalars)} lacks, so it "
             "is not trusted. Bound the variables, or solve the far-apart cases one by one.",
             space.by_name(at.states[lacking]),
         )
+    return whole, error

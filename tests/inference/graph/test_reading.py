@@ -2,9 +2,13 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.mode import Mode
 
+from answerkey.inference.graph.expr import leaf
+from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
 
@@ -43,3 +47,38 @@ def test_log_density_is_pymcs(name):
     logp = model.compile_logp(mode="FAST_COMPILE")
     expected = [logp({model.rvs_to_values[rv].name: leaves[rv.name][i] for rv in model.free_RVs}) for i in range(4)]
     np.testing.assert_allclose(Program([graph.log_density()]).over(leaves, 4)[0], expected, rtol=1e-7)
+
+
+EDGES = np.array([-np.inf, -700, -2.5, -1, -0.5, 0, 1e-300, 0.5, 1, 1.5, 2.5, 127, 200, 700, np.inf, np.nan])
+WHOLE = np.array([-200, -7, -1, 0, 1, 2, 100, 127, 128, 300, 70_000])
+UNARY = """abs neg sign sqr sqrt exp expm1 log log1p log1mexp reciprocal sigmoid softplus gammaln digamma erf erfc
+erfcx erfinv floor ceil round trunc tanh sin arctan isnan isinf i0"""
+BINARY = "add sub mul true_div int_div mod pow maximum minimum lt le gt ge eq neq arctan2 gammainc"
+OPERATIONS = {
+    **{name: (getattr(pt, name), EDGES, 1) for name in UNARY.split()},
+    **{name: (getattr(pt, name), EDGES, 2) for name in BINARY.split()},
+    "clip": (pt.clip, EDGES[:-1], 3),
+    "switch": (pt.switch, EDGES, 3),
+    "round away from zero": (lambda x: pt.round(x, "half_away_from_zero"), EDGES[1:-2], 1),
+    **{f"float to {kind}": (lambda x, kind=kind: x.astype(kind), EDGES[2:-4], 1) for kind in ("int8", "int64", "bool")},
+    **{f"to {kind}": (lambda x, kind=kind: x.astype(kind), WHOLE, 1) for kind in ("int8", "uint8", "int16", "bool")},
+    **{f"whole {name}": (getattr(pt, name), WHOLE[WHOLE != 0], 2) for name in ("int_div", "mod", "and_", "or_", "xor")},
+    "narrow product": (lambda x, y: x.astype("int8") * y.astype("int8"), WHOLE, 2),
+    "tests that add up past 127": (lambda x, y: (x > 0) * np.int8(100) + (y > 0) * np.int8(100), WHOLE, 2),
+    "tests that add up": (lambda x, y: (x > 0) + (y > 0), WHOLE, 2),
+    "inverted": (lambda x: ~x, WHOLE, 1),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_each_operation_is_pytensors_on_edge_values(name):
+    operation, edges, arity = OPERATIONS[name]
+    values = [x.ravel() for x in np.meshgrid(*[edges] * arity)]
+    inputs = [pt.vector(f"x{i}", dtype=edges.dtype.name) for i in range(arity)]
+    output = operation(*inputs)
+    with np.errstate(all="ignore"):
+        expected = pytensor.function(inputs, output, mode=Mode("py", None))(*values)
+    known = {x: leaf(x.name, values[0].shape, edges.dtype.kind) for x in inputs}
+    found = Program(lower([output], known)).over({x.name: own[None] for x, own in zip(inputs, values)}, 1)[0][0]
+    defined = ~np.isinf(values[0]) if name == "gammaln" else slice(None)  # beyond 1e11 we give it no value
+    np.testing.assert_allclose(1.0 * found[defined], 1.0 * expected[defined], rtol=1e-13, atol=1e-300)

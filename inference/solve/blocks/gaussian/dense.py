@@ -16,6 +16,7 @@ from answerkey.inference.solve.blocks.gaussian.system import Piece, System
 # NIST's hardest set gives 1e10. Between the two limits, neither an answer nor a claim that there is none is safe.
 SINGULAR, UNDECIDED = 1e14, 1e12
 _ILL_CONDITIONED = 1e6
+_MOST_PRECISE = 100_000  # rows that are worth reducing again in double-double for that reason alone
 _STIFF = 1e7  # rows that differ by more than this in size need sorting and pivoting
 
 
@@ -92,7 +93,7 @@ class DenseBlock:
             if has_flat and self.condition > UNDECIDED:
                 self.dependence = min(self.condition, self._structure(example[:, :-1]))
             # With known scales, data that lie very many sds from zero cost digits too.
-            known = all(piece.weight == ONE and len(piece.scale) <= 100_000 for piece in system.pieces)
+            known = all({x.weight, *x.monomials} == {ONE} and len(x.scale) <= _MOST_PRECISE for x in system.pieces)
             strain = self.condition * max(1.0, known * np.linalg.norm(example[:, -1]) / 10)
             if (
                 self.dependence <= UNDECIDED

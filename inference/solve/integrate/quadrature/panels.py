@@ -19,6 +19,7 @@ from answerkey.inference.solve.integrate.quadrature.peaks import switch_roots
 DEGREE = 16
 TOLERANCES = {1: 1e-12, 2: 3e-9, 3: 2e-7, 4: 1e-6}  # of one panel, as a share of the whole integral
 STRETCH = 3.0
+_NEAR = 8  # sds from a mode within which a line gets first panels around it
 _WALK = 40  # Metropolis steps, after which hardly a draw is left on its node
 
 
@@ -95,18 +96,27 @@ class _Nest:
         centres, distances = [], []
         for peak, lower in zip(self.peaks, self.lowers):
             z = np.linalg.solve(lower[:level, :level], (outer - peak.centre[:level]).T).T
-            centres.append(peak.centre[level] + z @ lower[level, :level])
             distances.append(np.linalg.norm(z, axis=1))
+            centres.append(self._centres(outer, peak, z @ lower[level:, :level].T, distances[-1]))
         nearest = np.argmin(distances, axis=0)
         centre = np.array(centres)[nearest, np.arange(len(outer))]
         scale = STRETCH * self.lowers[0][level, level]
         edges = []
         for i, (own, distance, lower) in enumerate(zip(centres, distances, self.lowers)):
             t = np.arcsinh(((own - centre)[:, None] + sds * lower[level, level]) / scale)
-            edges.append(np.where(((distance < 8) | (nearest == i))[:, None], t, np.nan))
+            edges.append(np.where(((distance < _NEAR) | (nearest == i))[:, None], t, np.nan))
         ends = np.sort(np.hstack(edges), axis=1)
         line, column = np.nonzero(ends[:, 1:] > ends[:, :-1])
         return centre, scale, _Panels(line, ends[line, column], ends[line, column + 1])
+
+    def _centres(self, outer: Array, peak: Peak, shifts: Array, distances: Array) -> Array:
+        """Far out in a heavy tail, a ridge may keep the slope that it has at the mode, or level off."""
+        inner, far = peak.centre[outer.shape[1] :], np.flatnonzero(distances > _NEAR)
+        if len(far):
+            options = shifts[far] * np.array([np.ones(len(far)), 1 / distances[far]])[..., None]
+            heights = self.f(np.concatenate([np.tile(outer[far], (2, 1, 1)), inner + options], axis=2))
+            shifts[far] = options[heights.argmax(axis=0), np.arange(len(far))]
+        return np.asarray(inner[0] + shifts[:, 0])
 
     def integrate(self, outer: Array, log_outer: Array) -> tuple[Array, _Nodes]:
         """Integrate over the remaining coordinates on each line. `log_outer` is the weight that the line will get."""

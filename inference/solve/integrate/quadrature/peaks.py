@@ -15,6 +15,7 @@ MOST_PEAKS = 400
 _PROMINENT = 0.05  # nats above its neighbours, and above rounding, at which a hilltop is one
 _NOISE = 1e12  # nats below the top, where the ripples are those of rounding
 _SMOOTH = 12  # hilltops on a line, up to which it is not looked at more closely
+_RIPPLED = 40  # up to which several dimensions are searched at all
 _MOST_ON_A_LINE = 600_000
 
 
@@ -91,6 +92,7 @@ def _resolved(f: Integrand, points: Array, values: Array, axis: int) -> tuple[Ar
         counts.append(max([len(tops), *counts]))
         if counts[0] <= _SMOOTH or (len(counts) > 2 and counts[-1] <= 1.02 * counts[-3]):
             return points, values
+        if (f.dims > 1 and counts[-1] > _RIPPLED) or len(points) > min(_MOST_ON_A_LINE, f.allowance / 4):
             raise f.failure(f"meets more narrow modes than it can resolve ({counts[-1]:,} so far), as with a period")
         reach = np.zeros(len(points) + 1, int)
         for sign in (1, -1):  # a dozen steps either side of each hilltop

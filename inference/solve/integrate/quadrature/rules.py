@@ -18,6 +18,11 @@ _BREADTHS = np.array([1.0, 3.0, 20.0, 300.0])
 def integrate(f: Integrand, peaks: list[Peak]) -> Rule:
     rule = grid_rule(replace(f), peaks) if f.dims > 1 else None  # each copy has a fresh allowance
     rule = rule or panel_rule(replace(f), peaks)
+    # Floats are too coarse for a mode as narrow as their spacing, which is how a pole appears.
+    coarse = [
+        np.exp(min(x.log_mass - rule.log_mass, 0)) * (np.spacing(np.abs(x.centre)) / x.widths).max() for x in peaks
+    ]
+    rule = replace(rule, error=max(rule.error, sum(coarse)))
     if not rule.error <= limits.ERROR:
         raise f.failure(f"has an estimated error of {rule.error:.1g}, above the limit of {limits.ERROR:g}")
     _check_by_importance(replace(f), peaks, rule.log_mass)
