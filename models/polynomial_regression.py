@@ -82,8 +82,8 @@ def turned(x: Array, t: Array, order: int, alpha: float, beta: float | str) -> S
 
     return Spare(
         build,
-        "On these data the weights cancel each other to more digits than a computer keeps. So the same model was "
-        "solved and fitted in other axes, u, along which they are independent; w is worked out from those.",
+        "On these data the model as first written needs more digits than a computer keeps. So it was solved and "
+        "fitted in other axes, u, along which the weights are independent; w is worked out from those.",
     )
 
 
