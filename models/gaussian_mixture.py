@@ -59,6 +59,11 @@ def lesson(
     def modes(ax: Axes, _: Comparison) -> None:
         heights = np.array([log_joint(grid, second) for second in grid])
         ax.contour(grid, grid, heights - heights.max(), [-6, -3, -1.5], colors="black", linestyles="solid")
+        for side in (gap > 0, gap < 0):
+            if chances[side].sum() > 0.005:
+                centre = np.average(means.means[side], axis=0, weights=chances[side])
+                ax.plot(*centre, "+", color="black")
+                ax.annotate(f"{chances[side].sum():.0%}", centre, (26, -4), textcoords="offset points")
         ax.axline((grid[0], grid[0]), slope=1, color="#999999", linestyle=":")
         ax.set(xlabel="mu[0]", ylabel="mu[1]", aspect="equal")
 
@@ -85,7 +90,8 @@ def lesson(
             Picture("The data", "Nothing says which component a point came from.", data, "question"),
             Picture(
                 "The posterior of the two means",
-                "Contours of its density. Reflecting in the dotted line swaps the components' labels.",
+                "Contours of its density, with the centre and the share of each side. Reflecting in the dotted line "
+                "swaps the components' labels.",
                 modes,
             ),
             Picture(

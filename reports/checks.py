@@ -53,6 +53,9 @@ def _arviz(
     before, names = set(plt.get_fignums()), options.get("var_names") or next(iter(tree.children.values())).data_vars
     try:
         drawn = plot(tree, backend="matplotlib", figure_kwargs={"figsize": (5.2, height)}, **options)
+        for ax in drawn.get_viz("figure").axes if plot in (az.plot_rank, az.plot_ecdf_pit) else ():
+            low, high = ax.get_ylim()  # ArviZ's limits cut off the very lines that stray
+            ax.set_ylim(min(low, 1.1 * ax.dataLim.y0), max(high, 1.4 * ax.dataLim.y1))
         return Figure(title, reading, f"{title}, for {listing(names)}. {reading}", embed(drawn.get_viz("figure")))
     except (ValueError, ArithmeticError) as error:  # its density estimates fail on draws that are all but constant
         return Figure(title, f"ArviZ could not draw this: {error}", "", None)

@@ -14,6 +14,7 @@ from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.trees import with_predictions
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.teach.priors import Priors
 
 MOST_PREDICTED = 20_000  # data values
@@ -21,6 +22,7 @@ _PREDICTIONS = 25  # data sets from each of four chains
 _LEVELS = np.array([0.002, 0.25, 0.75, 0.998])  # a panel spans the outer two
 _REACH = 6  # but no more than so many interquartile ranges, or a heavy tail would squash the rest
 _BINS, _POINTS, MOST_STATES = 44, 200, 24
+_MISSED = 0.1  # of the mass, which a curve may lose or gain between its points
 _SEEN = 0.01  # the share of a fit's draws that must fall in a panel for it to be drawn
 
 
@@ -99,6 +101,25 @@ def _edges(low: float, high: float, whole: bool) -> tuple[Array, bool]:
     return np.linspace(low - (high - low) / 12, high + (high - low) / 12, _BINS + 1), False
 
 
+def _true_curve(solution: Distribution, scalar: Array, edges: Array, stated: bool) -> tuple[Array, Array]:
+    """The density at many points; or in the draws' own bins, if it is discrete or too sharp for the points."""
+
+    def at(function: str, x: Array) -> Array:
+        return solution.evaluate(function, x[:, None], scalar)[:, 0]
+
+    if stated:
+        return edges, at("pdf", edges)
+    whole, middles = solution.discrete[scalar[0]], (edges[1:] + edges[:-1]) / 2
+    if not whole:
+        x = np.linspace(edges[0], edges[-1], _POINTS)
+        density = at("pdf", x)
+        if abs(np.trapezoid(density, x) - np.ptp(at("cdf", edges[[0, -1]]))) < _MISSED:
+            return x, density
+    return np.floor(middles) if whole else middles, np.diff(at("cdf", np.floor(edges) if whole else edges)) / np.diff(
+        edges
+    )
+
+
 def marginal(
     label: str, grades: Mapping[str, Grade], truth: Posterior | None, priors: Priors | None
 ) -> Marginal | None:
@@ -124,12 +145,8 @@ def marginal(
     edges, stated = _edges(low, high, whole)
     curve, prior = _curve(sampled, edges, stated), None
     if solution:
-        x = edges if stated else np.linspace(edges[0], edges[-1], _POINTS)
-        if whole and not stated:  # in the same bins as the draws
-            x = np.floor((edges[1:] + edges[:-1]) / 2)
-            curve = x, np.diff(solution.evaluate("cdf", np.floor(edges)[:, None], scalar)[:, 0]) / np.diff(edges)
-        else:
-            curve = x, solution.evaluate("pdf", x[:, None], scalar)[:, 0]
+        curve = _true_curve(solution, scalar, edges, stated)
+        x = curve[0]
         if priors:
             if (density := priors.density(label, x)) is not None:
                 prior = x, density

@@ -167,7 +167,7 @@ def teach(
             answers = solve_lesson(lesson, truth)
         except _Rough:
             answers, rough = solve_lesson(lesson, truth, strict=False), True
-            warning = f"On these data the solver is good to only {truth.error:.0e} sd, and meets the formula to that."
+            warning = f"On these data the solver is good to only {truth.error:.1g} sd, and meets the formula to that."
             lesson = replace(lesson, warnings=[*lesson.warnings, warning])
     rows = [_row(question, value, result) for question, value in zip(lesson.questions, answers)]
     tables = [

@@ -13,6 +13,7 @@ import xarray as xr
 from matplotlib.colors import to_rgb
 
 import answerkey as ak
+from answerkey.inference.teach import curves
 from answerkey.reports import checks, pages, plots
 from helpers import correlated_regression
 
@@ -126,3 +127,22 @@ def test_fixed_elements_get_no_panel_and_rounding_is_not_shown(tmp_path):
     page = re.sub(' data-name="[^"]*"', "", page)
     assert re.search(r"x\[1,0\]</th>\s*<td>0</td>\s*<td>0.4472</td>\s*<td>−0.8114</td>\s*<td>0</td>", page)
     assert f"{0.5**50:.4g}".replace("-", "−") in page  # the median of rare
+
+
+def test_a_panel_loses_no_peak_however_sharp():
+    with pm.Model() as model:
+        pm.Normal("x", 1000 * pm.Bernoulli("far", 0.3), 0.001)
+    x, density = curves.marginal("x", {}, ak.exact(model), None).truth
+    assert (density * (x[1] - x[0]))[x > 500].sum() == pytest.approx(0.3)
+
+
+def test_the_word_exact_is_kept_for_what_is(cli):
+    line = "pm.Normal('y', pm.Logistic('w', shape=4).sum(), observed=1)"
+    Path("t.py").write_text(f"import pymc as pm\nwith pm.Model() as m:\n    {line}")
+    run = cli("check", "t.py", "--method", "laplace")
+    results, page = json.loads(Path("out/t/results.json").read_text()), Path("out/t/report.html").read_text()
+    assert results["exact"] is None and results["reference"]["method"] == "importance sampling"
+    assert ak.load("out/t/reference.nc").error == results["reference"]["error"] and 'href="reference.nc"' in page
+    for text in (run.out, page.partition("</style>")[2]):
+        assert "Reference by importance sampling" in text
+        assert not re.search(r"(?<!no )\bexact\b", re.sub('src="[^"]*"', "", text), re.I)
