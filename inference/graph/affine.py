@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.arrays import Array, Matrix, Shape
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.dependence import reduced_positions, summing
@@ -24,6 +24,7 @@ type Form = dict[tuple[Monomial, str | None], Array]  # the variable None stands
 ONE: Monomial = frozenset()
 MOST_MONOMIALS = 64
 DENSE_COLUMNS = 32
+_MOST_REPEATED = 200_000_000  # entries of one matrix: 2.4 GB, if it is sparse
 MOST_ENTRIES = 20_000_000
 _LINEAR_IN_ALL = {"reshape", "take", "sum", "cumsum", "add", "sub", "neg", "mul", "matmul", "leaf"}
 _LINEAR_IN = {"truediv": [0], "switch": [1, 2], "pick": [0], "scatter": [0], "solve": [1]}
@@ -109,7 +110,16 @@ def spread(form: Form, shape: Shape, target: Shape) -> Form:
     if shape == target:
         return form
     rows = np.broadcast_to(positions(shape), target).ravel()
-    return _map(form, lambda matrix: matrix[rows])
+    return _map(form, lambda matrix: _rows(matrix, rows))
+
+
+def _rows(matrix: Matrix, rows: Array) -> Matrix:
+    """Repeating a long row, as w − mean(w) does, could fill any memory."""
+    lengths = np.full(matrix.shape[0], matrix.shape[1])
+    lengths = np.diff(sparse.csr_array(matrix).indptr) if sparse.issparse(matrix) else lengths
+    if lengths[rows].sum() > max(_MOST_REPEATED, lengths.sum()):
+        raise Unreadable(f"{len(rows):,} of its elements each depend on up to {lengths.max():,} scalars")
+    return matrix[rows]
 
 
 def _map(form: Form, function: Callable[[Array], Array]) -> Form:
@@ -229,7 +239,7 @@ def _take(expr: Expr, inputs: list[Form]) -> Form:
     index, start, parts = expr.detail.ravel(), 0, []
     for form, arg in zip(inputs, expr.args):
         rows = np.flatnonzero((index >= start) & (index < start + arg.size))
-        taken = {key: matrix[index[rows] - start] for key, matrix in form.items()}
+        taken = {key: _rows(matrix, index[rows] - start) for key, matrix in form.items()}
         if len(rows) < expr.size:
             placing = summing(rows, expr.size, float)
             taken = {

@@ -47,11 +47,8 @@ class Oracle:
         mean = self.expect(self.scalars[label])
         squares = (self.scalars[label] - mean[0]) ** 2
         variance = self.expect(squares)
-        return (
-            (mean, variance)
-            if (self.weights * squares).max() < LIGHT * variance[0] - 1e-20 * np.abs(self.scalars[label]).max() ** 2
-            else None
-        )
+        rounding = 1e-20 * np.abs(self.scalars[label]).max() ** 2
+        return (mean, variance) if (self.weights * squares).max() + rounding < LIGHT * variance[0] else None
 
     def _off(self, what, found, expected, scale=1.0):
         if not abs(found - expected[0]) <= SIGNIFICANT * expected[1] + 1e-5 * scale:

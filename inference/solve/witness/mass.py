@@ -108,7 +108,11 @@ def _climb(space: Space, at: _Summits, free: Array) -> _Summits:
     kept = (at.heights > -np.inf) & ((importance > -_LOW) | (at.heights > at.heights.max() - _LOW))
     if space.dims:
         own = np.flatnonzero(kept)
-        at.frames[own] = climbing.widen(space.within(at.states[own]), at.points[own], at.frames[own], at.heights[own])
+        # Beside a wall the frame can be stuck askew, so the plain axes are measured too, and the larger one is kept.
+        upright = np.abs(at.frames[own]).max(axis=2)[..., None] * np.eye(space.dims) / 2**10
+        within, points, heights = space.within(at.states[own]), at.points[own], at.heights[own]
+        both = np.array([climbing.widen(within, points, x, heights) for x in (at.frames[own], upright)])
+        at.frames[own] = both[np.linalg.slogdet(both)[1].argmax(axis=0), np.arange(len(own))]
     return at[kept]
 
 
