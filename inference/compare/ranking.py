@@ -112,7 +112,7 @@ def _kinds(site: Site, values: Array, graph: Graph) -> Array:
     if values.dtype.kind != "f":
         return np.ones(values.shape)
     if site.family == "Hurdle":
-        return 1.0 * (values == 0)
+        return np.where(values == 0, 1.0, 0.0)
     if site.family == "Censored":
         low, high = lower(site.rv.owner.inputs[1:], graph.known)
         if not (low.leaves or high.leaves):

@@ -19,7 +19,7 @@ from answerkey.inference.graph.dependence import reduced_positions, summing
 from answerkey.inference.graph.expr import Expr, constant, make, positions, walk
 
 type Monomial = frozenset[tuple[tuple[Expr, int], int]]  # ((expression, element), power)
-type Form = dict[tuple[Monomial, str | None], Array]  # the variable None stands for the number one
+type Form = dict[tuple[Monomial, str | None], Matrix]  # the variable None stands for the number one
 
 ONE: Monomial = frozenset()
 MOST_MONOMIALS = 64
@@ -102,8 +102,8 @@ def coefficients(expr: Expr, positions: Mapping[str, Array]) -> tuple[Array, Arr
     return scalars[used], matrix[:, used].toarray().astype(float), offset
 
 
-def dense(matrix: Array) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+def dense(matrix: Matrix) -> Array:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 def spread(form: Form, shape: Shape, target: Shape) -> Form:
@@ -122,7 +122,7 @@ def _rows(matrix: Matrix, rows: Array) -> Matrix:
     return matrix[rows]
 
 
-def _map(form: Form, function: Callable[[Array], Array]) -> Form:
+def _map(form: Form, function: Callable[[Matrix], Matrix]) -> Form:
     return {key: function(matrix) for key, matrix in form.items()}
 
 
@@ -141,7 +141,7 @@ def _times(left: Monomial, right: Monomial, sign: int = 1) -> Monomial:
     return frozenset((atom, power) for atom, power in powers.items() if power)
 
 
-def _scale_rows(column: Array, matrix: Array) -> Array:
+def _scale_rows(column: Array, matrix: Matrix) -> Matrix:
     return matrix.multiply(column).tocsr() if sparse.issparse(matrix) else matrix * column
 
 
@@ -251,7 +251,7 @@ def _take(expr: Expr, inputs: list[Form]) -> Form:
     return _add(*parts)
 
 
-def _sparse_cumsum(matrix: Array) -> Array:
+def _sparse_cumsum(matrix: Matrix) -> Matrix:
     """Stays sparse where a column's entries cancel, as they do in the cumulative sum of differences."""
     columns = sparse.csc_array(matrix)
     columns.sort_indices()
@@ -274,7 +274,7 @@ def _linear_map(expr: Expr, inputs: list[Form]) -> Form | None:
         return None
     moving = expr.args[varying[0]]
 
-    def run(matrix: Array) -> Array:
+    def run(matrix: Matrix) -> Matrix:
         if expr.op == "matmul" and len(expr.shape) == 2 and expr.shape[varying[0]] == 1:
             fixed = expr.args[0].detail if varying[0] else expr.args[1].detail.T
             if sparse.issparse(matrix):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.arrays import Array, Matrix, Shape
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph.expr import Expr, positions, walk
 from answerkey.inference.graph.kernels import REDUCERS
@@ -14,12 +14,12 @@ from answerkey.inference.graph.kernels import REDUCERS
 MOST_LINKS = 200_000_000
 
 
-def patterns(roots: Sequence[Expr], starts: Mapping[Expr, int], columns: int) -> list[Array]:
+def patterns(roots: Sequence[Expr], starts: Mapping[Expr, int], columns: int) -> list[Matrix]:
     """One sparse Boolean matrix for each root: a row for each element, and a column for each source scalar.
 
     `starts` gives each source's first column. An entry that is false is a proof of independence.
     """
-    found: dict[Expr, Array] = {}
+    found: dict[Expr, Matrix] = {}
     for expr in walk(roots, stop=starts.__contains__):
         if expr in starts:
             found[expr] = sparse.eye_array(expr.size, columns, k=starts[expr], dtype=bool, format="csr")
@@ -29,7 +29,7 @@ def patterns(roots: Sequence[Expr], starts: Mapping[Expr, int], columns: int) ->
     return [found[root] if root in found else _empty(root.size, columns) for root in roots]
 
 
-def summing(target: Array, size: int, dtype: type = bool) -> Array:
+def summing(target: Array, size: int, dtype: type = bool) -> Matrix:
     """The sparse matrix that adds element i of a vector to element target[i] of the result."""
     count = np.size(target)
     return sparse.csr_array((np.ones(count, dtype), (np.ravel(target), np.arange(count))), shape=(size, count))
@@ -40,11 +40,11 @@ def reduced_positions(shape: Shape, axes: Sequence[int]) -> Array:
     return np.broadcast_to(positions(tuple(1 if i in axes else n for i, n in enumerate(shape))), shape)
 
 
-def _empty(rows: int, columns: int) -> Array:
+def _empty(rows: int, columns: int) -> Matrix:
     return sparse.csr_array((rows, columns), dtype=bool)
 
 
-def _spread(pattern: Array, shape: Shape, target: Shape) -> Array:
+def _spread(pattern: Matrix, shape: Shape, target: Shape) -> Matrix:
     if shape == target:
         return pattern
     if pattern.nnz * math.prod(target) > MOST_LINKS * max(math.prod(shape), 1):
@@ -52,13 +52,13 @@ def _spread(pattern: Array, shape: Shape, target: Shape) -> Array:
     return pattern[np.broadcast_to(positions(shape), target).ravel()]
 
 
-def _pool(pattern: Array, shape: Shape, axes: Sequence[int], target: Shape) -> Array:
+def _pool(pattern: Matrix, shape: Shape, axes: Sequence[int], target: Shape) -> Matrix:
     """Merge the rows along some axes, and spread the result over the target shape."""
     kept = tuple(1 if i in axes else n for i, n in enumerate(shape))
     return _spread(summing(reduced_positions(shape, axes), math.prod(kept)) @ pattern, kept, target)
 
 
-def _propagate(expr: Expr, inputs: list[Array]) -> Array:
+def _propagate(expr: Expr, inputs: list[Matrix]) -> Matrix:
     op, first, rank = expr.op, expr.args[0], len(expr.shape)
     if op == "reshape":
         return inputs[0]

@@ -26,7 +26,7 @@ def _softplus(x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-np.asarray(x, float)))
+    return np.reciprocal(1 + np.exp(-np.asarray(x, float)))
 
 
 def _clip(x: Array, low: Array, high: Array) -> Array:

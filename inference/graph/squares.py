@@ -50,7 +50,7 @@ def as_squares(rv: Any, family: str, value: Expr, known: Known) -> Expr | None:
         return None
     node = rv.owner
     mean, *others = node.op.dist_params(node)
-    centre, *params = lower([mean, *others], known)
+    (centre,), params = lower([mean], known), list[Any](lower(others, known))
     params = [ex.constant(x.toarray()) if sparse.issparse(x) else x for x in params]
     if np.broadcast_shapes(value.shape, centre.shape) != value.shape:
         return None

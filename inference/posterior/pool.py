@@ -98,7 +98,7 @@ class Pooled(Distribution):
         order, parts = np.argsort(np.concatenate(places)), [piece.figures for piece in pieces]
         values = flat_values(graph.latents, {name: x for piece in pieces for name, x in piece.leaves.items()})
         mean = np.concatenate([x.mean for x in parts])[order]
-        logs = [(x.log_normaliser, x.log_normaliser_error) for x in parts if x.log_normaliser is not None]
+        logs = [[x.log_normaliser, x.log_normaliser_error or 0] for x in parts if x.log_normaliser is not None]
         figures = Figures(
             parts[-1].method,
             constant + float(np.sum(logs, axis=0)[0]) if len(logs) == len(parts) else None,

@@ -129,7 +129,7 @@ def from_tree(tree: xr.DataTree) -> Saved:
         raise BadInput(
             f"This truth was saved in format {version}, by a later version of answerkey. Upgrade to read it."
         )
-    header, posterior, moments = Header.model_validate_json(text), tree["posterior"].to_dataset(), tree["moments"]
+    header, posterior, moments = Header.model_validate_json(text), tree["posterior"].to_dataset(), tree["moments"].to_dataset()
     draws = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in posterior.data_vars.items()}
     free = {name: draws.pop(name) for name in header.variables}
     values = np.hstack([x.reshape(len(x), -1) for x in free.values()], dtype=float)
@@ -150,5 +150,5 @@ def from_tree(tree: xr.DataTree) -> Saved:
     axes = Axes(coords, {str(name): list(x.dims[2:]) for name, x in posterior.data_vars.items()})
     pool = Pooled(figures, {name: x.shape[1:] for name, x in free.items()}, moments["discrete"].values, values, axes)
     pool.error, pool.deterministics = header.error, draws
-    pool.probes = Probes(tree["probes"]["log_density"].values, header.constrained)
+    pool.probes = Probes(tree["probes"].to_dataset()["log_density"].values, header.constrained)
     return Saved(pool, header.log_evidence, header.warnings)

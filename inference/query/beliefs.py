@@ -191,7 +191,7 @@ class Exact:
         if moments := self._moments(x):
             return moments[0].reshape(x.shape)
         if x.op == "sqr" and (moments := self._moments(x.args[0])):
-            return (moments[0] ** 2 + moments[1]).reshape(x.shape)
+            return np.reshape(moments[0] ** 2 + moments[1], x.shape)
         varying = [arg for arg in x.args if arg.leaves]
         if x.op == "mul" and len(varying) == 2:
             if self.solution.independent(*(arg.leaves for arg in x.args)) and x.size == 1:
@@ -212,7 +212,7 @@ class Exact:
                 for arg, part in zip(x.args, parts)
             ]
             if all(part is not None for part in parts):
-                return ex.make(x.op, [ex.constant(part) for part in parts], x.shape, "f", x.detail).detail
+                return np.asarray(ex.make(x.op, [ex.constant(part) for part in parts], x.shape, "f", x.detail).detail)
         return None
 
     def _covariances(self, a: Expr, b: Expr) -> Array:
@@ -220,7 +220,7 @@ class Exact:
         units = [np.sqrt(found[1]).reshape(x.shape) for x in (a, b) if (found := self._moments(x))]
         a, b = (apply("truediv", x, ex.constant(np.where(unit > 0, unit, 1))) for x, unit in zip((a, b), units))
         plus, minus = (found[1] for op in ("add", "sub") if (found := self._moments(apply(op, a, b))))
-        return (plus - minus) / 4 * (units[0] * units[1]).ravel()
+        return np.ravel((plus - minus) / 4) * np.ravel(units[0] * units[1])
 
     def expect(self, x: Expr) -> float:
         value = self._quadratic(x)

@@ -34,7 +34,7 @@ def parse(text: str) -> ast.expr:
 
 
 def names_in(node: ast.expr) -> set[str]:
-    others = {x.func for x in ast.walk(node) if isinstance(x, ast.Call)}
+    others: set[ast.AST] = {x.func for x in ast.walk(node) if isinstance(x, ast.Call)}
     others |= {y for x in ast.walk(node) if isinstance(x, ast.Subscript) for y in ast.walk(x.slice)}
     return {_variable_of(x) or "" for x in ast.walk(node) if isinstance(x, ast.Name | ast.Constant) and x not in others}
 

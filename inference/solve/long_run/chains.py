@@ -43,7 +43,7 @@ class Sampler(Protocol):
 
 
 def _flat(tree: xr.DataTree, names: Sequence[str]) -> Array:
-    parts = [tree["posterior"][name].values[0] for name in names]
+    parts = [tree["posterior"].to_dataset()[name].values[0] for name in names]
     return np.hstack([x.reshape(len(x), -1) for x in parts], dtype=float)
 
 

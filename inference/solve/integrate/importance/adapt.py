@@ -11,8 +11,9 @@ from answerkey.inference.solve.integrate.importance import fitting, tails
 from answerkey.inference.solve.integrate.importance.climb import Peak
 from answerkey.inference.solve.integrate.importance.fitting import effective_size
 from answerkey.inference.solve.integrate.importance.integrand import Integrand, Tick, Weighed
-from answerkey.inference.solve.integrate.importance.modes import NoPoint, Search, Spread
+from answerkey.inference.solve.integrate.importance.modes import NoPoint, Search
 from answerkey.inference.solve.integrate.importance.proposal import Proposal
+from answerkey.inference.solve.integrate.importance.starts import Spread
 
 _ROUNDS = 14
 _REMEMBERED = 3  # rounds whose points are fitted to
@@ -123,7 +124,7 @@ def _tilt(scales: Scales, weighed: Weighed, log_weights: Array) -> Array:
     squares = np.nan_to_num(np.hstack([first**2, np.where(scales.orders > 1, second - 1, 0) ** 2 / 4]), posinf=1e200)
     weights = np.exp(log_weights - log_weights.max())
     importance = np.minimum(weights[weights > 0] @ squares[weights > 0] / weights.sum(), 1e100) ** 2 + 1e-100
-    return np.log1p(squares @ (importance / importance.sum())) / 2
+    return np.asarray(np.log1p(squares @ (importance / importance.sum())) / 2)
 
 
 def _power_of_two(count: float) -> int:
@@ -180,7 +181,7 @@ def _refit(proposal: Proposal, rounds: list[_Round], rng: np.random.Generator) -
         )
         used = weights > 1e-6 * weights.max()
         islands.append(fitting.fit(island, points[used], weights[used], rng))
-    masses = sum(np.exp(log_sum(x, 1) - log_sum(x)) for x in shared) / len(rounds)
+    masses = np.mean([np.exp(log_sum(x, 1) - log_sum(x)) for x in shared], axis=0)
     return Proposal(tuple(islands), masses)
 
 

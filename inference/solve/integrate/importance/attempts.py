@@ -14,9 +14,9 @@ from answerkey.inference.solve.budget import Budget, OutOfTime, Unsuited
 from answerkey.inference.solve.integrate.importance import workers
 from answerkey.inference.solve.integrate.importance.adapt import Adapted, adapt
 from answerkey.inference.solve.integrate.importance.integrand import Integrand
-from answerkey.inference.solve.integrate.importance.modes import Spread
 from answerkey.inference.solve.integrate.importance.routes import Route, routes
 from answerkey.inference.solve.integrate.importance.sampler import Integrated, Pair, refine
+from answerkey.inference.solve.integrate.importance.starts import Spread
 
 _HOPELESS = 0.01  # an efficiency at which the tails of the weights are never seen
 _EFFORT = 3  # of a second attempt

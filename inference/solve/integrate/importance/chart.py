@@ -18,7 +18,7 @@ class Chart:
 
     @classmethod
     def of(cls, given: Conditional) -> "Chart":
-        rows, start = [], 0
+        rows, start = list[slice](), 0
         for name, own in given.continuous.items():
             latent = given.latents[name]
             if latent.prior.family == "LKJCholeskyCov" and len(latent.leaf.shape) == 1 and not latent.constrained:

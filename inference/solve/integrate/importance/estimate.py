@@ -98,7 +98,7 @@ class Estimate:
         if not k[0] < WEIGHTS_K:
             return f"the weights have a heavy tail (Pareto k = {k[0]:.2f})"
         if not k[1:].max() < MOMENTS_K:
-            return f"the moments of {labels[k[1:].argmax()]} rest on a few nodes (Pareto k = {k[1:].max():.2f})"
+            return f"the moments of {labels[int(k[1:].argmax())]} rest on a few nodes (Pareto k = {k[1:].max():.2f})"
         return None
 
 

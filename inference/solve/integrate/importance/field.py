@@ -154,5 +154,5 @@ class Field:
         # That Gaussian is too narrow on the side where the likelihood flattens. The more the weights vary, the more it
         # is widened: by as much as adds half again to their variance.
         noise, pinned = np.nan_to_num(np.diff(nodes.log_weights, axis=1).var() / 4), np.abs(curvature) @ sd**2
-        slack = min(np.sqrt(2 * noise / max(pinned, 1)), _MOST_SLACK)
+        slack = min(np.sqrt(2 * noise / max(float(pinned), 1)), _MOST_SLACK)
         return self._with(Sites.matching(likelihood, whole, centre, slope, (1 - slack) * curvature), leaves)

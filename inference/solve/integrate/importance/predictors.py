@@ -40,7 +40,7 @@ def _predictors(terms: Sequence[Term], field: Collection[str]) -> list[Expr]:
     """The largest affine expressions, less fixed maps that only copy or rescale their elements."""
     roots = [term.expr for term in terms if term.expr.op != "wall"]
     affine, rows = affine_in(roots, field), max((root.size for root in roots), default=0)
-    found = {}
+    found: dict[Expr, None] = {}
     for predictor in (x for expr, ok in affine.items() if not ok for x in expr.args if affine.get(x)):
         while len(moving := [x for x in predictor.args if x in affine]) == 1:
             fixed = sum(bool(x.leaves) for x in predictor.args) == 1

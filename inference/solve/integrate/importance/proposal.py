@@ -116,7 +116,7 @@ class Proposal:
         wanted = np.array([mass * share for x, mass in zip(self.islands, masses) for _, share in x.components])
         cells = 2 ** int(np.ceil(np.log2(16 * len(wanted))))
         edges = np.round(np.cumsum([0, *wanted]) / wanted.sum() * (cells - len(wanted)))
-        return (np.diff(edges) + 1) / cells
+        return np.asarray((np.diff(edges) + 1) / cells)
 
     def place(self, uniforms: Array) -> Array:
         """Points from dims + 2 uniform coordinates: the first picks a component, and the second a radius."""
@@ -133,7 +133,7 @@ class Proposal:
             z, log_slope = island.warp.inward(points)
             parts = [bell.log_density(z) + next(shares) for bell, _ in island.components]
             found.append(log_sum(np.array(parts), 0) + log_slope)
-        return np.nan_to_num(found, nan=-np.inf, neginf=-np.inf)
+        return np.where(np.isnan(found), -np.inf, found)
 
     def log_density(self, points: Array) -> Array:
         return log_sum(self.by_island(points), 0)

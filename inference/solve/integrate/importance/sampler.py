@@ -74,7 +74,7 @@ def refine(pair: Pair, room: int, budget: Budget, trial: Budget, patience: int, 
 
 def _rounded(count: float) -> int:
     """Up to a power of two, or one and a half times one: Sobol points are balanced in such numbers."""
-    power = 2 ** int(np.log2(count))
+    power = 1 << int(np.log2(count))
     return next(x for x in (power, power * 3 // 2, 2 * power) if x >= count)
 
 

@@ -84,7 +84,7 @@ def _modes(found: Integrated) -> list[Modes]:
     adapted, given = found.adapted, found.adapted.integrand.given
     if adapted.nodes.proposal is None:
         return []
-    parts = adapted.nodes.proposal.by_island(adapted.integrand.points_of(np.vstack(found.draws[:, :_MODE_DRAWS])))
+    parts = adapted.nodes.proposal.by_island(adapted.integrand.points_of(np.concatenate(found.draws[:, :_MODE_DRAWS])))
     masses = np.nanmean(np.exp(parts - log_sum(parts, 0)), axis=1)
     order = [i for i in np.argsort(-masses) if masses[i] > 1 / parts.shape[1]]
     centres = adapted.integrand.chart.outward(np.array([adapted.peaks[i].centre for i in order]))[0]

@@ -98,6 +98,15 @@ def test_moments_that_do_not_exist_are_not_given():
     np.testing.assert_allclose(found.sd, [np.nan, np.inf, np.sqrt(1.5)], rtol=0.06)
 
 
+def test_a_mode_at_the_data_far_beyond_the_prior():
+    x = np.array([2.9e6, 3e6, 3.2e6])
+    with pm.Model() as model:
+        parts = [pm.Normal.dist(pm.Normal("theta", 0, 10), 1), pm.Normal.dist(0, 10**0.5)]
+        pm.Mixture("x", [0.5, 0.5], parts, observed=x)
+    truth = ak.reference(model, error=ERROR)
+    assert float(truth.mean()["theta"]) == pytest.approx(x.sum() / 3.01, abs=0.05)
+
+
 def separable():
     x = np.random.default_rng(0).normal(size=(20, 4))
     pm.Bernoulli("y", logit_p=x @ pm.Flat("w", shape=4), observed=x @ [1, 2, -1, 1] > 0)
