@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from answerkey import cells
 from answerkey.inference.common.arrays import Array
@@ -13,6 +12,9 @@ from answerkey.inference.common.errors import BadInput, listing
 from answerkey.models.inputs import Column
 from answerkey.rows import Row, Valueless
 from answerkey.sheets import Sheet, plain, read_sheet
+
+if TYPE_CHECKING:  # only a two-way table needs pandas, which would double the wait for a message
+    import pandas as pd
 
 MOST_CELLS, LARGEST_TOTAL = 400, 2_000_000  # of a two-way table
 TABLE_ROLES = ("row", "column", "count")
@@ -80,8 +82,10 @@ def read_columns(
     return {role: _values(sheet, place, columns[role]) for role, place in places.items()}
 
 
-def read_counts(path: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
+def read_counts(path: Path, renamed: Mapping[str, str]) -> "pd.DataFrame":
     """A two-way table with its labels down the left and along the top, or one that is listed row by row."""
+    import pandas as pd
+
     if renamed:
         sheet, places = _sheet_with(
             path, {role: renamed.get(role, role) for role in TABLE_ROLES}, {"row", "column", *renamed}
@@ -124,7 +128,9 @@ def _table_header(rows: Sequence[Row]) -> int | None:
     )
 
 
-def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> pd.DataFrame:
+def _crossed(sheet: Sheet, labels: int, columns: Sequence[int]) -> "pd.DataFrame":
+    import pandas as pd
+
     rows = cells.labels(sheet, labels)
     remarks = [
         i for i in columns if not any(cells.is_number(row[i]) or isinstance(row[i], Valueless) for row in sheet.rows)
@@ -159,7 +165,7 @@ def _require_size(path: Path, rows: int, columns: int) -> None:
         )
 
 
-def _checked(path: Path, table: pd.DataFrame) -> pd.DataFrame:
+def _checked(path: Path, table: "pd.DataFrame") -> "pd.DataFrame":
     if totals := [label for label in (*table.index, *table.columns) if plain(label) in _TOTALS]:
         raise BadInput(f"{path} has a row or column {totals[0]}, which would be counted twice. Delete it.")
     if not 0 < table.to_numpy().sum() <= LARGEST_TOTAL:

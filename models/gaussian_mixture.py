@@ -63,7 +63,7 @@ def lesson(
             if chances[side].sum() > 0.005:
                 centre = np.average(means.means[side], axis=0, weights=chances[side])
                 ax.plot(*centre, "+", color="black")
-                ax.annotate(f"{chances[side].sum():.0%}", centre, (26, -4), textcoords="offset points")
+                ax.annotate(f"{chances[side].sum():.0%}", tuple(centre), (26, -4), textcoords="offset points")
         ax.axline((grid[0], grid[0]), slope=1, color="#999999", linestyle=":")
         ax.set(xlabel="mu[0]", ylabel="mu[1]", aspect="equal")
 
