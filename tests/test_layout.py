@@ -1,6 +1,7 @@
-"""Imports run one way, and a fit never sees the answer."""
+"""Imports run one way, with no circles. A fit never sees the answer, and the witness never sees how it was found."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -8,27 +9,73 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+FOLDERS = ["inference", "reports", "models", "frontend"]
+PARTS = ["common", "graph", "fit", "posterior", "solve", "query", "grade", "compare", "calibrate", "checking", "teach"]
+FORWARDERS = {"brute", "curves", "errors", "least_squares", "lesson", "selection"}
+
+
+def module_of(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["answerkey", *(x for x in parts if x not in ("frontend", "__init__"))])
+
+
+FILES = {module_of(path): path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")}
+
+
+def imports_of(path):
+    """Our own modules that it imports anywhere, for types alone too."""
+    nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    for node in (node for node in nodes if isinstance(node, ast.ImportFrom)):
+        names |= {name if (name := f"{node.module}.{alias.name}") in FILES else node.module for alias in node.names}
+    return names & FILES.keys()
+
+
+IMPORTS = {module: imports_of(path) for module, path in FILES.items()}
+
+
+def used_by(prefix):
+    return {
+        name for module, names in IMPORTS.items() if f"{module}.".startswith(f"answerkey.{prefix}.") for name in names
+    }
+
+
+@pytest.mark.parametrize("folder", FOLDERS[:-1])
+def test_folders_import_only_those_below_them(folder):
+    assert {name.split(".")[1] for name in used_by(folder)} == set(FOLDERS[: FOLDERS.index(folder) + 1])
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_parts_import_only_those_before_them(part):
+    assert {name.split(".")[2] for name in used_by(f"inference.{part}")} <= set(PARTS[: PARTS.index(part) + 1])
+
+
+def test_there_are_no_circles():
+    order = graphlib.TopologicalSorter({module: names - {module} for module, names in IMPORTS.items()}).static_order()
+    assert set(order) == FILES.keys()
+
+
+def test_every_file_has_a_room_or_only_forwards():
+    assert {name.split(".")[2] for name in FILES if name.startswith("answerkey.inference.")} == {*PARTS, *FORWARDERS}
+    for name in FORWARDERS:
+        body = ast.parse(FILES[f"answerkey.inference.{name}"].read_bytes()).body
+        assert {type(node) for node in body} == {ast.Expr, ast.ImportFrom, ast.Assign}
+
+
+def test_the_witness_knows_no_block_and_no_integrator():
+    inside = {name for name in used_by("inference.solve.witness") if ".solve." in name}
+    assert inside and all(".solve.witness." in name for name in inside)
 
 
 @pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("inference", {"inference"}),
-        ("reports", {"inference", "reports"}),
-        ("models", {"inference", "reports", "models"}),
-    ],
+    "user", ["inference.query", "inference.grade", "inference.compare", "inference.teach", "reports"]
 )
-def test_imports_run_one_way(folder, allowed):
-    nodes = [node for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
-    names = [
-        f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names
-    ]
-    names += [f"{alias.name}." for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert {name.split(".")[1] for name in names if name.startswith("answerkey.")} == allowed
+def test_users_of_an_answer_never_look_behind_it(user):
+    assert not [name for name in used_by(user) if ".solve.blocks" in name or ".solve.integrate" in name]
+    assert not [name for name in used_by(user) if name.endswith((".mixture", ".forms", ".integral"))]
 
 
-def test_fits_never_import_the_solver():
+def test_fits_never_import_an_answer():
     code = "import sys, answerkey.inference.fit.methods; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "answerkey.inference.fit.ep" in loaded and "answerkey.inference.solve" not in loaded
-    assert not any("inference.solve" in path.read_text() for path in (ROOT / "inference/fit").glob("*.py"))
+    assert "answerkey.inference.fit.ep" in loaded and "answerkey.inference.posterior" not in loaded

@@ -14,6 +14,8 @@ type Matrix = Any  # one of SciPy's sparse arrays, which have no types, or a den
 type Shape = tuple[int, ...]
 
 EPSILON = float(np.finfo(float).eps)
+TINY = float(np.finfo(float).tiny)
+_ROOMY = 2e6  # numbers in an array that costs no memory to speak of
 LOG_2PI = float(np.log(2 * np.pi))
 
 
@@ -27,7 +29,7 @@ def log_sum(values: Array, axis: int | Shape | None = None) -> Array:
         return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
 
-def chunks(count: int, cost: float, budget: float = 2e6) -> Iterator[slice]:
+def chunks(count: int, cost: float, budget: float = _ROOMY) -> Iterator[slice]:
     """Cut `count` items, each of which takes `cost` numbers of memory, into runs that fit the budget."""
     step = max(1, int(budget // max(cost, 1)))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))

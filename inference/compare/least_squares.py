@@ -6,6 +6,8 @@ import numpy as np
 
 from answerkey.inference.common.arrays import LOG_2PI, Array
 
+_NO_RESIDUAL = 1e-13  # of the data's size: what rounding leaves of a perfect fit
+_LEAST_SLACK = 1e-4  # one less a leverage, below which dividing by it would cost four digits
 _DEPENDENT = 1e-11  # a relative singular value below which columns count as dependent
 
 
@@ -32,7 +34,7 @@ def noise_precision(design: Array, t: Array) -> float:
     """β by maximum likelihood. A fit that leaves no residual has none."""
     found = _factor(design, 0.0)
     error = np.nan if found is None or len(t) == design.shape[1] else rms(t - found[0] @ (t @ found[0]))
-    return error**-2 if error > 1e-13 * rms(t) else np.nan
+    return error**-2 if error > _NO_RESIDUAL * rms(t) else np.nan
 
 
 def criteria(design: Array, t: Array) -> tuple[float, float]:
@@ -58,7 +60,7 @@ def loo_rms(design: Array, t: Array, ridge: float = 0.0) -> float:
     if found is None:
         return np.nan
     slack = 1 - np.square(found[0]).sum(axis=1)
-    errors = (t - found[0] @ (t @ found[0])) / np.maximum(slack, 1e-4)
-    for i in np.flatnonzero(slack < 1e-4):
+    errors = (t - found[0] @ (t @ found[0])) / np.maximum(slack, _LEAST_SLACK)
+    for i in np.flatnonzero(slack < _LEAST_SLACK):
         errors[i] = t[i] - design[i] @ weights(np.delete(design, i, axis=0), np.delete(t, i), ridge)
     return rms(errors)

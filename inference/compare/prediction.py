@@ -19,6 +19,7 @@ from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.solver import EXACT
 
 MOST_ROWS = 10_000  # beyond this, only the least-squares scores and the S-fold score are given
+_MOST_DOWNDATES = 3e7  # nodes times rows, which must fit in memory
 _MOST_SOLVES = 200
 _DRAWS = 4000
 _LEAST_SLACK = 1e-5  # with a leverage nearer to one, the downdate loses its digits
@@ -78,7 +79,9 @@ class Regression:
         """Each row's log predictive density, by a rank-one downdate at each node, or else by solving again."""
         count, found = len(self.target), self.solution.combinations(self.scalars, self.design)
         result = np.full(count, np.nan)
-        noise = found.on_nodes(self._flat()[2]) if found and len(found.nodes.weights) * count < 3e7 else None
+        noise = (
+            found.on_nodes(self._flat()[2]) if found and len(found.nodes.weights) * count < _MOST_DOWNDATES else None
+        )
         if found and noise is not None:
             nodes, (mean, spread), variance = found.nodes, found.at_nodes(), noise**2
             slack = np.where(spread < (1 - _LEAST_SLACK) * variance, 1 - spread / variance, np.nan)

@@ -13,6 +13,8 @@ from answerkey.inference.graph.support import Window
 LARGEST_STATE = 1e15  # whole numbers beyond this are not held exactly in the floats that they pass through
 _CANDIDATES = 24  # stand-in values for each draw, of which one of the likeliest is kept
 _MOST_CANDIDATE_WORK = 2e7  # nanoseconds, about
+_BREADTHS = [1.0, 3.0, 10.0]  # of the scattered points that stay near zero
+_NEAR_ZERO, _NEAR_A_NUMBER = 0.4, 0.6  # their share, and that of the stand-ins by a number that the prior holds
 _SAMPLED = 200  # elements of any one constant
 
 
@@ -38,8 +40,10 @@ def prior_draws(
 
 def scattered(shape: tuple[int, ...], logged: Array | bool, rng: np.random.Generator) -> Array:
     """Leaves at every scale; those that are logs or logits stay within a few dozen of zero."""
-    normal = rng.normal(size=shape) * rng.choice([1.0, 3.0, 10.0], shape)
-    return np.where(logged | (rng.random(shape) < 0.4), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape))
+    normal = rng.normal(size=shape) * rng.choice(_BREADTHS, shape)
+    return np.where(
+        logged | (rng.random(shape) < _NEAR_ZERO), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape)
+    )
 
 
 def numbers_in(exprs: Iterable[Expr]) -> Array:
@@ -85,7 +89,7 @@ def _stand_ins(latent: Latent, parents: Mapping[str, Array], count: int, rng: np
         near = np.take_along_axis(marks, rng.integers(marks.shape[1], size=(total, latent.value.size)), axis=1)
         near += rng.normal(size=near.shape) * 10 ** rng.uniform(-4, 0, near.shape) * (1 + np.abs(near))
         near = to_leaf(latent, near.reshape(total, *latent.value.shape), parents)
-        found = np.where(np.isfinite(near) & (rng.random(near.shape) < 0.6), near, found)
+        found = np.where(np.isfinite(near) & (rng.random(near.shape) < _NEAR_A_NUMBER), near, found)
     found = np.clip(found, -LARGEST_STATE, LARGEST_STATE).round() if latent.discrete else found
     parts = density.over({**parents, latent.name: found.astype(latent.leaf.dtype)}, total)
     heights = np.nan_to_num(np.sum([x.reshape(count, tries, -1).sum(axis=2) for x in parts], axis=0), nan=-np.inf)

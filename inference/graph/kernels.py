@@ -6,16 +6,13 @@ nodes or draws; the second over whatever varies within one of those, such as the
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg
 
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import Array, Shape, log_sum
 from answerkey.inference.common.errors import Unreadable
-
-if TYPE_CHECKING:
-    from answerkey.inference.graph.expr import Expr
 
 _SMALL_MATRIX = 40  # rows; a larger one takes longer to factorise than to single out
 DTYPES: dict[str, Any] = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "b": np.dtype(bool)}
@@ -24,7 +21,19 @@ REDUCERS: dict[str, Any] = {
 }  # fmt: skip
 
 
-def run(expr: "Expr", values: Sequence[Array]) -> Array:
+class Operation(Protocol):
+    """All that a kernel needs to know of an expression."""
+
+    op: str
+    shape: Shape
+    kind: str
+    detail: Any
+
+    @property
+    def size(self) -> int: ...
+
+
+def run(expr: Operation, values: Sequence[Array]) -> Array:
     kernel = KERNELS.get(expr.op)
     result = kernel(expr, *values) if kernel else expr.detail(*values)
     return result if result.dtype is DTYPES[expr.kind] else result.astype(DTYPES[expr.kind], copy=False)
@@ -38,7 +47,7 @@ def _batch(values: Sequence[Array]) -> tuple[int, int]:
     return max(value.shape[0] for value in values), max(value.shape[1] for value in values)
 
 
-def _take(expr: "Expr", *sources: Array) -> Array:
+def _take(expr: Operation, *sources: Array) -> Array:
     flat = [flatten(source) for source in sources]
     if len(flat) > 1:
         batch = _batch(flat)
@@ -46,7 +55,7 @@ def _take(expr: "Expr", *sources: Array) -> Array:
     return np.take(flat[0], expr.detail, axis=2)
 
 
-def _pick(expr: "Expr", x: Array, *indices: Array) -> Array:
+def _pick(expr: Operation, x: Array, *indices: Array) -> Array:
     base, steps = expr.detail
     where = base[None, None]
     for index, (stride, length) in zip(indices, steps):
@@ -57,20 +66,20 @@ def _pick(expr: "Expr", x: Array, *indices: Array) -> Array:
     return picked.reshape(*picked.shape[:2], *expr.shape)
 
 
-def _scatter(expr: "Expr", values: Array, index: Array) -> Array:
+def _scatter(expr: Operation, values: Array, index: Array) -> Array:
     values, index = np.broadcast_arrays(flatten(values), flatten(index))
     rows = np.arange(values.shape[0] * values.shape[1]).reshape(*values.shape[:2], 1)
     total = np.bincount((index + rows * expr.size).ravel(), values.ravel(), minlength=rows.size * expr.size)
     return total.reshape(*values.shape[:2], *expr.shape)
 
 
-def _reduce(expr: "Expr", x: Array) -> Array:
+def _reduce(expr: Operation, x: Array) -> Array:
     if expr.op == "sum" and not expr.shape and 1 < math.prod(x.shape[2:]) <= 32 and x.dtype.kind == "f":
         return np.einsum("abc->ab", flatten(x))  # NumPy's own sum is slow along a short axis
     return REDUCERS[expr.op](x, axis=tuple(axis + 2 for axis in expr.detail))
 
 
-def _matmul(expr: "Expr", left: Array, right: Array) -> Array:
+def _matmul(expr: Operation, left: Array, right: Array) -> Array:
     if left.ndim == 4 and left.shape[:2] == (1, 1):  # one large product is far quicker than a stack of thin ones
         return np.moveaxis(np.tensordot(right, left[0, 0], axes=(2, 1)), 2, 3)
     if left.ndim == 4 and right.shape[:2] == (1, 1):
@@ -78,7 +87,7 @@ def _matmul(expr: "Expr", left: Array, right: Array) -> Array:
     return left @ right
 
 
-def _check(expr: "Expr", value: Array, condition: Array) -> Array:
+def _check(expr: Operation, value: Array, condition: Array) -> Array:
     return np.where(condition.reshape(*condition.shape[:2], *[1] * len(expr.shape)), value, -np.inf)
 
 
@@ -125,7 +134,7 @@ def solve_triangular(matrix: Array, right: Array, lower: bool) -> Array:
     return result
 
 
-def _opaque(expr: "Expr", *values: Array) -> Array:
+def _opaque(expr: Operation, *values: Array) -> Array:
     """Any other operation: PyTensor's own code for it, one member of the batch at a time."""
     batch = _batch(values)
     result = np.empty((*batch, *expr.shape), DTYPES[expr.kind])

@@ -20,6 +20,7 @@ _ROUNDING = 1e-13  # of a running sum of probabilities, or of a root
 _LIGHT, _MOST_KNOTS = 1e-6, 2000  # the mass of the nodes that a CDF is not tried on, and the places where it is
 _APART = 2e-3  # in a CDF's mean over the nodes, which were not placed to resolve its bends
 _MARGIN = 3  # times the replicates' own disagreement on that
+_BRACKET = 1.5  # asinh of the widths within which a quantile is sought first
 _PROBES = np.array([[-1.3], [-0.37], [0.11], [0.83]])  # uneven places, in widths, at which a CDF's error is read
 
 
@@ -185,7 +186,9 @@ class Mixed:
             return np.asarray(self._average(_cdf, s[None], own, self.nodes.weights).reshape(t.shape) - level)
 
         args = np.broadcast_arrays(levels, columns.astype(float))
-        bracket = elementwise.bracket_root(gap, np.full(levels.shape, -1.5), 1.5, args=tuple(args), maxiter=12).bracket
+        bracket = elementwise.bracket_root(
+            gap, np.full(levels.shape, -_BRACKET), _BRACKET, args=tuple(args), maxiter=12
+        ).bracket
         t = elementwise.find_root(gap, bracket, args=tuple(args), tolerances={"xatol": _ROUNDING}).x
         result = self._outward(centre[columns] + width[columns] * np.sinh(t))
         for i, comb in self._find_combs(columns):

@@ -12,6 +12,7 @@ from answerkey.inference.posterior.integral import Integral
 from answerkey.inference.posterior.laws import Law
 
 MOMENTS_BUDGET = 2e7  # large batches, since a long band is inverted by a Python loop along it
+_LAWS_BUDGET, _DRAWS_BUDGET, _COVARIANCE_BUDGET = 4e5, 1e6, 1e7  # numbers in one batch of each
 _MOST_KEPT = 4e7  # parameters of laws that stay in memory; more are worked out again when needed
 _FEW_NODES = 64  # up to so many, draws are made node by node
 _LEAST_DISCRETE_SD = 1e-3  # a state that is all but certain has no sd to measure an error by
@@ -38,7 +39,7 @@ class Mixture:
         """Every scalar's distribution at each run of nodes; from memory if it fits there."""
         if self._kept is None:
             return ((rows, solved.laws()) for rows, solved in self.solved())
-        kept, runs = self._kept, chunks(len(self.nodes.weights), len(self.scalars), 4e5)
+        kept, runs = self._kept, chunks(len(self.nodes.weights), len(self.scalars), _LAWS_BUDGET)
         return ((rows, [law.at(rows) for law in kept]) for rows in runs)
 
     def _summarise(self) -> None:
@@ -85,7 +86,7 @@ class Mixture:
         nodes, order, width = self.nodes, np.argsort(self.scalars), self.given.width
         columns = order[np.searchsorted(self.scalars[order], wanted)]
         total = np.zeros((len(wanted), len(wanted)))
-        budget = 1e7 * width / (width + len(self.scalars) ** 2 + len(wanted) ** 2)
+        budget = _COVARIANCE_BUDGET * width / (width + len(self.scalars) ** 2 + len(wanted) ** 2)
         for rows, solved in self.given.batches(nodes.points, nodes.states, budget):
             weights, means = nodes.weights[rows], solved.moments()[0][:, columns]
             shifted = means - self.mean[columns]
@@ -103,7 +104,9 @@ class Mixture:
             parts = [given.solve(nodes.points[at], nodes.states[at]).draw(each, rng)[0] for at, each in shares]
             order = rng.permutation(count)
         else:
-            parts = [solved.draw(1, rng)[0] for _, solved in given.batches(*self.integral.draw(count, rng), 1e6)]
+            parts = [
+                solved.draw(1, rng)[0] for _, solved in given.batches(*self.integral.draw(count, rng), _DRAWS_BUDGET)
+            ]
             order = np.arange(count)
         return {
             name: np.concatenate([part[name].reshape(-1, len(own)) for part in parts])[order]

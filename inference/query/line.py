@@ -17,6 +17,11 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.solution import Solution
 
 _POLE = 0.1  # of the mass in a step beside a point that is left in a thousandth of that step
+_FAR = np.geomspace(1e-3, 1e6, 60)  # widths beyond the landmarks at which a change of sign is looked for
+_BESIDE = np.array([1e-6, 1e-9])  # of the width, and of a point's own size: steps that rounding does not hide
+_SAME = 1e-13  # relative: two edges, or two directions, that differ by rounding alone
+_ATOL, _RTOL = 1e-12, 1e-10  # asked of each piece of an integral
+_SETTLED, _SMALL = 1e-6, 1e-3  # the relative error accepted in their sum, and the size below which it is absolute
 _LEVELS = special.ndtr(np.linspace(-6, 6, 13))
 
 
@@ -55,7 +60,7 @@ class Line:
     def breaks(self, expr: Expr) -> Array:
         """Where any scalar part of the expression, or any comparison in it, changes sign."""
         marks = self.landmarks
-        far = np.ptp(marks) * np.geomspace(1e-3, 1e6, 60)
+        far = np.ptp(marks) * _FAR
         grid = np.concatenate([marks[0] - far, marks[-1] + far, np.linspace(marks[:-1], marks[1:], 200).ravel()])
         found = np.empty(0)
         for part in walk([expr]):
@@ -68,7 +73,7 @@ class Line:
         if self.discrete:
             return self.expect(event)
         cuts = np.union1d(self.breaks(event), self.evaluate("quantile", np.array([0.5])))
-        reach = 1e-6 * np.ptp(self.landmarks) + 1e-9 * np.abs(cuts[[0, -1]])
+        reach = _BESIDE[0] * np.ptp(self.landmarks) + _BESIDE[1] * np.abs(cuts[[0, -1]])
         inside = np.concatenate([cuts[:1] - reach[0], (cuts[:-1] + cuts[1:]) / 2, cuts[-1:] + reach[1]])
         chances = np.diff(self.evaluate("cdf", cuts), prepend=0, append=1)
         return float(np.clip(chances @ self.at(event, inside), 0, 1))
@@ -76,7 +81,7 @@ class Line:
     def has_pole(self, expr: Expr) -> bool:
         """Whether it grows without end beside a point where there is density, too fast for a finite integral."""
         cuts, width = self.breaks(expr), np.ptp(self.landmarks)
-        steps = width * np.array([[1e-6], [1e-9]])
+        steps = width * _BESIDE[:, None]
         for side in (-1, 1) if len(cuts) else ():
             t = cuts + side * steps
             far, near = np.nan_to_num(np.abs(self.at(expr, t)) * self.evaluate("pdf", t) * steps)
@@ -93,11 +98,11 @@ class Line:
     def integral(self, integrand: Callable[[Array, Array], Array], cuts: Array | Sequence[float] = ()) -> float:
         """Of a function of t and the density there."""
         edges = np.union1d([*self.landmarks, *cuts], [-np.inf, *self._bounds(), np.inf])
-        edges = edges[np.append(True, np.diff(edges) > 1e-13 * np.minimum(np.abs(edges[1:]), 1e300))]
+        edges = edges[np.append(True, np.diff(edges) > _SAME * np.abs(np.nan_to_num(edges[1:])))]
         found = integrate.tanhsinh(
-            lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=1e-12, rtol=1e-10, maxlevel=7
+            lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=_ATOL, rtol=_RTOL, maxlevel=7
         )
-        if not found.error.sum() < 1e-6 * (1e-3 + np.abs(found.integral).sum()):
+        if not found.error.sum() < _SETTLED * (_SMALL + np.abs(found.integral).sum()):
             raise NoExactAnswer("The integral behind this query does not settle; it may be infinite.")
         return float(found.integral.sum())
 
@@ -148,7 +153,8 @@ def line_of(solution: Solution, exprs: Sequence[Expr]) -> Line | None:
         return None
     scalars, direction = rows[0][0], rows[0][1] / rows[0][1][0]
     if not all(
-        np.array_equal(own, scalars) and np.allclose(row / row[0], direction, rtol=1e-14, atol=0) for own, row in rows
+        np.array_equal(own, scalars) and np.allclose(row / row[0], direction, rtol=_SAME / 10, atol=0)
+        for own, row in rows
     ):
         return None
     if len(scalars) == 1:

@@ -14,6 +14,7 @@ _MOST_DRAWS, _FEWEST_DRAWS = 2000, 24
 _DRAWING = 2e7  # nanoseconds, about
 _SIGNIFICANT = 7.0  # standard errors: skewed scalars reach 5 by chance among the thousands of a large model
 _AGREEMENT = 1e-5  # sds, between two ways to add up the same nodes, or to integrate the same law
+_HALF_SUM = 1e-3  # the error of a trapezoid sum that stops at the centre
 _MOST_LAWS = 16  # scalars of one family whose moment rule is tried
 _MOST_RESUMMED = 2e6  # numbers; beyond this only the draws hold the sum over the nodes
 _STEPS = np.linspace(-9, 9, 721)  # of asinh of a law's standard score
@@ -55,7 +56,7 @@ def _follows_its_density(law: Law) -> bool:
     settled &= np.isfinite(variance[0])
     middle = len(_STEPS) // 2
     below = masses[:middle].sum(axis=0) + masses[middle] / 2  # good to the square of the step
-    wrong = (np.abs(fine - [[1], [0], [1]]) > _AGREEMENT).any(axis=0) | (np.abs(law.cdf(centre)[0] - below) > 1e-3)
+    wrong = (np.abs(fine - [[1], [0], [1]]) > _AGREEMENT).any(axis=0) | (np.abs(law.cdf(centre)[0] - below) > _HALF_SUM)
     return not (settled & wrong).any()
 
 

@@ -27,6 +27,8 @@ _SIGNIFICANT = 5.0  # standard errors
 _SLACK = 1e-3  # of the whole mass, for the error of the sample's own error
 _NOTICED = 0.1  # of it, which the sample should be large enough to rule out
 _MATTERS = 2e-6  # of the mass, weighted for second moments: less cannot move a moment by the limit of error
+_PATIENCE = 1e3  # a climber is dropped if so many more steps would leave it so many nats below the best
+_LEVEL = 0.05  # nats: a smaller gain is the top
 _LOW = 60.0  # nats below the best summit at which one is not weighed, unless it is far away
 
 
@@ -99,9 +101,9 @@ def _climb(space: Space, at: _Summits, free: Array) -> _Summits:
         higher = np.argsort(np.argsort(at.heights + 0.5 * ~unfitted))
         twin = (near & near.T & at.same_state() & (higher > higher[:, None]) & (free >= free[:, None])).any(axis=1)
         gains = at.heights[moving] - before
-        hopeless = (at.heights[moving] + 1e3 * gains < at.heights.max() - 1e3) & (turn > 8)
+        hopeless = (at.heights[moving] + _PATIENCE * gains < at.heights.max() - _PATIENCE) & (turn > 8)
         at.heights[twin] = -np.inf
-        moving = moving[~twin[moving] & ~hopeless & ((gains > 0.05) | unfitted[moving])]
+        moving = moving[~twin[moving] & ~hopeless & ((gains > _LEVEL) | unfitted[moving])]
         if not len(moving):
             break
     importance = at.heights + np.linalg.slogdet(at.frames)[1] + np.log(space.leverage(at.points, at.states))

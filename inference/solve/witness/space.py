@@ -19,6 +19,13 @@ _UNSPLIT_WORK = 1e7  # nanoseconds, about, of the whole density in each batch
 _FELT = 20.0  # nats below the answer's own points within which the whole density must agree with the split one
 _APART = 1e-3  # nats, beyond rounding: away from the bulk the closed forms keep fewer digits
 _BEYOND_THE_EDGE = 1e-6  # of a draw's own probability, at the first state outside a window
+_SCATTERED, _ON_A_NUMBER, _FAR_STATE = 0.6, 0.4, 0.3  # the shares of scalars that a varied start moves, and how
+_SMALLEST, _FARTHEST_STATE = 1e-9, 1e9  # of the numbers that starts are put at
+_OVERFLOW = 1e100  # a coordinate whose square is at the end of the floats' range
+_TOP = 0.99  # a quantile of the heights that one stray point cannot set
+_STRAYS = 0.002  # the share of points, one in a large batch, at which rounding may part the two densities
+_LEAST_DISCRETE_SD = 0.1  # a state that is all but certain has no sd to measure a distance by
+_FARTHEST = 1e30  # sds, whose square a float still holds
 _MOST_EDGES = 64
 _SMALLEST_LOG_PRIOR = -700.0  # a state below this is not tried, since it may index outside an array
 
@@ -37,7 +44,7 @@ class Space:
         self.cost = given.cost * given.states if self.summed else given.joint_cost
         self._priors = [Program([ex.reduce("sum", given.latents[name].prior.logp)]) for name in self.discrete]
         nodes = mixture.nodes
-        self.widths = np.sqrt(nodes.weights @ (nodes.points - nodes.weights @ nodes.points) ** 2) / 3 + 1e-12
+        self.widths = np.sqrt(nodes.weights @ (nodes.points - nodes.weights @ nodes.points) ** 2) / 3 + _SMALLEST / 1000
 
     def _flat(self, leaves: Mapping[str, Array], scalars: Mapping[str, Array], kind: type) -> Array:
         count = len(next(iter(leaves.values())))
@@ -71,10 +78,12 @@ class Space:
         numbers = rng.choice(ancestral.numbers_in(site.logp for site in self.unsplit.sites), (len(rows), 1))
         logged = np.array([not given.latents[name].unbounded for name in names], bool)
         wild = ancestral.scattered((len(rows), self.dims), logged, rng)
-        wild = np.where(rng.random(wild.shape) < 0.4, np.where(logged, np.log(np.abs(numbers) + 1e-9), numbers), wild)
-        far = np.clip(numbers + rng.integers(-1, 2, states[rows].shape), -1e9, 1e9).astype(int)
-        more = np.where(rng.random(wild.shape) < 0.6, wild, points[rows])
-        other = np.where(self.open & (rng.random(far.shape) < 0.3), far, states[rows])
+        wild = np.where(
+            rng.random(wild.shape) < _ON_A_NUMBER, np.where(logged, np.log(np.abs(numbers) + _SMALLEST), numbers), wild
+        )
+        far = np.clip(numbers + rng.integers(-1, 2, states[rows].shape), -_FARTHEST_STATE, _FARTHEST_STATE).astype(int)
+        more = np.where(rng.random(wild.shape) < _SCATTERED, wild, points[rows])
+        other = np.where(self.open & (rng.random(far.shape) < _FAR_STATE), far, states[rows])
         windows = [given.windows[name] for name, scalars in self.discrete.items() for _ in scalars]
         edges = [
             np.where(np.arange(len(windows)) == i, end, states[:3])
@@ -94,7 +103,7 @@ class Space:
         return np.where(np.isfinite(heights), heights - self.mixture.integral.log_normaliser, -np.inf)
 
     def _possible(self, points: Array, states: Array) -> Array:
-        rows = np.flatnonzero((np.abs(points) < 1e100).all(axis=1))
+        rows = np.flatnonzero((np.abs(points) < _OVERFLOW).all(axis=1))
         for program in self._priors if self._strays(states) else ():
             if len(rows):
                 logp = program.over(self._leaves(points[rows], states[rows]), len(rows))[0]
@@ -129,8 +138,8 @@ class Space:
         leaves |= {name: self._place(self.unsplit.points[name][:1], name, x[:, 0]) for name, x in drawn.items()}
         whole, allowed = self.unsplit.evaluate(leaves)
         whole = whole - log_density[:, 0] - self.unsplit.others[self.mixture] - self.mixture.integral.log_normaliser
-        felt = np.isfinite(whole) & (whole > np.quantile(heights, 0.99, method="higher") - _FELT)
-        if (felt & (whole > heights[rows] + allowed + _APART)).mean() > 0.002:
+        felt = np.isfinite(whole) & (whole > np.quantile(heights, _TOP, method="higher") - _FELT)
+        if (felt & (whole > heights[rows] + allowed + _APART)).mean() > _STRAYS:
             raise NoExactAnswer(
                 f"The whole density of {listing(given.scalars)} has mass where the terms that it was split into have "
                 "less, so the answer is not trusted. Centring and scaling the data may help."
@@ -162,9 +171,13 @@ class Space:
         (scalars, values), mixture = self._values(points, states), self.mixture
         order = np.argsort(mixture.scalars)
         own = order[np.searchsorted(mixture.scalars[order], scalars)]
-        unit = np.where(np.arange(len(own)) < len(own) - len(self.open), mixture.sd[own], np.fmax(mixture.sd[own], 0.1))
-        z = np.nan_to_num((values - mixture.mean[own]) / np.where(unit > 0, unit, np.inf), posinf=1e30, neginf=1e30)
-        return np.asarray(1 + np.square(np.minimum(np.abs(z), 1e30)).max(axis=1, initial=0))
+        unit = np.where(
+            np.arange(len(own)) < len(own) - len(self.open),
+            mixture.sd[own],
+            np.fmax(mixture.sd[own], _LEAST_DISCRETE_SD),
+        )
+        z = np.nan_to_num((values - mixture.mean[own]) / np.where(unit > 0, unit, np.inf))
+        return np.asarray(1 + np.square(np.minimum(np.abs(z), _FARTHEST)).max(axis=1, initial=0))
 
     def words(self, point: Array, state: Array) -> str:
         given, names = self.given, [*self.given.continuous, *self.discrete]

@@ -20,6 +20,10 @@ from answerkey.inference.graph.kernels import each_matrix, solve_triangular
 from answerkey.inference.posterior.forms import Leaves
 from answerkey.inference.solve.blocks.gaussian.system import System, Values
 
+_BUSIER = 1.2  # times the links of the next column, at which one is tried as the last of the border
+_ERROR = 1e-12  # in sds, of the normal equations at a node whose pivots are sound
+_CANCELLED = (1e-8, 1e-13)  # absolute and relative rounding in a sum of squares, beyond which it is found again
+_HOPELESS = (0.01, 1e-6)  # the same in that second sum, beyond which the node has no value
 _SMALLEST_PIVOT = 1e-13  # as a share of the diagonal entry from which it was left
 
 
@@ -46,7 +50,7 @@ def find_layout(system: System) -> Layout | None:
     links = (pattern.T @ pattern).tocsr()
     degrees = np.diff(links.indptr)
     ranked = np.argsort(-degrees, kind="stable")
-    drops = np.flatnonzero(degrees[ranked[:-1]] > 1.2 * degrees[ranked[1:]]) + 1
+    drops = np.flatnonzero(degrees[ranked[:-1]] > _BUSIER * degrees[ranked[1:]]) + 1
     layouts = []
     for count in [0, *drops[drops <= limits.SPARSE_WIDTH][:12]]:
         local = np.sort(ranked[count:])
@@ -157,7 +161,7 @@ class BandedBlock:
                 self._assemble()
 
     def error(self) -> float:
-        return 1e-12
+        return _ERROR
 
     def _assemble(self) -> None:
         """The constant matrices whose combination, at any node, is the precision bordered by the linear terms."""
@@ -204,10 +208,10 @@ class BandedBlock:
         sound = (pivots**2 > _SMALLEST_PIVOT * diagonal).all(axis=1)
         # Where a scale is tiny, that difference cancels. The residuals at the mean then give it with all its digits.
         rounding = np.finfo(float).eps * np.abs(factors) @ np.abs(self._corners[:, -1, -1])
-        if len(own := np.flatnonzero(sound & (rounding > 1e-8 + 1e-13 * np.abs(squares)))):
+        if len(own := np.flatnonzero(sound & (rounding > _CANCELLED[0] + _CANCELLED[1] * np.abs(squares)))):
             some = BandedFactor(squares[own], log_det[own], band[own], cross[own], root[own], target[own], self)
             squares[own], doubt = self._squares(some.shift(), {m: x[own] for m, x in values.items()})
-            sound[own] = doubt < 0.01 + 1e-6 * np.abs(squares[own])
+            sound[own] = doubt < _HOPELESS[0] + _HOPELESS[1] * np.abs(squares[own])
         log_weight = np.where(sound, self.system.size / 2 * LOG_2PI - log_det - squares / 2, np.nan)
         return BandedFactor(log_weight, log_det, band, cross, root, target, self)
 

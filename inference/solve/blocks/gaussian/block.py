@@ -18,6 +18,7 @@ from answerkey.inference.solve.blocks.gaussian.dense import SINGULAR, UNDECIDED,
 from answerkey.inference.solve.blocks.gaussian.system import Factor, System
 
 _SMALL = 40  # up to this size, dense QR is as quick as anything
+_MOST_PROBED = 2e8  # entries of the matrix that is built afresh at each node
 _RETRIED = 300  # up to this size it is still worth trying where the band has failed
 
 
@@ -32,7 +33,7 @@ class GaussianBlock(Block):
         flat = [name for name in scalars if latents[name].improper]
         if algebra and algebra.usable:
             self.algebra = algebra
-        elif system.size > limits.DENSE_BLOCK or system.probed_rows * system.size > 2e8:
+        elif system.size > limits.DENSE_BLOCK or system.probed_rows * system.size > _MOST_PROBED:
             raise NoExactAnswer(
                 f"{listing(scalars)} form a Gaussian block of {system.size:,} scalars with no narrow band, and the "
                 f"limit for such a block is {limits.DENSE_BLOCK:,}. "

@@ -17,6 +17,8 @@ from answerkey.inference.solve.blocks.gaussian.system import Piece, System
 SINGULAR, UNDECIDED = 1e14, 1e12
 _ILL_CONDITIONED = 1e6
 _MOST_PRECISE = 100_000  # rows that are worth reducing again in double-double for that reason alone
+_SPLITTER = 2.0**27 + 1  # cuts a float into two halves whose products are exact
+_NO_RESIDUAL = 2e-15  # of the data's length: what rounding leaves of a perfect fit
 _STIFF = 1e7  # rows that differ by more than this in size need sorting and pivoting
 
 
@@ -24,7 +26,7 @@ def precise_product(left: Array, right: Array) -> Array:
     """left @ right as if in twice the precision, by error-free products and sums (Ogita, Rump and Oishi's Dot2)."""
 
     def halves(x: Array) -> tuple[Array, Array]:
-        scaled = 134217729.0 * x
+        scaled = _SPLITTER * x
         high = scaled - (scaled - x)
         return high, x - high
 
@@ -153,7 +155,7 @@ class DenseBlock:
                     used
                 ):  # a perfect fit leaves only rounding, which must not pass for noise
                     corner = reduced[-1, used[-1]]
-                    reduced[-1, used[-1]] = corner * (abs(corner) > 2e-15 * np.linalg.norm(triangle[:, -1]))
+                    reduced[-1, used[-1]] = corner * (abs(corner) > _NO_RESIDUAL * np.linalg.norm(triangle[:, -1]))
         return reduced.reshape(len(reduced), len(monomials), width).swapaxes(0, 1)
 
     def _rows(self, leaves: Leaves, count: int) -> tuple[Array, Array]:

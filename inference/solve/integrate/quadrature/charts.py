@@ -14,6 +14,9 @@ from answerkey.inference.solve.integrate.quadrature.inversion import LOG_SLOPES,
 from answerkey.inference.solve.integrate.quadrature.peaks import climb
 from answerkey.inference.solve.integrate.quadrature.rules import integrate_again
 
+_LEVELS = special.ndtr(np.linspace(-6.5, 6.5, 261))  # quantiles between which a variable's turns are looked for
+_LEAST_COVERAGE = 0.2  # of the variable's range that an axis must reach, for its quick inverse to be preferred
+_FLAT_TOP = 1e-6  # an extreme is found only to the root of rounding, so one this near zero is at zero
 _LOST = 1e-13  # relative: a step that is lost in rounding
 
 
@@ -50,7 +53,7 @@ def marginal(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: A
         return Marginal(rule.marginal, *LINKS[link])
     if inverse.link:
         return Marginal(rule.marginal, inward, outward)
-    grid = np.unique(curve.quantile(rule.marginal, special.ndtr(np.linspace(-6.5, 6.5, 261))))
+    grid = np.unique(curve.quantile(rule.marginal, _LEVELS))
     directions = _direction(outward(grid))
     moving = np.flatnonzero(directions)
     signs = directions[moving]
@@ -95,7 +98,9 @@ def compound(f: Integrand, peaks: list[Peak], rule: Rule, variable: Map, axes: A
 
     if not (usable := [int(axis) for axis in axes if monotone(axis)]):
         return _around_its_extreme(f, rule, variable, axes)
-    axis = max(usable, key=lambda axis: (coverage(axis) > 0.2 and bool(inverses[axis].link), coverage(axis)))
+    axis = max(
+        usable, key=lambda axis: (coverage(axis) > _LEAST_COVERAGE and bool(inverses[axis].link), coverage(axis))
+    )
 
     def density(points: Array) -> Array:
         original, log_jacobian = unchart(points, axis)
@@ -121,8 +126,8 @@ def _around_its_extreme(f: Integrand, rule: Rule, variable: Map, axes: Array) ->
     start, values = rule.points[rule.log_weights.argmax()], variable(rule.points)
     ray = np.where(np.isin(np.arange(f.dims), axes), 1.0, 0.0)
     sign = np.sign(variable((start + 30 * ray)[None])[0] - np.median(values))
-    centre = optimize.minimize(lambda x: sign * variable(x[None])[0], start, tol=1e-14).x * ray
-    centre = np.where(np.abs(centre) < 1e-6, 0.0, centre)
+    centre = optimize.minimize(lambda x: sign * variable(x[None])[0], start, tol=_LOST / 10).x * ray
+    centre = np.where(np.abs(centre) < _FLAT_TOP, 0.0, centre)
     rest = np.setdiff1d(np.arange(f.dims), axes)
 
     def unfold(polar: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import TINY, Array
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def quantile(curves: Sequence[Curve], levels: Array) -> Array:
     above = np.clip(np.searchsorted(table, levels), 1, len(knots) - 1)
     low, high, at_low, at_high = knots[above - 1], knots[above], table[above - 1], table[above]
     for _ in range(8):
-        x = low + (high - low) * np.clip((levels - at_low) / np.maximum(at_high - at_low, 1e-300), 0, 1)
+        x = low + (high - low) * np.clip((levels - at_low) / np.maximum(at_high - at_low, TINY), 0, 1)
         value = cdf(curves, x)
         under = value < levels
         low, at_low = np.where(under, x, low), np.where(under, value, at_low)

@@ -10,6 +10,8 @@ from answerkey.inference.posterior.laws import Map
 from answerkey.inference.solve.integrate.quadrature import curve
 from answerkey.inference.solve.integrate.quadrature.inversion import bisect
 
+_LARGE = 1e3  # a coordinate beyond which the step grows with it
+_ENDS = np.array([0.01, 0.99])  # levels that show which way a variable runs
 _STEP = 1e-5  # of a central difference: near the cube root of rounding
 
 
@@ -23,7 +25,7 @@ class Marginal:
 
     @cached_property
     def _rising(self) -> bool:
-        low, high = self.outward(curve.quantile(self.curves, np.array([0.01, 0.99])))
+        low, high = self.outward(curve.quantile(self.curves, _ENDS))
         return bool(high >= low)
 
     def cdf(self, x: Array) -> Array:
@@ -82,6 +84,6 @@ class Fixed:
 
 
 def _density(curves: list[curve.Curve], outward: Map, s: Array) -> Array:
-    step = _STEP * np.maximum(1, 1e-3 * np.abs(s))
+    step = _STEP * np.maximum(1, np.abs(s) / _LARGE)
     slope = np.abs(outward(s + step) - outward(s - step)) / (2 * step)
     return np.where(slope > 0, curve.pdf(curves, s) / slope, 0.0)

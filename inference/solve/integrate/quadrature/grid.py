@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import interpolate, signal
 
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import TINY, Array, log_sum
 from answerkey.inference.solve.integrate.quadrature.curve import Curve
 from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak, Rule
 
@@ -15,6 +15,14 @@ STRETCH = 3.0  # the lattice is even within this many sds of the mode, and geome
 TOLERANCE = 4e-6  # between the lattice and every lattice of twice its spacing
 CHEAP_TOLERANCE = 1e-7  # aimed for as well, where the nodes cost little
 MOST_NODES = {2: 30_000, 3: 1_200_000, 4: 1_500_000}  # beyond these, adaptive panels are quicker
+_FIRST_STEP = 0.4  # sds between nodes, at which a Gaussian is already met to the tolerance
+_LONGEST_STRIDE, _REFINED_STRIDE = 0.8, 0.7  # sds of another mode between nodes: at most, and after refining for it
+_CHEAP = 1e5  # nanoseconds for each node
+_FELT = 1e-13  # of the mass, in a node that a kink must not lie beside
+_LOOSEST = 1e-2  # tolerance, for a mode that holds next to nothing
+_SHRINKING = (0.5, 0.85)  # the most and the least that one refinement shrinks a step by
+_OVERSHOOT = 0.95  # of the step that an exponential fall in the error calls for
+_MOST_CELLS = 4e7  # in the box around a lattice, which draws need in memory
 _SPAN = 2**14
 _FINE_CELLS = 1e6  # of the lattice that draws come from
 _RIPPLE = 1e-7  # of its largest weight: the interpolant ripples at about this level
@@ -52,16 +60,16 @@ def grid_rule(f: Integrand, peaks: list[Peak]) -> Rule | None:
     errors: list[float] = []
     for peak in peaks:
         owner = next((lattice for lattice in lattices if lattice.covers(peak.centre[None])[0]), None)
-        steps = np.full(f.dims, 0.4 / STRETCH)
+        steps = np.full(f.dims, _FIRST_STEP / STRETCH)
         if owner is not None:  # one lattice serves both modes, if it is fine enough out there
             z = np.linalg.solve(owner.peak.lower, peak.centre - owner.peak.centre)
             spacing = owner.peak.lower * owner.steps * np.hypot(STRETCH, z)
             strides = np.abs(np.linalg.solve(peak.frame, spacing)).max(axis=0)
-            if strides.max() <= 0.8:
+            if strides.max() <= _LONGEST_STRIDE:
                 continue
             place = [lattice is owner for lattice in lattices].index(True)
             del lattices[place], errors[place]
-            peak, steps = owner.peak, owner.steps * np.minimum(1, 0.7 / strides)
+            peak, steps = owner.peak, owner.steps * np.minimum(1, _REFINED_STRIDE / strides)
         floor = max((log_sum(lattice.log_weights) for lattice in lattices), default=-np.inf)
         found = _converge(f, peak, steps, floor)
         if found is None:
@@ -102,28 +110,28 @@ def _keys(cells: Array) -> Array:
 
 def _converge(f: Integrand, peak: Peak, steps: Array, floor: float) -> tuple[_Lattice, float] | None:
     parities = np.array(list(itertools.product([0, 1], repeat=f.dims))[1:])
-    aim, enough = CHEAP_TOLERANCE if f.dims == 2 and f.cost < 1e5 else TOLERANCE, None
+    aim, enough = CHEAP_TOLERANCE if f.dims == 2 and f.cost < _CHEAP else TOLERANCE, None
     for _ in range(7):
         lattice = _flood(f, peak, steps)
         if lattice is None:
             break
         mass = log_sum(lattice.log_weights)
         weights = np.exp(lattice.log_weights - mass)
-        signs = np.sign(f.switches(_points(peak, lattice.cells[weights > 1e-13] * steps)))
+        signs = np.sign(f.switches(_points(peak, lattice.cells[weights > _FELT] * steps)))
         if (signs.max(axis=0, initial=-1) > signs.min(axis=0, initial=1)).any():
             return None
         # An alternating sum is the amplitude at the lattice's highest frequency; its first moment guards the phase.
         waves = (1 - 2 * (lattice.cells @ parities.T % 2)) * weights[:, None]
         shifted = np.abs(waves.T @ np.tanh(STRETCH * lattice.cells * steps / 4)).max(axis=1)
         gaps = np.maximum(np.abs(waves.sum(axis=0)), shifted)
-        needed, target = np.minimum(np.array([TOLERANCE, aim]) * np.exp(min(max(floor - mass, 0), 30)), 1e-2)
+        needed, target = np.minimum(np.array([TOLERANCE, aim]) * np.exp(min(max(floor - mass, 0), 30)), _LOOSEST)
         enough = (lattice, float(gaps.max())) if gaps.max() <= needed else enough
         if gaps.max() <= target:
             break
-        worst = np.clip((gaps[:, None] * parities).max(axis=0), 1e-300, 0.5)
+        worst = np.clip((gaps[:, None] * parities).max(axis=0), TINY, 0.5)
         single = np.array([gaps[(parities == axis).all(axis=1)][0] for axis in np.eye(f.dims)])
         refine = (single > target) if (single > target).any() else (worst > target)
-        steps = steps * np.where(refine, np.clip(0.95 * np.log(worst) / np.log(target), 0.5, 0.85), 1)
+        steps = steps * np.where(refine, np.clip(_OVERSHOOT * np.log(worst) / np.log(target), *_SHRINKING), 1)
     return enough
 
 
@@ -154,7 +162,7 @@ def _flood(f: Integrand, peak: Peak, steps: Array) -> _Lattice | None:
         keys, first = np.unique(_keys(nearby), return_index=True)
         fresh = nearby[first[[key not in seen for key in keys.tolist()]]]
     lattice = _Lattice(peak, steps, np.concatenate(cells), np.concatenate(weights))
-    return lattice if top > -np.inf and np.prod(np.ptp(lattice.cells, axis=0) + 5.0) < 4e7 else None
+    return lattice if top > -np.inf and np.prod(np.ptp(lattice.cells, axis=0) + 5, dtype=float) < _MOST_CELLS else None
 
 
 def _marginal(lattice: _Lattice, share: float) -> Curve:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
 from answerkey.inference.common.errors import NoExactAnswer, Unsettled
 from answerkey.inference.solve.integrate.quadrature.curve import Curve
 
+_LARGEST_LOG, _LARGEST = 300.0, 1e110  # coordinates beyond which the square of a variable overflows
 NEGLIGIBLE = 25.0  # nats below the whole at which mass is ignored
 
 
@@ -37,8 +38,7 @@ class Integrand:
         return min(limits.NODES, limits.WORK / self.cost)
 
     def within_range(self, points: Array) -> Array:
-        """Further out, squares of the variables overflow."""
-        return (np.abs(points) <= np.where(self.logged, 300.0, 1e110)).all(axis=-1)
+        return (np.abs(points) <= np.where(self.logged, _LARGEST_LOG, _LARGEST)).all(axis=-1)
 
     def __call__(self, points: Array) -> Array:
         """The log density, with −∞ wherever it cannot be computed. `tails` checks that no mass lies there."""
@@ -69,7 +69,7 @@ class Peak:
 
     @property
     def log_mass(self) -> float:
-        return float(self.height + np.linalg.slogdet(self.frame)[1] + 0.92 * len(self.centre))
+        return float(self.height + np.linalg.slogdet(self.frame)[1] + LOG_2PI / 2 * len(self.centre))
 
     @property
     def widths(self) -> Array:

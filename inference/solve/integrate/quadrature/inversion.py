@@ -13,6 +13,7 @@ END = 200.0  # a log or a logit at which a variable has reached the end of its r
 _FARTHEST = 1e30  # the same for any other coordinate
 _TRIAL = np.array([-2.3, 0.7, 1.9])  # coordinates at which a formula is tried
 _SAME = 1e-7  # of a step along the coordinate, within which the formula and the variable agree
+_LARGE = 100  # a coordinate beyond which the step grows with it
 _STEP = 1e-4  # of a central difference, where the variable's own rounding can be large beside its changes
 LOG_SLOPES: dict[str, Map] = {
     "identity": np.zeros_like,
@@ -75,6 +76,6 @@ class Inverse:
             return s, np.where(np.abs(s) < self.reach, -np.log(np.abs(slope)) - LOG_SLOPES[self.link](s), -np.inf)
         reach = np.full(len(values), self.reach)
         s, reached = bisect(lambda s: self.along(s, rest), values, -reach, reach)
-        step = _STEP * np.maximum(1, 1e-2 * np.abs(s))
+        step = _STEP * np.maximum(1, np.abs(s) / _LARGE)
         slope = np.abs(self.along(s + step, rest) - self.along(s - step, rest)) / (2 * step)
         return s, np.where(reached, -np.log(slope), -np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import interpolate
 
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import TINY, Array, log_sum
 from answerkey.inference.solve.integrate.quadrature import curve
 from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE, Integrand, Peak, Rule
 from answerkey.inference.solve.integrate.quadrature.peaks import switch_roots
@@ -20,6 +20,11 @@ DEGREE = 16
 TOLERANCES = {1: 1e-12, 2: 3e-9, 3: 2e-7, 4: 1e-6}  # of one panel, as a share of the whole integral
 STRETCH = 3.0
 _NEAR = 8  # sds from a mode within which a line gets first panels around it
+_FIRST_EDGES = {True: [-30, -14, -8, -5, -2.5, 0, 2.5, 5, 8, 14, 30], False: [-8, -4, 0, 4, 8]}  # sds; on a line or not
+_NOISE = 1e-8  # of a small panel's own mass: an error below this is rounding, which no split cures
+_NARROWEST = 1e-13  # relative width of a panel whose nodes are still distinct
+_DEEPEST_CREST = 1e7  # nats below what matters, beyond which a crest is only rounding
+_STRIDES = (-1.5, 1)  # powers of ten, in sds, of the walk's steps
 _WALK = 40  # Metropolis steps, after which hardly a draw is left on its node
 
 
@@ -92,7 +97,7 @@ class _Nest:
     def _start(self, outer: Array) -> tuple[Array, float, _Panels]:
         """Each line's centre and the lines' scale, and first panels around every mode that the line passes near."""
         level = outer.shape[1]
-        sds = np.array([-8, -4, 0, 4, 8] if self.f.dims > 1 else [-30, -14, -8, -5, -2.5, 0, 2.5, 5, 8, 14, 30])
+        sds = np.array(_FIRST_EDGES[self.f.dims == 1])
         centres, distances = [], []
         for peak, lower in zip(self.peaks, self.lowers):
             z = np.linalg.solve(lower[:level, :level], (outer - peak.centre[:level]).T).T
@@ -148,13 +153,13 @@ class _Nest:
             if level == 0:
                 self.log_mass = max(self.log_mass, float(log_sum(np.append(mass[error < mass - 5], masses))))
             floor = self.log_mass - log_outer[line]
-            rough = error > np.maximum(floor + np.log(TOLERANCES[self.f.dims]), mass + np.log(self.noise + 1e-300))
-            rough &= (depth < 5) | (error > mass + np.log(1e-8))  # below this it is rounding, which no split cures
+            rough = error > np.maximum(floor + np.log(TOLERANCES[self.f.dims]), mass + np.log(self.noise + TINY))
+            rough &= (depth < 5) | (error > mass + np.log(_NOISE))
             rough |= _hides_peak(values, tops[line], floor - NEGLIGIBLE)
             cuts = self._cuts(points, level, rough | (self.f.dims == 1) | (depth < 4), rough)
             cuts = np.arcsinh((cuts - centre[line]) / scale)
             at_switch = (cuts > t[:, 0]) & (cuts < t[:, -1])
-            split = (rough | at_switch) & (width > 1e-13 * (1 + np.abs(panels.low))) & (depth < 89)
+            split = (rough | at_switch) & (width > _NARROWEST * (1 + np.abs(panels.low))) & (depth < 89)
             done = ~split
             np.logaddexp.at(masses, line[done], mass[done])
             if level == 0:
@@ -208,7 +213,7 @@ def _hides_peak(values: Array, line_top: Array, floor: Array) -> Array:
     """Whether a node stands so far above a neighbour that a peak which matters could lie between them."""
     padded = np.pad(values, ((0, 0), (1, 1)), constant_values=-np.inf)
     before, after = padded[:, :-2], padded[:, 2:]
-    crest = (values >= before) & (values >= after) & (values > floor[:, None] - 1e7)
+    crest = (values >= before) & (values >= after) & (values > floor[:, None] - _DEEPEST_CREST)
     crest[:, [0, -1]] &= values[:, [0, -1]] >= line_top[:, None]
     with np.errstate(invalid="ignore"):
         drop = np.maximum(*(np.where(side > -np.inf, values - side, 0) for side in (before, after)))
@@ -243,7 +248,7 @@ def _draw_by_walking(f: Integrand, peaks: list[Peak], nodes: _Nodes, count: int,
     frames = np.array([peak.frame for peak in peaks])
     for _ in range(_WALK):
         steps = np.einsum("nij,nj->ni", frames[rng.integers(len(frames), size=count)], rng.normal(size=points.shape))
-        moved = points + steps * 10 ** rng.uniform(-1.5, 1, (count, 1))
+        moved = points + steps * 10 ** rng.uniform(*_STRIDES, (count, 1))
         proposed = f.function(moved)
         accept = np.isfinite(proposed) & (proposed - heights > np.log(rng.random(count)))
         points, heights = np.where(accept[:, None], moved, points), np.where(accept, proposed, heights)

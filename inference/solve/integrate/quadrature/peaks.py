@@ -14,13 +14,21 @@ from answerkey.inference.solve.integrate.quadrature.integrand import NEGLIGIBLE,
 MOST_PEAKS = 400
 _PROMINENT = 0.05  # nats above its neighbours, and above rounding, at which a hilltop is one
 _NOISE = 1e12  # nats below the top, where the ripples are those of rounding
+_SURVEY_WORK = 2e7  # nanoseconds, about, times the square of the dimensions
+_HINTED = 0.6  # of a survey's coordinates
+_ROUNDED = 1e-4  # of a hilltop's depth below the best: a smaller prominence may be rounding
+_NO_MORE = 1.02  # the growth in the count of hilltops, over two halvings, at which all are taken to be found
+_NEARLY_HALF = 0.47  # a period could match an exact half
+_BESIDE = 1e-9  # relative: a step that rounding does not hide
+_FIRST_WIDTH = 0.1  # of a climber's stencil, where its neighbours do not tell
+_PATIENCE, _FAR_BELOW = 1e3, 200  # a climber is dropped if so many more steps would leave it so many nats below
 _SMOOTH = 12  # hilltops on a line, up to which it is not looked at more closely
 _RIPPLED = 40  # up to which several dimensions are searched at all
 _MOST_ON_A_LINE = 600_000
 
 
 def survey_size(f: Integrand) -> int:
-    return int(np.clip(2e7 * f.dims**2 / f.cost, 150 * f.dims, 1500 * f.dims**2))
+    return int(np.clip(_SURVEY_WORK * f.dims**2 / f.cost, 150 * f.dims, 1500 * f.dims**2))
 
 
 def cloud(f: Integrand, hints: list[Array], count: int, rng: np.random.Generator) -> Array:
@@ -29,7 +37,7 @@ def cloud(f: Integrand, hints: list[Array], count: int, rng: np.random.Generator
     points = scattered(shape, f.logged, rng)
     for k, hint in enumerate(hints):
         if len(hint):
-            hinted = rng.random(count) < 0.6
+            hinted = rng.random(count) < _HINTED
             points[hinted, k] = rng.choice(hint, hinted.sum())
     return points
 
@@ -68,7 +76,7 @@ def find_peaks(f: Integrand, points: Array, values: Array, hints: list[Array], r
             [*(_diagonal(gap) for _, gap in tops), _diagonal(np.tile(best.widths, (len(images), 1)))]
         )
         before, peaks = peaks, climb(f, starts, frames, peaks)
-        if all(any(peak is old for old in before) for peak in peaks):
+        if all(any(peak is old or _same(peak, old) for old in before) for peak in peaks):
             return peaks
         if len(peaks) > MOST_PEAKS:
             break
@@ -87,10 +95,10 @@ def _resolved(f: Integrand, points: Array, values: Array, axis: int) -> tuple[Ar
         sides = [np.fmin(padded[a : a + len(values)], padded[b : b + len(values)]) for a, b in ((0, 1), (3, 4))]
         crest = (values > padded[1:-3]) & (values >= padded[3:-1])
         depth = values.max() - values
-        prominent = values - np.maximum(*sides) > _PROMINENT + 1e-4 * depth
+        prominent = values - np.maximum(*sides) > _PROMINENT + _ROUNDED * depth
         tops = np.flatnonzero(crest & prominent & (depth < _NOISE))
         counts.append(max([len(tops), *counts]))
-        if counts[0] <= _SMOOTH or (len(counts) > 2 and counts[-1] <= 1.02 * counts[-3]):
+        if counts[0] <= _SMOOTH or (len(counts) > 2 and counts[-1] <= _NO_MORE * counts[-3]):
             return points, values
         if (f.dims > 1 and counts[-1] > _RIPPLED) or len(points) > min(_MOST_ON_A_LINE, f.allowance / 4):
             raise f.failure(f"meets more narrow modes than it can resolve ({counts[-1]:,} so far), as with a period")
@@ -98,7 +106,7 @@ def _resolved(f: Integrand, points: Array, values: Array, axis: int) -> tuple[Ar
         for sign in (1, -1):  # a dozen steps either side of each hilltop
             np.add.at(reach, np.clip(tops - 12 * sign, 0, len(points) - 1), sign)
         steps = np.flatnonzero(np.cumsum(reach)[: len(points) - 1])
-        middles = points[steps] + (points[steps + 1] - points[steps]) * 0.47  # not a half, which a period could match
+        middles = points[steps] + (points[steps + 1] - points[steps]) * _NEARLY_HALF
         points, values = np.insert(points, steps + 1, middles, axis=0), np.insert(values, steps + 1, f(middles))
 
 
@@ -128,7 +136,7 @@ def _scan(f: Integrand, base: Array, widths: Array, hints: list[Array], rng: np.
         crossing = signs[step, which] != signs[step + 1, which]
         step, which = step[crossing][:500], which[crossing][:500]
         roots = switch_roots(f, line[step], k, along[step], along[step + 1], which)
-        sides = np.concatenate([roots + side * 1e-9 * (np.abs(roots) + widths[k]) for side in (-1, 1)])
+        sides = np.concatenate([roots + side * _BESIDE * (np.abs(roots) + widths[k]) for side in (-1, 1)])
         along = np.unique(np.concatenate([along, sides[np.isfinite(sides)]]))
         lines.append(np.where(np.arange(f.dims) == k, along[:, None], base))
     return lines
@@ -162,7 +170,7 @@ def _hilltops(points: Array, values: Array, coordinates: Array) -> tuple[Array, 
     chosen = np.flatnonzero(tops)
     chosen = chosen[np.argsort(-values[chosen])[:most]]
     gaps = np.abs(points[near[chosen]] - points[chosen, None]).mean(axis=1)
-    return points[chosen], np.where(gaps > 0, np.maximum(gaps / 2, 1e-9 * np.abs(points[chosen])), 0.1)
+    return points[chosen], np.where(gaps > 0, np.maximum(gaps / 2, _BESIDE * np.abs(points[chosen])), _FIRST_WIDTH)
 
 
 def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list[Peak]:
@@ -183,7 +191,7 @@ def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list
                 own = climbing.widen(f, x[[i]], frames[[i]], height[[i]])[0] if iteration >= 24 else frames[i]
                 found = Peak(x[i], own, float(height[i]))
                 peaks = [found, *(peak for peak in peaks if found.distance(peak.centre) > 1 or _narrower(peak, found))]
-        hopeless = height + 1e3 * gain < max([height.max(), *(peak.height for peak in peaks)]) - 200
+        hopeless = height + _PATIENCE * gain < max([height.max(), *(peak.height for peak in peaks)]) - _FAR_BELOW
         height = np.where(settled | (hopeless & (iteration >= 8)), -np.inf, height)
     if not peaks:
         raise f.failure("found no mode: the density may rise without end")
@@ -191,5 +199,10 @@ def climb(f: Integrand, starts: Array, frames: Array, known: list[Peak]) -> list
     return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - NEGLIGIBLE - 5]
 
 
+def _same(peak: Peak, old: Peak) -> bool:
+    """On a skewed or flat top, each round can stop at another point of one mode."""
+    return bool(old.distance(peak.centre) < 3 and peak.height < old.height + 0.5)
+
+
 def _narrower(peak: Peak, other: Peak) -> bool:
-    return peak.height > other.height - 0.5 and peak.distance(other.centre) > 3
+    return bool(peak.height > other.height - 0.5 and peak.distance(other.centre) > 3)

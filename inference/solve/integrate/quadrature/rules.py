@@ -12,6 +12,8 @@ from answerkey.inference.solve.integrate.quadrature.integrand import Integrand, 
 from answerkey.inference.solve.integrate.quadrature.panels import panel_rule
 from answerkey.inference.solve.integrate.quadrature.peaks import survey_size
 
+_SHARED = 0.1  # of the draws go to all modes alike
+_EXCESS = 1.001  # times the rule's mass that six standard errors of the estimate must not clear
 _BREADTHS = np.array([1.0, 3.0, 20.0, 300.0])
 
 
@@ -40,7 +42,7 @@ def integrate_again(f: Integrand, peaks: list[Peak], first: Rule) -> Rule:
 def _check_by_importance(f: Integrand, peaks: list[Peak], log_mass: float) -> None:
     """Refinement cannot see mass that the rule never came near. Draws from broad Cauchy proposals can."""
     rng, count, dims = np.random.default_rng(1), 2 * survey_size(f), f.dims
-    shares = np.exp([peak.log_mass - peaks[0].log_mass for peak in peaks]) + 0.1 / len(peaks)
+    shares = np.exp([peak.log_mass - peaks[0].log_mass for peak in peaks]) + _SHARED / len(peaks)
     shares /= shares.sum()
     which = rng.choice(len(peaks), count, p=shares)
     steps = rng.normal(size=(count, dims)) / rng.normal(size=(count, 1)) * rng.choice(_BREADTHS, (count, 1))
@@ -55,5 +57,5 @@ def _check_by_importance(f: Integrand, peaks: list[Peak], log_mass: float) -> No
     log_proposal = log_sum(np.array(proposal), axis=0) + special.gammaln(power) - power * np.log(np.pi)
     ratios = np.exp(np.minimum(f(points) - log_proposal - log_mass, 300))
     # By Markov's inequality a right answer is exceeded a thousandfold at most once in a thousand tries.
-    if ratios.mean() > 1000 or ratios.mean() - 6 * ratios.std() / np.sqrt(count) > 1.001:
+    if ratios.mean() > 1000 or ratios.mean() - 6 * ratios.std() / np.sqrt(count) > _EXCESS:
         raise f.failure(f"missed some mass: importance sampling finds {ratios.mean():.3g} times as much")

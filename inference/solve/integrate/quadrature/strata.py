@@ -18,6 +18,7 @@ from answerkey.inference.solve.integrate.quadrature.preparation import search
 from answerkey.inference.solve.integrate.quadrature.whole import Integrated, doubling_error
 
 _UNDERFLOW = 300.0  # nats below the best state at which one cannot matter to any moment that a float holds
+_ROOT = 1e-13  # of a CDF, at a quantile
 _UNFELT = 1e-10  # a state's share of the mass that cannot change a CDF
 
 
@@ -103,6 +104,6 @@ class _Blend:
         own = np.array([part.quantile(levels) for part in self.parts])
         low, high = own.min(axis=0), own.max(axis=0)
         found = elementwise.find_root(
-            lambda x, level: self.cdf(x) - level, (low, high), args=(levels,), tolerances={"fatol": _UNFELT / 1e3}
+            lambda x, level: self.cdf(x) - level, (low, high), args=(levels,), tolerances={"fatol": _ROOT}
         ).x
         return np.where(np.isfinite(found), found, np.where(self.cdf(low) >= levels, low, high))

@@ -21,6 +21,10 @@ _FALLEN = 35.0  # nats below the highest point
 _BASES = {1: [], 2: [-8, -5, -3, -2, -1, 1, 2, 3, 5, 8], 3: [-5, -2, 0, 2, 5]}  # where rays along an axis start
 _CHEAP = 1e5  # nanoseconds for each point, up to which those are followed
 _STRAIGHT = 1e-7  # a slope, or a change in one, that is only rounding
+_LEVEL = 1e-5  # a slope within this of zero does not fall
+_BENDING = (0.02, 1e-3)  # relative and absolute change in slope along a ray that is still straight
+_SHALLOWEST = 1e-3  # the least fall that is assumed beyond a ray's end
+_NOISE = 1e9  # a log density so large that its slopes are rounding
 _OFFSETS = np.array([0.137, -0.211, 0.293])  # so that no ray runs exactly along a ridge of vanishing width
 
 
@@ -102,13 +106,14 @@ def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
     with np.errstate(all="ignore"):
         before, after = np.moveaxis(np.diff(ends, axis=1) / np.diff(radii, axis=1), 1, 0)
         open_ended = finite.any(axis=1) & ~np.take_along_axis(_walls(f, fan), last, axis=1)
-        straight = (after > -1e-5) & (after > before - 0.02 * np.abs(before) - 1e-3) & (radii[:, 2] > 5)
+        bend = _BENDING[0] * np.abs(before) + _BENDING[1]
+        straight = (after > -_LEVEL) & (after > before - bend) & (radii[:, 2] > 5)
         # A ray that gives out early, below the mass, may just be crossing a slope, unless it is truly straight.
-        settled = (radii[:, 2] > 25) | (ends[:, 2] > total - 10) | (after < before + 0.02 * np.abs(before) + 1e-3)
-        diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < 1e9 + np.abs(total))
+        settled = (radii[:, 2] > 25) | (ends[:, 2] > total - 10) | (after < before + bend)
+        diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < _NOISE + np.abs(total))
         proved = diverges & (radii[:, 2] > 100) & (after > -_STRAIGHT) & (after > before - _STRAIGHT)
         # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
-        beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), 1e-3, 1))
+        beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), _SHALLOWEST, 1))
         lost = np.where(open_ended & ~diverges.any(axis=0), np.exp(beyond - total), 0).max(axis=0)
     lightest = np.argmin(np.where(diverges, np.abs(fan.directions).sum(axis=1)[:, None], np.inf), axis=0)
     return Reading(diverges.any(axis=0), lost, total, fan.directions[lightest], proved.any(axis=0))

@@ -22,13 +22,14 @@ from answerkey.inference.solve.integrate.quadrature.preparation import Search, f
 from answerkey.inference.solve.integrate.quadrature.rules import integrate_again
 
 _DROPPED_POINT, _DROPPED_STATE = 40, 60  # nats below the whole, and below a point, at which a node is left out
+_GAIN = 1.5  # doubling the resolution about squares the error of these rules; this power leaves a margin
+_STEP = 1e-3  # sds, for the slope of a closed form's centre
 _DIP = 0.02  # nats by which the density must fall between two modes
 _LEAST_MODE = 1e-9  # of the mass
 
 
 def doubling_error(values: Array) -> Array:
-    """Doubling the resolution about squares the error of these rules; the power 1.5 leaves a margin."""
-    return np.asarray(np.abs(values[0] - values[1]) ** 1.5)
+    return np.asarray(np.abs(values[0] - values[1]) ** _GAIN)
 
 
 class Integrated:
@@ -85,13 +86,13 @@ class Integrated:
             log_weight, own = closed_forms(points[:, 1:])
             return log_sum(np.nan_to_num(log_weight + own.log_pdf(points[:, :1]), nan=-np.inf, neginf=-np.inf), 1)
 
-        starts, frames, step = [], [], 1e-3  # in sds, for the slope of the scalar's centre
+        starts, frames = [], []
         for peak in found.peaks:
-            log_weight, own = closed_forms(peak.centre + np.vstack([np.zeros(f.dims), step * peak.frame.T]))
+            log_weight, own = closed_forms(peak.centre + np.vstack([np.zeros(f.dims), _STEP * peak.frame.T]))
             for state in np.flatnonzero(log_weight[0] > log_weight[0].max() - NEGLIGIBLE)[:50]:
                 centre, sd = (x[:, state] for x in own.spread())
                 starts.append(np.append(centre[0], peak.centre))
-                slope = np.nan_to_num(centre[1:] - centre[0]) / step
+                slope = np.nan_to_num(centre[1:] - centre[0]) / _STEP
                 frames.append(np.block([[sd[:1], slope], [np.zeros((f.dims, 1)), peak.frame]]))
         logged = np.append(own.link != "identity", f.logged)
         g = Integrand(density, logged, f.subject, 2 * f.cost, lambda p: f.switches(p[:, 1:]))
