@@ -20,7 +20,7 @@ def first_factors(target: Target, design: Design) -> list[Factors]:
     if not target.state_names:
         return [Factors()]
     found = windows(target.graph.latents)
-    states = [found[name].widened(found[name].open_low, found[name].open_high).states for name in target.state_names]
+    states = [found[name].doubled().states for name in target.state_names]
     if sum(map(len, states)) * len(design.noise) * (target.cost + 100) > _SWEEP_WORK:
         raise CannotFit(f"its {len(states):,} discrete scalars have too many states for coordinate ascent.")
     even = Factors(states, [np.full(len(own), 1 / len(own)) for own in states])

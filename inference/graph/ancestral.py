@@ -41,8 +41,8 @@ def prior_draws(
 def scattered(shape: tuple[int, ...], logged: Array | bool, rng: np.random.Generator) -> Array:
     """Leaves at every scale; those that are logs or logits stay within a few dozen of zero."""
     normal = rng.normal(size=shape) * rng.choice(_BREADTHS, shape)
-    return np.where(
-        logged | (rng.random(shape) < _NEAR_ZERO), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape)
+    return np.asarray(
+        np.where(logged | (rng.random(shape) < _NEAR_ZERO), normal, np.sign(normal) * 10 ** rng.uniform(-4, 9, shape))
     )
 
 
@@ -93,4 +93,4 @@ def _stand_ins(latent: Latent, parents: Mapping[str, Array], count: int, rng: np
     found = np.clip(found, -LARGEST_STATE, LARGEST_STATE).round() if latent.discrete else found
     parts = density.over({**parents, latent.name: found.astype(latent.leaf.dtype)}, total)
     heights = np.nan_to_num(np.sum([x.reshape(count, tries, -1).sum(axis=2) for x in parts], axis=0), nan=-np.inf)
-    return found[np.arange(count) * tries + (heights + 5 * rng.gumbel(size=heights.shape)).argmax(axis=1)]
+    return np.asarray(found[np.arange(count) * tries + (heights + 5 * rng.gumbel(size=heights.shape)).argmax(axis=1)])

@@ -36,7 +36,7 @@ class Operation(Protocol):
 def run(expr: Operation, values: Sequence[Array]) -> Array:
     kernel = KERNELS.get(expr.op)
     result = kernel(expr, *values) if kernel else expr.detail(*values)
-    return result if result.dtype is DTYPES[expr.kind] else result.astype(DTYPES[expr.kind], copy=False)
+    return np.asarray(result, DTYPES[expr.kind])
 
 
 def flatten(value: Array) -> Array:
@@ -52,7 +52,7 @@ def _take(expr: Operation, *sources: Array) -> Array:
     if len(flat) > 1:
         batch = _batch(flat)
         flat = [np.concatenate([np.broadcast_to(part, (*batch, part.shape[2])) for part in flat], axis=2)]
-    return np.take(flat[0], expr.detail, axis=2)
+    return np.asarray(np.take(flat[0], expr.detail, axis=2))
 
 
 def _pick(expr: Operation, x: Array, *indices: Array) -> Array:
@@ -75,8 +75,8 @@ def _scatter(expr: Operation, values: Array, index: Array) -> Array:
 
 def _reduce(expr: Operation, x: Array) -> Array:
     if expr.op == "sum" and not expr.shape and 1 < math.prod(x.shape[2:]) <= 32 and x.dtype.kind == "f":
-        return np.einsum("abc->ab", flatten(x))  # NumPy's own sum is slow along a short axis
-    return REDUCERS[expr.op](x, axis=tuple(axis + 2 for axis in expr.detail))
+        return np.asarray(np.einsum("abc->ab", flatten(x)))  # NumPy's own sum is slow along a short axis
+    return np.asarray(REDUCERS[expr.op](x, axis=tuple(axis + 2 for axis in expr.detail)))
 
 
 def _matmul(expr: Operation, left: Array, right: Array) -> Array:
@@ -125,7 +125,7 @@ def solve_triangular(matrix: Array, right: Array, lower: bool) -> Array:
         solved = linalg.solve_triangular(
             matrix.reshape(size, size), columns.reshape(size, -1), lower=lower, check_finite=False
         )
-        return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+        return np.asarray(np.moveaxis(solved.reshape(columns.shape), 0, -2))
     result = np.empty((*np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]), *right.shape[-2:]))
     for row in range(size) if lower else reversed(range(size)):
         known = slice(0, row) if lower else slice(row + 1, size)

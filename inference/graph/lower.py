@@ -263,7 +263,7 @@ def _lower_opaque(node: Any, args: list[Any]) -> list[Any]:
 def _example(arg: Expr) -> Array:
     """Any value on which an operation is likely to run, to learn the shape of its result."""
     if not arg.leaves:
-        return arg.detail
+        return np.asarray(arg.detail)
     if arg.kind != "f":
         return np.full(arg.shape, arg.kind == "b")
     square = len(arg.shape) > 1 and arg.shape[-1] == arg.shape[-2]
@@ -272,7 +272,7 @@ def _example(arg: Expr) -> Array:
 
 def _output(evaluate: Callable[..., list[Any]], index: int, shape: tuple[int, ...], *values: Array) -> Array:
     try:
-        return evaluate(*values)[index]
+        return np.asarray(evaluate(*values)[index])
     except (np.linalg.LinAlgError, ArithmeticError):
         return np.full(shape, np.nan)
     except (ValueError, IndexError, AssertionError) as error:

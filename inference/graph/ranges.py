@@ -21,6 +21,7 @@ def ranges(roots: Sequence[Expr], leaves: Mapping[str, Range]) -> list[Range]:
     found: dict[Expr, Range] = {}
     with np.errstate(all="ignore"):
         for expr in walk(roots):
+            own: Range | None
             if expr.op == "constant":
                 own = (expr.detail[None, None],) * 2
             else:

@@ -44,6 +44,12 @@ class Window:
     def bounds(self) -> tuple[float, float]:
         return self.floor if self.open_low else self.low, np.inf if self.open_high else self.high
 
+    def doubled(self) -> "Window":
+        """With as many states again beyond each open end."""
+        low = int(max(self.floor, self.low - self.count * self.open_low))
+        high = self.high + self.count * self.open_high
+        return replace(self, low=low, high=high, open_low=self.open_low and low > self.floor)
+
     def widened(self, states: Array) -> "Window":
         """With room beyond those of the states that lie outside it."""
         least, most, room = int(states.min(initial=self.low)), int(states.max(initial=self.high)), self.count // 2 + 8

@@ -110,7 +110,7 @@ class Beta(Law):
     def cdf(self, s: Array) -> Array:
         a, b = self.a, self.b
         near = special.betainc(np.where(s < 0, a, b), np.where(s < 0, b, a), special.expit(-np.abs(s)))
-        return np.where(s < 0, near, 1 - near)
+        return np.asarray(np.where(s < 0, near, 1 - near))
 
     def log_pdf(self, s: Array) -> Array:
         a, b = self.a, self.b

@@ -92,7 +92,8 @@ class Solution(Distribution):
                 if own := mixture.integral.modes():
                     given, (points, states, masses) = mixture.given, map(np.array, zip(*own))
                     both = given.positions, given.values(points, states)
-                    found.append(Modes(*(np.hstack([x[name] for name in given.continuous]) for x in both), masses))
+                    scalars, places = (np.hstack([x[name] for name in given.continuous]) for x in both)
+                    found.append(Modes(scalars, places, masses))
         return found
 
     def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:

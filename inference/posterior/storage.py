@@ -129,7 +129,11 @@ def from_tree(tree: xr.DataTree) -> Saved:
         raise BadInput(
             f"This truth was saved in format {version}, by a later version of answerkey. Upgrade to read it."
         )
-    header, posterior, moments = Header.model_validate_json(text), tree["posterior"].to_dataset(), tree["moments"].to_dataset()
+    header, posterior, moments = (
+        Header.model_validate_json(text),
+        tree["posterior"].to_dataset(),
+        tree["moments"].to_dataset(),
+    )
     draws = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in posterior.data_vars.items()}
     free = {name: draws.pop(name) for name in header.variables}
     values = np.hstack([x.reshape(len(x), -1) for x in free.values()], dtype=float)

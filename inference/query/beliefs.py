@@ -220,7 +220,7 @@ class Exact:
         units = [np.sqrt(found[1]).reshape(x.shape) for x in (a, b) if (found := self._moments(x))]
         a, b = (apply("truediv", x, ex.constant(np.where(unit > 0, unit, 1))) for x, unit in zip((a, b), units))
         plus, minus = (found[1] for op in ("add", "sub") if (found := self._moments(apply(op, a, b))))
-        return np.ravel((plus - minus) / 4) * np.ravel(units[0] * units[1])
+        return np.asarray(np.ravel((plus - minus) / 4) * np.ravel(units[0] * units[1]))
 
     def expect(self, x: Expr) -> float:
         value = self._quadratic(x)

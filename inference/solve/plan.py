@@ -159,7 +159,7 @@ class Planner:
         if len(needy) == 1:
             return [whole]
         dims = np.bincount(np.concatenate([np.empty(0, int), *(scalars[n] for n in whole.continuous)]), minlength=1)
-        if dims.any() and self.cost(dims.max(), 1) == np.inf:  # the plan fails on this part, so spare the others
+        if dims.any() and self.cost(int(dims.max()), 1) == np.inf:  # the plan fails on this part, so spare the others
             needy = dims.argmax(keepdims=True)
         parts = []
         for label in [*needy, None]:

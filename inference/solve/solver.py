@@ -110,7 +110,7 @@ class _Attempts:
         refute(self.cluster, windows)
         reach = 2 * np.abs(numbers_in(site.logp for site in self.cluster.sites)).max() + _LEAST_REACH
         wider = {
-            name: x.widened(np.array([x.low - 2 * x.count * x.open_low, x.high + 2 * x.count]))
+            name: x.doubled().doubled()
             for name, x in unbounded.items()
             if x.high < reach and 8 * x.count < _LONGEST_SUM
         }

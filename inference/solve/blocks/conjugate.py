@@ -104,7 +104,7 @@ class Updated:
         """The unconstrained values, (..., group, width), of which `logs` are the unnormalised log cells."""
         if self.kind == "dirichlet":
             return (logs - logs.mean(axis=-1, keepdims=True))[..., :-1]
-        return (logs[..., :1] - logs[..., 1:]) * (-1 if self.kind == "inverse gamma" else 1)
+        return np.asarray((logs[..., :1] - logs[..., 1:]) * (-1 if self.kind == "inverse gamma" else 1))
 
     def centre(self) -> Array:
         return self._leaf(np.log(self.cells))[:, None]
@@ -139,7 +139,7 @@ class Updated:
         """Between the cells of each Dirichlet group, averaged over nodes: (group, cell, cell), less the diagonal."""
         totals = self.cells.sum(axis=-1, keepdims=True)
         scaled = self.cells / (totals * np.sqrt(totals + 1))
-        return -np.einsum("n,ngi,ngj->gij", weights, scaled, scaled)
+        return np.asarray(-np.einsum("n,ngi,ngj->gij", weights, scaled, scaled))
 
 
 class Conjugate:

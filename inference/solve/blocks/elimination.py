@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from opt_einsum.paths import ssa_greedy_optimize
@@ -48,7 +49,7 @@ class Elimination:
         """The log total, and for each step the log probability of what it sums out given what it keeps."""
         tables, conditionals = list(tables), []
         for step in self.steps:
-            joint = sum(self._expand(tables[i], self.scopes[i], step.scope) for i in step.inputs)
+            joint = reduce(np.add, (self._expand(tables[i], self.scopes[i], step.scope) for i in step.inputs))
             tables.append(log_sum(joint, step.axes(step.kept)))
             total = self._expand(tables[-1], step.kept, step.scope)
             conditionals.append(joint - np.where(total > -np.inf, total, 0))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -114,6 +115,15 @@ class _Tabulator:
         return table.transpose(0, *(1 + np.argsort(np.argsort(colours))))
 
 
+class _Singles(NamedTuple):
+    """The one-variable scopes of one colour."""
+
+    colour: int
+    name: str
+    positions: Array  # among the scopes
+    places: Array  # in the variable
+
+
 class Network(Block):
     def __init__(self, task: Task) -> None:
         scalars, windows, terms = task.scalars, task.windows, task.terms
@@ -158,18 +168,17 @@ class Network(Block):
             "cells in a table. Give them fewer states or fewer links, or write a sum as a chain of partial sums."
         )
 
-    def _group_singles(self, tabulator: _Tabulator) -> list[Array]:
-        """The one-variable scopes by colour: its variable's name, their positions, and their places in it."""
+    def _group_singles(self, tabulator: _Tabulator) -> list[_Singles]:
         groups = defaultdict(list)
         for position, scope in enumerate(tabulator.scopes):
             if len(scope) == 1:
                 name, place = self.places[scope[0]]
                 groups[tabulator.colours[scope[0]], name].append((position, place))
-        return [(colour, name, *np.array(members).T) for (colour, name), members in groups.items()]
+        return [_Singles(colour, name, *np.array(members).T) for (colour, name), members in groups.items()]
 
     def solve(self, leaves: Mapping[str, Array], count: int) -> "Summed":
         singles = {name: np.zeros((count, len(own), self.windows[name].count)) for name, own in self.scalars.items()}
-        joint: list[Array] = [0.0] * len(self._joint)
+        joint = [np.zeros(())] * len(self._joint)
         constant = np.zeros(count)
         for tabulator, groups in zip(self._tabulators, self._singles):
             tables = tabulator(leaves, count)
@@ -197,7 +206,7 @@ class Summed(Form):
     def _upward(self) -> tuple[Array, list[Array]]:
         network = self.network
         if network.elimination is None:
-            return 0.0, []
+            return np.zeros(()), []
         own = [self.singles[name][:, place] for name, place in (network.places[v] for v in network.linked)]
         return network.elimination.upward([*self.joint, *own])
 
@@ -211,7 +220,9 @@ class Summed(Form):
 
     @property
     def log_weight(self) -> Array:
-        return self.constant + self._upward[0] + sum(totals.sum(axis=1) for _, totals in self._alone.values())
+        return np.asarray(
+            self.constant + self._upward[0] + sum(totals.sum(axis=1) for _, totals in self._alone.values())
+        )
 
     @cached_property
     def marginals(self) -> dict[str, Array]:

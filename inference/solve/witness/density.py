@@ -126,7 +126,7 @@ def _apart(ours: Array, theirs: Array, slack: Array | float) -> Array:
 
 def _transformed(latent: Latent) -> tuple[Any, Any, Any]:
     """A stand-in for the leaf, and from PyMC's own transform, the variable and its log Jacobian."""
-    kind = type(latent.transform)
+    kind: Any = type(latent.transform)
     if kind.__name__ in ("LogTransform", "LogOddsTransform"):  # these take nothing from the variable
         return _plain_transform(kind, latent.rv.type)
     inputs = latent.rv.owner.inputs

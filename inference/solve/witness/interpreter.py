@@ -66,7 +66,7 @@ class Interpreter:
             return np.where(self(node.inputs[0], values), *(self._sizes(x, values) for x in node.inputs[1:]))
         if name in _CARRYING:
             rest = [self(x, values) for x in node.inputs[1:]]
-            return np.abs(self._run(node, [np.asarray(self._sizes(node.inputs[0], values)), *rest])[0])
+            return np.asarray(np.abs(self._run(node, [np.asarray(self._sizes(node.inputs[0], values)), *rest])[0]))
         return np.asarray(np.abs(self(variable, values)), float)
 
     def _root(self, variable: Any) -> Any:

@@ -32,7 +32,7 @@ class Witness:
 
     def vouch(self, latents: Mapping[str, Latent], sites: Sequence[Site], mixtures: Sequence[Mixture]) -> None:
         """For the parts of one cluster."""
-        unsplit, prior = Unsplit(latents, sites, mixtures), {}
+        unsplit, prior = Unsplit(latents, sites, mixtures), dict[str, Array]()
         parts = [mixture for mixture in mixtures if mixture.given.scalars]
         for mixture in parts:
             given = mixture.given

@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csgraph
 
 from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix
 from answerkey.inference.graph.affine import Monomial, dense
 from answerkey.inference.graph.kernels import each_matrix, solve_triangular
 from answerkey.inference.posterior.forms import Leaves
@@ -91,14 +91,14 @@ class BandedFactor:
         """The mean, less the block's centre."""
         return -self._back(self.cross[:, -1:], self.target[:, None])[:, 0]
 
-    def mean(self, readout: Array) -> Array:
+    def mean(self, readout: Matrix) -> Array:
         return (readout @ (self.block.centre + self.shift()).T).T
 
     def colour(self, noise: Array) -> Array:
         count = len(self.block.layout.local)
         return self._back(noise[:, :, :count], noise[:, :, count:])
 
-    def variance(self, readout: Array) -> Array:
+    def variance(self, readout: Matrix) -> Array:
         layout, nodes = self.block.layout, len(self.band)
         readout = sparse.csr_array(readout)
         shared = self._back(np.zeros((1, 1, len(layout.local))), np.tile(np.eye(len(layout.border)), (nodes, 1, 1)))
@@ -112,7 +112,7 @@ class BandedFactor:
         local.sort_indices()
         used = np.flatnonzero(np.diff(local.indptr))
         if (local.indices[local.indptr[used + 1] - 1] - local.indices[local.indptr[used]] > layout.bandwidth).any():
-            return total + [np.square(_solve(band, local.toarray(), "N")).sum(axis=1) for band in self.band]
+            return np.asarray(total + [np.square(_solve(band, local.toarray(), "N")).sum(axis=1) for band in self.band])
         for gap in range(layout.bandwidth + 1):
             count = local.shape[1] - gap
             pairs = local[:, :count].multiply(local[:, gap:])
@@ -140,7 +140,7 @@ def _solve(band: Array, right: Array, transpose: str) -> Array:
     """L⁻¹ or L⁻ᵀ applied to each row of `right`."""
     if band.shape[1] == 1 or not right.size:
         return right / band[:, 0]
-    return lapack.dtbtrs(band.T, right.T, uplo="L", trans=transpose)[0].T
+    return np.asarray(lapack.dtbtrs(band.T, right.T, uplo="L", trans=transpose)[0].T)
 
 
 class BandedBlock:
@@ -169,7 +169,7 @@ class BandedBlock:
         shift = sparse.hstack([sparse.eye_array(size + 1, size), np.append(self.centre, 1)[:, None]], format="csr")
         self._rows = [{m: piece.sparse(m, size + 1) @ shift for m in piece.monomials} for piece in self.system.pieces]
         self._linear = {monomial: vector @ shift for monomial, vector in self.system.linear.items()}
-        grams: dict[tuple[Monomial, ...], Array] = {}
+        grams: dict[tuple[Monomial, ...], Matrix] = {}
         for piece, matrices in zip(self.system.pieces, self._rows):
             for (k, left), (m, right) in itertools.combinations_with_replacement(matrices.items(), 2):
                 gram = piece.sign * (left.T @ right)
@@ -222,7 +222,7 @@ class BandedBlock:
         for monomial, vector in self._linear.items():
             total -= 2 * values[monomial] * (vector @ points)
         for piece, matrices in zip(self.system.pieces, self._rows):
-            residuals: Array = sum(values[m] * (matrix @ points) for m, matrix in matrices.items())
+            residuals = np.asarray(sum(values[m] * (matrix @ points) for m, matrix in matrices.items()))
             total += piece.sign * values[piece.weight] * np.einsum("rn,rn->n", residuals, residuals)
             for m, matrix in matrices.items():
                 size = np.square(matrix.data).sum() * np.square(np.finfo(float).eps * np.abs(points).max(axis=0))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from answerkey.inference.common.arrays import LOG_2PI, Array, chunks
+from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix, chunks
 from answerkey.inference.graph.affine import ONE, dense
 from answerkey.inference.graph.kernels import solve_triangular
 from answerkey.inference.posterior.forms import Leaves
@@ -67,11 +67,11 @@ class DenseFactor:
     def _root(self) -> Array:
         return self._solve(np.eye(self.order.shape[1])[None])
 
-    def mean(self, readout: Array) -> Array:
+    def mean(self, readout: Matrix) -> Array:
         matrix, offset = self.block.read(readout)
-        return self._solve(self.target[:, :, None])[:, :, 0] @ matrix.T + offset
+        return np.asarray(self._solve(self.target[:, :, None])[:, :, 0] @ matrix.T + offset)
 
-    def variance(self, readout: Array) -> Array:
+    def variance(self, readout: Matrix) -> Array:
         return np.square(self.block.read(readout)[0] @ self._root).sum(axis=2)
 
     def colour(self, noise: Array) -> Array:
@@ -131,9 +131,9 @@ class DenseBlock:
     def error(self) -> float:
         return float(np.finfo(float).eps * (self.condition if self.change is None else self.left_over))
 
-    def read(self, readout: Array) -> tuple[Array, Array]:
+    def read(self, readout: Matrix) -> tuple[Array, Array]:
         if self.change is None:
-            return dense(readout), 0.0
+            return dense(readout), np.zeros(())
         changed = precise_product(dense(readout), self.change[:-1])
         return changed[:, :-1], changed[:, -1]
 

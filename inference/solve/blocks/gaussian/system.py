@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, Matrix
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import ONE, Form, Monomial, dense, forms, spread
 from answerkey.inference.graph.program import Program
@@ -32,8 +32,8 @@ class Factor(Protocol):
     def log_det(self) -> Array:
         """Of the precision's triangular root."""
 
-    def mean(self, readout: Array) -> Array: ...
-    def variance(self, readout: Array) -> Array: ...
+    def mean(self, readout: Matrix) -> Array: ...
+    def variance(self, readout: Matrix) -> Array: ...
     def colour(self, noise: Array) -> Array:
         """Map standard normals, (node, draw, size), to deviations from the mean."""
 
@@ -45,7 +45,7 @@ class Piece:
     weight: Monomial
     sign: float
     scale: Array
-    blocks: list[tuple[Monomial, Array, Array]]  # monomial, the matrix's columns in the block, matrix
+    blocks: list[tuple[Monomial, Array, Matrix]]  # monomial, the matrix's columns in the block, matrix
 
     @property
     def monomials(self) -> list[Monomial]:
@@ -59,7 +59,7 @@ class Piece:
                 result[:, run] += dense(matrix[rows])
         return result
 
-    def sparse(self, monomial: Monomial, width: int) -> Array:
+    def sparse(self, monomial: Monomial, width: int) -> Matrix:
         parts = [(columns, sparse.coo_array(matrix)) for own, columns, matrix in self.blocks if own == monomial]
         rows, places, values = (
             np.concatenate(x) for x in zip(*((part.row, columns[part.col], part.data) for columns, part in parts))
@@ -115,7 +115,7 @@ class System:
             if name in summed and len(own) > 100 and self.leaves[name].shape == (len(own),)
         }
 
-    def _blocks(self, form: Form, rows: Rows) -> list[tuple[Monomial, Array, Array]]:
+    def _blocks(self, form: Form, rows: Rows) -> list[tuple[Monomial, Array, Matrix]]:
         blocks = []
         for (monomial, name), matrix in form.items():
             matrix = matrix if rows is None else matrix[rows]
@@ -134,10 +134,10 @@ class System:
             return True
         shape = term.expr.shape
         body = spread(body, term.residual.shape, shape)
-        columns = {key[0]: dense(x).ravel() for key, x in spread(weight, term.weight.shape, shape).items()}
-        if len(columns) > 1 and (np.count_nonzero(list(columns.values()), axis=0) > 1).any():
+        weights = {key[0]: dense(x).ravel() for key, x in spread(weight, term.weight.shape, shape).items()}
+        if len(weights) > 1 and (np.count_nonzero(list(weights.values()), axis=0) > 1).any():
             return False
-        for monomial, column in columns.items():
+        for monomial, column in weights.items():
             for sign in (1.0, -1.0):
                 chosen = np.flatnonzero(sign * column < 0)
                 chosen = chosen if rows is None else np.intersect1d(chosen, rows)

@@ -30,7 +30,7 @@ class Curve:
         return float(self._integral(self.polynomial.x[-1]))
 
     def cdf(self, x: Array) -> Array:
-        return self._integral(self._t(x))
+        return np.asarray(self._integral(self._t(x)))
 
     def pdf(self, x: Array) -> Array:
         t = self._t(x)
@@ -40,11 +40,11 @@ class Curve:
     def knots(self) -> Array:
         edges = self.polynomial.x
         t = np.interp(np.arange(16 * len(edges) - 15) / 16, np.arange(len(edges)), edges)
-        return self.centre + self.scale * np.sinh(t)
+        return np.asarray(self.centre + self.scale * np.sinh(t))
 
 
 def cdf(curves: Sequence[Curve], x: Array) -> Array:
-    return np.clip(np.sum([curve.cdf(x) for curve in curves], axis=0) / sum(x.mass for x in curves), 0, 1)
+    return np.asarray(np.clip(np.sum([curve.cdf(x) for curve in curves], axis=0) / sum(x.mass for x in curves), 0, 1))
 
 
 def pdf(curves: Sequence[Curve], x: Array) -> Array:
@@ -63,4 +63,4 @@ def quantile(curves: Sequence[Curve], levels: Array) -> Array:
         under = value < levels
         low, at_low = np.where(under, x, low), np.where(under, value, at_low)
         high, at_high = np.where(under, high, x), np.where(under, at_high, value)
-    return x
+    return np.asarray(x)

@@ -70,7 +70,7 @@ def grid_rule(f: Integrand, peaks: list[Peak]) -> Rule | None:
             place = [lattice is owner for lattice in lattices].index(True)
             del lattices[place], errors[place]
             peak, steps = owner.peak, owner.steps * np.minimum(1, _REFINED_STRIDE / strides)
-        floor = max((log_sum(lattice.log_weights) for lattice in lattices), default=-np.inf)
+        floor = max((float(log_sum(lattice.log_weights)) for lattice in lattices), default=-np.inf)
         found = _converge(f, peak, steps, floor)
         if found is None:
             return None
@@ -105,7 +105,9 @@ def _points(peak: Peak, t: Array) -> Array:
 
 
 def _keys(cells: Array) -> Array:
-    return (np.clip(cells, 1 - _SPAN // 2, _SPAN // 2 - 1) + _SPAN // 2) @ _SPAN ** np.arange(cells.shape[1])
+    return np.asarray(
+        (np.clip(cells, 1 - _SPAN // 2, _SPAN // 2 - 1) + _SPAN // 2) @ _SPAN ** np.arange(cells.shape[1])
+    )
 
 
 def _converge(f: Integrand, peak: Peak, steps: Array, floor: float) -> tuple[_Lattice, float] | None:
@@ -124,7 +126,7 @@ def _converge(f: Integrand, peak: Peak, steps: Array, floor: float) -> tuple[_La
         waves = (1 - 2 * (lattice.cells @ parities.T % 2)) * weights[:, None]
         shifted = np.abs(waves.T @ np.tanh(STRETCH * lattice.cells * steps / 4)).max(axis=1)
         gaps = np.maximum(np.abs(waves.sum(axis=0)), shifted)
-        needed, target = np.minimum(np.array([TOLERANCE, aim]) * np.exp(min(max(floor - mass, 0), 30)), _LOOSEST)
+        needed, target = np.minimum(np.array([TOLERANCE, aim]) * np.exp(np.clip(floor - mass, 0, 30)), _LOOSEST)
         enough = (lattice, float(gaps.max())) if gaps.max() <= needed else enough
         if gaps.max() <= target:
             break

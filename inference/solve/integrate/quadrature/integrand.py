@@ -79,10 +79,10 @@ class Peak:
     def lower(self) -> Array:
         """The same ellipsoid as a lower triangle: each coordinate given those before it."""
         triangle = np.linalg.qr(self.frame.T, mode="r").T
-        return triangle * np.sign(np.diag(triangle))
+        return np.asarray(triangle * np.sign(np.diag(triangle)))
 
     def distance(self, points: Array) -> Array:
-        return np.linalg.norm((points - self.centre) @ np.linalg.inv(self.frame).T, axis=-1)
+        return np.asarray(np.linalg.norm((points - self.centre) @ np.linalg.inv(self.frame).T, axis=-1))
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class _Nest:
             centres.append(self._centres(outer, peak, z @ lower[level:, :level].T, distances[-1]))
         nearest = np.argmin(distances, axis=0)
         centre = np.array(centres)[nearest, np.arange(len(outer))]
-        scale = STRETCH * self.lowers[0][level, level]
+        scale = float(STRETCH * self.lowers[0][level, level])
         edges = []
         for i, (own, distance, lower) in enumerate(zip(centres, distances, self.lowers)):
             t = np.arcsinh(((own - centre)[:, None] + sds * lower[level, level]) / scale)

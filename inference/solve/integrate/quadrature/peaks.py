@@ -150,9 +150,9 @@ def switch_roots(f: Integrand, points: Array, axis: int, low: Array, high: Array
     def value(x: Array, row: Array) -> Array:
         rows = row.astype(int)
         moved = np.where(np.arange(f.dims) == axis, x[:, None], points[rows])
-        return f.switches(moved)[np.arange(len(rows)), which[rows]]
+        return np.asarray(f.switches(moved)[np.arange(len(rows)), which[rows]])
 
-    return elementwise.find_root(value, (low, high), args=(np.arange(len(points)),), maxiter=200).x
+    return np.asarray(elementwise.find_root(value, (low, high), args=(np.arange(len(points)),), maxiter=200).x)
 
 
 def _hilltops(points: Array, values: Array, coordinates: Array) -> tuple[Array, Array]:
@@ -161,7 +161,7 @@ def _hilltops(points: Array, values: Array, coordinates: Array) -> tuple[Array, 
     if len(varying) == 1:
         order = np.unique(points[:, varying[0]], return_index=True)[1]
         points, values = points[order], values[order]
-        near = np.clip(np.arange(len(order))[:, None] + [-1, 1], 0, len(order) - 1)
+        near = np.clip(np.arange(len(order))[:, None] + np.array([-1, 1]), 0, len(order) - 1)
         padded = np.concatenate([[-np.inf], values, [-np.inf]])
         tops, most = (values > padded[:-2]) & (values >= padded[2:]), 200 if points.shape[1] == 1 else 12
     else:

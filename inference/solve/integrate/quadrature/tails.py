@@ -84,7 +84,7 @@ def follow(f: Integrand, peak: Peak, function: Callable[[Array], Array]) -> tupl
 
 
 def _last(flags: Array) -> Array:
-    return flags.shape[1] - 1 - np.argmax(flags[:, ::-1], axis=1)
+    return np.asarray(flags.shape[1] - 1 - np.argmax(flags[:, ::-1], axis=1))
 
 
 def _rays(f: Integrand, peak: Peak, origins: Array, directions: Array, radii: Array) -> Rays:
