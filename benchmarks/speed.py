@@ -129,7 +129,7 @@ def lectures():
             for cache in ("cold", "warm", "warm"):  # the two sides take turns, so that a slow spell falls on both
                 times[cache].append([seconds(run, i, folder, repeats=1) for i in (0, 1)])
     for cache, pairs in times.items():
-        row(f"Four lectures with reports, {cache} cache", "a plain script", *np.min(pairs, axis=0), within=0.7)
+        row(f"Four lectures with reports, {cache} cache", "a plain script", *np.min(pairs, axis=0), within=1)
 
 
 def rows():

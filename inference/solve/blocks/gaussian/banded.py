@@ -92,7 +92,7 @@ class BandedFactor:
         return -self._back(self.cross[:, -1:], self.target[:, None])[:, 0]
 
     def mean(self, readout: Matrix) -> Array:
-        return (readout @ (self.block.centre + self.shift()).T).T
+        return np.asarray(readout @ (self.block.centre + self.shift()).T).T
 
     def colour(self, noise: Array) -> Array:
         count = len(self.block.layout.local)
@@ -118,7 +118,7 @@ class BandedFactor:
             pairs = local[:, :count].multiply(local[:, gap:])
             if pairs.nnz:
                 total += (1 + (gap > 0)) * (pairs @ self._inverse_band[:count, gap]).T
-        return total
+        return np.asarray(total)
 
     @cached_property
     def _inverse_band(self) -> Array:
