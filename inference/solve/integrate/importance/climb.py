@@ -21,6 +21,7 @@ class Peak:
     centre: Array
     frame: Array  # its columns are one sd long
     height: float
+    settled: bool = True  # whether its climber was at a top when it stopped
 
     @property
     def log_mass(self) -> float:
@@ -42,6 +43,7 @@ def climb(density: Density, starts: Array, frames: Array, known: list[Peak], ste
     points, frames, heights = starts.copy(), np.array(frames), density(starts)
     alive = np.isfinite(heights)
     moving, (idle, slow) = alive.copy(), np.zeros((2, len(points)), int)
+    settled = np.zeros(len(points), bool)
     for _ in range(steps):
         if not (rows := np.flatnonzero(moving)).size:
             break
@@ -61,14 +63,15 @@ def climb(density: Density, starts: Array, frames: Array, known: list[Peak], ste
         frames[rows[(gain <= 0) & (np.linalg.norm(np.einsum("nkj,nk->nj", turn, slope), axis=1) > 30)]] /= 4
         stalled = ~(gain > _GAIN + 1e-14 * np.abs(heights[rows]))
         idle[rows] = np.where(stalled, idle[rows] + 1, 0)
-        moving[rows] = ~(stalled & (np.abs(np.log(values)).max(axis=1) < 0.7)) & (idle[rows] < 5)
+        fitted = np.abs(np.log(values)).max(axis=1) < 0.7
+        settled[rows], moving[rows] = fitted & (gain < 0.5), ~(stalled & fitted) & (idle[rows] < 5)
         best = max([heights[alive].max(), *(x.height for x in known)])
         slow[rows] = np.where(heights[rows] + _HOPE * gain < best - _OUTCLASSED, slow[rows] + 1, 0)
         moving &= slow < 4
         alive[rows] &= np.isfinite(frames[rows]).all(axis=(1, 2))
         alive &= ~_overtaken(points, frames, heights, alive, known)
         moving &= alive
-    peaks = [Peak(points[i], frames[i], float(heights[i])) for i in np.flatnonzero(alive)]
+    peaks = [Peak(points[i], frames[i], float(heights[i]), bool(settled[i])) for i in np.flatnonzero(alive)]
     return sorted(peaks, key=lambda peak: -peak.height)
 
 

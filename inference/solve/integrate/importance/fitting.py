@@ -15,6 +15,7 @@ _SKEWS, _LIGHTNESSES = np.array(
 ).T
 _SHAPES = np.sinh((np.arcsinh(_SCORES) + _SKEWS[:, None]) / _LIGHTNESSES[:, None])
 _MOST_BELLS = 16
+_FARTHEST = 1e7  # sds; one point beyond leaves a covariance no digits
 _EM_STEPS = 10
 _LEAST_GAIN = 0.02  # nats per point, for which twice the bells are worth their cost
 
@@ -38,10 +39,16 @@ def fit(old: Island, points: Array, weights: Array, rng: np.random.Generator) ->
     options, correlations = [], old.whole.root / np.linalg.norm(old.whole.root, axis=1, keepdims=True)
     for warp, extra in zip(_warps(points, weights), (0, 2 * dims)):
         z, log_slope = warp.inward(points)
+        if not (np.abs(z) < _FARTHEST).all():
+            continue
         bell = _bell(z, weights, correlations, size)
         options.append((weights @ (bell.log_density(z) + log_slope) - extra / size, warp, bell, z))
+    if not options:
+        return old
     # Where the axes are tied closely, a warp bends the ridge; where they are not, it saves a factor in every axis.
-    _, warp, whole, z = max(options, key=lambda option: np.nan_to_num(option[0], nan=-np.inf))
+    best, warp, whole, z = max(options, key=lambda option: np.nan_to_num(option[0], nan=-np.inf))
+    if not np.isfinite(best):
+        return old
     bells, shares, score = [whole], np.ones(1), float(weights @ whole.log_density(z))
     parameters = dims * (dims + 3) / 2 + 1
     while len(bells) < _MOST_BELLS and size > 6 * len(bells) * parameters:
@@ -109,6 +116,8 @@ def _refine(z: Array, weights: Array, bells: list[Bell], shares: Array, size: fl
     for _ in range(_EM_STEPS):
         parts = _responsibilities(z, bells, shares)[0] * weights
         kept = [(bell, own) for bell, own in zip(bells, parts) if own.sum() > 1e-3]
+        if not kept:
+            return bells, shares, -np.inf
         bells = [_bell(z, own, bell.root, min(effective_size(own), size)) for bell, own in kept]
         shares = np.array([own.sum() for _, own in kept])
         shares /= shares.sum()

@@ -15,6 +15,8 @@ _NEGLIGIBLE = 16.0  # nats below the heaviest mode; even 100 sds away, such a mo
 _WORK = 1.5e8  # nanoseconds for a wave of climbers, as the integrand's cost reckons them
 _FEWEST, _MOST = 4, 24  # climbers in a wave
 _ALONG_AN_AXIS = (36, 600)  # the fewest and the most points
+_RUGGED, _SAME_HEIGHT = 12, 2.0  # peaks of different heights, and nats
+_MOST_FRESH = 5  # new, lower peaks in one large wave
 _WAVES = 8
 
 
@@ -52,8 +54,10 @@ class Search:
         count, seen = self._wave(effort), self.again(seeds) if seeds else []
         seen += self.from_prior(count, seen)
         seen += self._along_axes(seen, count)
-        kept: list[Peak] = []
+        kept, scanned = list[Peak](), False
         for wave in range(_WAVES * effort):
+            if not scanned and len({round(x.height, 1) for x in seen if x.settled}) > _RUGGED:
+                seen, scanned = seen + self._require_saturated(seen, count), True
             seen += self._mirror_images(seen, kept)
             before, kept = kept, self._distinct(_heavy(seen))
             if not kept:
@@ -65,6 +69,16 @@ class Search:
             seen += self._crosses(kept, seen, count if len(seen) > 1 else (count + 1) // 2)
             seen += self.from_prior(count, seen) if len(seen) > 1 else []
         return kept
+
+    def _require_saturated(self, seen: list[Peak], count: int) -> list[Peak]:
+        """More climbers, most of which must come to peaks already seen. In a landscape like a sine wave's, where each
+        finds a hill of its own, the highest may be one that none has reached."""
+        found, heights = self.from_prior(4 * count, seen), {round(x.height, 1) for x in seen}
+        top = max(x.height for x in seen + found)
+        fresh = {round(x.height, 1) for x in found if x.settled and x.height < top - _SAME_HEIGHT} - heights
+        if len(fresh) > _MOST_FRESH:
+            raise Unsuited("the density has too many local modes for the search to be trusted")
+        return found
 
     def _along_axes(self, seen: list[Peak], count: int) -> list[Peak]:
         """Climb from the highest points on the lines through the best mode that no known mode accounts for."""

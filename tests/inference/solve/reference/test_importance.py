@@ -107,6 +107,16 @@ def test_a_mode_at_the_data_far_beyond_the_prior():
     assert float(truth.mean()["theta"]) == pytest.approx(x.sum() / 3.01, abs=0.05)
 
 
+def test_hundreds_of_local_modes_are_a_refusal():
+    rng = np.random.default_rng(13)
+    times = np.sort(rng.uniform(0, 1500, 50))
+    with pm.Model() as model:
+        wave = pt.sin(2 * np.pi * times / pm.Uniform("period", 1, 100))
+        pm.Normal("y", wave, 0.2, observed=rng.normal(np.sin(2 * np.pi * times / 2.2), 0.2))
+    with pytest.raises(Unsuited, match="too many local modes"):
+        hard_models.sampled(model, error=ERROR)
+
+
 def separable():
     x = np.random.default_rng(0).normal(size=(20, 4))
     pm.Bernoulli("y", logit_p=x @ pm.Flat("w", shape=4), observed=x @ [1, 2, -1, 1] > 0)
