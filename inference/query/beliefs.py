@@ -49,10 +49,10 @@ class Exact:
         return ex.substitute(x, lambda part: latents[part.detail].value if part.op == "leaf" else None)
 
     def _weighted(self, log_factor: Expr) -> Solution | None:
-        """The posterior times a factor, or None if no point is found at which that is positive."""
+        """The posterior times a factor, or None if that is proved to be zero. Raises NothingFound without a proof."""
         try:
             return EXACT.solve(self.solution.graph.with_factor(self._over_leaves(log_factor)))
-        except (ImpossibleData, NothingFound):
+        except ImpossibleData:
             return None
         except InvalidPosterior as error:
             raise Infinite("This expectation does not exist: the posterior's tails are too heavy for it.") from error
@@ -93,7 +93,10 @@ class Exact:
         )
 
     def given(self, event: Expr) -> "Exact":
-        found = self._weighted(apply("switch", ex.substitute(event, self._settled), 0.0, -np.inf))
+        try:
+            found = self._weighted(apply("switch", ex.substitute(event, self._settled), 0.0, -np.inf))
+        except NothingFound:
+            found = None
         if found is None:
             raise Impossible
         found.prior_mass = self.solution.prior_mass
@@ -128,12 +131,18 @@ class Exact:
         rough = line.probability(event) if line else 0.0
         if rough > self._least_trusted:
             return rough
+        usable = rough > _USABLE * self.solution.error
         try:
-            return min(1.0, self._share(self._weighted(apply("switch", event, 0.0, -np.inf))))
+            solved = min(1.0, self._share(self._weighted(apply("switch", event, 0.0, -np.inf))))
+        except NothingFound:  # the event may be a sliver, which no search meets but whose ends the line knows
+            if line:
+                return line.expect(event)
+            raise
         except NoExactAnswer:
-            if rough > _USABLE * self.solution.error:
+            if usable:
                 return rough
             raise
+        return line.expect(event) if line and usable and solved < rough * (1 - 1 / _USABLE) else solved
 
     def quantile(self, x: Expr, level: float) -> float:
         """The least value at which the CDF reaches the level."""
@@ -233,12 +242,9 @@ class Exact:
         tame = line is not None and np.abs(line.at(x, np.array([-1, 1]) * _TAME[0])).max() < _TAME[1]
         if line and line.discrete and tame and abs(value := line.expect(x)) > self._least_trusted:
             return value
-        self._draws(x)
+        drawn = self._draws(x)
         try:
-            above, below = (
-                self._weighted(apply("switch", apply("gt", side, 0), apply("log", side), -np.inf))
-                for side in (x, apply("neg", x))
-            )
+            above, below = self._positive_part(x, drawn), self._positive_part(apply("neg", x), -drawn)
         except Infinite:
             raise
         except NoExactAnswer:
@@ -254,7 +260,16 @@ class Exact:
             ):
                 raise
             return line.expect(x)
-        return self._share(above) - self._share(below)
+        return above - below
+
+    def _positive_part(self, x: Expr, drawn: Array) -> float:
+        """E(max(x, 0)), where `drawn` holds some draws of x."""
+        try:
+            return self._share(self._weighted(apply("switch", apply("gt", x, 0), apply("log", x), -np.inf)))
+        except NothingFound:
+            if (drawn > 0).any():
+                raise
+            return 0.0
 
     def covariance(self, a: Expr, b: Expr) -> float:
         first, second = self._moments(a), self._moments(b)

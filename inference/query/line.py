@@ -8,7 +8,7 @@ import numpy as np
 from scipy import integrate, special
 from scipy.optimize import elementwise
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import TINY, Array
 from answerkey.inference.common.errors import NoExactAnswer
 from answerkey.inference.graph.affine import coefficients, is_linear
 from answerkey.inference.graph.elementwise import TESTS, apply
@@ -98,7 +98,7 @@ class Line:
     def integral(self, integrand: Callable[[Array, Array], Array], cuts: Array | Sequence[float] = ()) -> float:
         """Of a function of t and the density there."""
         edges = np.union1d([*self.landmarks, *cuts], [-np.inf, *self._bounds(), np.inf])
-        edges = edges[np.append(True, np.diff(edges) > _SAME * np.abs(np.nan_to_num(edges[1:])))]
+        edges = edges[np.append(True, np.diff(edges) > _SAME * np.abs(np.nan_to_num(edges[1:])) + TINY)]
         found = integrate.tanhsinh(
             lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=_ATOL, rtol=_RTOL, maxlevel=7
         )
@@ -128,12 +128,18 @@ def _roots(function: Callable[[Array], Array], grid: Array) -> Array:
         grid = np.union1d(grid, lowest[np.isfinite(lowest)])
     sides = np.nan_to_num(np.sign(function(grid)), nan=2)
     changes = np.flatnonzero(sides[:-1] != sides[1:])
-    low, high = grid[changes], grid[changes + 1]
-    for _ in range(80 if len(changes) else 0):  # bisection, since the function may jump or be undefined on one side
-        middle = (low + high) / 2
-        same = np.nan_to_num(np.sign(function(middle)), nan=2) == sides[changes]
+    low, high = (_ranks(x.view(np.int64)) for x in (grid[changes], grid[changes + 1]))
+    # Bisection, since the function may jump or be undefined on one side; by rank, so that 1e-100 is told from zero.
+    while (low + 1 < high).any():
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        same = np.nan_to_num(np.sign(function(_ranks(middle).view(float))), nan=2) == sides[changes]
         low, high = np.where(same, middle, low), np.where(same, high, middle)
-    return high
+    return _ranks(high).view(float)
+
+
+def _ranks(bits: Array) -> Array:
+    """From the bits of floats to whole numbers in the same order, and back again."""
+    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
 
 def line_of(solution: Solution, exprs: Sequence[Expr]) -> Line | None:

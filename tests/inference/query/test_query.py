@@ -107,8 +107,10 @@ def test_one_weight_of_many():
     assert float(ak.query(exact, "E(exp(w[3]))")) == approx(np.exp(1.125))
     assert float(ak.query(exact, "w[3] > 2", "w[3] > 1")) == approx(2 * law.sf(2))
     assert float(ak.query(exact, "E(w[3])", "w[3] > 1")) == approx(law.expect(lb=1, conditional=True))
-    with pytest.raises(ak.NoExactAnswer):
-        ak.query(exact, "max(w) > 2")
+    largest = ak.query(exact, "max(w) > 2")
+    assert (
+        largest.method == "independent draws" and abs(largest.value - 1 + law.cdf(2) ** 12) < 4 * largest.error < 0.01
+    )
 
 
 @pytest.mark.parametrize("noise", ["known", "unknown"])
@@ -201,3 +203,26 @@ def test_the_same_query_counts_draws(solved):
     heads = draws.posterior["heads"].values
     assert query_draws(draws, exact, "E(heads)", "heads > 0.5") == approx(heads[heads > 0.5].mean())
     assert query_draws(draws, exact, "toss[0] == 1") is None
+
+
+@pytest.mark.parametrize("shape", [0.001, 0.1])
+def test_a_threshold_very_close_to_a_bound(shape):
+    with pm.Model() as model:
+        pm.Gamma("x", shape, shape)
+    assert ak.query(model, "x < 1e-100").value == approx(stats.gamma.cdf(1e-100, shape, scale=1 / shape), rel=1e-5)
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 1.000000001), (0, 1e-10), (-3e-200, -1e-200)])
+def test_a_sliver_has_its_probability(low, high):
+    with pm.Model() as model:
+        pm.Normal("x")
+    assert ak.query(model, f"{low} < x < {high}").value == approx(stats.norm.pdf(low) * (high - low), rel=1e-5, abs=0)
+    assert ak.query(model, f"{high} < x < {low}").value == 0
+
+
+def test_an_event_that_no_search_meets_is_not_called_impossible():
+    with pm.Model() as model:
+        pm.Normal("x"), pm.Normal("y")
+    answer = ak.query(model, "abs(x - y ** 3 - 0.123) < 1e-6")
+    truth = 2e-6 * integrate.quad(lambda y: stats.norm.pdf(y) * stats.norm.pdf(y**3 + 0.123), -5, 5)[0]
+    assert abs(answer.value - truth) <= 3 * answer.error

@@ -223,3 +223,11 @@ def test_centring_many_scalars_needs_no_dense_matrix():
         pm.Normal("y", w - w.mean(), 1, observed=np.zeros(30_000))
     with pytest.raises(ak.NoExactAnswer):
         ak.exact(model)
+
+
+def test_a_chain_of_transforms_does_not_make_a_proper_prior_improper():
+    with pm.Model() as model:
+        pm.Binomial("y", 3, pm.Uniform("x", 0, 1, shape=2, transform=ORDERED, initval=[0.2, 0.6])[1], observed=3)
+    truth = ak.reference(model)  # the density is x[1]³ on the triangle, so x[1] is Beta(5, 1)
+    np.testing.assert_allclose(truth.mean()["x"], [5 / 12, 5 / 6], atol=0.01)
+    assert truth.log_evidence == pytest.approx(np.log(2 / 5), abs=0.02)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, chunks
+from answerkey.inference.common.arrays import TINY, Array, chunks
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.model import Latent, Site
 from answerkey.inference.solve.integrate.importance.climb import Density, Peak
@@ -85,7 +85,9 @@ def require_falling(density: Density, peak: Peak, towards: Array, owners: Array,
     """
     centre, sds = peak.centre, np.linalg.norm(peak.frame, axis=1)
     left, lengths, _ = np.linalg.svd(peak.frame, full_matrices=False)
-    steps = np.vstack([np.diag(sds), (left * lengths).T, towards - centre, centre])
+    others = np.vstack([towards - centre, centre])  # a short one would end on the hill's level top, so it is lengthened
+    others = others / np.clip(np.abs(others / sds).max(axis=1, keepdims=True), TINY, 1)
+    steps = np.vstack([np.diag(sds), (left * lengths).T, others])
     for run in chunks(len(steps), 4 * len(_EVEN) * len(centre)):
         own = steps[run][np.abs(steps[run]).max(axis=1) > 0]
         points, radii = _rays(centre, own, (own[:, transformed] != 0).any(axis=1))

@@ -150,7 +150,10 @@ def _require_proper(given: Conditional, f: Integrand, reading: tails.Reading) ->
     if not reading.diverges[0]:
         return
     seen = any(site.role == "observed" for site in given.cluster.sites)
-    if not (_doubtful(given) or (seen and reading.proved[0])):
+    moving = np.repeat(list(given.continuous), [*map(len, given.continuous.values())])[reading.direction[0] != 0]
+    # A chain of transforms can stretch a proper prior into a ridge that is level for longer than any ray.
+    stretched = all(x.constrained and not (x.unbounded or x.improper) for x in map(given.latents.__getitem__, moving))
+    if stretched or not (_doubtful(given) or (seen and reading.proved[0])):
         raise f.failure("cannot follow a tail that is still heavy where floating-point numbers give out")
     names = [
         (labels(name, given.latents[name].leaf.shape)[i], given.latents[name].link)
