@@ -1,6 +1,6 @@
 """Time answerkey beside its peers, in one run. Prints the table of docs/performance.md.
 
-Usage: speed.py [ROW ...]    where a row is posteriordb, lectures, rows, scale or chain; by default, all
+Usage: speed.py [ROW ...]    by default, all of posteriordb, beyond, slow, evidence, mixed, lectures, rows, scale, chain
 """
 
 import os
@@ -10,68 +10,21 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
+from speed_of_references import beyond, evidence, mixed, slow
+from timing import SHARED, megabytes, nutpie, row, seconds
 
 import answerkey as ak
 from answerkey.course import COURSE
 from answerkey.inference.common.trees import quiet
 
 HERE = Path(__file__).resolve().parent
-POSTERIORDB = HERE.parents[1] / "shared/reference/posteriordb"
-
-
-def seconds(work, *arguments, repeats=3):
-    """The best of a few runs, which also leaves out the first one's cold caches."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work(*arguments)
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def megabytes(work, *arguments):
-    """The peak of what Python and NumPy allocate."""
-    tracemalloc.start()
-    work(*arguments)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
-def row(work, peer, ours, theirs, *, faster=None, within=None, unit="s"):
-    if faster:
-        ratio, target, met = (
-            f"{theirs / ours:.1f} times faster",
-            "faster" if faster == 1 else f"{faster} times faster",
-            theirs / ours >= faster,
-        )
-    else:
-        ratio, target, met = f"{ours / theirs:.2f} of it", f"at most {within}", ours / theirs <= within
-    print(
-        f"| {work} | {ours:.3g} {unit} | {peer} | {theirs:.3g} {unit} | {ratio} | {target}: "
-        f"{'met' if met else '**missed**'} |",
-        flush=True,
-    )
-
-
-def nutpie(model):
-    return pm.sample(
-        1000,
-        tune=1000,
-        chains=4,
-        model=model,
-        nuts_sampler="nutpie",
-        random_seed=1,
-        progressbar=False,
-        compute_convergence_checks=False,
-    )
+POSTERIORDB = SHARED / "reference/posteriordb"
 
 
 def solve(model, draws=0):
@@ -228,8 +181,10 @@ def chain():
     row("… at 1,000", "itself at 100", times[1000], times[100], within=15)
 
 
+GROUPS = (posteriordb, beyond, slow, evidence, mixed, lectures, rows, scale, chain)
+
 if __name__ == "__main__":
-    everything = {work.__name__: work for work in (posteriordb, lectures, rows, scale, chain)}
+    everything = {work.__name__: work for work in GROUPS}
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, PyMC {pm.__version__}\n")
     print("| Work | answerkey | Peer | Peer's figure | Ratio | Target |\n|---|--:|---|--:|--:|---|")
     with quiet():

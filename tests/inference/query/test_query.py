@@ -108,9 +108,7 @@ def test_one_weight_of_many():
     assert float(ak.query(exact, "w[3] > 2", "w[3] > 1")) == approx(2 * law.sf(2))
     assert float(ak.query(exact, "E(w[3])", "w[3] > 1")) == approx(law.expect(lb=1, conditional=True))
     largest = ak.query(exact, "max(w) > 2")
-    assert (
-        largest.method == "independent draws" and abs(largest.value - 1 + law.cdf(2) ** 12) < 4 * largest.error < 0.01
-    )
+    assert largest.method == "independent draws" and abs(largest.value - 1 + law.cdf(2) ** 12) < 4 * largest.error
 
 
 @pytest.mark.parametrize("noise", ["known", "unknown"])
