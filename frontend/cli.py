@@ -19,6 +19,7 @@ from rich.text import Text
 from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of, title_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
+from answerkey.inference.common.progress import shown
 from answerkey.inference.common.workers import settle
 from answerkey.inference.fit.options import HOMES, Sampling
 from answerkey.reports import terminal
@@ -65,7 +66,7 @@ def _working(silent: bool) -> Iterator[Callable[[str], None]]:
         elif not re.match(r"\d*[1-9] of", step):  # in a log, a count by tens is enough
             console.print(Text(step), soft_wrap=True)
 
-    with console.status("starting") as status, warnings.catch_warnings(action="ignore"):
+    with console.status("starting") as status, warnings.catch_warnings(action="ignore"), shown(say):
         yield say
 
 

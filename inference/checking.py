@@ -1,6 +1,6 @@
 """The whole job: find a model's true posterior, fit the model, and grade the fits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from answerkey.inference.common import trees
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.errors import BadInput, CannotFit, NoExactAnswer
 from answerkey.inference.common.notebook import Shown
+from answerkey.inference.common.progress import Say, shown
 from answerkey.inference.fit.methods import fit_with
 from answerkey.inference.fit.options import DEFAULT_METHODS, Sampling, require_method, require_seed
 from answerkey.inference.grade.draws import read
@@ -22,8 +23,6 @@ from answerkey.inference.solve.exact import exact
 from answerkey.inference.solve.reference import beyond_exact
 
 __all__ = ["Comparison", "check", "given_label", "variable_shapes"]
-
-type Progress = Callable[[str], None] | None
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def check(
     methods: Sequence[str] = DEFAULT_METHODS,
     fits: Mapping[str, Any] | None = None,
     name: str = "model",
-    progress: Progress = None,
+    progress: Say | None = None,
     reference: bool | Posterior = True,
     var_names: str | Sequence[str] | None = None,
     draws: int | None = None,
@@ -79,30 +78,27 @@ def check(
     Without an exact answer it makes a reference, unless `reference` is False or is a truth to use instead.
     """
     methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
-    say, sampling, names = (
-        progress or (lambda step: None),
-        Sampling(draws, tune, chains, target_accept),
-        as_names(var_names),
-    )
+    sampling, names = Sampling(draws, tune, chains, target_accept), as_names(var_names)
     require_seed(seed)
     for method in methods:
         require_method(method)
     model = on_all_data(model)
     given = _read_given(model, {given_label(label, methods): x for label, x in (fits or {}).items()}, names)
-    truth = _find_truth(model, seed, reference, progress)
-    made, skipped = {}, {}
-    for method in methods:
-        say(f"fitting by {method}")
+    with shown(progress) as say:
+        truth = _find_truth(model, seed, reference, say)
+        made, skipped = {}, {}
+        for method in methods:
+            say(f"fitting by {method}")
+            try:
+                made[method] = fit_with(model, method, seed, sampling)
+            except CannotFit as reason:
+                skipped[method] = str(reason)
+        say("grading")
         try:
-            made[method] = fit_with(model, method, seed, sampling)
-        except CannotFit as reason:
-            skipped[method] = str(reason)
-    say("grading")
-    try:
-        grades = _grade_all(model, made | given, truth.found, names)
-    except NoExactAnswer as reason:  # a marginal distribution, which is only derived now, was beyond reach
-        truth = _without_exact(model, seed, reference is not False, progress, str(reason))
-        grades = _grade_all(model, made | given, truth.found, names)
+            grades = _grade_all(model, made | given, truth.found, names)
+        except NoExactAnswer as reason:  # a marginal distribution, which is only derived now, was beyond reach
+            truth = _without_exact(model, seed, reference is not False, say, str(reason))
+            grades = _grade_all(model, made | given, truth.found, names)
     verdicts = dict.fromkeys(skipped, "not run") | {label: x.verdict for label, x in grades.items()}
     return Comparison(
         name, model, seed, truth.found if truth.found and truth.found.is_exact else None, truth.refusal, made | given,
@@ -124,22 +120,21 @@ def _read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) ->
     return {label: draws.tree for label, draws in given.items()}
 
 
-def _find_truth(model: Any, seed: int, reference: bool | Posterior, progress: Progress) -> _Truth:
+def _find_truth(model: Any, seed: int, reference: bool | Posterior, progress: Say) -> _Truth:
     if isinstance(reference, Posterior):
         return _Truth(attach(reference, model))
     if not isinstance(reference, bool):
         raise BadInput(
             f"reference is True, False, or what answerkey.reference or answerkey.load gave; got {reference!r}."
         )
-    if progress:
-        progress("solving exactly")
+    progress("solving exactly")
     try:
         return _Truth(exact(model))
     except NoExactAnswer as reason:
         return _without_exact(model, seed, reference, progress, str(reason))
 
 
-def _without_exact(model: Any, seed: int, wanted: bool, progress: Progress, refusal: str) -> _Truth:
+def _without_exact(model: Any, seed: int, wanted: bool, progress: Say, refusal: str) -> _Truth:
     try:
         return _Truth(beyond_exact(model, seed, progress=progress) if wanted else None, refusal)
     except NoExactAnswer as reason:

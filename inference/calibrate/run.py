@@ -20,6 +20,7 @@ from answerkey.inference.common.arrays import labels
 from answerkey.inference.common.cluster import pickled
 from answerkey.inference.common.errors import BadInput, CannotFit
 from answerkey.inference.common.notebook import Shown
+from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import require_method, require_seed
 from answerkey.inference.graph.model import on_all_data
@@ -78,15 +79,9 @@ def calibrate(
         sent = pickled(method) if callable(method) else method
         drawn = list(simulate.replicates(slotted, _identity(method, sent), replicates, seed))
     store = Store(None if folder is None else Path(folder) / "replicates")
-    results, resumed = run_all(
-        pickled(model if callable(method) else slotted),
-        sent,
-        drawn,
-        store,
-        scheduler,
-        workers or loky.cpu_count(),
-        progress or (lambda _: None),
-    )
+    job = pickled(model if callable(method) else slotted)
+    with shown(progress, "calibrating") as say:
+        results, resumed = run_all(job, sent, drawn, store, scheduler, workers or loky.cpu_count(), say)
     failures = [result["failure"] for result in results if "failure" in result]
     if len(failures) == replicates:
         raise CannotFit(f"No replicate could be fitted: {failures[0]}")

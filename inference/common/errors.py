@@ -12,6 +12,10 @@ class Unsettled(NoExactAnswer):
     """An integrator gave up, so a plan that leaves it more dimensions is not worth trying."""
 
 
+class TooMuchWork(Unsettled):
+    """It gave up, or did not start, because of the cost alone."""
+
+
 class NothingFound(Unsettled):
     """No point with a positive density was found, which does not prove that there is none."""
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.common.progress import shown
 from answerkey.inference.compare import prediction
 from answerkey.inference.fit.methods import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
@@ -61,7 +62,8 @@ def _graph(name: Any, solution: Distribution) -> Graph:
 
 def _with_evidence(model: Any, seed: int) -> Distribution:
     try:
-        solution = solve_model(model)
+        with shown(doing="solving exactly"):
+            solution = solve_model(model)
     except NoExactAnswer:
         return estimated(model, seed, evidence=True)
     return estimated(model, seed, evidence=True) if solution.prior_mass.doubt else solution

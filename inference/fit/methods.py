@@ -11,6 +11,7 @@ import xarray as xr
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.errors import BadInput, CannotFit, Unreadable
+from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.options import DEFAULT_METHODS, HOMES, SAMPLERS, Sampling, require_method, require_seed
 from answerkey.inference.graph.model import on_all_data
@@ -59,6 +60,7 @@ def fit(
 def fit_with(model: Any, method: str, seed: int, sampling: Sampling) -> xr.DataTree:
     require_seed(seed)
     start = time.perf_counter()
-    tree = prepare(model, method, sampling)(seed)
+    with shown(doing=f"fitting by {method}"):
+        tree = prepare(model, method, sampling)(seed)
     tree["posterior"].attrs.update(method=method, seconds=time.perf_counter() - start)
     return tree

@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable
+from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
@@ -22,7 +23,7 @@ from answerkey.inference.posterior.answer import ExactPosterior, solution_of
 from answerkey.inference.posterior.distribution import CLOSED_FORM, QUADRATURE, Distribution
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query import information
-from answerkey.inference.query.beliefs import Exact, Impossible, Infinite
+from answerkey.inference.query.beliefs import Doubtful, Exact, Impossible, Infinite
 from answerkey.inference.query.estimated import estimate
 from answerkey.inference.query.language import Reader, both, names_in, parse
 from answerkey.inference.query.marginal import restate
@@ -176,7 +177,8 @@ def _ask(solution: Solution, model: Any, condition: ast.expr | None, asked: ast.
         solved = [(solve_model(x), x) for x in found.models] if found else []
         askers = [_Asker(Exact(x), x.natural, own, *found.syntax) for x, own in solved] if found else []
         if not askers or not math.isclose(askers[0].value, askers[-1].value, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE):
-            raise NoExactAnswer(f"The model is solved, but this query on it is beyond reach. {refusal}") from refusal
+            kind = Doubtful if isinstance(refusal, Doubtful) else NoExactAnswer
+            raise kind(f"The model is solved, but this query on it is beyond reach. {refusal}") from refusal
         if askers[0].is_event and len(askers) > 1 and askers[0].value < _ABSOLUTE:  # it lies beyond the nodes
             raise NoExactAnswer(
                 f"This probability is below {_ABSOLUTE:g}, and its digits are beyond reach."
@@ -201,7 +203,7 @@ def _answer(solution: Distribution, model: Any, condition: ast.expr | None, aske
     if isinstance(solution, Solution):
         try:
             asker = _ask(solution, model, condition, asked)
-        except Infinite:
+        except (Infinite, Doubtful):
             raise
         except NoExactAnswer as reason:
             refusal = reason
@@ -232,9 +234,9 @@ def query(posterior: Any, event: str, given: str | None = None) -> Answer:
     model = posterior.model if isinstance(posterior, ExactPosterior) else on_all_data(posterior)
     if model is None:
         raise BadInput("A loaded truth has no model, which a query needs. Ask the model itself.")
-    solution = _solution(posterior, model, _released(model, asked, condition))
     try:
-        with numerics():
+        with shown(doing="answering a query"), numerics():
+            solution = _solution(posterior, model, _released(model, asked, condition))
             return _answer(solution, model, condition, asked, " given ".join(x.strip() for x in (event, given) if x))
     except Impossible:
         raise BadInput(

@@ -9,7 +9,15 @@ import numpy as np
 from scipy import optimize
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, ImpossibleData, InvalidPosterior, NoExactAnswer, NothingFound
+from answerkey.inference.common.errors import (
+    BadInput,
+    ImpossibleData,
+    InvalidPosterior,
+    NoExactAnswer,
+    NothingFound,
+    TooMuchWork,
+    Unsettled,
+)
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
@@ -35,6 +43,10 @@ class Impossible(BadInput):
 
 class Infinite(NoExactAnswer):
     """An expectation does not exist."""
+
+
+class Doubtful(NoExactAnswer):
+    """The integral behind an expectation did not settle. It may be infinite, which draws would not show."""
 
 
 @dataclass(frozen=True)
@@ -270,6 +282,10 @@ class Exact:
             if (drawn > 0).any():
                 raise
             return 0.0
+        except TooMuchWork:
+            raise
+        except Unsettled as refusal:
+            raise Doubtful(f"The expectation may not exist. {refusal}") from refusal
 
     def covariance(self, a: Expr, b: Expr) -> float:
         first, second = self._moments(a), self._moments(b)

@@ -59,7 +59,7 @@ def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]
     if not rows or len(rows) < len(exprs):
         return None
     scalars, matrix = np.concatenate([row[0] for row in rows]), linalg.block_diag(*(row[1] for row in rows))
-    if not np.isfinite(solution.sd[scalars]).all():
+    if not np.isfinite(solution.sd[scalars]).all() or solution.combinations(scalars, matrix) is None:
         return None
     centre, scale = solution.project(scalars, matrix)
     size, unit = len(rows), matrix / scale[:, None]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from answerkey.inference.common.errors import NoExactAnswer, Unreadable
+from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, on_all_data, read_model
 from answerkey.inference.posterior.answer import ExactPosterior
@@ -32,7 +33,8 @@ def solve_model(model: Any, release: Collection[str] = (), solver: Solver = EXAC
 def exact(model: Any) -> ExactPosterior:
     """Derive a PyMC model's posterior. Raises NoExactAnswer or InvalidPosterior, naming the cause."""
     model = on_all_data(model)
-    posterior = ExactPosterior(model, solve_model(model))
+    with shown(doing="solving exactly"):
+        posterior = ExactPosterior(model, solve_model(model))
     for message in posterior.warnings:
         warnings.warn(message, stacklevel=2)
     return posterior

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.errors import NoExactAnswer, Unreadable, Unsettled, listing
+from answerkey.inference.common.errors import NoExactAnswer, TooMuchWork, Unreadable, listing
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph import support
 from answerkey.inference.graph.model import Graph
@@ -31,7 +31,7 @@ _WORTH_SAVING = 3e8  # nanoseconds of quadrature, about as long as the least tha
 _SAMPLED_NODES = 10  # over error²: five times the nodes that importance sampling usually needs
 
 
-class _PassedOver(Unsettled):
+class _PassedOver(TooMuchWork):
     """Quadrature may well succeed, at far more cost than the error asked for is worth."""
 
 

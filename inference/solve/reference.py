@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.progress import Say, shown
 from answerkey.inference.fit.methods import require_seed
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.solve import progress as bars
 from answerkey.inference.solve.budget import Budget
 from answerkey.inference.solve.ladder import Ladder
 
@@ -20,13 +20,13 @@ ERROR, SECONDS = 0.01, 600
 
 def estimated(model: Any, seed: int, release: Collection[str] = (), *, evidence: bool = False) -> Distribution:
     """The lower rungs with their defaults, for a query or a comparison. With `evidence`, a long run is of no use."""
-    with bars.shown(None) as say:
+    with shown() as say:
         ladder = Ladder(model, seed, Budget(ERROR, time.monotonic() + SECONDS, say), release)
         return ladder.climb(from_exact=False, to_long_run=not evidence)
 
 
 def _climb(
-    model: Any, seed: int, error: float, seconds: float, scheduler: str | None, progress: bars.Say | None, exact: bool
+    model: Any, seed: int, error: float, seconds: float, scheduler: str | None, progress: Say | None, exact: bool
 ) -> Posterior:
     require_seed(seed)
     if not (isinstance(error, numbers.Real) and 0 < error <= 1):
@@ -34,7 +34,7 @@ def _climb(
     if not (isinstance(seconds, numbers.Real) and seconds > 0):
         raise BadInput(f"The seconds must be above 0; got {seconds!r}.")
     model = on_all_data(model)
-    with bars.shown(progress) as say:
+    with shown(progress) as say:
         budget = Budget(float(error), time.monotonic() + float(seconds), say, scheduler)
         truth = Posterior(model, Ladder(model, seed, budget).climb(from_exact=exact))
     if truth.error > error and not truth.is_exact:

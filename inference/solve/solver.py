@@ -14,6 +14,7 @@ from answerkey.inference.common.errors import (
     MissedMass,
     NoExactAnswer,
     NothingFound,
+    TooMuchWork,
     Unreadable,
     Unsettled,
     listing,
@@ -135,7 +136,8 @@ class _Attempts:
                 continue
             yield quick
             strata = [None if x.moving else x.part.in_strata(x.latents) for x in quick]
-            slow = [own or (x.part if any(y.hasty for y in x.blocks) else None) for x, own in zip(quick, strata)]
+            hasty = [any(y.hasty for y in x.blocks) and not isinstance(failed[-1], TooMuchWork) for x in quick]
+            slow = [own or (x.part if again else None) for x, own, again in zip(quick, strata, hasty)]
             if any(slow):
                 yield [self._given(own, careful=True) if own else x for x, own in zip(quick, slow)]
             dims = 0 if isinstance(failed[-1], Unsettled) else dims

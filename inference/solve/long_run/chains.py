@@ -15,7 +15,7 @@ from answerkey.inference.common.trees import quiet
 from answerkey.inference.solve.budget import OutOfTime
 from answerkey.inference.solve.long_run.space import Space
 
-type Watch = Callable[[float], None]  # is told the share that is done, and may raise
+type Watch = Callable[[float, int], None]  # is told the share that is done and the divergences known, and may raise
 
 _LOW_RANK = 100  # dimensions up to which a correlated metric pays for itself
 _FEWEST_DRAWS = 100  # that are worth keeping from an unfinished run
@@ -57,11 +57,11 @@ class Nuts:
         self._names, self._compiled = names, nutpie.compile_pymc_model(space.model, var_names=list(names))
 
     def run(self, starts: Sequence[Array], settings: Settings, rng: np.random.Generator, watch: Watch) -> list[Chain]:
-        done, running, trees = np.zeros(len(starts)), list[Any](), []
+        (done, diverged), running, trees = np.zeros((2, len(starts)), int), list[Any](), []
 
         def begin(i: int) -> Any:
             def note(progress: Any) -> None:
-                done[i] = progress[0].finished_draws
+                done[i], diverged[i] = progress[0].finished_draws, progress[0].divergences  # none of tuning's
 
             return nutpie.sample(
                 dataclasses.replace(self._compiled, initial_point_func=lambda seed: starts[i].copy()),
@@ -74,7 +74,7 @@ class Nuts:
         try:
             running.extend(map(begin, range(len(starts))))
             while running:
-                watch(float(done.mean() / (settings.tune + settings.draws)))
+                watch(float(done.mean() / (settings.tune + settings.draws)), int(diverged.sum()))
                 try:
                     trees.append(running[0].wait(timeout=_POLL))
                 except TimeoutError:
@@ -108,7 +108,7 @@ class Steps:
             if draw.draw_idx == total - 1:
                 ends[draw.chain] = space.flat(draw.point)
             if not draw.draw_idx % 50:
-                watch((draw.chain + draw.draw_idx / total) / len(usable))
+                watch((draw.chain + draw.draw_idx / total) / len(usable), 0)
 
         if not usable:
             return []

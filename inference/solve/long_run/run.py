@@ -78,14 +78,22 @@ def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget
     raise Unsuited(str(refusal))
 
 
+def _require_none(divergences: int, settings: Settings) -> None:
+    if divergences:
+        raise _Diverged(f"{divergences:,} transitions diverged at a target acceptance of {settings.target_accept}")
+
+
 def _run(
     form: _Form, starts: list[Any], settings: Settings, budget: Budget, rng: np.random.Generator, doing: str
 ) -> list[Chain]:
-    def watch(done: float) -> None:
+    """Only a pilot runs on after a divergence, since the chain may be a stranded one that will be replaced."""
+
+    def watch(done: float, divergences: int) -> None:
+        _require_none(0 if settings in _PILOTS else divergences, settings)
         budget.tick()
         budget.report(LONG_RUN, done, doing)
 
-    watch(0)
+    watch(0, 0)
     return form.sampler.run(starts, settings, rng, watch)
 
 
@@ -119,8 +127,7 @@ def _attempt(
     values, kept = np.array([x.values for x in chains]), None
     wanted, most = 1 / budget.error**2, int(_MOST_NUMBERS / CHAINS / values.shape[2])
     while True:
-        if divergences := sum(x.divergences for x in chains):
-            raise _Diverged(f"{divergences:,} transitions diverged at a target acceptance of {pilot.target_accept}")
+        _require_none(sum(x.divergences for x in chains), pilot)
         rhat, ess, errors = _diagnose(values, _discrete(natural))
         if rhat.max() > _PILOT_RHAT:
             doubt = _Diverged if pilot is _PILOTS[0] else Unsuited

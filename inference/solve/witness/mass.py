@@ -17,6 +17,7 @@ _STARTS = (24, 400)  # the fewest and the most for each dimension
 _CLIMBERS = (3, 96)
 _FREE_CLIMBERS = 12  # these move between states too
 _NEIGHBOURS = 5  # for each dimension
+_CANDIDATES = 8  # for each free climber, which cost one point each
 _STEPS = 30
 _SAMPLES = (96, 1536)
 _JUMPS = 2 ** np.arange(21)
@@ -79,9 +80,19 @@ def _choose(
     if space.dims:
         places = np.column_stack([np.arcsinh((points - points[0]) / space.widths), np.arcsinh(states)])[order]
         near = KDTree(places).query(places, k=np.arange(1, min(len(order), _NEIGHBOURS * space.dims) + 1))[1]
-        spread = order[near.min(axis=1) >= np.arange(len(order))][: min(_FREE_CLIMBERS * space.dims, count)]
+        wanted = min(_FREE_CLIMBERS * space.dims, count)
+        tops = np.flatnonzero(near.min(axis=1) >= np.arange(len(order)))[: _CANDIDATES * wanted]
+        # Where starts crowd, many on one slope stand above their neighbours. Those parted by a dip come first.
+        own, above = order[tops], order[[_nearest_above(places, top) for top in tops]]
+        level = space((points[own] + points[above]) / 2, states[own]) >= heights[own]
+        level &= (states[own] == states[above]).all(axis=1) & (tops > 0)
+        spread = own[np.argsort(level, kind="stable")[:wanted]]
     chosen = np.concatenate([best, best[: 1 + count // 8], spread, rng.choice(order, 1 + min(count // 8, 4))])
     return chosen, np.arange(len(chosen)) >= len(best)
+
+
+def _nearest_above(places: Array, rank: int) -> int:
+    return int(np.square(places[: max(rank, 1)] - places[rank]).sum(axis=1).argmin())
 
 
 def _climb(space: Space, at: _Summits, free: Array) -> _Summits:

@@ -37,7 +37,10 @@ class LogisticForm(Form):
 
     @property
     def log_weight(self):
-        return np.zeros(len(self.law.a))
+        return -self.law.log_pdf(self.law.a).sum(axis=1)
+
+    def anchor(self):
+        return {self.name: self.law.a[:, None]}
 
     def laws(self):
         return [self.law]
@@ -49,9 +52,9 @@ class LogisticForm(Form):
 
 
 class ChildlessLogistic(Block):
-    """A Logistic vector that nothing depends on integrates to one, whatever its parents are."""
+    """A Logistic vector that nothing depends on keeps its prior, whatever its parents are."""
 
-    cost, width = 100, 10
+    cost, width, takes_terms = 100, 10, False
 
     def __init__(self, task):
         (self.name,) = task.scalars

@@ -10,6 +10,7 @@ import pytest
 from random_models import sabotage
 from random_models.generate import generate
 from random_models.oracle import judge
+from scipy import stats
 
 import answerkey as ak
 from answerkey.inference.common import limits
@@ -82,8 +83,10 @@ def test_the_witness_alone_refuses_a_textbook_fault(patches, build):
 
 def test_a_query_that_solves_again_is_witnessed():
     truth = ak.exact(built(lambda: [pm.Poisson("n", 8), pm.Poisson("m", 8)]))
-    with sabotage.planted(sabotage.cut_a_window(0)), pytest.raises(ak.NoExactAnswer, match="lacks"):
-        ak.query(truth, "n > m")
+    with sabotage.planted(sabotage.cut_a_window(0)):
+        found = ak.query(truth, "n > m")
+    assert found.method == "independent draws"
+    assert found.value == pytest.approx(stats.skellam.sf(0, 8, 8), abs=4 * found.error)
 
 
 def test_a_cdf_that_parts_from_the_nodes_is_refused():

@@ -7,7 +7,7 @@ import numpy as np
 
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
-from answerkey.inference.common.errors import NoExactAnswer, Unsettled
+from answerkey.inference.common.errors import NoExactAnswer, TooMuchWork, Unsettled
 from answerkey.inference.solve.integrate.quadrature.curve import Curve
 
 _LARGEST_LOG, _LARGEST = 300.0, 1e110  # coordinates beyond which the square of a variable overflows
@@ -44,16 +44,20 @@ class Integrand:
         """The log density, with −∞ wherever it cannot be computed. `tails` checks that no mass lies there."""
         flat = points.reshape(-1, self.dims)
         self.spent += len(flat)
-        if self.spent > self.allowance:
-            raise self.failure(f"did not settle within the limit of {int(self.allowance):,} nodes")
+        self.require_room(0)
         inside = self.within_range(flat)
         values = np.full(len(flat), -np.inf)
         if inside.any():
             values[inside] = self.function(flat[inside])
         return np.where(np.isfinite(values), values, -np.inf).reshape(points.shape[:-1])
 
-    def failure(self, what: str) -> NoExactAnswer:
-        return Unsettled(
+    def require_room(self, nodes: float) -> None:
+        """For so many more."""
+        if self.spent + nodes > self.allowance:
+            raise self.failure(f"does not settle within the limit of {int(self.allowance):,} nodes", TooMuchWork)
+
+    def failure(self, what: str, kind: type[Unsettled] = Unsettled) -> NoExactAnswer:
+        return kind(
             f"Quadrature over {self.subject} {what}. Fix one of these variables, or give them lighter-tailed priors "
             "or a form in which they are less entangled."
         )

@@ -21,6 +21,7 @@ TOLERANCES = {1: 1e-12, 2: 3e-9, 3: 2e-7, 4: 1e-6}  # of one panel, as a share o
 STRETCH = 3.0
 _NEAR = 8  # sds from a mode within which a line gets first panels around it
 _FIRST_EDGES = {True: [-30, -14, -8, -5, -2.5, 0, 2.5, 5, 8, 14, 30], False: [-8, -4, 0, 4, 8]}  # sds; on a line or not
+_LEAST_NODES = {1: 68, 2: 68**2, 3: 2e6, 4: 68**4}  # the first panels; in three, half the fewest that have sufficed
 _NOISE = 1e-8  # of a small panel's own mass: an error below this is rounding, which no split cures
 _NARROWEST = 1e-13  # relative width of a panel whose nodes are still distinct
 _DEEPEST_CREST = 1e7  # nats below what matters, beyond which a crest is only rounding
@@ -65,6 +66,7 @@ class _Panels:
 
 
 def panel_rule(f: Integrand, peaks: list[Peak]) -> Rule:
+    f.require_room(_LEAST_NODES[f.dims])
     guess = float(log_sum(np.array([peak.log_mass for peak in peaks])))
     for _ in range(3):
         nest = _Nest(f, peaks, guess)

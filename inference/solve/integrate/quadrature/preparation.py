@@ -18,6 +18,7 @@ from answerkey.inference.solve.integrate.quadrature.rules import integrate
 from answerkey.inference.solve.integrate.quadrature.switches import switches
 
 _PRIOR_DRAWS, _MOST_DRAWN, _MOST_NUMBERS = 300, 1e5, 1500  # hints, and the scalars drawn for them
+_LEAST_NODES = 17  # along each axis, which no rule does with less
 _EDGE_SHARE = 3e-7  # of a moment; about as much again lies beyond the outermost nodes
 _EDGE_NODES = 60  # that are sampled for it
 _RUNAWAY = 50  # a log or a logit at which a mode is more likely the end of a climb up an improper tail
@@ -46,6 +47,7 @@ def search(given: Conditional) -> Search:
     rng = np.random.default_rng(0)
     logged = np.array([not given.latents[name].unbounded for name, own in given.continuous.items() for _ in own])
     f = Integrand(given.log_density, logged, listing(given.continuous), given.cost * given.states, switches(given))
+    f.require_room(_LEAST_NODES**f.dims)
     hints = _hints(given, rng)
     points, values = first_look(f, hints, rng)
     if values.max() == -np.inf:

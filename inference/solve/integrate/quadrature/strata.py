@@ -9,7 +9,7 @@ from scipy.optimize import elementwise
 
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import NothingFound, Unsettled, listing
+from answerkey.inference.common.errors import NothingFound, TooMuchWork, listing
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Distribution, Nodes
 from answerkey.inference.posterior.laws import Law
@@ -28,7 +28,7 @@ class Strata:
     def __init__(self, given: Conditional) -> None:
         states = given.possible_states().tolist()
         if len(states) > limits.STRATA[given.dims]:
-            raise Unsettled(
+            raise TooMuchWork(
                 f"Quadrature over {listing(given.continuous)} is needed in each of {len(states):,} states of "
                 f"{listing(given.listed)}, and the limit is {limits.STRATA[given.dims]:,}. Give them fewer states."
             )
