@@ -18,7 +18,7 @@ PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "checking.md", "examples.md", "own-examples.md", "queries.md", "verdicts.md"]
+    "page", ["README.md", "checking.md", "examples.md", "ladder.md", "own-examples.md", "queries.md", "verdicts.md"]
 )
 def test_examples(page, cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)

@@ -26,8 +26,9 @@ def shown(progress: Say | bool | None = None, doing: str = "working") -> Iterato
     """A function is given every line. Otherwise a terminal or a notebook shows the latest, unless this is False."""
     outer = _outer.get()
     with contextlib.ExitStack() as stack:
+        inner: Say = _silent
         if callable(progress) or progress is False:
-            say, inner = progress or _silent, _silent
+            say = progress or _silent
         else:
             say = inner = outer or stack.enter_context(_on_screen())
             say(doing)

@@ -178,8 +178,9 @@ class DenseBlock:
         full = np.linalg.qr(rows, mode="r")
         order = np.tile(np.arange(size), (count, 1))
         stiff = ~broken & (sizes.max(axis=1) > _STIFF * np.where(sizes > 0, sizes, np.inf).min(axis=1))
-        for node in np.flatnonzero(stiff):
-            full[node], order[node] = _pivoted(rows[node, np.argsort(-sizes[node])])
+        if stiff.any():
+            ranked = np.take_along_axis(rows[stiff], np.argsort(-sizes[stiff])[:, :, None], axis=1)
+            full[stiff], order[stiff] = _pivoted(ranked)
         triangle, target = full[:, :size, :size], -full[:, :size, size]
         diagonal = np.abs(np.diagonal(triangle, axis1=1, axis2=2))
         log_det = np.log(diagonal).sum(axis=1) - (0 if self.change is None else self._log_change)
@@ -198,10 +199,11 @@ class DenseBlock:
 
 def _pivoted(rows: Array) -> tuple[Array, Array]:
     """Householder QR of sorted rows with column pivoting, which is accurate however much the rows' weights differ."""
-    size = rows.shape[1] - 1
-    packed, order, reflectors, _, _ = lapack.dgeqp3(rows[:, :size])
-    target = lapack.dormqr("L", "T", packed, reflectors, rows[:, size:], 64)[0][:, 0]
-    full = np.zeros((size + 1, size + 1))
-    full[:size, :size], full[:size, size] = np.triu(packed[:size]), target[:size]
-    full[size, size] = np.linalg.norm(target[size:])
+    size = rows.shape[2] - 1
+    order = np.empty((len(rows), size), int)
+    for own, columns in zip(rows, order):  # LAPACK takes one matrix at a time
+        packed, columns[:], reflectors, _, _ = lapack.dgeqp3(own[:, :size])
+        own[:, :size], own[:, size:] = packed, lapack.dormqr("L", "T", packed, reflectors, own[:, size:], 64)[0]
+    full = np.triu(rows[:, : size + 1])
+    full[:, size, size] = np.linalg.norm(rows[:, size:, size], axis=1)
     return full, order - 1
