@@ -35,13 +35,13 @@ def fit(old: Island, points: Array, weights: Array, rng: np.random.Generator) ->
     size, dims = effective_size(weights), points.shape[1]
     if size < 2 * dims + 10:
         return old
-    weights = weights / weights.sum()
+    weights, points = weights / weights.sum(), np.asfortranarray(points)  # NumPy is slow along short rows
     options, correlations = [], old.whole.root / np.linalg.norm(old.whole.root, axis=1, keepdims=True)
     for warp, extra in zip(_warps(points, weights), (0, 2 * dims)):
         z, log_slope = warp.inward(points)
         if not (np.abs(z) < _FARTHEST).all():
             continue
-        bell = _bell(z, weights, correlations, size)
+        bell = _bell(z, weights, Bell.fitted(np.zeros(dims), correlations), size)
         options.append((weights @ (bell.log_density(z) + log_slope) - extra / size, warp, bell, z))
     if not options:
         return old
@@ -82,14 +82,14 @@ def _warps(points: Array, weights: Array) -> tuple[Warp, Warp]:
     return Warp.none(middle, width), Warp(centre, width * slope, _SKEWS[best], _LIGHTNESSES[best])
 
 
-def _bell(z: Array, weights: Array, prior: Array, size: float) -> Bell:
-    """The weighted mean and covariance. A few points' worth of `prior`, a root, keeps the latter from collapsing."""
+def _bell(z: Array, weights: Array, prior: Bell, size: float) -> Bell:
+    """The weighted mean and covariance. A few points' worth of the prior's shape keeps the latter from collapsing."""
     weights, dims = weights / weights.sum(), z.shape[1]
     mean, trust = weights @ z, size / (size + dims + 2)
-    white = np.linalg.solve(prior, ((z - mean) * np.sqrt(weights)[:, None]).T)
+    white = prior.inverse @ (z - mean).T * np.sqrt(weights)
     covariance = white @ white.T
     filler = np.diag(np.minimum(np.diag(covariance), 1)) + 1e-9 * np.diag(np.diag(covariance)) + 1e-20 * np.eye(dims)
-    return Bell.fitted(mean, prior @ np.linalg.cholesky(trust * covariance + (1 - trust) * filler))
+    return Bell.fitted(mean, prior.root @ np.linalg.cholesky(trust * covariance + (1 - trust) * filler))
 
 
 def _responsibilities(z: Array, bells: list[Bell], shares: Array) -> tuple[Array, Array]:
@@ -118,7 +118,7 @@ def _refine(z: Array, weights: Array, bells: list[Bell], shares: Array, size: fl
         kept = [(bell, own) for bell, own in zip(bells, parts) if own.sum() > 1e-3]
         if not kept:
             return bells, shares, -np.inf
-        bells = [_bell(z, own, bell.root, min(effective_size(own), size)) for bell, own in kept]
+        bells = [_bell(z, own, bell, min(effective_size(own), size)) for bell, own in kept]
         shares = np.array([own.sum() for _, own in kept])
         shares /= shares.sum()
     return bells, shares, float(weights @ _responsibilities(z, bells, shares)[1])

@@ -56,12 +56,12 @@ class Bell:
         return cls(mean, root, 6.0 + 2 * len(mean))
 
     @cached_property
-    def _inverse(self) -> Array:
+    def inverse(self) -> Array:
         inverse: Array = linalg.solve_triangular(self.root, np.eye(len(self.mean)), lower=True, check_finite=False)
         return inverse
 
     def whiten(self, z: Array) -> Array:
-        found: Array = (z - self.mean) @ self._inverse.T
+        found: Array = (self.inverse @ (z - self.mean).T).T
         return found
 
     def log_density(self, z: Array) -> Array:
