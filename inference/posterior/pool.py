@@ -23,6 +23,11 @@ REPLICATES = 16  # independent parts of a pool, whose spread is the error of any
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2**12, 2**18, 1e7
 _SIGNIFICANT = 7.0  # standard errors
 _RARE = 0.1  # a discrete scalar with a smaller sd leaves its usual state too seldom to be tested
+_CONSTANT = 1e-9  # of its mean; the scores of a scalar with a smaller sd are mostly rounding
+_CLIPPED = 25  # squared scores: at five sds
+_LEAST_NOISE = 0.1  # in a squared score, since those of a fair coin do not vary at all
+_NARROWER = 0.8  # of the variance; the rest may lie in a tail that the draws did not reach
+DISCRETE_UNIT = 0.05  # a discrete scalar's errors are measured in its sd, or in this if that is smaller
 
 
 def room_for(scalars: int, error: float) -> int:
@@ -129,15 +134,15 @@ class Pooled(Distribution):
         for run in chunks(self.size, len(self.values)):
             with np.errstate(all="ignore"):
                 # Clipped scores have a standard error whatever the tails, and can only understate the spread.
-                usable = self.sd[run] > np.maximum(_RARE * self.discrete[run], 1e-9 * np.abs(self.mean[run]))
+                usable = self.sd[run] > np.maximum(_RARE * self.discrete[run], _CONSTANT * np.abs(self.mean[run]))
                 scores = np.where(
                     usable & np.isfinite(self.sd[run]), (self.values[:, run] - self.mean[run]) / self.sd[run], 0
                 )
-            noise, squares = _SIGNIFICANT / np.sqrt(self.worth), np.minimum(scores**2, 25)
+            noise, squares = _SIGNIFICANT / np.sqrt(self.worth), np.minimum(scores**2, _CLIPPED)
             shifted = np.abs(scores.mean(axis=0)) > noise * np.maximum(scores.std(axis=0), 1)
-            wider = squares.mean(axis=0) > 1 + noise * (squares.std(axis=0) + 0.1)
-            light = (squares.max(axis=0) < 25) & (squares.mean(axis=0) > 0) & (np.abs(scores).max(axis=0) > 2)
-            narrower = light & (squares.mean(axis=0) < 0.8 - noise * squares.std(axis=0))
+            wider = squares.mean(axis=0) > 1 + noise * (squares.std(axis=0) + _LEAST_NOISE)
+            light = (squares.max(axis=0) < _CLIPPED) & (squares.mean(axis=0) > 0) & (np.abs(scores).max(axis=0) > 2)
+            narrower = light & (squares.mean(axis=0) < _NARROWER - noise * squares.std(axis=0))
             if (odd := np.flatnonzero(shifted | wider | narrower)).size:
                 return int(run.start + odd[0])
         return None

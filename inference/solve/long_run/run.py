@@ -14,7 +14,7 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import LONG_RUN
-from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, unflatten
+from answerkey.inference.posterior.pool import DISCRETE_UNIT, REPLICATES, Figures, Piece, unflatten
 from answerkey.inference.solve.budget import Budget, OutOfTime, Unsuited
 from answerkey.inference.solve.integrate.importance.tails import may_be_improper
 from answerkey.inference.solve.long_run.chains import Chain, Nuts, Sampler, Settings, Steps
@@ -31,6 +31,10 @@ _STRANDED = 30.0  # nats, and as many again as there are scalars, below the best
 _MOST_NUMBERS = 8e7
 _SAMPLING = 0.93  # of the time; the rest is for the diagnostics
 _HEAVY_K = 0.5  # Pareto's k of a scalar, from which its variance does not exist
+_CONSTANT = 1e-12  # of its size; a scalar that moves less moves only by rounding, and has no R-hat
+_MARGIN = 1.15  # times the draws that seem needed, since an ESS is noisy
+_UNMIXED = 1.5  # times the draws made, while R-hat is too high
+_NEXT_RUN = 0.8  # of the time left, since the pace varies
 
 
 class _Diverged(Exception):
@@ -132,10 +136,11 @@ def _attempt(
         if rhat.max() > _PILOT_RHAT:
             doubt = _Diverged if pilot is _PILOTS[0] else Unsuited
             raise doubt(f"chains from different starts disagree about {natural.labels[rhat.argmax()]}")
-        short = max(wanted / ess, (errors.max() / budget.error) ** 2, 1.5 * (rhat.max() >= RHAT))
+        short = max(wanted / ess, (errors.max() / budget.error) ** 2, _UNMIXED * (rhat.max() >= RHAT))
         have = 0 if kept is None else kept.shape[1]
         tune = 1000 if pace * 5000 < budget.left else 500
-        more = int(min(max(1.15 * short * values.shape[1] - have, 1000), most - have, 0.8 * budget.left / pace - tune))
+        needed = max(_MARGIN * short * values.shape[1] - have, 1000)
+        more = int(min(needed, most - have, _NEXT_RUN * budget.left / pace - tune))
         if kept is not None and (short <= 1 or more < max(have / 4, 250)):
             break
         began, settings = time.monotonic(), replace(pilot, tune=tune, draws=max(min(more, 20 * values.shape[1]), 250))
@@ -171,9 +176,9 @@ def _discrete(graph: Graph) -> Array:
 def _diagnose(values: Array, discrete: Array) -> tuple[Array, float, Array]:
     """R-hat of each scalar, the least bulk ESS, and the errors of the means and sds, in sds."""
     rhat, ess, errors = np.ones(values.shape[2]), np.inf, np.zeros((2, values.shape[2]))
-    for i in np.flatnonzero(np.ptp(values, axis=(0, 1)) > 1e-12 * np.abs(values[0, 0])):
+    for i in np.flatnonzero(np.ptp(values, axis=(0, 1)) > _CONSTANT * np.abs(values[0, 0])):
         own = values[:, :, i]
-        unit = max(own.std(), 0.05 * discrete[i])
+        unit = max(own.std(), DISCRETE_UNIT * discrete[i])
         rhat[i] = array_stats.rhat(own, method="z_scale" if discrete[i] else "rank")
         ess = min(ess, float(array_stats.ess(own, method="bulk")))
         errors[:, i] = [array_stats.mcse(own, method=method) / unit for method in ("mean", "sd")]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.posterior.pool import DISCRETE_UNIT
 from answerkey.inference.solve.budget import Unsuited
 from answerkey.inference.solve.integrate.importance import fitting, tails
 from answerkey.inference.solve.integrate.importance.climb import Peak
@@ -22,8 +23,12 @@ _CHEAP, _CHEAP_ROUND = 3e4, 1024  # at so few nanoseconds a point, more points c
 _MOST_GUARDS = 40  # with more, each gets too few nodes to help
 _SITE_DRAWS = 32
 _MOST_NUMBERS = 2e7  # in one round's moments
-_DISCRETE_UNIT = 0.05  # a discrete scalar's errors are measured in its sd, or in this if that is smaller
 _BITS = 30
+_STALLED, _SURE = 1.15, 300  # a smaller gain in efficiency is no gain, once this effective size lets it be measured
+_FOREIGN = 7.0  # nats below the whole proposal, beyond which a point is not an island's own
+_UNFITTED, _UNCOUNTED = 1e-6, 1e-12  # of the largest weight: too little to move a fit, and to move a moment
+_LEAST_UNIT = 1e-12  # of a scalar's size, below which its spread is rounding
+_NORMAL_IQR = 1.35  # sds
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,8 @@ def adapt(integrand: Integrand, spread: Spread, seeds: list[Peak], effort: int, 
         rounds = [*rounds[1 - _REMEMBERED :], _Round(points, log_weights + _tilt(scales, weighed, log_weights))]
         plain, size = (effective_size(np.exp(x - x.max())) for x in (log_weights, rounds[-1].log_weights))
         history.append(size / len(points))
-        stalled = len(history) > 3 and max(history[-2:]) < 1.15 * max(history[:-2]) and (size > 300 or count >= most)
+        level = len(history) > 3 and max(history[-2:]) < _STALLED * max(history[:-2])
+        stalled = level and (size > _SURE or count >= most)
         good = effort == 1 and history[-1] > (_GOOD if len(history) > 1 else _PERFECT if not integrand.inner else 1)
         if last := good or stalled or len(history) == _ROUNDS:
             tails.require_decay(integrand, peaks, points[np.argsort(-log_weights)[:8]], tick)
@@ -174,12 +180,12 @@ def _refit(proposal: Proposal, rounds: list[_Round], rng: np.random.Generator) -
     shared = [x.log_weights + np.nan_to_num(own - log_sum(own, 0), nan=-np.inf) for x, own in zip(rounds, parts)]
     islands, points = [], np.vstack([x.points for x in rounds])
     for i, island in enumerate(proposal.islands):
-        own = [np.where(part[i] > log_sum(part, 0) - 7, x[i], -np.inf) for x, part in zip(shared, parts)]
+        own = [np.where(part[i] > log_sum(part, 0) - _FOREIGN, x[i], -np.inf) for x, part in zip(shared, parts)]
         raw = [effective_size(np.exp(x - x.max())) if np.isfinite(x).any() else 0 for x in own]
         weights = np.concatenate(
             [size * _tempered(x, 8 * proposal.dims + 20) if size else np.zeros(len(x)) for x, size in zip(own, raw)]
         )
-        used = weights > 1e-6 * weights.max()
+        used = weights > _UNFITTED * weights.max()
         islands.append(fitting.fit(island, points[used], weights[used], rng))
     masses = np.mean([np.exp(log_sum(x, 1) - log_sum(x)) for x in shared], axis=0)
     return Proposal(tuple(islands), masses)
@@ -187,7 +193,7 @@ def _refit(proposal: Proposal, rounds: list[_Round], rng: np.random.Generator) -
 
 def _scales(integrand: Integrand, weighed: Weighed, log_weights: Array, orders: Array) -> Scales:
     weights = np.exp(log_weights - log_weights.max())
-    used = weights > 1e-12
+    used = weights > _UNCOUNTED
     weights, mean, variance = weights[used] / weights[used].sum(), weighed.mean[used], weighed.variance[used]
     orders = np.minimum(orders, np.isfinite(mean).all(axis=0) * (1 + np.isfinite(variance).all(axis=0)))
     centre = mean[0] + weights @ (mean - mean[0])
@@ -195,8 +201,10 @@ def _scales(integrand: Integrand, weighed: Weighed, log_weights: Array, orders: 
     if (heavy := np.flatnonzero(orders < 2)).size:  # with no sd, the quartiles give the unit
         low, centre[heavy], high = fitting.quantiles(mean[:, heavy], weights, np.array([0.25, 0.5, 0.75]))
         inner = fitting.quantiles(variance[:, heavy], weights, np.array([0.5]))[0]
-        unit[heavy] = np.sqrt(((high - low) / 1.35) ** 2 + np.where(np.isfinite(inner), inner, centre[heavy] ** 2))
+        unit[heavy] = np.sqrt(
+            ((high - low) / _NORMAL_IQR) ** 2 + np.where(np.isfinite(inner), inner, centre[heavy] ** 2)
+        )
     discrete = np.concatenate([np.full(x.value.size, x.discrete) for x in integrand.given.latents.values()])
-    least = np.where(discrete, _DISCRETE_UNIT, 1e-12 * np.nan_to_num(np.abs(centre), posinf=0) + 1e-150)
+    least = np.where(discrete, DISCRETE_UNIT, _LEAST_UNIT * np.nan_to_num(np.abs(centre), posinf=0) + 1e-150)
     level = float(log_sum(log_weights) - np.log(len(log_weights)))
     return Scales(level, centre, np.maximum(np.nan_to_num(unit, posinf=0), least), least, orders)

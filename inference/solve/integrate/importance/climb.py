@@ -14,6 +14,10 @@ _LENGTHS = np.array([12, 3, 1, 0.4, 0.1, 0.01])
 _GAIN = 0.02  # nats; a smaller step is no progress
 _HOPE, _OUTCLASSED = 15, 25.0  # a climber stops if so many steps like its last leave it so many nats below the best
 _SAME = 1.5  # sds within which two climbers are on one hill
+_CURVATURES = (0.04, 1e12)  # in a frame's own units, so that it grows at most fivefold in a step
+_FITTED, _AT_TOP = 0.7, 0.5  # a top is where no log curvature is larger, and a step gains fewer nats
+_ROUNDING = 1e-14  # of a height: some fifty units in its last place
+_WILD = 30  # sds; if so long a step leads nowhere, the frame was too wide to be trusted
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,7 @@ def climb(density: Density, starts: Array, frames: Array, known: list[Peak], ste
             break
         slope, curvature = _derivatives(density, points[rows], frames[rows], heights[rows])
         values, axes = np.linalg.eigh(curvature)
-        # An upward curve is taken as a downward one, and the frame grows at most fivefold in a step.
-        values = np.clip(np.abs(values), 0.04, 1e12)
+        values = np.clip(np.abs(values), *_CURVATURES)  # an upward curve is taken as a downward one
         turn = axes / np.sqrt(values)[:, None]
         frames[rows] = frames[rows] @ turn
         step = np.einsum("nij,nkj,nk->ni", frames[rows], turn, slope)
@@ -59,12 +62,11 @@ def climb(density: Density, starts: Array, frames: Array, known: list[Peak], ste
         gain = found.max(axis=1) - heights[rows]
         points[rows] = np.where(gain[:, None] > 0, line[np.arange(len(rows)), found.argmax(axis=1)], points[rows])
         heights[rows] = np.maximum(heights[rows], found.max(axis=1))
-        # A long step that led nowhere means that the frame was too wide to be trusted.
-        frames[rows[(gain <= 0) & (np.linalg.norm(np.einsum("nkj,nk->nj", turn, slope), axis=1) > 30)]] /= 4
-        stalled = ~(gain > _GAIN + 1e-14 * np.abs(heights[rows]))
+        frames[rows[(gain <= 0) & (np.linalg.norm(np.einsum("nkj,nk->nj", turn, slope), axis=1) > _WILD)]] /= 4
+        stalled = ~(gain > _GAIN + _ROUNDING * np.abs(heights[rows]))
         idle[rows] = np.where(stalled, idle[rows] + 1, 0)
-        fitted = np.abs(np.log(values)).max(axis=1) < 0.7
-        settled[rows], moving[rows] = fitted & (gain < 0.5), ~(stalled & fitted) & (idle[rows] < 5)
+        fitted = np.abs(np.log(values)).max(axis=1) < _FITTED
+        settled[rows], moving[rows] = fitted & (gain < _AT_TOP), ~(stalled & fitted) & (idle[rows] < 5)
         best = max([heights[alive].max(), *(x.height for x in known)])
         slow[rows] = np.where(heights[rows] + _HOPE * gain < best - _OUTCLASSED, slow[rows] + 1, 0)
         moving &= slow < 4

@@ -25,6 +25,8 @@ from answerkey.inference.solve.integrate.importance.structure import Structure
 _MOST_NOISE = 1000  # quasi-random coordinates; those beyond are pseudo-random, which is as good by then
 _WIDE, _WIDTH = 0.3, 2.5  # how many coordinates of a draw are wide, on average, and by what factor
 _ROUNDING = 0.02  # nats
+_RELATIVE = 1e-10  # of a log density: the rounding of a sum of many terms
+_LEAST_STEP = 1e-4  # in a predictor; a second difference over less is mostly rounding
 _MOST_SLACK = 0.3
 _NEWTON_STEPS = 30
 _NEWTON_GAIN = 0.3  # nats; the sites are refitted to draws later, so the mode need not be sharp
@@ -85,7 +87,7 @@ class Field:
         by_block = factor.log_weight[:, None] - self.sites.total(leaves, predictors)
         log_normal = factor.log_det[:, None] - (squares + self.structure.size * LOG_2PI) / 2
         by_terms = self.structure.gaussian_total(leaves)[0] - log_normal
-        agree = np.abs(by_block - by_terms) < _ROUNDING + 1e-10 * np.abs(by_terms)
+        agree = np.abs(by_block - by_terms) < _ROUNDING + _RELATIVE * np.abs(by_terms)
         return np.where(np.isnan(rough), -np.inf, np.where(agree, rough + by_block, np.nan))
 
     def approximate(self, leaves: Leaves, count: int) -> Array:
@@ -148,7 +150,7 @@ class Field:
         slope, curvature = np.zeros((2, len(centre)))
         for run in chunks(count, self.width):
             some = {name: x[run] if len(x) > 1 else x for name, x in whole.items()}
-            found = likelihood.derivatives(some, predictors[run], np.maximum(sd / 2, 1e-4))
+            found = likelihood.derivatives(some, predictors[run], np.maximum(sd / 2, _LEAST_STEP))
             slope, curvature = (old + new.sum(axis=(0, 1)) / (2 * count) for old, new in zip((slope, curvature), found))
         likelihood.require_one_peak({name: x[:1, :1] for name, x in whole.items()}, centre, sd)
         # That Gaussian is too narrow on the side where the likelihood flattens. The more the weights vary, the more it

@@ -18,6 +18,8 @@ _MOST_BELLS = 16
 _FARTHEST = 1e7  # sds; one point beyond leaves a covariance no digits
 _EM_STEPS = 10
 _LEAST_GAIN = 0.02  # nats per point, for which twice the bells are worth their cost
+_LEAST_SHARE = 1e-3  # of the weight; a bell with less is dropped, since it would be fitted to a few points
+_JITTER = 1e-9  # of each variance, which keeps Cholesky's method clear of rounding
 
 
 def effective_size(weights: Array) -> float:
@@ -88,7 +90,7 @@ def _bell(z: Array, weights: Array, prior: Bell, size: float) -> Bell:
     mean, trust = weights @ z, size / (size + dims + 2)
     white = prior.inverse @ (z - mean).T * np.sqrt(weights)
     covariance = white @ white.T
-    filler = np.diag(np.minimum(np.diag(covariance), 1)) + 1e-9 * np.diag(np.diag(covariance)) + 1e-20 * np.eye(dims)
+    filler = np.diag(np.minimum(np.diag(covariance), 1)) + _JITTER * np.diag(np.diag(covariance)) + 1e-20 * np.eye(dims)
     return Bell.fitted(mean, prior.root @ np.linalg.cholesky(trust * covariance + (1 - trust) * filler))
 
 
@@ -115,7 +117,7 @@ def _refine(z: Array, weights: Array, bells: list[Bell], shares: Array, size: fl
     """Weighted expectation-maximisation, and the mean log density that it reaches."""
     for _ in range(_EM_STEPS):
         parts = _responsibilities(z, bells, shares)[0] * weights
-        kept = [(bell, own) for bell, own in zip(bells, parts) if own.sum() > 1e-3]
+        kept = [(bell, own) for bell, own in zip(bells, parts) if own.sum() > _LEAST_SHARE]
         if not kept:
             return bells, shares, -np.inf
         bells = [_bell(z, own, bell, min(effective_size(own), size)) for bell, own in kept]

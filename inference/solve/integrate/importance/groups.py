@@ -34,6 +34,9 @@ _SIZES = (5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610)  # Fibonacci numbers mak
 _WIDTHS = (0.6, 0.8, 1.1, 1.6)
 _NARROWEST = 1e-12  # of its distance from zero; the nodes of a narrower group are rounded onto each other
 _NOISE = 0.2  # the variance of a node's log mass that is accepted; it costs that share of the effective sample
+_MISSED = 0.02  # nats that a wider rule may add beyond the noise of both; the plain rule's own tails find so little
+_FLATTEST, _FLATTEST_UPWARD = 0.02, 0.25  # curvatures, so that a frame grows at most sevenfold, or twofold, in a step
+_SETTLED = 0.4  # a change in a frame's log width that the rule's heavy tails absorb
 
 
 class Layout:
@@ -220,7 +223,7 @@ class Groups:
         wide = replace(self, size=_SIZES[7 if len(bells.centre) == 1 else -1], spread=5 / len(bells.centre))
         found = wide._repeats(first, Bells(bells.centre[:, :1], bells.frame[:, :, :1]), rng)[:, 0]
         excess = special.logsumexp(found, axis=0) - special.logsumexp(masses[:, 0], axis=0)
-        return bool((excess > 0.02 + 4 * masses[:, 0].std(axis=0) + 2 * found.std(axis=0)).any())
+        return bool((excess > _MISSED + 4 * masses[:, 0].std(axis=0) + 2 * found.std(axis=0)).any())
 
     def _require_light_tails(self, leaves: Leaves, bells: Bells) -> None:
         """The outer checks cannot see a group's tails, so its fourth moments must plainly exist."""
@@ -259,11 +262,12 @@ def _newton(bells: Bells, values: Array) -> tuple[Bells, Array]:
     settled = sound.copy()
     for j in range(dims):  # Cholesky's method, with pivots kept positive
         left = -(up[j] + down[j]) - (curvature[j, :j] ** 2).sum(axis=0)
-        pivot = np.where(sound, np.sqrt(np.where(left > 0, np.maximum(left, 0.02), np.maximum(-left, 0.25))), 4)
+        left = np.where(left > 0, np.maximum(left, _FLATTEST), np.maximum(-left, _FLATTEST_UPWARD))
+        pivot = np.where(sound, np.sqrt(left), 4)
         curvature[j + 1 :, j] = (curvature[j + 1 :, j] - (curvature[j + 1 :, :j] * curvature[j, :j]).sum(1)) / pivot
         pull[j] = (pull[j] - (curvature[j, :j] * pull[:j]).sum(axis=0)) / pivot
         frame[:, j] = (frame[:, j] - (frame[:, :j] * curvature[j, :j]).sum(axis=1)) / pivot
-        settled &= (np.abs(pull[j]) < 1) & (np.abs(np.log(pivot)) < 0.4)
+        settled &= (np.abs(pull[j]) < 1) & (np.abs(np.log(pivot)) < _SETTLED)
     return Bells(bells.centre + (frame * pull).sum(axis=1), frame), settled
 
 

@@ -18,6 +18,9 @@ type Tick = Callable[[], None]  # called between batches; it stops the work by r
 
 _FEWEST_POINTS = 6  # in a batch, or Python's own time outweighs what the cache saves
 _MOST_NUMBERS = 8e6  # in one array, however few points that leaves
+# How far a weight may be from the unsplit density: nats that no error here could show, a share of the terms for the
+# rounding of their sum, and roundings that a Gaussian block's condition number magnifies.
+_GAP, _RELATIVE_GAP, _ROUNDINGS = 1e-4, 1e-10, 2e3
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ class Integrand:
                 leaves[name] = x.reshape(count, *given.latents[name].leaf.shape)
         factors = [*(x.logp for x in given.cluster.sites), *(x.log_jacobian for x in given.latents.values())]
         found = np.array(Program([ex.reduce("sum", factor) for factor in factors]).over(leaves, count))
-        allowed = 1e-4 + 1e-10 * np.abs(found).sum(axis=0) + 2e3 * np.finfo(float).eps * given.condition
+        allowed = _GAP + _RELATIVE_GAP * np.abs(found).sum(axis=0) + _ROUNDINGS * np.finfo(float).eps * given.condition
         return float(np.max(np.abs(found.sum(axis=0) - claimed) / allowed))
 
 

@@ -18,6 +18,7 @@ _ALONG_AN_AXIS = (36, 600)  # the fewest and the most points
 _RUGGED, _SAME_HEIGHT = 12, 2.0  # peaks of different heights, and nats
 _MOST_FRESH = 5  # new, lower peaks in one large wave
 _WAVES = 8
+_ROUNDING = 1e-9  # of a height, by which a mirror image may differ when its terms are added in another order
 
 
 class NoPoint(Unsuited):
@@ -118,7 +119,7 @@ class Search:
         while waiting and len(maps) and len(found) <= MOST_MODES:
             peak = waiting.pop()
             images = maps @ peak.centre
-            close = self.density(images) > peak.height - 3 * _NEGLIGIBLE - 1e-9 * abs(peak.height)
+            close = self.density(images) > peak.height - 3 * _NEGLIGIBLE - _ROUNDING * abs(peak.height)
             close &= np.min([x.distance(images) for x in seen + found], axis=0) > 1
             if close.any():
                 new = climb(self.density, images[close], maps[close] @ peak.frame, seen + found)

@@ -18,6 +18,8 @@ from answerkey.inference.solve.budget import Unsuited
 
 _MOST_COLOURS = 64
 _SCAN = np.sinh(np.linspace(-5, 5, 41))  # sds; far enough to meet the mirror image of a well-determined predictor
+_DIP, _DEEPEST = 0.5, 20.0  # nats: a dip that parts two peaks, and the depth below which the second holds no mass
+_CONVEX = 0.05  # nats per sd; a smaller rise in the slope may be rounding
 
 
 def total_of(terms: Sequence[Term]) -> Expr:
@@ -131,5 +133,6 @@ class Likelihood:
         heights = np.where(np.isfinite(heights), heights, -np.inf)
         rim = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
         bends = np.diff(np.diff(heights, axis=0) / np.diff(_SCAN)[:, None], axis=0)
-        if ((rim > heights + 0.5) & (rim > -20)).any() or (self._shared and (bends[np.isfinite(bends)] > 0.05).any()):
+        dips = (rim > heights + _DIP) & (rim > -_DEEPEST)
+        if dips.any() or (self._shared and (bends[np.isfinite(bends)] > _CONVEX).any()):
             raise Unsuited(f"the likelihood of {self.names} has several peaks")

@@ -15,6 +15,7 @@ from answerkey.inference.solve.integrate.importance.predictors import Likelihood
 
 STEP = 0.05  # predictors are log odds, log rates or standardised residuals, for which this is a small difference
 _MOST_DRIVERS = 16  # scalars
+_SLIGHT = 1e-4  # a straight stretch gets so slight a curve, so that its slope can be written as a distant target
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class Sites:
 
     @classmethod
     def matching(cls, likelihood: Likelihood, leaves: Leaves, centre: Array, slope: Array, curvature: Array) -> "Sites":
-        # A straight stretch gets a slight curve, so that its slope can be written as a distant target.
-        precision = np.maximum(curvature, 1e-4 * np.minimum(slope**2, np.abs(slope)))
+        precision = np.maximum(curvature, _SLIGHT * np.minimum(slope**2, np.abs(slope)))
         usable = (precision > 0) & np.isfinite(precision + slope)
         drifts = [
             Drift(leaf, middle, np.where(usable & np.isfinite(pulls), pulls / precision, 0))

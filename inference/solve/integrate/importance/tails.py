@@ -16,6 +16,7 @@ _GEOMETRIC = np.array([1e2, 1e3, 1e4, 1e5, 1e6])  # sds, for a variable on the w
 _LEVEL = 0.05  # nats; a smaller fall from one radius to the next is no fall
 _STEADY = 0.5  # nats between steps; an uneven rise that stays below the top is a valley's far side, or rounding
 _PEAKS = 3
+_NAMED = 0.2  # of the largest move along a level ray; a variable that moves less is not blamed
 
 
 class LooksImproper(NoExactAnswer):
@@ -96,5 +97,5 @@ def require_falling(density: Density, peak: Peak, towards: Array, owners: Array,
             moves = np.abs(points[level[0], -1] - centre) / sds
             raise LooksImproper(
                 "The posterior looks improper: its density does not fall off far out in "
-                f"{listing(dict.fromkeys(owners[moves > 0.2 * moves.max()]))}. Use proper priors."
+                f"{listing(dict.fromkeys(owners[moves > _NAMED * moves.max()]))}. Use proper priors."
             )

@@ -10,6 +10,8 @@ from answerkey.inference.solve.integrate.importance.integrand import Tick
 
 TAIL = 200  # the largest terms that are kept, for Pareto's k
 _EACH = 4  # draws of the closed forms and inner variables at a node, while the pool has room
+_NO_WEIGHT = 1e-300  # of the mean weight; below it, floats lose their digits
+_FAINT = 1e-100  # a moment that exists overflows only at a smaller weight; a larger one must keep its infinity
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,9 @@ class Job:
         with np.errstate(all="ignore"):
             _, weighed = adapted.nodes.weigh(run.seed, run.start, run.count, each, tick)
             weights = np.exp(weighed.log_mass - self.scales.level)
-            used = (weights > 1e-300) & (weighed.log_mass < np.inf)
+            used = (weights > _NO_WEIGHT) & (weighed.log_mass < np.inf)
             weights, (first, second) = weights[used], (x[used] for x in self.scales.terms(weighed))
-            # Out where a moment overflows, the weight has all but vanished. A larger weight must keep its infinity.
-            faint = (weights < 1e-100)[:, None] & ~np.isfinite(first + second)
+            faint = (weights < _FAINT)[:, None] & ~np.isfinite(first + second)
             first, second = np.where(faint, 0, first), np.where(faint, 0, second)
             draws, shares = weighed.draws[used].reshape(-1, weighed.draws.shape[2]), np.repeat(weights / each, each)
             if len(shares) > 2 * self.room:
