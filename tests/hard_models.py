@@ -118,3 +118,15 @@ def misses(found, truth):
         "sd": sd[noisy[1]],
         "log normaliser": normaliser[: int(found.log_normaliser_error > 1e-8)],
     }
+
+
+def saturating(top):
+    """Along top = c · half the curve tends to a line, whose likelihood is positive, so the priors' tails are kept.
+
+    With half-Cauchy priors the density of top falls as its inverse cube. With a flat one there is no posterior.
+    """
+    x = 2.0 ** np.arange(8)
+    with pm.Model() as model:
+        curve = top() * x / (pm.HalfCauchy("half", 10) + x)
+        pm.StudentT("y", 30, mu=curve, sigma=0.3, observed=[0.6, 1.0, 2.2, 3.4, 4.9, 6.9, 8.1, 8.9])
+    return model

@@ -13,7 +13,14 @@ from answerkey.inference.grade.judge import Trial
 from answerkey.inference.grade.layout import Quantity
 from answerkey.inference.grade.relabel import Relabelled
 
-_PLAIN = {"not finite": "overflow", "not whole": "names", "copied": "names", "outside": "scale", "impossible": "scale"}
+_PLAIN = {
+    "not finite": "overflow",
+    "not whole": "names",
+    "copied": "names",
+    "outside": "scale",
+    "impossible": "scale",
+    "detached": "iterations",
+}
 _GOOD_FAMILY = 0.05  # nats of KL at the family's best, below which optimising for longer can be enough
 _NECK_MISSED = 0.7  # of the draws that a funnel's neck should have
 _MISCOMPUTED = 0.01  # sds, in most draws: more than rounding can do

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from answerkey.inference.grade.layout import Quantity
 MOST_UNNAMED, _IN_ALL, _LEAST = 100, 600, 10  # scalars of one Deterministic: each costs time, and dilutes every test
 _PROBED = 16  # draws at which all of a larger one is recomputed, to find elements that need a look
 _MISCOMPUTED = 1e-3  # relative: more than rounding
+_COMPARED = 400  # draws at which the graded Deterministics are recomputed
+_DETACHED = 0.3  # of a scalar's mean deviation; shuffled draws are 1.4 times that away from their own values
+_OFTEN = 0.05  # of the draws; rounding can tip a few over a threshold
+_DIGITS = 1e-5  # relative: above the rounding of single precision and of Stan's six digits
 
 
 @dataclass(frozen=True)
@@ -78,3 +83,24 @@ def _with_suspects(quantity: Quantity, draws: Draws) -> Quantity:
     gaps = np.abs(np.concatenate(few.of(everything)) - again).max(axis=0) / np.abs(again).max(axis=0)
     suspects = [i for i in np.argsort(-np.nan_to_num(gaps))[:_LEAST].tolist() if gaps[i] > _MISCOMPUTED]
     return replace(quantity, elements=tuple(sorted({*quantity.elements, *suspects})))
+
+
+def detached(chosen: Scope, draws: Draws) -> list[Finding]:
+    """Deterministics that belong to other draws, which no test of one scalar at a time can see."""
+    derived, natural = [x for x in chosen.quantities if not x.free], draws.layout.natural
+    if not derived or natural is None:
+        return []
+    few, rng, names = draws.first(_COMPARED), np.random.default_rng(0), list[str]()
+    rounded = {
+        name: x if natural.latents[name].discrete else x * (1 + _DIGITS * rng.choice([-1, 1], x.shape))
+        for name, x in few.pooled.items()
+    }
+    for quantity in derived:
+        try:
+            again, moved = (few.layout.compute(quantity, x) for x in (few.pooled, rounded))
+        except Unreadable:
+            continue
+        spread, noise = (np.abs(x - again).mean(axis=0) for x in (again.mean(axis=0), moved))
+        off = np.abs(np.concatenate(few.of(quantity)) - again) > _DETACHED * spread + noise + _DIGITS * np.abs(again)
+        names += compress(quantity.labels, (off.mean(axis=0) > _OFTEN) & (spread > noise))
+    return [found("detached", names=names)] if names else []

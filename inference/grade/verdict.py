@@ -83,6 +83,8 @@ def _grade(draws: Draws, truth: Posterior, tolerance: float, names: list[str] | 
     if names is not None:  # the evidence is none of the named quantities
         notes = [replace(x, kind="evidence aside") if x.role == "error" else x for x in notes]
     trial = _trial(chosen, draws, truth, tolerance, [x for x in notes if x.role == "error"])
+    if names is None and not trial.errors and (detached := scope.detached(chosen, draws)):
+        trial = replace(trial, known=detached)
     if trial.errors and _moved_by_bambi(draws, truth):
         raise BadInput(
             "Bambi moves the intercept after sampling, so its draws are not those of model.backend.model. "

@@ -104,6 +104,7 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "impossible": "In {count:,} of {total:,} draws, {names:list} make {factor} impossible: its density is zero.",
         "copied": "{name} and {other} rise and fall together in every draw, as if one were copied over the other. "
         "Their correlation should be {true:.2f}.",
+        "detached": "The draws of {names:list} are not what the model computes from the other variables of each draw.",
         "mean": "The mean of {name} is {error:size} posterior sds too {error:way}: {value:.4g} against {true:.4g}.",
         "sd": "The sd of {name} is {ratio:share} the true one: {value:.3g} against {true:.3g}.",
         "location": "The draws of {name} lie too {error:way}, by {error:size} sds on a normal scale: median "

@@ -27,6 +27,7 @@ _CONSTANT = 1e-9  # of its mean; the scores of a scalar with a smaller sd are mo
 _CLIPPED = 25  # squared scores: at five sds
 _LEAST_NOISE = 0.1  # in a squared score, since those of a fair coin do not vary at all
 _NARROWER = 0.8  # of the variance; the rest may lie in a tail that the draws did not reach
+NORMAL_IQR = 1.35  # sds; the errors of a scalar with no sd are measured in its interquartile range over this
 DISCRETE_UNIT = 0.05  # a discrete scalar's errors are measured in its sd, or in this if that is smaller
 
 

@@ -47,6 +47,8 @@ class Oracle:
         mean = self.expect(self.scalars[label])
         squares = (self.scalars[label] - mean[0]) ** 2
         variance = self.expect(squares)
+        # The mean's own error enters squared, which is all that is left for a fair coin: its squares do not vary.
+        variance = (variance[0], variance[1] + SIGNIFICANT * mean[1] ** 2)
         rounding = 1e-20 * np.abs(self.scalars[label]).max() ** 2
         return (mean, variance) if (self.weights * squares).max() + rounding < LIGHT * variance[0] else None
 

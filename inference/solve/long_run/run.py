@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 from pytensor.gradient import NullTypeGradError
+from scipy import stats
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.distribution import LONG_RUN
-from answerkey.inference.posterior.pool import DISCRETE_UNIT, REPLICATES, Figures, Piece, unflatten
+from answerkey.inference.posterior.distribution import LONG_RUN, flat_values
+from answerkey.inference.posterior.pool import DISCRETE_UNIT, NORMAL_IQR, REPLICATES, Figures, Piece, unflatten
 from answerkey.inference.solve.budget import Budget, OutOfTime, Unsuited
 from answerkey.inference.solve.integrate.importance.tails import may_be_improper
 from answerkey.inference.solve.long_run.chains import Chain, Nuts, Sampler, Settings, Steps
+from answerkey.inference.solve.long_run.moments import orders
 from answerkey.inference.solve.long_run.space import Space
 from answerkey.inference.solve.long_run.standardise import non_centred
 
@@ -72,7 +74,7 @@ def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget
     ]
     for pilot, form in itertools.product(_PILOTS, (x for x in forms if x.model is not None)):
         try:
-            return _attempt(form, pilot, natural, room, budget, rng)
+            return _existing(_attempt(form, pilot, natural, room, budget, rng), graph, natural)
         except _Diverged as diverged:
             refusal = diverged
         except OutOfTime:
@@ -80,6 +82,15 @@ def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget
                 raise
             raise Unsuited(f"{refusal}, and the time ran out before a more careful run was done") from None
     raise Unsuited(str(refusal))
+
+
+def _existing(piece: Piece, graph: Graph, natural: Graph) -> Piece:
+    """Without the moments that do not exist."""
+    draws, own = flat_values(natural.latents, piece.leaves), piece.figures
+    exists = orders(graph, natural, draws[:: len(draws) // CHAINS]) > np.array([[0], [1]])
+    unit = np.where(exists[1], 1, stats.iqr(draws, axis=0, scale=NORMAL_IQR) / own.sd)
+    mean, sd = np.where(exists[0], own.mean, np.nan), np.where(exists[1], own.sd, np.where(exists[0], np.inf, np.nan))
+    return replace(piece, figures=replace(own, mean=mean, sd=sd, errors=np.where(exists, own.errors / unit, 0)))
 
 
 def _require_none(divergences: int, settings: Settings) -> None:
@@ -178,7 +189,9 @@ def _diagnose(values: Array, discrete: Array) -> tuple[Array, float, Array]:
     rhat, ess, errors = np.ones(values.shape[2]), np.inf, np.zeros((2, values.shape[2]))
     for i in np.flatnonzero(np.ptp(values, axis=(0, 1)) > _CONSTANT * np.abs(values[0, 0])):
         own = values[:, :, i]
-        unit = max(own.std(), DISCRETE_UNIT * discrete[i])
+        largest = np.abs(own).max()  # the error of an sd takes fourth powers, which could overflow
+        own = own / largest
+        unit = max(own.std(), DISCRETE_UNIT * discrete[i] / largest)
         rhat[i] = array_stats.rhat(own, method="z_scale" if discrete[i] else "rank")
         ess = min(ess, float(array_stats.ess(own, method="bulk")))
         errors[:, i] = [array_stats.mcse(own, method=method) / unit for method in ("mean", "sd")]

@@ -58,6 +58,5 @@ class Space:
 
         if moved.any():
             peak = Peak(own[0], np.diag(own.std(axis=0) + 1e-300), float(density(own[:1])[0]))
-            require_falling(
-                density, peak, own[1:], self._owners[moved], (self._transformed | np.isin(self._owners, flat))[moved]
-            )
+            owners = self._owners[moved]
+            require_falling(density, peak, own[1:], owners, self._transformed[moved], np.isin(owners, flat))

@@ -27,6 +27,10 @@ def vouch(mixture: Mixture, others: Mapping[str, Array]) -> None:
             law.select(np.arange(len(law.scalars))[:: 1 + len(law.scalars) // _MOST_LAWS])
         ):
             raise _refusal(mixture, "their own densities")
+    given, endless = mixture.given, mixture.scalars[~np.isfinite(mixture.sd)]
+    for name in given.scalars:  # a sum over finitely many states has every moment
+        if given.latents[name].discrete and np.isin(given.positions[name], endless).any():
+            raise _refusal(mixture, f"the range of {name}")
     if len(mixture.nodes.weights) * len(mixture.scalars) <= _MOST_RESUMMED and not _follows_its_nodes(mixture):
         raise _refusal(mixture, "the weighted nodes")
     if not _follows_its_draws(mixture, others):

@@ -62,6 +62,24 @@ def test_a_wrong_deterministic(pair, name, wrong):
     assert list(grade.table.index[grade.table["differs"]]) == [name] and "miscomputed" in kinds(grade)
 
 
+@pytest.mark.parametrize(("name", "right"), [("gap", B - A), ("ratio", B / A), ("hinge", np.maximum(A, 0.3))])
+def test_a_deterministic_that_belongs_to_other_draws(pair, name, right):
+    assert ak.grade({"w": W.round(3), name: right.round(3)}, pair).verdict == "agrees"
+    grade = ak.grade({"w": W, name: right[::-1]}, pair)
+    assert grade.verdict == "differs" and "detached" in kinds(grade) and grade.table["differs"][name]
+    assert ak.grade({"w": W, name: right[::-1]}, pair, var_names=name).verdict == "agrees"
+
+
+def test_a_deterministic_may_be_finer_than_its_rounded_parents():
+    def build():
+        x = pm.Normal("x", 1000, 100)
+        pm.Deterministic("step", pm.Normal("y", x, 1e-4) - x)
+
+    x, step = 1000 + 100 * normal(1), 1e-4 * normal(2)
+    draws = {"x": x.astype("float32"), "y": (x + step).astype("float32"), "step": step}
+    assert "detached" not in kinds(ak.grade(draws, solved(build)))
+
+
 def test_a_ragged_or_undefined_deterministic_stops_nothing(pair):
     draws = {"w": W + 1, "positives": [[list(x[x > 0]) for x in chain] for chain in W], "root": np.sqrt(np.abs(A))}
     grade = ak.grade(draws, pair)

@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import answerkey as ak
+from answerkey.inference.solve.reference import beyond_exact
 
 WINS = np.array([6, 9, 8, 4])
 
@@ -74,3 +75,16 @@ def test_compare_takes_the_evidence_of_a_reference(truth):
     table = ak.compare({"narrow": truth, "wide": tied(2.0)})
     assert list(table.index) == ["narrow", "wide"] and set(table["method"]) == {"importance sampling"}
     assert abs(np.log(table.loc["wide", "bayes_factor"] / 0.5)) < 5 * np.linalg.norm(table["log_evidence_error"])
+
+
+def test_a_moment_that_the_truth_lacks_is_not_estimated():
+    """The likelihood levels off a trillion times below its top, so x keeps its prior's tail, and no draw shows it."""
+    with pm.Model() as model:
+        x = pm.HalfCauchy("x", 1)
+        pm.Potential("seen", pm.math.log(1e-12 + (1 + x**2) * pm.math.exp(-x)))
+    truth = beyond_exact(model, error=0.02)
+    for asked in ("E(x)", "sd(x)", "E(sqrt(x) * x - 3)"):
+        with pytest.raises(ak.NoExactAnswer, match="does not have"):
+            ak.query(truth, asked)
+    assert ak.query(truth, "E(log(x))").value == pytest.approx(-np.euler_gamma, abs=0.06)
+    assert ak.query(truth, "E(x)", "x < 30").value == pytest.approx(1, abs=0.06)

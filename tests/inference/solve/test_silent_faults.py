@@ -9,6 +9,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import answerkey as ak
+from answerkey.inference.solve.integrate.quadrature import tails
+from answerkey.inference.solve.witness import handout
 from helpers import QUADRATURE, Line, assert_draws_match, assert_moments, median_of
 
 ORDERED = pm.distributions.transforms.ordered
@@ -231,3 +233,23 @@ def test_a_chain_of_transforms_does_not_make_a_proper_prior_improper():
     truth = ak.reference(model)  # the density is x[1]³ on the triangle, so x[1] is Beta(5, 1)
     np.testing.assert_allclose(truth.mean()["x"], [5 / 12, 5 / 6], atol=0.01)
     assert truth.log_evidence == pytest.approx(np.log(2 / 5), abs=0.02)
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_a_ray_that_ends_on_its_way_to_another_mode_shows_no_heavy_tail(checked, monkeypatch):
+    """The skew normal's density underflows on its short side. Unchecked, the solver must be right by itself."""
+    if not checked:
+        monkeypatch.setattr(handout, "vouch", lambda *_: None)
+    exact = ak.exact(built(far_skewed_states))
+    assert_moments(exact, ["a"], 2, 2**0.5, QUADRATURE)
+
+
+def far_skewed_states():
+    a = pm.DiscreteUniform("a", 0, 4)
+    pm.SkewNormal("b", mu=23 * a * a, sigma=0.23, alpha=3)
+
+
+def test_the_witness_knows_that_a_bounded_count_has_moments(monkeypatch):
+    read = tails.read
+    monkeypatch.setattr(tails, "read", lambda f, fan, values, density=None: read(f, fan, values))
+    assert_moments(ak.exact(built(far_skewed_states)), ["a"], 2, 2**0.5, QUADRATURE)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.posterior.pool import DISCRETE_UNIT
+from answerkey.inference.posterior.pool import DISCRETE_UNIT, NORMAL_IQR
 from answerkey.inference.solve.budget import Unsuited
 from answerkey.inference.solve.integrate.importance import fitting, tails
 from answerkey.inference.solve.integrate.importance.climb import Peak
@@ -28,7 +28,6 @@ _STALLED, _SURE = 1.15, 300  # a smaller gain in efficiency is no gain, once thi
 _FOREIGN = 7.0  # nats below the whole proposal, beyond which a point is not an island's own
 _UNFITTED, _UNCOUNTED = 1e-6, 1e-12  # of the largest weight: too little to move a fit, and to move a moment
 _LEAST_UNIT = 1e-12  # of a scalar's size, below which its spread is rounding
-_NORMAL_IQR = 1.35  # sds
 
 
 @dataclass(frozen=True)
@@ -202,7 +201,7 @@ def _scales(integrand: Integrand, weighed: Weighed, log_weights: Array, orders: 
         low, centre[heavy], high = fitting.quantiles(mean[:, heavy], weights, np.array([0.25, 0.5, 0.75]))
         inner = fitting.quantiles(variance[:, heavy], weights, np.array([0.5]))[0]
         unit[heavy] = np.sqrt(
-            ((high - low) / _NORMAL_IQR) ** 2 + np.where(np.isfinite(inner), inner, centre[heavy] ** 2)
+            ((high - low) / NORMAL_IQR) ** 2 + np.where(np.isfinite(inner), inner, centre[heavy] ** 2)
         )
     discrete = np.concatenate([np.full(x.value.size, x.discrete) for x in integrand.given.latents.values()])
     least = np.where(discrete, DISCRETE_UNIT, _LEAST_UNIT * np.nan_to_num(np.abs(centre), posinf=0) + 1e-150)

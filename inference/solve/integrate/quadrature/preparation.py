@@ -77,7 +77,7 @@ def find_rules(found: Search) -> Rules:
     # A closed form's moment can be infinite at some nodes. Where they have weight, the final sum is infinite too.
     share = np.where(second == np.inf, mass + fan.log_volumes[..., None] - of_mass.log_total, -np.inf).max(axis=(0, 1))
     second = np.where(share > -NEGLIGIBLE, -np.inf, np.where(second == np.inf, np.nan, second))
-    readings = [tails.read(f, fan, mass + second * power) for power in (0.5, 1.0)]
+    readings = [tails.read(f, fan, mass + second * power, mass) for power in (0.5, 1.0)]
     exists = ~np.array([readings[0].diverges, readings[0].diverges | readings[1].diverges | (share > -NEGLIGIBLE)])
     if (exists[1] & (share > -_UNDERFLOW)).any():
         raise f.failure("cannot tell whether a variance exists, since it overflows or is infinite far out in a tail")

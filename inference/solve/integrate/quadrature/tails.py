@@ -95,8 +95,11 @@ def _rays(f: Integrand, peak: Peak, origins: Array, directions: Array, radii: Ar
     return Rays(origins, directions, radii, points, np.log(np.where(even, 1, slope)).sum(axis=2))
 
 
-def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
-    """`log_values` holds, by direction and radius, the logs of any number of integrands."""
+def read(f: Integrand, fan: Rays, log_values: Array, log_density: Array | None = None) -> Reading:
+    """`log_values` holds, by direction and radius, the logs of any number of integrands.
+
+    For moments, give the density too: a ray that ends while that rises is on its way to another mode, and in no tail.
+    """
     g = np.where(f.within_range(fan.points)[..., None], log_values + fan.log_volumes[..., None], np.nan)
     finite = np.isfinite(g)
     total = log_sum(np.where(finite, g, -np.inf) + np.log(np.gradient(_RADII))[:, None], axis=(0, 1))
@@ -111,6 +114,9 @@ def read(f: Integrand, fan: Rays, log_values: Array) -> Reading:
         # A ray that gives out early, below the mass, may just be crossing a slope, unless it is truly straight.
         settled = (radii[:, 2] > 25) | (ends[:, 2] > total - 10) | (after < before + bend)
         diverges = open_ended & straight & settled & (np.abs(ends[:, 2]) < _NOISE + np.abs(total))
+        if log_density is not None:
+            masses = np.take_along_axis(log_density + fan.log_volumes[..., None], end, axis=1)
+            diverges &= ~(masses[:, 2] > masses[:, 1])
         proved = diverges & (radii[:, 2] > 100) & (after > -_STRAIGHT) & (after > before - _STRAIGHT)
         # A tail that falls at least as fast as it last did leaves no more than this beyond the last point.
         beyond = ends[:, 2] - np.log(np.clip(np.nan_to_num(-after), _SHALLOWEST, 1))

@@ -98,6 +98,18 @@ def test_moments_that_do_not_exist_are_not_given():
     np.testing.assert_allclose(found.sd, [np.nan, np.inf, np.sqrt(1.5)], rtol=0.06)
 
 
+def test_a_moment_that_is_lost_along_a_ridge():
+    found = hard_models.sampled(hard_models.saturating(lambda: pm.HalfCauchy("top", 10)), error=ERROR)
+    assert np.isfinite(found.mean[0]) and found.sd[0] == found.mean[1] == np.inf
+
+
+def test_a_faint_tail_between_two_whole_powers():
+    with pm.Model() as model:
+        pm.Mixture("x", [1 - 1e-12, 1e-12], [pm.HalfNormal.dist(1), pm.HalfStudentT.dist(1.5)])
+    found = hard_models.sampled(model, error=ERROR)
+    assert found.mean[0] == pytest.approx(np.sqrt(2 / np.pi), abs=0.05) and found.sd[0] == np.inf
+
+
 def test_a_mode_at_the_data_far_beyond_the_prior():
     x = np.array([2.9e6, 3e6, 3.2e6])
     with pm.Model() as model:
@@ -133,6 +145,12 @@ def test_an_improper_posterior_gets_no_reference(write):
         write()
     with pytest.raises(ak.NoExactAnswer, match="looks improper"):
         ak.reference(model)
+
+
+@pytest.mark.parametrize("prior", [pm.HalfFlat, pm.Flat])
+def test_a_ridge_that_is_level_gets_no_reference(prior):
+    with pytest.raises(ak.NoExactAnswer, match=r"looks improper.*top and half"):
+        hard_models.sampled(hard_models.saturating(lambda: prior("top")))
 
 
 def test_a_mode_that_one_adaptation_misses_is_a_refusal(monkeypatch):

@@ -9,6 +9,7 @@ import answerkey as ak
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.budget import Unsuited
 from answerkey.inference.solve.ladder import Ladder
+from answerkey.inference.solve.long_run import run
 from answerkey.inference.solve.reference import beyond_exact
 
 
@@ -43,3 +44,15 @@ def test_chains_in_different_modes_are_a_refusal():
         pm.Normal("y", pm.Normal("root") ** 2, 0.05, observed=4.0)
     with pytest.raises(ak.NoExactAnswer, match=r"switched off.*disagree about root"):
         beyond_exact(model)
+
+
+def test_a_ridge_that_the_chains_never_reach():
+    with pytest.raises(ak.NoExactAnswer, match="looks improper"):
+        beyond_exact(hard_models.saturating(lambda: pm.HalfFlat("top")), error=0.03)
+    found = solution_of(beyond_exact(hard_models.saturating(lambda: pm.HalfCauchy("top", 10)), error=0.03))
+    assert np.isfinite(found.mean[0]) and found.sd[0] == found.mean[1] == np.inf and found.error < 0.04
+
+
+def test_vast_draws_still_have_an_error():
+    errors = run._diagnose(1e150 * np.random.default_rng(0).normal(size=(8, 500, 1)), np.array([False]))[2]
+    np.testing.assert_allclose(errors[:, 0], [4000**-0.5, 8000**-0.5], rtol=0.15)
