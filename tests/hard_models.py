@@ -120,7 +120,7 @@ def misses(found, truth):
     }
 
 
-def saturating(top):
+def saturating(top, freedom=30):
     """Along top = c · half the curve tends to a line, whose likelihood is positive, so the priors' tails are kept.
 
     With half-Cauchy priors the density of top falls as its inverse cube. With a flat one there is no posterior.
@@ -128,5 +128,5 @@ def saturating(top):
     x = 2.0 ** np.arange(8)
     with pm.Model() as model:
         curve = top() * x / (pm.HalfCauchy("half", 10) + x)
-        pm.StudentT("y", 30, mu=curve, sigma=0.3, observed=[0.6, 1.0, 2.2, 3.4, 4.9, 6.9, 8.1, 8.9])
+        pm.StudentT("y", freedom, mu=curve, sigma=0.3, observed=[0.6, 1.0, 2.2, 3.4, 4.9, 6.9, 8.1, 8.9])
     return model

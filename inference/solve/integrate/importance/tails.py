@@ -13,6 +13,7 @@ from answerkey.inference.solve.integrate.importance.climb import Density, Peak
 from answerkey.inference.solve.integrate.importance.integrand import Integrand, Tick
 
 _EVEN = np.linspace(6, 32, 5)  # for a log or a logit, in which a heavy tail is exponential
+_RIDGE = np.linspace(12, 44, 5)  # further, since a likelihood that is thousands of nats down levels off late
 _GEOMETRIC = np.array([1e2, 1e3, 1e4, 1e5, 1e6])  # sds, for a variable on the whole line, in which it is a power
 _LEVEL = 0.05  # nats; a smaller fall from one radius to the next is no fall
 _STEADY = 0.5  # nats between steps; an uneven rise that stays below the top is a valley's far side, or rounding
@@ -47,7 +48,7 @@ def _ridges(centre: Array, owners: Array, logged: Array) -> tuple[Array, Array]:
     _, owner, sizes = np.unique(owners, return_inverse=True, return_counts=True)
     pairs = itertools.combinations(np.eye(len(centre))[np.lexsort([~logged, sizes[owner]])[:_PAIRED]], 2)
     signed = [(up * x, down * y) for x, y in pairs for up in (1, -1) for down in (1, -1)]
-    logs = np.reshape([np.outer(_EVEN, x + y) + _ASIDE * x for x, y in signed], (-1, len(_EVEN), len(centre)))
+    logs = np.reshape([np.outer(_RIDGE, x + y) + _ASIDE * x for x, y in signed], (-1, len(_RIDGE), len(centre)))
     return np.where(logged, centre + logs, centre * np.exp(logs)), logs @ ~logged
 
 

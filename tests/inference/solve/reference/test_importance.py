@@ -98,8 +98,9 @@ def test_moments_that_do_not_exist_are_not_given():
     np.testing.assert_allclose(found.sd, [np.nan, np.inf, np.sqrt(1.5)], rtol=0.06)
 
 
-def test_a_moment_that_is_lost_along_a_ridge():
-    found = hard_models.sampled(hard_models.saturating(lambda: pm.HalfCauchy("top", 10)), error=ERROR)
+@pytest.mark.parametrize("freedom", [30, 1e6])
+def test_a_moment_that_is_lost_along_a_ridge(freedom):
+    found = hard_models.sampled(hard_models.saturating(lambda: pm.HalfCauchy("top", 10), freedom), error=ERROR)
     assert np.isfinite(found.mean[0]) and found.sd[0] == found.mean[1] == np.inf
 
 
