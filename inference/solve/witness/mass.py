@@ -24,6 +24,10 @@ _JUMPS = 2 ** np.arange(21)
 _DEGREES = 3.0  # of the Student-t around each summit
 _CORE, _REACH = 2.0, 5.0  # sds: mass found within the first of a summit must have nodes within the second
 _EXCESS = 3.0  # times what the nodes there hold, which allows for their spacing
+# A mode beside another has that one's nodes within reach. So the mass near a summit, in all states together, is also
+# held to the nodes in a closer reach, with less excess. That is fair only to a mass that outweighs any one node.
+_CLOSE_REACH, _CLOSE_EXCESS, _CLOSE_MASS = 2.75, 1.5, 0.01
+_CAPS = (np.inf, 30.0, 8.0)  # times an even share of the mass; capped weights understate it, with far less noise
 _SIGNIFICANT = 5.0  # standard errors
 _SLACK = 1e-3  # of the whole mass, for the error of the sample's own error
 _NOTICED = 0.1  # of it, which the sample should be large enough to rule out
@@ -97,7 +101,7 @@ def _nearest_above(places: Array, rank: int) -> int:
 
 def _climb(space: Space, at: _Summits, free: Array) -> _Summits:
     moving = np.arange(len(at.heights))
-    unfitted = np.zeros(len(moving), bool)
+    unfitted, free = np.zeros(len(moving), bool), free & space.open.any()
     for turn in range(_STEPS):
         before = at.heights[moving]
         if space.dims:
@@ -106,11 +110,12 @@ def _climb(space: Space, at: _Summits, free: Array) -> _Summits:
             )
             at.points[moving], at.frames[moving], at.heights[moving] = moved.points, moved.frames, moved.heights
             unfitted[moving] = ~moved.fitted
-        if space.open.any() and free[moving].any():
+        if free[moving].any():
             _jump(space, at, moving[free[moving]])
         near = np.linalg.norm(at.offsets(at.points), axis=2) < 1
         higher = np.argsort(np.argsort(at.heights + 0.5 * ~unfitted))
-        twin = (near & near.T & at.same_state() & (higher > higher[:, None]) & (free >= free[:, None])).any(axis=1)
+        alike = at.same_state() & (free == free[:, None])  # a free climber may only be passing through
+        twin = (near & near.T & alike & (higher > higher[:, None])).any(axis=1)
         gains = at.heights[moving] - before
         hopeless = (at.heights[moving] + _PATIENCE * gains < at.heights.max() - _PATIENCE) & (turn > 8)
         at.heights[twin] = -np.inf
@@ -138,6 +143,14 @@ def _jump(space: Space, at: _Summits, rows: Array) -> None:
     at.states[rows[better]], at.heights[rows[better]] = states[better, best[better]], heights[better, best[better]]
 
 
+def _at_least(weights: Array) -> Array:
+    """A lower bound on the mass of weights that are (..., summit, sample)."""
+    count, each = weights.shape[-2:]
+    capped = (np.minimum(weights, cap / count) for cap in _CAPS)
+    bounds = [x.mean(axis=-1).sum(axis=-1) - _SIGNIFICANT * np.sqrt(x.var(axis=-1).sum(axis=-1) / each) for x in capped]
+    return np.asarray(np.max(bounds, axis=0))
+
+
 def _weigh(space: Space, at: _Summits, samples: int, rng: np.random.Generator) -> tuple[float, float]:
     """The whole mass and its error, by importance sampling from a Student-t around each summit, in its own state."""
     count, dims = len(at.heights), space.dims
@@ -148,7 +161,8 @@ def _weigh(space: Space, at: _Summits, samples: int, rng: np.random.Generator) -
     constant = (
         special.gammaln((_DEGREES + dims) / 2) - special.gammaln(_DEGREES / 2) - dims / 2 * np.log(_DEGREES * np.pi)
     )
-    kernels = -(_DEGREES + dims) / 2 * np.log1p(np.square(at.offsets(points)).sum(axis=2) / _DEGREES)
+    squares = np.square(at.offsets(points)).sum(axis=2)
+    kernels = -(_DEGREES + dims) / 2 * np.log1p(squares / _DEGREES)
     kernels = (kernels + constant - np.linalg.slogdet(at.frames)[1][:, None]).reshape(count, count, each)
     pooled = np.exp(heights - log_sum(np.where(at.same_state()[..., None], kernels, -np.inf), 0))
     whole, error = pooled.mean(axis=1).sum(), np.sqrt(pooled.var(axis=1).sum() / each)
@@ -156,9 +170,13 @@ def _weigh(space: Space, at: _Summits, samples: int, rng: np.random.Generator) -
         np.linalg.norm(z, axis=2) < _CORE, np.exp(heights - kernels[np.arange(count), np.arange(count)]), 0
     )
     least = np.maximum(local.mean(axis=1) - _SIGNIFICANT * local.std(axis=1) / np.sqrt(each), local.mean(axis=1) / 10)
-    held = np.minimum([space.held(at.points[i], at.frames[i], _REACH) for i in range(count)], space.chance(at.states))
+    reaches = np.array([_CLOSE_REACH, _REACH])
+    close, wide = np.transpose([space.held(centre, frame, reaches) for centre, frame in zip(at.points, at.frames)])
+    held = np.minimum(wide, space.chance(at.states))
     lacking = np.nan_to_num(least - _EXCESS * held, nan=np.inf) * space.leverage(at.points, at.states) > _MATTERS
-    if lacking.any() or not whole - _SIGNIFICANT * error < 1 + _SLACK:
+    cores = (squares < _CORE**2).reshape(count, count, each)
+    lacking |= _at_least(pooled * cores) > _CLOSE_EXCESS * close + _CLOSE_MASS
+    if lacking.any() or not _at_least(pooled) < 1 + _SLACK:
         where = space.words(at.points[lacking.argmax()], at.states[lacking.argmax()]) if lacking.any() else ""
         raise MissedMass(
             f"An independent search finds mass{where} that the answer for {listing(space.given.scalars)} lacks, so it "

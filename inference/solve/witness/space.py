@@ -153,11 +153,11 @@ class Space:
         chances = np.min([np.ones(len(states)), *(row[own] for row, own in zip(tables, inside.T))], axis=0)
         return np.where(self._outside(states), 0.0, chances)
 
-    def held(self, centre: Array, frame: Array, reach: float) -> float:
+    def held(self, centre: Array, frame: Array, reaches: Array) -> Array:
         """The weight of the answer's nodes within so many of the frame's sds."""
         nodes = self.mixture.nodes
         squares = np.square((nodes.points - centre) @ np.linalg.inv(frame).T).sum(axis=1)
-        return float(nodes.weights[squares <= reach**2].sum())
+        return np.asarray((squares <= reaches[:, None] ** 2) @ nodes.weights)
 
     def _values(self, points: Array, states: Array) -> tuple[Array, Array]:
         """The scalars that points and states set, by position, and their values."""

@@ -81,6 +81,19 @@ def test_the_witness_alone_refuses_a_textbook_fault(patches, build):
     assert_only_the_witness_sees_it(patches, built(build))
 
 
+@pytest.mark.parametrize(
+    ("fault", "seed"),
+    [
+        pytest.param(sabotage.drop_a_mode, 50_073, id="a mode that no climber finds"),
+        pytest.param(sabotage.drop_a_mode, 50_301, id="a mode within reach of another's nodes"),
+        pytest.param(sabotage.drop_a_mode, 50_601, id="a mode that is spread over many states"),
+        pytest.param(sabotage.cut_a_window, 50_003, id="a state that climbers only pass through"),
+    ],
+)
+def test_mass_that_is_hard_to_notice(fault, seed):
+    assert sabotage.outcome(fault, generate(seed), seed) == "refused"
+
+
 def test_a_query_that_solves_again_is_witnessed():
     truth = ak.exact(built(lambda: [pm.Poisson("n", 8), pm.Poisson("m", 8)]))
     with sabotage.planted(sabotage.cut_a_window(0)):
