@@ -90,6 +90,7 @@ def draw_rows(log_table: Array, rows: Array, rng: np.random.Generator) -> tuple[
     else:  # one search through all the rows laid end to end, which needs no copy of a row for each draw
         used, rank = np.unique(rows, return_inverse=True)
         running = np.cumsum(np.exp(log_table[used]), axis=1)
-        running = running / running[:, -1:] + np.arange(len(used))[:, None]
+        # The row of an impossible node is not a number, and would derail the search through all the others.
+        running = np.nan_to_num(running / running[:, -1:], nan=1.0) + np.arange(len(used))[:, None]
         chosen = np.searchsorted(running.ravel(), rank + rng.random(rows.shape), side="right") - rank * running.shape[1]
     return chosen, log_table[rows, chosen]

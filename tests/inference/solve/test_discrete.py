@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import answerkey as ak
+from answerkey.inference.solve.blocks.elimination import draw_rows
 from helpers import CLOSED, QUADRATURE, Line, assert_draws_match, assert_moments, flat, gauss_mesh, weighted
 
 
@@ -154,3 +155,12 @@ def test_evidence_far_below_the_smallest_float():
     with pm.Model() as model:
         pm.Normal("y", pm.Bernoulli("z", 0.5), 1, observed=np.full(3000, 0.5001))
     assert float(ak.exact(model).mean()["z"]) == pytest.approx(special.expit(0.3), abs=CLOSED)
+
+
+@pytest.mark.parametrize("broken", [np.nan, -np.inf])
+def test_an_impossible_node_leaves_the_draws_at_the_others_alone(broken):
+    table = np.tile(stats.binom.logpmf(np.arange(21), 20, 0.3), (5, 1))
+    table[[0, 2]] = broken
+    with np.errstate(invalid="ignore"):
+        chosen, _ = draw_rows(table, np.tile(np.arange(5), (4000, 1)), np.random.default_rng(0))
+    np.testing.assert_allclose(chosen[:, [1, 3, 4]].mean(axis=0), 6, atol=0.15)
