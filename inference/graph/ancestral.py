@@ -22,13 +22,12 @@ def prior_draws(
     latents: Mapping[str, Latent], windows: Mapping[str, Window], count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Leaves as (draw, ...), each given its parents. Half the time a state is uniform, so that rare ones are seen."""
-    leaves: dict[str, Array] = {}
+    # An imputed variable's density may name the other half of the same distribution, before that is drawn.
+    leaves: dict[str, Array] = {name: np.zeros((1, *x.leaf.shape), x.leaf.dtype) for name, x in latents.items()}
     with np.errstate(all="ignore"):
         for name, latent in latents.items():
-            # An imputed variable's density may name the other half of the same distribution.
-            later = {n: np.zeros((1, *x.leaf.shape), x.leaf.dtype) for n, x in latents.items() if n not in leaves}
-            own = _own_draws(latent, later | leaves, count, rng)
-            own = _stand_ins(latent, later | leaves, count, rng) if own is None else own
+            own = _own_draws(latent, leaves, count, rng)
+            own = _stand_ins(latent, leaves, count, rng) if own is None else own
             own = np.where(np.isfinite(own), own, rng.normal(size=own.shape))
             if window := windows.get(name):
                 even = rng.integers(window.low, window.high + 1, own.shape)

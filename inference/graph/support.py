@@ -60,10 +60,11 @@ class Window:
 
 def windows(latents: Mapping[str, Latent]) -> dict[str, Window]:
     """A window for each discrete variable: its support if that is bounded, and otherwise the bulk of its prior."""
-    found: dict[str, Window] = {}
+    found, known = dict[str, Window](), dict[str, Range]()
     for name, latent in latents.items():
         if latent.discrete:
-            found[name] = _bounded(latent, leaf_ranges(latents, found)) or _scan(latent, found)
+            found[name] = _bounded(latent, known) or _scan(latent, found)
+            known |= leaf_ranges(latents, {name: found[name]})
     return found
 
 
