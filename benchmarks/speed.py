@@ -1,4 +1,4 @@
-"""Time answerkey beside its peers, in one run. Prints the table of docs/performance.md.
+"""Time answerkey beside its peers, in one run. Prints the figures of docs/performance.md.
 
 Usage: speed.py [ROW ...]    by default, all of posteriordb, beyond, slow, evidence, mixed, lectures, rows, scale, chain
 """
