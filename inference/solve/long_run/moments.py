@@ -1,8 +1,11 @@
 """Which moments exist. Chains that never go far out give a figure for every one."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from answerkey.inference.common.arrays import TINY, Array, chunks
+from answerkey.inference.graph.ancestral import to_leaf
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import flat_values
@@ -13,15 +16,18 @@ from answerkey.inference.solve.integrate.importance.climb import Peak
 _MOST_AXES = 50  # coordinates, of the smallest variables, that are followed out: each costs 20 densities
 
 
-def orders(graph: Graph, natural: Graph, draws: Array) -> Array:
+def orders(graph: Graph, draws: Mapping[str, Array]) -> Array:
     """How many moments of each scalar exist, up to two. `draws` are a few of the variables themselves."""
     latents, density = graph.latents.values(), Program([graph.log_density()])
-    parts = Program([x.forward for x in latents]).over(unflatten(natural.latents, draws), len(draws))
-    leaves, sizes = np.hstack([x.reshape(len(draws), -1) for x in parts], dtype=float), [x.leaf.size for x in latents]
+    parts: dict[str, Array] = {}
+    for name, latent in graph.latents.items():
+        parts[name] = to_leaf(latent, draws[name], parts).astype(latent.leaf.dtype)
+    leaves = np.hstack([x.reshape(len(x), -1) for x in parts.values()], dtype=float)
+    sizes = [x.leaf.size for x in latents]
     usable = np.flatnonzero(np.repeat([not x.discrete for x in latents], sizes) & np.isfinite(leaves).all(axis=0))
     moved = usable[np.argsort(np.repeat(sizes, sizes)[usable], kind="stable")[:_MOST_AXES]]
     if not moved.size:
-        return np.full(draws.shape[1], 2)
+        return np.full(len(graph.labels), 2)
 
     def weigh(points: Array) -> tuple[Array, Array]:
         heights, values = [], []

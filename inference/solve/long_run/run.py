@@ -87,7 +87,8 @@ def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget
 def _existing(piece: Piece, graph: Graph, natural: Graph) -> Piece:
     """Without the moments that do not exist."""
     draws, own = flat_values(natural.latents, piece.leaves), piece.figures
-    exists = orders(graph, natural, draws[:: len(draws) // CHAINS]) > np.array([[0], [1]])
+    few = {name: x[:: len(x) // CHAINS] for name, x in piece.leaves.items()}
+    exists = orders(graph, few) > np.array([[0], [1]])
     unit = np.where(exists[1], 1, stats.iqr(draws, axis=0, scale=NORMAL_IQR) / own.sd)
     mean, sd = np.where(exists[0], own.mean, np.nan), np.where(exists[1], own.sd, np.where(exists[0], np.inf, np.nan))
     return replace(piece, figures=replace(own, mean=mean, sd=sd, errors=np.where(exists, own.errors / unit, 0)))

@@ -53,6 +53,16 @@ def test_a_ridge_that_the_chains_never_reach():
     assert np.isfinite(found.mean[0]) and found.sd[0] == found.mean[1] == np.inf and found.error < 0.04
 
 
+def test_a_lost_moment_is_seen_beside_a_bound_that_moves():
+    with pm.Model() as model:
+        low = pm.Exponential("low", 1)
+        pm.Uniform("x", low, low + 1)
+        wide = pm.HalfCauchy("wide", 1)
+        pm.Potential("seen", pm.math.log(1e-12 + (1 + wide**2) * pm.math.exp(-wide)))
+    found = solution_of(beyond_exact(model, error=0.03))
+    np.testing.assert_allclose(found.mean, [1, 1.5, np.inf], atol=0.15)
+
+
 def test_vast_draws_still_have_an_error():
     errors = run._diagnose(1e150 * np.random.default_rng(0).normal(size=(8, 500, 1)), np.array([False]))[2]
     np.testing.assert_allclose(errors[:, 0], [4000**-0.5, 8000**-0.5], rtol=0.15)
