@@ -18,6 +18,7 @@ from answerkey.inference.graph.from_bambi import CENTRED, ROWS
 
 _DROPPED = (CENTRED, "_offset")  # Bambi reports `x`, and drops `x_offset` or `x_centred`, from which it was made
 _RECOVERED = 1e-6  # how closely a recovered variable must give back its Deterministic; only rounding may part them
+ROUNDING = 1e-5  # relative: a little above the error of single precision, and of Stan's six digits
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.grade.diagnostics import Sample, is_independent
-from answerkey.inference.grade.draws import Draws
+from answerkey.inference.grade.draws import ROUNDING, Draws
 from answerkey.inference.grade.expected import Key
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.layout import Quantity
@@ -20,7 +20,6 @@ _MISCOMPUTED = 1e-3  # relative: more than rounding
 _COMPARED = 400  # draws at which the graded Deterministics are recomputed
 _DETACHED = 0.3  # of a scalar's mean deviation; shuffled draws are 1.4 times that away from their own values
 _OFTEN = 0.05  # of the draws; rounding can tip a few over a threshold
-_DIGITS = 1e-5  # relative: above the rounding of single precision and of Stan's six digits
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def detached(chosen: Scope, draws: Draws) -> list[Finding]:
         return []
     few, rng, names = draws.first(_COMPARED), np.random.default_rng(0), list[str]()
     rounded = {
-        name: x if natural.latents[name].discrete else x * (1 + _DIGITS * rng.choice([-1, 1], x.shape))
+        name: x if natural.latents[name].discrete else x * (1 + ROUNDING * rng.choice([-1, 1], x.shape))
         for name, x in few.pooled.items()
     }
     for quantity in derived:
@@ -101,6 +100,6 @@ def detached(chosen: Scope, draws: Draws) -> list[Finding]:
         except Unreadable:
             continue
         spread, noise = (np.abs(x - again).mean(axis=0) for x in (again.mean(axis=0), moved))
-        off = np.abs(np.concatenate(few.of(quantity)) - again) > _DETACHED * spread + noise + _DIGITS * np.abs(again)
+        off = np.abs(np.concatenate(few.of(quantity)) - again) > _DETACHED * spread + noise + ROUNDING * np.abs(again)
         names += compress(quantity.labels, (off.mean(axis=0) > _OFTEN) & (spread > noise))
     return [found("detached", names=names)] if names else []

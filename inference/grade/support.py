@@ -8,6 +8,7 @@ from pymc.distributions import transforms
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import DRAWS, Key
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.significance import Densities
@@ -17,7 +18,6 @@ from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 
-_ROUNDING = 1e-5  # relative: a little above the error of single precision, and of Stan's six digits
 _MOST_FORGIVEN = 1e-2  # of the posterior's width, however coarse the rounding
 _OFF_SURFACE = 1e-3  # relative: how far a draw may lie from a simplex or a zero sum
 _ANCHORS = 8  # true draws, towards which a draw on the boundary is nudged
@@ -36,7 +36,7 @@ class Support:
         self._at_true = self._evaluate([expr for _, expr in self._factors], self._true)
         self._continuous = [name for name, latent in graph.latents.items() if not latent.discrete]
         offsets = np.nan_to_num(np.abs(key.solution.mean) / key.solution.sd, posinf=0)
-        self._nudge = np.clip(_ROUNDING * offsets.max(), _ROUNDING, _MOST_FORGIVEN)
+        self._nudge = np.clip(ROUNDING * offsets.max(), ROUNDING, _MOST_FORGIVEN)
 
     def _evaluate(self, factors: list[ex.Expr], values: Mapping[str, Array]) -> Array:
         """As (factor, draw)."""

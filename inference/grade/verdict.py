@@ -15,7 +15,7 @@ from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.options import settings_of
 from answerkey.inference.grade import causes, evidence, scope, shapes
 from answerkey.inference.grade.diagnostics import complaints, fit_diagnostics
-from answerkey.inference.grade.draws import Draws, read
+from answerkey.inference.grade.draws import ROUNDING, Draws, read
 from answerkey.inference.grade.expected import Expected, Key
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.judge import Trial, unfit
@@ -29,7 +29,6 @@ from answerkey.inference.posterior.distribution import LONG_RUN
 __all__ = ["Grade", "grade", "ungraded"]
 
 APPROXIMATION_TOLERANCE = 0.1
-_ROUNDING = 1e-5  # relative, in an element that never varies: a little above single precision's and Stan's
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ def _snap(values: Array, truth: Expected) -> None:
     """Rounding in an element that never varies is no error."""
     fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[np.isfinite(truth.sd) & (truth.sd > 0)]
     own, value = values[:, :, fixed], truth.mean[fixed]
-    close = np.isclose(own, value, rtol=_ROUNDING, atol=_ROUNDING * sds.min(initial=1.0))
+    close = np.isclose(own, value, rtol=ROUNDING, atol=ROUNDING * sds.min(initial=1.0))
     values[:, :, fixed] = np.where(close, value, own)
 
 

@@ -70,6 +70,11 @@ def piece_of(solution: Solution, room: int, rng: np.random.Generator) -> Piece:
     return Piece(solution.graph.latents, solution.draw(count, rng), figures)
 
 
+def existing(mean: Array, sd: Array, orders: Array) -> tuple[Array, Array]:
+    """Without the moments that do not exist. `orders` says how many do, up to two."""
+    return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.where(orders > 0, np.inf, np.nan))
+
+
 def unflatten(latents: Mapping[str, Latent], flat: Array) -> dict[str, Array]:
     """Each leaf's draws, from (draw, leaf scalar)."""
     parts = np.split(flat, np.cumsum([x.leaf.size for x in latents.values()])[:-1], axis=1)

@@ -15,7 +15,15 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import LONG_RUN, flat_values
-from answerkey.inference.posterior.pool import DISCRETE_UNIT, NORMAL_IQR, REPLICATES, Figures, Piece, unflatten
+from answerkey.inference.posterior.pool import (
+    DISCRETE_UNIT,
+    NORMAL_IQR,
+    REPLICATES,
+    Figures,
+    Piece,
+    existing,
+    unflatten,
+)
 from answerkey.inference.solve.budget import Budget, OutOfTime, Unsuited
 from answerkey.inference.solve.integrate.importance.tails import may_be_improper
 from answerkey.inference.solve.long_run.chains import Chain, Nuts, Sampler, Settings, Steps
@@ -74,7 +82,7 @@ def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget
     ]
     for pilot, form in itertools.product(_PILOTS, (x for x in forms if x.model is not None)):
         try:
-            return _existing(_attempt(form, pilot, natural, room, budget, rng), graph, natural)
+            return _with_tails_read(_attempt(form, pilot, natural, room, budget, rng), graph, natural)
         except _Diverged as diverged:
             refusal = diverged
         except OutOfTime:
@@ -84,14 +92,13 @@ def long_run(model: Any, graph: Graph, natural: Graph, room: int, budget: Budget
     raise Unsuited(str(refusal))
 
 
-def _existing(piece: Piece, graph: Graph, natural: Graph) -> Piece:
-    """Without the moments that do not exist."""
+def _with_tails_read(piece: Piece, graph: Graph, natural: Graph) -> Piece:
     draws, own = flat_values(natural.latents, piece.leaves), piece.figures
-    few = {name: x[:: len(x) // CHAINS] for name, x in piece.leaves.items()}
-    exists = orders(graph, few) > np.array([[0], [1]])
-    unit = np.where(exists[1], 1, stats.iqr(draws, axis=0, scale=NORMAL_IQR) / own.sd)
-    mean, sd = np.where(exists[0], own.mean, np.nan), np.where(exists[1], own.sd, np.where(exists[0], np.inf, np.nan))
-    return replace(piece, figures=replace(own, mean=mean, sd=sd, errors=np.where(exists, own.errors / unit, 0)))
+    found = orders(graph, {name: x[:: len(x) // CHAINS] for name, x in piece.leaves.items()})
+    unit = np.where(found > 1, 1, stats.iqr(draws, axis=0, scale=NORMAL_IQR) / own.sd)
+    mean, sd = existing(own.mean, own.sd, found)
+    errors = np.where([found > 0, found > 1], own.errors / unit, 0)
+    return replace(piece, figures=replace(own, mean=mean, sd=sd, errors=errors))
 
 
 def _require_none(divergences: int, settings: Settings) -> None:

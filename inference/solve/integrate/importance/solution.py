@@ -11,7 +11,7 @@ from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.posterior.distribution import IMPORTANCE, Modes
-from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, piece_of, unflatten
+from answerkey.inference.posterior.pool import REPLICATES, Figures, Piece, existing, piece_of, unflatten
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.budget import Budget, Unsuited
 from answerkey.inference.solve.integrate.importance import windows as counts
@@ -66,13 +66,13 @@ def _sample_cluster(
 
 def _figures(found: Integrated) -> Figures:
     estimate, scales = found.estimate, found.estimate.scales
-    mean, sd = scales.centre + scales.unit * estimate.mean, scales.unit * estimate.sd
+    mean, sd = existing(scales.centre + scales.unit * estimate.mean, scales.unit * estimate.sd, scales.orders)
     return Figures(
         method=IMPORTANCE,
         log_normaliser=estimate.log_normaliser,
         log_normaliser_error=float(estimate.errors[0]),
-        mean=np.where(scales.orders > 0, mean, np.nan),
-        sd=np.where(scales.orders > 1, sd, np.where(scales.orders > 0, np.inf, np.nan)),
+        mean=mean,
+        sd=sd,
         errors=estimate.scaled_errors[1:].reshape(2, -1),
         worth=1 / (1 / estimate.size + 1 / found.draws[..., 0].size),
         modes=_modes(found),
