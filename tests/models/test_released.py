@@ -46,7 +46,7 @@ def test_what_the_released_manual_names_keeps_its_arguments(module):
             )
 
 
-@pytest.mark.parametrize("release", ["scripts-0.1", "scripts-de26216"])
+@pytest.mark.parametrize("release", ["scripts-0.1", "scripts-de26216", "scripts-3349369"])
 @pytest.mark.parametrize("name", COURSE)
 def test_a_released_script_still_meets_its_formula(name, release):
     lesson = lessons.read(STORED / release / f"{name.replace('-', '_')}.py", Inputs()).build()

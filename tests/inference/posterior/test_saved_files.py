@@ -19,18 +19,35 @@ from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.stored import attach
 
 STORED = Path(__file__).parents[2] / "stored/de26216"
-RESULTS, CALIBRATION = (json.loads((STORED / f"{x}.json").read_text()) for x in ("results", "calibration"))
+RELEASES = {
+    "de26216": "answerkey 0.1.0, nutpie 0.16.11 and pymc 6.5.0",
+    "3349369": "answerkey 0.3.0, nutpie 0.16.11 and pymc 6.5.1",
+}
 FIRST_DRAW = -0.9604777925979998  # of w[0], in the first of the stored replicates
 
 
 @pytest.fixture(scope="module")
 def model():
-    return runpy.run_path(str(STORED / "model.py"))["model"]
+    return model_in(STORED)
 
 
 @pytest.fixture(scope="module")
 def released():
     return ak.load(STORED / "reference.nc")
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    """The folder of what one release stored."""
+    return STORED.with_name(request.param)
+
+
+def model_in(release):
+    return runpy.run_path(str(release / "model.py"))["model"]
+
+
+def read(path):
+    return json.loads(path.read_text())
 
 
 def zeroed(source, target, start, length):
@@ -82,13 +99,15 @@ def test_damaged_numbers_in_a_released_file_are_seen(variable, part, value):
         storage.from_tree(tree, verified=False)
 
 
-def test_the_released_truth_and_fit_open_whole(model, released):
-    old = RESULTS["reference"]
+def test_the_released_truth_and_fit_open_whole(release):
+    released, results = ak.load(release / "reference.nc"), read(release / "results.json")
+    old = results["reference"]
     for name in ("method", "log_evidence", "log_normaliser", "log_normaliser_error", "error", "derivation"):
         assert getattr(released, name) == old[name]
     assert released.summary()[["mean", "sd"]].to_dict("index") == old["variables"]
     assert not released.is_exact and released.log_prior_mass == 0
-    grade, before = ak.grade(STORED / "laplace.nc", attach(released, model)), RESULTS["fits"]["laplace"]
+    grade = ak.grade(release / "laplace.nc", attach(released, model_in(release)))
+    before = results["fits"]["laplace"]
     assert grade.verdict == before["verdict"]
     assert grade.diagnostics["mean_error"] == approx(before["diagnostics"]["mean_error"])
 
@@ -106,11 +125,12 @@ def test_a_released_exact_truth_is_still_exact():
     assert storage.from_tree(tree, verified=False).pool.exact
 
 
-def test_the_released_results_keep_their_fields(cli):
-    arguments = "--reference", STORED / "reference.nc", "--fit", STORED / "laplace.nc"
-    new = json.loads(cli("check", STORED / "model.py", *arguments, "--json").out)
-    assert RESULTS.keys() <= new.keys() and RESULTS["reference"].items() <= new["reference"].items()
-    assert RESULTS["fits"]["laplace"].keys() <= new["fits"]["laplace"].keys()
+def test_the_released_results_keep_their_fields(cli, release):
+    arguments = "--reference", release / "reference.nc", "--fit", release / "laplace.nc"
+    new = json.loads(cli("check", release / "model.py", *arguments, "--json").out)
+    old = read(release / "results.json")
+    assert old.keys() <= new.keys() and old["reference"].items() <= new["reference"].items()
+    assert old["fits"]["laplace"].keys() <= new["fits"]["laplace"].keys()
 
 
 def upgrade(monkeypatch, **versions):
@@ -118,15 +138,17 @@ def upgrade(monkeypatch, **versions):
     monkeypatch.setattr(metadata, "version", lambda name: versions.get(name) or installed(name))
 
 
-def test_the_released_replicates_resume_after_an_upgrade(model, tmp_path, monkeypatch):
+def test_the_released_replicates_resume_after_an_upgrade(release, tmp_path, monkeypatch):
+    model = model_in(release)
     first = next(simulate.replicates(simulate.with_slots(model), "laplace", 1, 1))
     if first.values["w"][0] != approx(FIRST_DRAW):
         pytest.skip("These libraries simulate other data sets from the same seed, so there is nothing to resume.")
-    shutil.copytree(STORED / "replicates", tmp_path / "replicates")
+    shutil.copytree(release / "replicates", tmp_path / "replicates")
     upgrade(monkeypatch, answerkey="7.0.0", pymc="9.0.0", nutpie="2.0.0")
     result = ak.calibrate(model, "laplace", 4, folder=tmp_path)
-    assert result.resumed == 4 and result.ranks.to_dict("list") == CALIBRATION["calibration"]["ranks"]
-    assert "fitted under answerkey 0.1.0, nutpie 0.16.11 and pymc 6.5.0" in result.reasons[-1]
+    assert result.resumed == 4
+    assert result.ranks.to_dict("list") == read(release / "calibration.json")["calibration"]["ranks"]
+    assert f"fitted under {RELEASES[release.name]}" in result.reasons[-1]
 
 
 def test_replicates_that_the_first_release_made_with_other_libraries_resume(model, tmp_path, monkeypatch):
