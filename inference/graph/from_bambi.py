@@ -10,9 +10,11 @@ import weakref
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from answerkey.inference.common.errors import BadInput
 from answerkey.inference.graph.copies import rebuilt, rename
 
 CENTRED = "_centred"
@@ -32,6 +34,31 @@ def is_converted(model: Any) -> bool:
 def description(model: Any) -> str:
     """Bambi's own account of the model that this one was made from: its formula, family, links and priors."""
     return str(getattr(model, "_from_bambi", ""))
+
+
+def fitted_rows(model: Any) -> pd.DataFrame | None:
+    """The rows of the user's table that were fitted, with their index. None for a model that is not Bambi's."""
+    if model not in SOURCES:
+        return None
+    spec = SOURCES[model]
+    designs = [part.component.design for part in spec.backend.distributional_components.values()]
+    read = {name for design in designs for name in design.model.var_names}
+    return spec.data.dropna(subset=[name for name in spec.data if name in read])
+
+
+def as_distribution(prior: Any) -> Any:
+    """A `bambi.Prior` as a PyMC distribution. Anything else is returned as it is."""
+    if "bambi" not in sys.modules or not isinstance(prior, sys.modules["bambi"].Prior):
+        return prior
+    if any(isinstance(x, type(prior)) for x in prior.args.values()):
+        raise BadInput(f"The prior {prior} has a prior of its own. Replace that one instead, by its variable's name.")
+    family = prior.dist or getattr(pm, prior.name, None)
+    if not hasattr(family, "dist"):
+        raise BadInput(f"{prior.name} is not one of PyMC's distributions.")
+    try:
+        return family.dist(**prior.args)  # type: ignore[union-attr]
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"The prior {prior} cannot be built: {error}") from error
 
 
 def as_pymc(spec: Any) -> Any:
