@@ -18,7 +18,7 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import MissedMass, Unsuited
 from answerkey.inference.compare.effects import IMPOSSIBLE, OwnEffects, Ratios
 from answerkey.inference.compare.held_out import HeldOut
-from answerkey.inference.compare.reweighting import REWEIGHTING, MeanRatios, ReplicatedDraws, resample
+from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.concavity import is_concave
@@ -27,6 +27,8 @@ from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.model import Graph, summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph
+from answerkey.inference.montecarlo.replicates import resample
+from answerkey.inference.montecarlo.tails import MeanRatios
 from answerkey.inference.posterior.distribution import Distribution, flat_values
 from answerkey.inference.posterior.pool import Figures, Pooled
 from answerkey.inference.solve.witness.sampled.witness import SampledWitness
@@ -54,7 +56,7 @@ def reweigh(data: HeldOut, solution: Distribution, wanted: Array, budget: Budget
     """For the units that `wanted` marks. Raises NoExactAnswer where a check speaks against them all."""
     rng, effects = np.random.default_rng([seed, 1]), OwnEffects.of(data)
     count = np.clip(_EVALUATIONS / len(data.units) / (effects.nodes if effects else 1), *_DRAWS)
-    draws = ReplicatedDraws.of(solution, 2 ** round(np.log2(count)), rng)
+    draws = solution.replicated(2 ** round(np.log2(count)), rng)
     leaves, chosen = data.leaves(solution, draws.values), rng.choice(np.flatnonzero(wanted), len(draws.values))
     if not all(np.isfinite(x).all() for x in leaves.values()):
         raise Unsuited("some draws have rounded onto a bound")

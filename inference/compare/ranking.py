@@ -21,12 +21,12 @@ from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExac
 from answerkey.inference.common.progress import shown
 from answerkey.inference.compare import scores
 from answerkey.inference.compare.held_out import HeldOut, names_in
-from answerkey.inference.compare.reweighting import LEAST_ESS
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, on_all_data
+from answerkey.inference.montecarlo.tails import LEAST_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.solve.problem import read_graph

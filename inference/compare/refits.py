@@ -21,12 +21,11 @@ from answerkey.inference.common.budget import Budget, tick
 from answerkey.inference.common.cluster import executor, pickled, unpickled
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime
 from answerkey.inference.compare.held_out import HeldOut
-from answerkey.inference.compare.reweighting import ReplicatedDraws, standard_error
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
+from answerkey.inference.montecarlo.replicates import REPLICATES, standard_error
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import REPLICATES
 from answerkey.inference.solve.problem import Rung
 from answerkey.inference.solve.reference import find
 
@@ -57,7 +56,7 @@ class _Solved:
 
 def _log_likelihoods(data: HeldOut, solution: Distribution, out: Array, seed: int) -> Array:
     """Of some rows together, as (replicate, draw)."""
-    values = ReplicatedDraws.of(solution, _BRIDGED, np.random.default_rng(seed)).values
+    values = solution.replicated(_BRIDGED, np.random.default_rng(seed)).values
     program = Program([ex.reduce("sum", ex.take([data.rows], out))])
     return np.fmax(program.over(data.leaves(solution, values), len(values))[0], -np.inf).reshape(REPLICATES, -1)
 

@@ -17,8 +17,9 @@ from answerkey.inference.compare.harmonic import reweigh
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.regression import ROW_ERROR, Regression
-from answerkey.inference.compare.reweighting import REWEIGHTING, standard_error
+from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.graph.failures import excusing
+from answerkey.inference.montecarlo.replicates import standard_error
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.solve.reference import LADDER, SAMPLED

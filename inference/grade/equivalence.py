@@ -27,7 +27,8 @@ from answerkey.inference.grade.expected import Expected
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.remedies import round_up
 from answerkey.inference.grade.significance import ESS_CAP, ESS_DISCOUNT, LEVEL, Rejection
-from answerkey.inference.posterior.pool import DISCRETE_UNIT, REPLICATES
+from answerkey.inference.montecarlo.replicates import REPLICATES
+from answerkey.inference.posterior.pool import DISCRETE_UNIT
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
 YES = 0.01  # the level of each one-sided test

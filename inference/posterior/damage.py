@@ -3,7 +3,8 @@
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.posterior.pool import REPLICATES, Pooled
+from answerkey.inference.montecarlo.replicates import REPLICATES
+from answerkey.inference.posterior.pool import Pooled
 
 _LEVEL = 1e-9  # the chance that Chebyshev's inequality leaves for any one sound draw to be taken for damage
 _ROUNDING = 1e-9  # relative: a scalar that never varies may still differ by this much

@@ -13,6 +13,7 @@ from answerkey.inference.common.arrays import Array, Shape, labels
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
+from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,11 @@ class Distribution(ABC):
     @abstractmethod
     def describe(self) -> str:
         """How it was found."""
+
+    def replicated(self, most: int, rng: np.random.Generator) -> ReplicatedDraws:
+        """At most so many draws, from which anything can be estimated with a standard error."""
+        count = most // REPLICATES * REPLICATES
+        return ReplicatedDraws(self.flat_draws(count, rng), count)
 
     def variables(self, flat: Array) -> dict[str, Array]:
         """Each variable's draws, from (draw, scalar)."""

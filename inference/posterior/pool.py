@@ -17,10 +17,10 @@ from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.tree import build_tree
+from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.posterior.distribution import Distribution, Modes, flat_values
 from answerkey.inference.posterior.solution import Solution
 
-REPLICATES = 16  # independent parts of a pool, whose spread is the error of anything worked out from it
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2**12, 2**18, 1e7
 _SIGNIFICANT = 7.0  # standard errors
 _RARE = 0.1  # a discrete scalar with a smaller sd leaves its usual state too seldom to be tested
@@ -170,6 +170,10 @@ class Pooled(Distribution):
 
     def flat_draws(self, count: int, rng: np.random.Generator) -> Array:
         return self.values[self.rows(count, rng)]
+
+    def replicated(self, most: int, rng: np.random.Generator) -> ReplicatedDraws:
+        """Its pool, thinned evenly if that has more."""
+        return ReplicatedDraws(self.values, self.ess).thinned(most)
 
     def tree(self, draws: int, chains: int, rng: np.random.Generator, attrs: dict[str, Any]) -> xr.DataTree:
         rows = self.rows(draws * chains, rng)

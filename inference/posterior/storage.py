@@ -18,10 +18,11 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.damage import is_damaged
 from answerkey.inference.posterior.distribution import Distribution, Modes, PriorMass
 from answerkey.inference.posterior.phrases import CLOSED_FORM, QUADRATURE
-from answerkey.inference.posterior.pool import REPLICATES, Figures, Pooled, Probes
+from answerkey.inference.posterior.pool import Figures, Pooled, Probes
 from answerkey.inference.posterior.probes import Far, far_probes, near_count
 
 FORMAT = 1

@@ -1,9 +1,4 @@
-"""Means, sds and quantiles from draws that come in independent replicates, with standard errors.
-
-A moment's error is the infinitesimal jackknife's over the replicates (Efron 1982). A quantile's follows from that of
-the empirical CDF there: the level is moved three standard errors each way, and the error is a third of the larger move
-of the quantile (Woodruff 1952). That needs no density, so it serves for counts too.
-"""
+"""A quantity's mean, sd and interval from a truth's draws, with standard errors, and without moments that it lacks."""
 
 import math
 import numbers
@@ -15,9 +10,10 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
+from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import REPLICATES
-from answerkey.inference.query.existence import heavy_tailed, orders_by_growth, orders_of
+from answerkey.inference.query.existence import orders_by_growth, orders_of
 from answerkey.inference.query.monte_carlo import DRAWS_ERROR, replicated_draws
 from answerkey.inference.query.names import leaves_of
 from answerkey.inference.query.quantities import Estimand
@@ -26,7 +22,6 @@ from answerkey.inference.query.unseen import RareStates
 FIGURES = ("mean", "sd", "lower", "median", "upper")
 MEAN, SD, MOMENTS, QUANTILES = 0, 1, slice(0, 2), slice(2, 5)
 MOST_NUMBERS, FEWEST_DRAWS = 3e7, 2**12  # in all the draws of a quantity, which is 240 MB, unless the fewest take more
-_REACH = 3  # standard errors by which a quantile's level is moved
 
 
 def levels_of(ci_prob: float) -> Array:
@@ -70,28 +65,13 @@ def from_draws(labels: Sequence[str], draws: Array, levels: Array, orders: Array
 
 
 def _from_draws(labels: Sequence[str], draws: Array, levels: Array, orders: Array) -> Summaries:
-    def error(influence: Array) -> Array:
-        means = influence.reshape(REPLICATES, -1, influence.shape[1]).mean(axis=1)
-        return np.asarray(means.std(axis=0, ddof=1) / np.sqrt(REPLICATES))
-
-    mean, sd, ranked = draws.mean(axis=0), draws.std(axis=0), np.sort(draws, axis=0)
-    gaps = draws - mean
-    moments = np.array([[mean, sd], [error(gaps), np.where(sd > 0, error(gaps**2) / (2 * sd), 0)]])
-    kept = [(orders > k) & ~heavy_tailed(np.abs(gaps) ** (k + 1)) for k in (0, 1)]
-    moments = np.where(np.logical_and.accumulate(kept), moments, np.nan)
-
-    def quantile(level: Array) -> Array:
-        rows = np.clip(np.ceil(level * len(draws)) - 1, 0, len(draws) - 1).astype(int)
-        return np.asarray(ranked[rows, np.arange(draws.shape[1])])
-
-    quantiles, errors = np.array([quantile(level) for level in levels]), []
-    for level, at in zip(levels, quantiles):
-        # At a point mass the CDF may be 1, with no spread, so the error is at least that of independent draws.
-        noise = np.maximum(error(draws <= at), np.sqrt(level * (1 - level) / len(draws)))
-        moves = np.abs([quantile(level + side * _REACH * noise) - at for side in (-1, 1)])
-        beyond = _REACH * noise >= min(level, 1 - level)  # the draws do not reach so far into the tail
-        errors.append(np.where(beyond, np.inf, moves.max(axis=0) / _REACH))
-    return Summaries(list(labels), np.vstack([moments[0], quantiles]), np.vstack([moments[1], errors]))
+    sample = ReplicatedDraws(draws, len(draws))
+    moments, moment_errors = sample.moments()
+    quantiles, quantile_errors = sample.quantiles(levels)
+    gaps = np.abs(draws - moments[MEAN])
+    exist = np.logical_and.accumulate([(orders >= power) & ~heavy_tailed(gaps**power) for power in (1, 2)])
+    values = np.vstack([np.where(exist, moments, np.nan), quantiles])
+    return Summaries(list(labels), values, np.vstack([np.where(exist, moment_errors, np.nan), quantile_errors]))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ The *order* of a scalar is the number of its moments that are sure to exist. The
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import TINY, Array
 from answerkey.inference.posterior.distribution import Distribution
@@ -14,20 +13,8 @@ from answerkey.inference.posterior.pool import Pooled
 
 LIGHT = 17  # the order of a tail with no sign of a power law; _FAR to twice the largest other order is still a float
 PROBES = 256  # draws that are moved out into a tail
-_HEAVY_K = 0.5  # a tail with a larger Pareto k has infinite variance, so its mean has no standard error
-_DOMINANT = 0.1  # k is estimated only if one draw holds more than this share of the sum of squares
-_FEWEST = 100  # distinct values from which k is estimated
 _FAR = 1e8  # the factor by which draws are moved, twice
 _STEP = 0.25  # to which a power of growth is rounded, since a logarithm seems to grow at a power of 0.04 there
-
-
-def heavy_tailed(sizes: Array) -> Array:
-    """For each column of these positive draws, whether its mean rests on a few of them, far out in a tail."""
-    found: Array = ~np.isfinite(sizes).all(axis=0)
-    for i in np.flatnonzero(~found & (sizes.max(axis=0) ** 2 > _DOMINANT * np.square(sizes).sum(axis=0))):
-        own = np.unique(sizes[:, i])
-        found[i] = len(own) > _FEWEST and array_stats.pareto_khat(own[None], r_eff=1.0, tail="right") > _HEAVY_K
-    return found
 
 
 class ForwardDraws(Pooled):

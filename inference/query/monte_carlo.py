@@ -19,10 +19,12 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import NoExactAnswer
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.montecarlo.replicates import REPLICATES, jackknife_error
+from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import REPLICATES, Pooled, room_for
+from answerkey.inference.posterior.pool import Pooled, room_for
 from answerkey.inference.query.empirical import EmpiricalMeasure, Unanswerable, require_defined
-from answerkey.inference.query.existence import heavy_tailed, orders_by_growth, orders_of
+from answerkey.inference.query.existence import orders_by_growth, orders_of
 from answerkey.inference.query.names import leaves_of
 from answerkey.inference.query.unseen import RareStates
 
@@ -96,7 +98,7 @@ def estimate(
 
     try:
         value, is_event = ask(_CheckedMeasure(leaves, evidence, truth=solution, ess=ess))
-        error = float(np.std([leave_out(i) for i in range(REPLICATES)]) * np.sqrt(REPLICATES - 1))
+        error = float(jackknife_error([leave_out(i) for i in range(REPLICATES)]))
         rare = RareStates.beside(solution, flat, np.random.default_rng(0))
         if len(rare.weights):  # no spread of the draws can show a state that they lack
             weights = np.append(np.full(len(flat), 1 / len(flat)), rare.weights)

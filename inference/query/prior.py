@@ -12,8 +12,9 @@ from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.model import Graph
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import Distribution, flat_values
-from answerkey.inference.posterior.pool import REPLICATES, Figures, existing, room_for
+from answerkey.inference.posterior.pool import Figures, existing, room_for
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.existence import ForwardDraws
 from answerkey.inference.query.forward import Simulator, Undrawable

@@ -15,7 +15,6 @@ from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import Axes, quiet
-from answerkey.inference.compare.reweighting import ReplicatedDraws
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.fitting import fit
@@ -24,9 +23,9 @@ from answerkey.inference.grade.draws import read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.graph.from_bambi import SOURCES
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import REPLICATES
 from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, Summaries, from_draws, levels_of
 from answerkey.inference.query.existence import PROBES, orders_of
 from answerkey.inference.query.forward import Undrawable
@@ -229,7 +228,7 @@ class _TruePredictions:
     ) -> "_TruePredictions":
         most = _MOST_SLOW_DRAWS if forecast.simulator.is_slow else _MOST_DRAWS
         count = int(np.clip(MOST_NUMBERS / (forecast.width + truth.size), FEWEST_DRAWS, most))
-        pool = ReplicatedDraws.of(truth, count, rng).values.reshape(REPLICATES, -1, truth.size)
+        pool = truth.replicated(count, rng).values.reshape(REPLICATES, -1, truth.size)
         # A pool that is smaller than that is used several times over, each time with new noise.
         pool = pool[:, np.arange(count // REPLICATES // _ROUNDS * _ROUNDS) % pool.shape[1]]
         some = truth.variables(np.concatenate(pool)[rng.integers(pool[..., 0].size, size=PROBES)])

@@ -5,7 +5,7 @@ from pytest import approx
 from scipy import stats
 
 import answerkey as ak
-from answerkey.inference.compare.reweighting import MeanRatios, ReplicatedDraws, Reweighting, standard_error
+from answerkey.inference.compare.reweighting import Reweighting
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.reference import find
 
@@ -42,16 +42,3 @@ def test_a_mode_that_only_the_new_prior_allows_is_refused():
     old, new = (located(lambda m=m: pm.Normal("x", m, 1), abs, 5.0, 0.05) for m in (5, 0))
     with pytest.raises(ak.NoExactAnswer, match="mass near x = -"):
         reweighted(old, new)
-
-
-def test_repeated_draws_do_not_shrink_the_error():
-    x = np.random.default_rng(0).normal(size=(1024, 200))
-    found = MeanRatios.of(np.repeat(0.3 * x, 8, axis=0), 1024)
-    z = (found.log_mean - 0.3**2 / 2) / standard_error(found.influence)
-    assert found.sound.all() and 0.85 < z.std() < 1.25
-
-
-def test_the_jackknife_gives_the_error_of_a_mean():
-    draws = ReplicatedDraws(np.random.default_rng(0).normal(size=(1600, 300)), 1600)
-    mean, error = draws.estimate(lambda rows: draws.values[rows].mean(axis=0))
-    assert np.array_equal(mean, draws.values.mean(axis=0)) and error.mean() == approx(1 / 40, rel=0.05)

@@ -13,10 +13,10 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph import support
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.terms import split_graph
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import Modes
 from answerkey.inference.posterior.phrases import IMPORTANCE
 from answerkey.inference.posterior.pool import (
-    REPLICATES,
     Figures,
     Piece,
     Pooled,

@@ -12,8 +12,8 @@ import numpy as np
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import OutOfTime, Unsuited
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.phrases import IMPORTANCE
-from answerkey.inference.posterior.pool import REPLICATES
 from answerkey.inference.solve.rungs.importance import workers
 from answerkey.inference.solve.rungs.importance.adapt import Adaptation
 from answerkey.inference.solve.rungs.importance.estimate import RatioEstimate

@@ -17,8 +17,8 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import CountlessModes, SeveralModes
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.prior import Prior
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import flat_values
-from answerkey.inference.posterior.pool import REPLICATES
 from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.rungs.long_run.chains import Chain, Unmixed
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace

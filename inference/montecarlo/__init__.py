@@ -1,0 +1,1 @@
+"""Estimates from draws, and their errors, on bare arrays."""
