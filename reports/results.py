@@ -64,9 +64,9 @@ def _no_evidence(truth: Posterior) -> str | None:
         return None
     if truth.log_normaliser is None:
         return "the log evidence could not be estimated, as bridge sampling failed on this run"
-    if solution_of(truth).prior_mass.doubt:
-        return "the log evidence is unknown, as the prior's mass could not be found"
-    return "no evidence (improper prior)"
+    if fault := solution_of(truth).evidence_fault:
+        return f"no evidence ({fault})"
+    return "the log evidence is unknown, as the prior's mass could not be found"
 
 
 def of_truth(truth: Posterior) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, on_all_data
 from answerkey.inference.montecarlo.tails import LEAST_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
-from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.posterior.distribution import IMPROPER, Distribution
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import ERROR, SECONDS, find
 
@@ -226,21 +226,18 @@ def _require_evidence(name: Any, data: HeldOut, solution: Distribution) -> None:
         raise NoExactAnswer(f"{name}: its long run has no evidence, since bridge sampling found none.")
     if solution.prior_mass.doubt:
         raise NoExactAnswer(f"{name}: {solution.prior_mass.doubt}")
-    if solution.log_evidence is None:
+    if (fault := solution.evidence_fault) == IMPROPER:
         improper = graph.improper_priors or [key for key, latent in graph.latents.items() if latent.handmade]
         raise BadInput(
             f"{name} has an improper prior on {listing(improper)}, so it has no evidence. Use proper priors."
         )
+    if fault:
+        raise BadInput(f"{name} has no evidence: {fault}.")
     if potentials := [x.name for x in graph.factors if x.role == "potential" and x not in data.factors]:
         raise BadInput(
             f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood "
             "and leaves either unnormalised. If it is a normalised likelihood, name it in `likelihood`. Otherwise "
             "write it as a distribution, such as pm.Truncated or pm.CustomDist."
-        )
-    if bare := [factor.name for factor in graph.factors if factor.family in ("CAR", "ICAR")]:
-        raise BadInput(
-            f"{name}: PyMC leaves the normalising constant out of the density of {listing(bare)}, so the evidence "
-            "would be wrong. Write it as pm.MvNormal with a precision matrix."
         )
 
 

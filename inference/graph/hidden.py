@@ -8,6 +8,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
 
 _IMPROPER = {"Flat", "HalfFlat"}
+_WITHOUT_CONSTANT = {"CAR", "ICAR"}
 _WITH_ATOMS = {"Censored", "DiracDelta", "Hurdle"}
 # No stretch of numbers is sent to one point by these, so what had a density still has one.
 _SPREADING = {
@@ -35,6 +36,11 @@ def _is_custom(op: Any) -> bool:
 
 def is_improper(rv: Any, others: Collection[Any]) -> bool:
     return any(family(node.op) in _IMPROPER for node in _nodes([rv], others))
+
+
+def lacks_constant(rv: Any, others: Collection[Any]) -> bool:
+    """Whether PyMC leaves the normalising constant out of some of its density."""
+    return any(family(node.op) in _WITHOUT_CONSTANT for node in _nodes([rv], others))
 
 
 def is_handmade(rv: Any, others: Collection[Any]) -> bool:

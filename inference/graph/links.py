@@ -70,6 +70,17 @@ def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Para
     return Parameterisation(leaf, value, link, jacobian, constrained, inward, transform)
 
 
+def only_orders(rv: Any, transform: Any) -> bool:
+    """Whether a transform adds an ordering to the distribution's own, and nothing else."""
+    *before, last = getattr(transform, "transform_list", [transform])
+    default = transforms._default_transform(rv.owner.op, rv)
+    if not isinstance(last, transforms.Ordered):
+        return False
+    if last.positive:
+        return not before and default is transforms.log
+    return [_identity(x) for x in before] == ([] if default is None else [_identity(default)])
+
+
 def _identity(transform: Any) -> tuple[type, str]:
     """Enough to tell a distribution's own transform from a user's, even where both are intervals."""
     return type(transform), getattr(getattr(transform, "args_fn", None), "__qualname__", "")

@@ -102,6 +102,16 @@ class Graph:
         return [name for name, latent in self.latents.items() if latent.improper]
 
     @property
+    def without_constants(self) -> list[str]:
+        """The priors and likelihoods whose densities PyMC leaves unnormalised."""
+        rvs = {x.rv for x in self.factors} - {None}
+        return [x.name for x in self.factors if x.rv is not None and hidden.lacks_constant(x.rv, rvs - {x.rv})]
+
+    @property
+    def potentials(self) -> list[Factor]:
+        return [x for x in self.factors if x.role == "potential"]
+
+    @property
     def labels(self) -> list[str]:
         return [label for name, latent in self.latents.items() for label in labels(name, latent.value.shape)]
 

@@ -23,14 +23,13 @@ from answerkey.inference.common.tabulate import Tabulated
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.posterior import storage
-from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.posterior.distribution import WHOLE_PRIOR, Distribution
 from answerkey.inference.posterior.phrases import rescaling
 from answerkey.inference.posterior.probes import Far
 from answerkey.inference.posterior.snapshot import Snapshot
 from answerkey.inference.posterior.solution import Solution
 
 _OVERDRAWN = 5  # times a pool's ESS; beyond this, the pool's own error is most of the error of the draws
-_WHOLE_PRIOR = 1e-6  # nats: a log prior mass this near zero is quadrature's error, and moves no printed digit
 
 
 class Posterior:
@@ -59,8 +58,9 @@ class Posterior:
         Its error, in nats.
     log_evidence : float or None
         The log marginal likelihood of the data, in nats: `log_normaliser` less `log_prior_mass`. None without a
-        normaliser, under an improper prior, or where the prior's mass could not be found. Like `log_normaliser`, it
-        lacks the constants that PyMC leaves out of CAR and ICAR.
+        normaliser, where the prior's mass could not be found, or where it has no one meaning: under an improper prior,
+        with CAR or ICAR, or if what a transform cuts from a prior depends on other unknowns. A Potential counts as
+        likelihood, as it is written.
     log_prior_mass : float or None
         The log of the prior's mass, in nats: 0 unless a transform, such as an ordering, cuts the prior down.
     derivation : str
@@ -110,7 +110,7 @@ class Posterior:
         mass = self._solution.prior_mass.log
         if self.log_evidence is None or mass is None:
             return None
-        return float(mass) if abs(mass) > _WHOLE_PRIOR else 0.0
+        return float(mass) if abs(mass) > WHOLE_PRIOR else 0.0
 
     @cached_property
     def derivation(self) -> str:
@@ -422,7 +422,8 @@ class Posterior:
 
     def _heading(self) -> str:
         if self.log_evidence is None:
-            evidence = "none" if self.log_normaliser is None else "none (improper prior)"
+            fault = self._solution.evidence_fault
+            evidence = f"none ({fault})" if fault else "none"
         else:
             evidence = f"{self.log_evidence:.6f}" if self.is_exact else f"{self.log_evidence:.3f}"
             evidence += "" if self.is_exact else f" ± {self.log_normaliser_error:.1g}"
@@ -439,7 +440,7 @@ class Posterior:
 
     def _repr_html_(self) -> str:
         steps = "".join(f"<li>{html.escape(line)}</li>" for line in [*self.derivation.splitlines(), *self.warnings])
-        return f"<p><b>{self._heading()}</b></p>{self._moments().to_html(max_rows=20)}<ul>{steps}</ul>"
+        return f"<p><b>{html.escape(self._heading())}</b></p>{self._moments().to_html(max_rows=20)}<ul>{steps}</ul>"
 
 
 ExactPosterior = Posterior

@@ -10,10 +10,14 @@ import numpy as np
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array, Shape, labels
+from answerkey.inference.common.errors import listing
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
+
+WHOLE_PRIOR = 1e-6  # nats: a log prior mass this near zero is quadrature's error, and moves no printed digit
+IMPROPER = "improper prior"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,15 @@ class PriorMass:
     log: float | None
     error: float = 0.0
     doubt: str | None = None  # why it could not be found, if it may exist
+    fault: str | None = None  # why dividing by it would have no one meaning
+
+    def fault_in(self, graph: Graph | None) -> str | None:
+        """Why a model with this prior has no evidence of one meaning, however well it was worked out."""
+        if graph and (bare := graph.without_constants):
+            return f"PyMC leaves the normalising constant out of the density of {listing(bare)}"
+        if self.log is None and not self.doubt:
+            return self.fault or IMPROPER
+        return None
 
 
 def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> Array:
@@ -60,10 +73,21 @@ class Distribution(ABC):
     prior_mass = PriorMass(0.0)
 
     @property
+    def evidence_fault(self) -> str | None:
+        """Why an evidence would have no one meaning, however well it was worked out."""
+        return IMPROPER if self.natural and self.natural.improper_priors else self.prior_mass.fault_in(self.natural)
+
+    @property
     def log_evidence(self) -> float | None:
-        if self.natural is None or self.natural.improper_priors or self.log_normaliser is None:
+        """Potentials count as they are written, as if they were likelihood."""
+        if self.natural is None or self.evidence_fault or self.log_normaliser is None:
             return None
         return None if self.prior_mass.log is None else self.log_normaliser - self.prior_mass.log
+
+    @property
+    def evidence_is_comparable(self) -> bool:
+        """Whether there is an evidence that may be set against another's. A Potential may be an unnormalised prior."""
+        return self.log_evidence is not None and self.natural is not None and not self.natural.potentials
 
     @cached_property
     def labels(self) -> list[str]:

@@ -48,6 +48,8 @@ class Header(pydantic.BaseModel):
     warnings: list[str]
     exact: bool | None = None
     prior_mass_error: float = 0.0
+    evidence_fault: str | None = None
+    evidence_doubt: str | None = None
     has_checksum: bool = False
     states: dict[str, list[str]] = {}  # the coordinates that name a discrete variable's states in a query
 
@@ -132,6 +134,8 @@ def to_tree(
         warnings=warnings,
         exact=solution.exact,
         prior_mass_error=solution.prior_mass.error,
+        evidence_fault=solution.evidence_fault,
+        evidence_doubt=solution.prior_mass.doubt,
         has_checksum=True,
         states={dim: [*map(str, x)] for dim, x in solution.axes.coords.items() if dim.endswith("_states")},
     )
@@ -192,9 +196,9 @@ def from_tree(tree: xr.DataTree, *, verified: bool) -> Saved:
     pool.probes = Probes(tree["probes"].to_dataset()["log_density"].values, header.constrained)
     if not verified and is_damaged(pool):
         raise ValueError("The draws are not those of which the moments speak.")
-    if header.log_evidence is None or header.log_normaliser is None:
-        pool.prior_mass = PriorMass(None)
-    else:
+    if header.log_evidence is None and header.log_normaliser is not None:
+        pool.prior_mass = PriorMass(None, doubt=header.evidence_doubt, fault=header.evidence_fault)
+    elif header.log_evidence is not None and header.log_normaliser is not None:
         pool.prior_mass = PriorMass(header.log_normaliser - header.log_evidence, header.prior_mass_error)
     far = (
         Far(*(tree["far"].to_dataset()[x].values for x in ("points", "log_density")))

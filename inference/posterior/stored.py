@@ -98,7 +98,7 @@ def attach(truth: Posterior, model: Any) -> Posterior:
     solution = copy.copy(solution)
     solution.natural, solution.axes = natural, Axes.of(model)
     attached = Posterior(model, solution)
-    attached.log_evidence = truth.log_evidence
+    attached.log_evidence = None if solution.evidence_fault else truth.log_evidence
     attached.warnings = list(dict.fromkeys([*attached.warnings, *truth.warnings]))
     if truth.model is None and far_probes_of(truth) is None and not invariance.chains_for(graph):
         attached.warnings.append(

@@ -142,10 +142,10 @@ class ExactMeasure:
 
     def log_evidence(self) -> float:
         mass = self.solution.prior_mass
-        if mass.doubt:
+        if fault := mass.fault_in(self.solution.graph):
+            raise BadInput(f"The model has no evidence: {fault}.")
+        if mass.log is None:
             raise NoExactAnswer(mass.doubt)
-        if mass.log is None or self.solution.graph.improper_priors:
-            raise BadInput("A model with an improper prior has no evidence.")
         return self.solution.log_normaliser - mass.log
 
     @property

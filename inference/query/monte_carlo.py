@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.montecarlo.replicates import REPLICATES, jackknife_error
@@ -50,6 +50,11 @@ class _CheckedMeasure(EmpiricalMeasure):
         return _CheckedMeasure(
             leaves, truth=self.truth, ess=kept.mean() * self.ess, conditions=(*self.conditions, event)
         )
+
+    def log_evidence(self) -> float:
+        if fault := self.truth.evidence_fault:
+            raise BadInput(f"The model has no evidence: {fault}.")
+        return super().log_evidence()
 
     def _where_given(self, x: Expr, leaves: Mapping[str, Array]) -> Array:
         values, *conditions = EmpiricalMeasure(leaves).values(x, *self.conditions)

@@ -39,7 +39,7 @@ from answerkey.inference.posterior.distribution import Distribution, PriorMass
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.possible import require_density
 from answerkey.inference.solve.problem import Problem, Rung
-from answerkey.inference.solve.rungs.exact.evidence import prior_mass, priors_of
+from answerkey.inference.solve.rungs.exact.evidence import judged_mass, prior_mass, priors_of
 from answerkey.inference.solve.rungs.exact.rung import ExactRung, thrifty
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run.run import LongRun, expected_work
@@ -237,7 +237,7 @@ class _Ladder:
     def _found_or_sampled(self) -> PriorMass:
         """Where the exact routes cannot find it, as for four ordered cut points, it is sampled too."""
         graph = self.problem.graph
-        found, cut = prior_mass(graph), [name for name, x in graph.latents.items() if x.constrained]
+        found = prior_mass(graph)
         if not found.doubt:
             return found
         priors = Problem(self.problem.model, self.problem.seed)
@@ -249,7 +249,8 @@ class _Ladder:
             SampledWitness(priors.graph).vouch(mass, self.budget.error, [priors.seed], [])
         except NoExactAnswer:
             return found
-        return PriorMass(mass.log_normaliser, mass.log_normaliser_error or 0) if cut else PriorMass(0.0)
+        assert mass.log_normaliser is not None  # importance sampling always has one
+        return judged_mass(graph, mass.log_normaliser, mass.log_normaliser_error or 0)
 
 
 def reference(

@@ -1,34 +1,81 @@
 """The prior's total mass, by which the normalising constant is divided to give the evidence (marginal likelihood).
 
 The mass is one unless a prior is improper, is written by hand, or is restricted by a transform such as an ordering.
+A restriction that keeps more of a prior at some values of its parents than at others says something about them, as a
+censored datum does. It may then be data, which must not be divided out, so the evidence has two meanings.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, listing
-from answerkey.inference.graph.model import Graph, with_ancestors
-from answerkey.inference.posterior.distribution import PriorMass
+from answerkey.inference.graph.links import only_orders
+from answerkey.inference.graph.model import Factor, Graph, Latent, with_ancestors
+from answerkey.inference.posterior.distribution import WHOLE_PRIOR, PriorMass
 from answerkey.inference.solve.rungs.exact.solver import EXACT
 
+_SIGNIFICANT = 4  # standard errors by which a sampled mass must differ from one
+_SYMMETRIC = {"Normal", "Cauchy", "Laplace", "Logistic"}  # about their first parameter
 
-def prior_mass(graph: Graph) -> PriorMass:
-    """Solve the priors whose mass is in doubt, without the data. PyMC does not renormalise a restricted prior."""
-    if graph.improper_priors:
+
+def prior_mass(graph: Graph, potentials: Collection[Factor] = ()) -> PriorMass:
+    """Solve the priors whose mass is in doubt, without the data. PyMC does not renormalise a restricted prior.
+
+    `potentials` are those that the user has declared to be prior.
+    """
+    if graph.improper_priors and not potentials:
         return PriorMass(None)
     cut = [name for name, latent in graph.latents.items() if latent.constrained]
     handmade = [name for name, latent in graph.latents.items() if latent.handmade]
-    if not cut and not handmade:
+    if not (cut or handmade or potentials):
         return PriorMass(0.0)
+    tilted = [name for potential in potentials for name in potential.logp.leaves]
+    priors = priors_of(graph, cut + handmade + tilted + graph.improper_priors)
     try:
-        found = EXACT.solve(priors_of(graph, cut + handmade))
-        # A user's own density that is proper counts as it is written, like a Potential.
-        return PriorMass(found.log_normaliser, found.log_normaliser_error) if cut else PriorMass(0.0)
+        found = EXACT.solve(replace(priors, factors=[*priors.factors, *potentials]))
     except InvalidPosterior:
         return PriorMass(None)
     except NoExactAnswer as refusal:
-        cause = f"a transform on {listing(cut)} cuts its prior down" if cut else f"{listing(handmade)} may be improper"
+        if potentials:
+            cause = f"the Potential {listing(x.name for x in potentials)} changes the prior"
+        elif cut:
+            cause = f"a transform on {listing(cut)} cuts its prior down"
+        else:
+            cause = f"{listing(handmade)} may be improper"
         return PriorMass(None, doubt=f"There is no evidence: {cause}, and the prior's mass is beyond reach. {refusal}")
+    return judged_mass(graph, found.log_normaliser, found.log_normaliser_error, declared=bool(potentials))
+
+
+def judged_mass(graph: Graph, log_mass: float, error: float, *, declared: bool = False) -> PriorMass:
+    """The mass, if dividing by it has one meaning. It is `declared` if Potentials that are prior went into it."""
+    cut = [latent for latent in graph.latents.values() if latent.constrained]
+    if abs(log_mass) <= WHOLE_PRIOR + _SIGNIFICANT * error:
+        return PriorMass(log_mass, error) if cut or declared else PriorMass(0.0)
+    if telling := [latent.name for latent in cut if not _keeps_a_fixed_share(latent)]:
+        fault = f"the transform on {listing(telling)} may be prior or data: what it cuts off depends on other unknowns"
+        return PriorMass(None, fault=fault)
+    if not (cut or declared):
+        handmade = listing(name for name, latent in graph.latents.items() if latent.handmade)
+        return PriorMass(None, fault=f"the density written for {handmade} does not integrate to 1")
+    return PriorMass(log_mass, error)
+
+
+def _keeps_a_fixed_share(latent: Latent) -> bool:
+    """Whether the share of its prior that a transform keeps is provably the same at all values of its parents."""
+    prior = latent.prior
+    if prior.logp.leaves | latent.log_jacobian.leaves <= {latent.name}:
+        return True
+    if not prior.params or prior.op.ndim_supp:
+        return False
+    if latent.link == "log":  # it keeps a half
+        return prior.family in _SYMMETRIC and prior.params[0].equals(0)
+    if not only_orders(latent.rv, latent.transform):
+        return False
+    # K exchangeable elements are in order with probability 1 / K!.
+    varying = [x for x in prior.params if x.shape[-1:] not in ((), (1,))]
+    return all(not x.leaves and not np.ptp(x.detail, axis=-1).any() for x in varying)
 
 
 def priors_of(graph: Graph, names: Iterable[str]) -> Graph:
