@@ -1,7 +1,6 @@
 """Likelihood weighting, and an answer held to it: means, sds, quantiles, draws, the evidence and a few queries."""
 
 import warnings
-from contextlib import suppress
 
 import numpy as np
 
@@ -82,19 +81,13 @@ class Oracle:
         yield from self._query_faults(truth)
 
     def _query_faults(self, truth):
-        """One on a scalar and, for every third seed, one that solves again. A query may be declined."""
+        """One on a scalar and, for every third seed, one that solves again."""
         (first, x), (last, y) = (list(self.scalars.items())[i] for i in (0, -1))
         low, high = (float(np.quantile(z, level, method="lower")) for z, level in ((x, 0.6), (y, 0.4)))
-        with suppress(ak.NoExactAnswer):
-            yield from self._off(
-                f"P({last} > {high})", ak.query(truth, f"{last} > {high!r}").value, self.chance(y > high)
-            )
+        yield from self._off(f"P({last} > {high})", ak.query(truth, f"{last} > {high!r}").value, self.chance(y > high))
         if self.seed % 3 == 0 and first != last and self.chance(x <= low)[0] > 0.05 and len(self.scalars) < 3:
-            with suppress(ak.NoExactAnswer):
-                found = ak.query(truth, f"{first} <= {low!r} and {last} > {high!r}").value
-                yield from self._off(
-                    f"P({first} <= {low}, {last} > {high})", found, self.chance((x <= low) & (y > high))
-                )
+            joint = ak.query(truth, f"{first} <= {low!r} and {last} > {high!r}").value
+            yield from self._off(f"P({first} <= {low}, {last} > {high})", joint, self.chance((x <= low) & (y > high)))
 
 
 def element(dataset, label):
@@ -103,14 +96,15 @@ def element(dataset, label):
 
 
 def judge(case, seed):
-    """ "right", "declined" or "wrong", and why. Any other exception is a crash."""
+    """ "right", "declined", "query declined" or "wrong", and why. Any other exception is a crash."""
+    truth = None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             truth = ak.exact(case.model())
             fault = next(Oracle(case, seed).faults(truth), None)
         except ak.NoExactAnswer as refusal:
-            return "declined", str(refusal)
+            return "declined" if truth is None else "query declined", str(refusal)
         except ak.InvalidPosterior as refusal:  # every prior is proper, and the data came from the model
             return "wrong", str(refusal)
     return ("wrong", fault) if fault else ("right", "")
