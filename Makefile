@@ -34,6 +34,7 @@ sweep: $(UV)
 	$(UV) run python benchmarks/hierarchies.py 12000 30 3
 	$(UV) run python benchmarks/loo_honesty.py
 	$(UV) run python benchmarks/what_if_honesty.py
+	$(UV) run python benchmarks/idioms.py $(SEEDS)
 
 sabotage: $(UV)
 	$(UV) run python benchmarks/sabotage.py
