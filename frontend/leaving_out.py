@@ -27,6 +27,9 @@ def loo(
     likelihood: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A Potential that is likelihood. Repeat it for several.")
     ] = None,
+    as_prior: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A Potential that is prior. Repeat it for several.")
+    ] = None,
     seconds: Annotated[float, typer.Option(metavar="S", help="The most time to spend.")] = 600,
     scheduler: Scheduler = None,
     workers: Annotated[
@@ -48,8 +51,8 @@ def loo(
         name, model, _ = scripts.load(script)
         with scripts.beside(script):
             result = inference.loo(
-                model, by, var_name=observed, likelihood=likelihood or (), seed=seed, seconds=seconds,
-                scheduler=scheduler, workers=workers, progress=progress,
+                model, by, var_name=observed, likelihood=likelihood or (), as_prior=as_prior or (), seed=seed,
+                seconds=seconds, scheduler=scheduler, workers=workers, progress=progress,
             )  # fmt: skip
         progress("writing the report")
         out = out or Path("out", f"{name}-loo")

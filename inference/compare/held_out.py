@@ -15,11 +15,13 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.common.errors import BadInput, listing
-from answerkey.inference.compare.labels import labels_of
+from answerkey.inference.common.errors import BadInput, Unreadable, listing
+from answerkey.inference.compare.labels import IMPUTED, groups_of
 from answerkey.inference.compare.pointwise import alike, pointwise
+from answerkey.inference.compare.provenance import may_hold_data, second_use
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import to_leaves
+from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Factor, Graph
@@ -44,7 +46,7 @@ class HeldOut:
         factors = _chosen(graph, var_name, likelihood)
         if by is None:
             return cls.by_row(model, graph, factors)
-        units, names = pd.factorize(labels_of(by, model, graph, factors))
+        units, names = groups_of(by, model, graph, factors)
         return cls(model, graph, factors, units, pd.Index(names, name="group", tupleize_cols=False).infer_objects())
 
     @classmethod
@@ -52,9 +54,13 @@ class HeldOut:
         index = pd.Index([x for factor in factors for x in labels(factor.name, factor.logp.shape)], name="datum")
         return cls(model, graph, factors, np.arange(len(index)), index)
 
+    @property
+    def _is_by_row(self) -> bool:
+        return np.array_equal(self.units, np.arange(len(self.units)))
+
     def is_by_row_of(self, name: str) -> bool:
         """Whether the units are the rows of this one variable, in their order."""
-        return [x.name for x in self.factors] == [name] and len(self.index) == len(self.units)
+        return [x.name for x in self.factors] == [name] and self._is_by_row
 
     def name(self, unit: int) -> str:
         return f"{'group ' * (self.index.name == 'group')}{self.index[unit]}"
@@ -82,6 +88,8 @@ class HeldOut:
                 and any(x.op == "sum" for x in ex.walk([factor.logp]))
             ):
                 raise BadInput(f"The Potential {factor.name} is a sum. Leave it unsummed, with a term for each datum.")
+        if broadcast := broadcast_warnings(self.graph):
+            raise BadInput(broadcast[0])
         if len(self.index) < 2:
             raise BadInput(
                 f"There must be at least two data or groups to leave out in turn, and {names} gives {len(self.index)}. "
@@ -92,6 +100,36 @@ class HeldOut:
                 f"Up to {MOST_UNITS:,} data or groups can be left out in turn, not {len(self.index):,}. "
                 "Put the data in folds with `by`."
             )
+        if reason := self.why_still_read():
+            raise BadInput(reason)
+
+    def why_still_read(self) -> str | None:
+        """How a unit would still inform the model once its own terms are dropped, if it would."""
+        ends = np.cumsum([x.logp.size for x in self.factors])
+        try:
+            both = second_use(self.graph, dict(zip(self.factors, np.split(self.units, ends[:-1]))))
+        except Unreadable as error:
+            return f"The data may enter the model twice, and cannot be followed through it: {error}."
+        if both is None:
+            return None
+        data, reader = both
+        if reader.role == "latent":
+            place, advice = f"the prior of {reader.name}", "If that prior is meant to stay fixed, write it in numbers."
+        elif reader is data:
+            place, advice = "its other rows, as a lag does", "Whole series can be left out, with `by`."
+        else:
+            place, advice = reader.name, "Leave out whole rows with `by`, or choose other data with `var_name`."
+        return f"A datum of {data.name} also enters {place}, so dropping its term would not leave it out. {advice}"
+
+    def undeclared(self, likelihood: Collection[str], as_prior: Collection[str]) -> list[str]:
+        """The Potentials that count as prior unasked. Raises BadInput if any of them may be a likelihood."""
+        others = [x for x in self.graph.potentials if x.name not in (*likelihood, *as_prior)]
+        if doubtful := [x.name for x in others if may_hold_data(self.model, self.graph, x)]:
+            raise BadInput(
+                f"The Potential {listing(doubtful)} reads data or an array of constants, so it may be likelihood or "
+                "prior. Name it in `likelihood` or in `as_prior`."
+            )
+        return [x.name for x in others]
 
     @cached_property
     def rows(self) -> Expr:
@@ -101,7 +139,7 @@ class HeldOut:
     @cached_property
     def totals(self) -> Expr:
         """Each unit's log likelihood."""
-        if len(self.index) == len(self.units):
+        if self._is_by_row:
             return self.rows
         return ex.scatter(self.rows, ex.constant(self.units), (len(self.index),))
 
@@ -150,25 +188,33 @@ class HeldOut:
         return twin
 
 
-def names_in(likelihood: Any) -> list[str]:
-    """One name, or several."""
-    names = list(likelihood) if isinstance(likelihood, Collection) and not isinstance(likelihood, str) else [likelihood]
+def declared(likelihood: Any, as_prior: Any, models: Collection[Any]) -> tuple[list[str], list[str]]:
+    """The names of the Potentials that are likelihood, and of those that are prior. Each may be one name."""
+    likelihood, as_prior = _names_in(likelihood, "likelihood"), _names_in(as_prior, "as_prior")
+    potentials = list(dict.fromkeys(x.name for model in models for x in model.potentials))
+    if unknown := [name for name in likelihood + as_prior if name not in potentials]:
+        raise BadInput(f"{listing(unknown)} is not a Potential; there are {listing(potentials) or 'none'}.")
+    if both := [name for name in likelihood if name in as_prior]:
+        raise BadInput(f"{listing(both)} is named in both `likelihood` and `as_prior`.")
+    return likelihood, as_prior
+
+
+def _names_in(given: Any, argument: str) -> list[str]:
+    names = list(given) if isinstance(given, Collection) and not isinstance(given, str) else [given]
     if not all(isinstance(x, str) for x in names):
-        raise BadInput(f"`likelihood` takes the names of Potentials; got {likelihood!r}.")
+        raise BadInput(f"`{argument}` takes the names of Potentials; got {given!r}.")
     return names
 
 
 def _chosen(graph: Graph, var_name: str | None, likelihood: Collection[str]) -> list[Factor]:
-    potentials = [x.name for x in graph.factors if x.role == "potential"]
-    if unknown := [name for name in likelihood if name not in potentials]:
-        raise BadInput(f"{listing(unknown)} is not a Potential; the model has {listing(potentials) or 'none'}.")
+    potentials = [x.name for x in graph.potentials]
     found = [x for x in graph.factors if (x.role == "observed" or x.name in likelihood) and x.logp.size]
     if not found:
         advice = f" If the Potential {listing(potentials)} is a likelihood, name it in `likelihood`." * bool(potentials)
         raise BadInput(f"The model has no observed data.{advice}")
     if var_name is None:
         return found
-    if not (named := [x for x in found if x.name == var_name]):
+    if not (named := [x for x in found if x.name in (var_name, f"{var_name}{IMPUTED}")][:1]):
         raise BadInput(f"{var_name} is not among the model's data, which are {listing(x.name for x in found)}.")
     return named
 

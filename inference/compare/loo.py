@@ -18,7 +18,7 @@ from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import shown
 from answerkey.inference.compare import psis
-from answerkey.inference.compare.held_out import HeldOut, names_in
+from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.compare.routes import SOLVED_AGAIN, UnitDensities, densities
 from answerkey.inference.fit.options import require_seed
@@ -105,6 +105,7 @@ def loo(
     *,
     var_name: str | None = None,
     likelihood: Collection[str] = (),
+    as_prior: Collection[str] = (),
     seed: int = 1,
     seconds: float = SECONDS,
     scheduler: str | None = None,
@@ -120,14 +121,18 @@ def loo(
     ----------
     truth : Posterior, pymc.Model or bambi.Model
         A truth from `exact` or `reference`; or a model, which is solved first. Inside `with model:`, that model.
-    by : array_like or str, optional
+    by : array_like, str or dict, optional
         A label for each datum, so that the data with one label are left out together, and their joint density is
         found. A str names a pm.Data that holds the labels, a dimension of the data, a column of a Bambi model's
-        data, or a free variable with an element for each group.
+        data, or a free variable with an element for each group. Labels follow your rows through the masks and
+        splits that the model shows. A dict gives each likelihood, by name, the labels of its own data.
     var_name : str, optional
         The observed variable whose data are left out. By default all are, one variable after another.
     likelihood : str or collection of str, optional
-        The Potentials that are likelihood, with one element for each datum. Any others count as prior.
+        The Potentials that are likelihood, with one element for each datum.
+    as_prior : str or collection of str, optional
+        The Potentials that are prior. One that reads data, or an array of constants, must be named in one of the two.
+        Any others count as prior.
     seed : int, default 1
         Seed of all that is sampled.
     seconds : float, default 600
@@ -148,7 +153,8 @@ def loo(
     ------
     BadInput
         If the labels do not match the data, a name is unknown, there are fewer than 2 or more than 10,000 data or
-        groups, or the truth was loaded from a file.
+        groups, a datum also enters the model elsewhere, as a lag does, a Potential is not named that must be, or the
+        truth was loaded from a file.
     NoExactAnswer
         If the model has no truth that can be found in the time.
     InvalidPosterior
@@ -180,17 +186,19 @@ def loo(
     model = model_of(truth) if isinstance(truth, Posterior) else on_all_data(truth)
     if model is None:
         raise BadInput("A loaded truth has no model, so nothing can be left out of it. Give the model.")
+    likelihood, as_prior = declared(likelihood, as_prior, [model])
     with shown(progress, "leaving out the data in turn") as say:
         budget = Budget(ERROR, time.monotonic() + seconds, say, scheduler)
         with budget.enforced("reading the model"):
-            data = HeldOut.of(model, read_graph(model), by, var_name, names_in(likelihood))
-        data.require_separable()
+            data = HeldOut.of(model, read_graph(model), by, var_name, likelihood)
+            unnamed = data.undeclared(likelihood, as_prior)
+            data.require_separable()
         if not isinstance(truth, Posterior) or solution_of(truth).ess < LEAST_ESS:
             truth = find(model, seed, seconds=_TRUTH * seconds, scheduler=scheduler, progress=say).truth()
         with budget.enforced("running PSIS"), numerics():
             estimate = psis.Psis.of(data, solution_of(truth), seed)
         found = densities(data, solution_of(truth), budget, seed, workers or loky.cpu_count())
-    elpd, notes = float(found.elpd.sum()), _warnings(data, found, names_in(likelihood))
+    elpd, notes = float(found.elpd.sum()), _warnings(data, found, unnamed)
     for message in notes:
         warnings.warn(message, stacklevel=2)
     columns = {"elpd": found.elpd, "error": found.errors, "psis": estimate.elpd, "k_hat": estimate.k_hat}
@@ -208,10 +216,10 @@ def spread_of_sum(terms: Array) -> float:
     return float(np.sqrt(len(terms) * terms.var(ddof=1)))
 
 
-def _warnings(data: HeldOut, found: UnitDensities, likelihood: Collection[str]) -> list[str]:
+def _warnings(data: HeldOut, found: UnitDensities, unnamed: list[str]) -> list[str]:
     notes = [found.why_missing(data.index)] if found.missing else []
-    if priors := [x.name for x in data.graph.factors if x.role == "potential" and x.name not in likelihood]:
-        notes.append(f"The Potential {listing(priors)} counts as prior. If it is likelihood, name it in `likelihood`.")
+    if unnamed:
+        notes.append(f"The Potential {listing(unnamed)} counts as prior. If it is likelihood, name it in `likelihood`.")
     return notes
 
 

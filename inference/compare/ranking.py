@@ -20,7 +20,7 @@ from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.compare import scores
-from answerkey.inference.compare.held_out import HeldOut, names_in
+from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.hidden import has_atoms
@@ -28,9 +28,10 @@ from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, on_all_data
 from answerkey.inference.montecarlo.tails import LEAST_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
-from answerkey.inference.posterior.distribution import IMPROPER, Distribution
+from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import ERROR, SECONDS, find
+from answerkey.inference.solve.rungs.exact.evidence import prior_mass
 
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
 _WORTH_RETRYING = 0.5  # of its time; a model that was refused sooner was not short of it
@@ -45,6 +46,7 @@ def compare(
     loo: bool = False,
     by: Any = None,
     likelihood: Collection[str] = (),
+    as_prior: Collection[str] = (),
 ) -> pd.DataFrame:
     """Rank models of the same data by their evidence, the marginal likelihood, and by cross-validation.
 
@@ -61,11 +63,13 @@ def compare(
         Wall-clock time for all the models together. By default, 600 for each.
     loo : bool, default False
         Give the true leave-one-out score of every model, as `answerkey.loo` finds it, and not only of regressions.
-    by : array_like or str, optional
+    by : array_like, str or dict, optional
         With `loo`, a label for each datum, so that groups are left out. It is as in `answerkey.loo`.
     likelihood : str or collection of str, optional
         The Potentials that are likelihood, with one element for each datum. They must be normalised, and hold the same
         data in each model, which cannot be checked.
+    as_prior : str or collection of str, optional
+        The Potentials that are prior. The prior that they make is scaled to a mass of 1.
 
     Returns
     -------
@@ -104,8 +108,9 @@ def compare(
     Raises
     ------
     BadInput
-        If the data differ, or an evidence would have no meaning: under an improper prior, an undeclared Potential, or a
-        CAR or ICAR term. Also if a truth was loaded from a file, or a setting is out of range.
+        If the data differ, or an evidence would have no meaning: under an improper prior, an undeclared Potential, a
+        CAR or ICAR term, or a cut of a prior that depends on other unknowns. Also if a truth was loaded from a file,
+        or a setting is out of range.
     NoExactAnswer
         If a model's posterior, or its evidence, cannot be found in the time.
     InvalidPosterior
@@ -137,21 +142,21 @@ def compare(
     if by is not None and not loo:
         raise BadInput("`by` names the groups to leave out, so it needs loo=True.")
     with shown(doing="comparing the models") as say:
-        budget, likelihood = Budget(ERROR, time.monotonic() + seconds, say), names_in(likelihood)
+        budget = Budget(ERROR, time.monotonic() + seconds, say)
         with budget.enforced("reading the models"):
-            entries = {name: _Entry.of(name, given, loo, by, likelihood) for name, given in models.items()}
-        known = {x.name for entry in entries.values() for x in entry.data.factors if x.role == "potential"}
-        if unknown := [name for name in likelihood if name not in known]:
-            raise BadInput(f"{listing(unknown)} is not a Potential of any of the models.")
+            read = {name: _model_in(name, given) for name, given in models.items()}
+            likelihood, as_prior = declared(likelihood, as_prior, read.values())
+            entries = {name: _Entry.of(name, read[name], models[name], loo, by, likelihood, as_prior) for name in read}
         _require_same_data(list(entries.values()))
         if loo:
             scores.require_same_units([x.data for x in entries.values()])
         _solve(list(entries.values()), budget.share(_TRUTHS if loo else 1), seed)
         solved = {name: (x.data, x.solution) for name, x in entries.items() if x.solution}
-        notes = {name: _without_evidence(name, *both, loo) for name, both in solved.items()}
+        with budget.enforced("finding the priors' masses"):
+            masses = [_prior_mass(name, *both, as_prior, loo) for name, both in solved.items()]
         predictive, reasons = scores.table(list(solved.values()), folds, budget, seed, loo)
-    table = _evidence([x for _, x in solved.values()], [bool(x) for x in notes.values()]).join(predictive)
-    notes = {name: f"{note} {reason}".strip() for (name, note), reason in zip(notes.items(), reasons)}
+    table = _evidence([x for _, x in solved.values()], masses).join(predictive)
+    notes = {name: f"{mass.fault or ''} {reason}".strip() for name, mass, reason in zip(solved, masses, reasons)}
     if "loo" in table and any(notes.values()):
         table["note"] = list(notes.values())
     table.attrs["missing"] = {name: note for name, note in notes.items() if note}
@@ -169,6 +174,14 @@ def _naming(name: Any) -> Iterator[None]:
         raise type(error)(f"{name}: {error}") from error
 
 
+def _model_in(name: Any, given: Any) -> Any:
+    with _naming(name):
+        model = model_of(given) if isinstance(given, Posterior) else on_all_data(given)
+    if model is None:
+        raise BadInput(f"{name} is a loaded truth, so its data cannot be checked against the others'. Give its model.")
+    return model
+
+
 @dataclass
 class _Entry:
     name: Any
@@ -176,17 +189,13 @@ class _Entry:
     solution: Distribution | None  # None while it is still to be solved
 
     @classmethod
-    def of(cls, name: Any, given: Any, loo: bool, by: Any, likelihood: Collection[str]) -> "_Entry":
+    def of(
+        cls, name: Any, model: Any, given: Any, loo: bool, by: Any, likelihood: list[str], as_prior: list[str]
+    ) -> "_Entry":
+        solution = solution_of(given) if isinstance(given, Posterior) else None
         with _naming(name):
-            solution = solution_of(given) if isinstance(given, Posterior) else None
-            model = model_of(given) if solution else on_all_data(given)
-        if model is None:
-            raise BadInput(
-                f"{name} is a loaded truth, so its data cannot be checked against the others'. Give its model."
-            )
-        declared = [x.name for x in model.potentials if x.name in likelihood]
-        with _naming(name):
-            data = HeldOut.of(model, read_graph(model), by, likelihood=declared)
+            data = HeldOut.of(model, read_graph(model), by, likelihood=likelihood)
+            data.undeclared(likelihood, as_prior)
             if loo:
                 data.require_separable()
             if found := broadcast_warnings(data.graph):
@@ -209,45 +218,48 @@ def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
                 entry.solution = outcome.answer()
 
 
-def _without_evidence(name: Any, data: HeldOut, solution: Distribution, excused: bool) -> str:
-    """Why a model has no evidence that can be compared, or "". Unless that is `excused`, it is raised."""
+def _prior_mass(name: Any, data: HeldOut, solution: Distribution, as_prior: list[str], excused: bool) -> PriorMass:
+    """What its normaliser is divided by. Why it has no evidence is raised; or, if that is `excused`, is the `fault`."""
     try:
-        _require_evidence(name, data, solution)
+        return _required_mass(name, data, solution, as_prior)
     except (BadInput, NoExactAnswer) as reason:
         if not excused:
             raise
-        return str(reason)
-    return ""
+        return PriorMass(None, fault=str(reason))
 
 
-def _require_evidence(name: Any, data: HeldOut, solution: Distribution) -> None:
+def _required_mass(name: Any, data: HeldOut, solution: Distribution, as_prior: list[str]) -> PriorMass:
     graph = data.graph
     if solution.log_normaliser is None:
         raise NoExactAnswer(f"{name}: its long run has no evidence, since bridge sampling found none.")
-    if solution.prior_mass.doubt:
-        raise NoExactAnswer(f"{name}: {solution.prior_mass.doubt}")
-    if (fault := solution.evidence_fault) == IMPROPER:
+    priors = [x for x in graph.potentials if x.name in as_prior]
+    mass = prior_mass(graph, priors) if priors else solution.prior_mass
+    if (fault := mass.fault_in(graph)) == IMPROPER:
         improper = graph.improper_priors or [key for key, latent in graph.latents.items() if latent.handmade]
         raise BadInput(
-            f"{name} has an improper prior on {listing(improper)}, so it has no evidence. Use proper priors."
+            f"{name} has an improper prior on {listing(improper or [x.name for x in priors])}, so it has no evidence. "
+            "Use proper priors."
         )
     if fault:
         raise BadInput(f"{name} has no evidence: {fault}.")
-    if potentials := [x.name for x in graph.factors if x.role == "potential" and x not in data.factors]:
+    if mass.doubt:
+        raise NoExactAnswer(f"{name}: {mass.doubt}")
+    if potentials := [x.name for x in graph.potentials if x not in (*data.factors, *priors) and x.logp.size]:
         raise BadInput(
-            f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood "
-            "and leaves either unnormalised. If it is a normalised likelihood, name it in `likelihood`. Otherwise "
-            "write it as a distribution, such as pm.Truncated or pm.CustomDist."
+            f"{name} has the Potential {listing(potentials)}, which may be part of the prior or of the likelihood. "
+            "Name it in `as_prior`, or in `likelihood` if it is a normalised one."
         )
+    return mass
 
 
-def _evidence(solutions: list[Distribution], lacking: list[bool]) -> pd.DataFrame:
+def _evidence(solutions: list[Distribution], masses: list[PriorMass]) -> pd.DataFrame:
     """While any model lacks an evidence, none has a probability."""
-    logs = np.where(lacking, np.nan, np.array([x.log_evidence for x in solutions], float))
+    lacking = [x.log is None for x in masses]
+    logs = np.array([x.log_normaliser for x in solutions], float) - np.array([x.log for x in masses], float)
     table = pd.DataFrame({"log_evidence": logs, "bayes_factor": np.exp(logs - np.fmax.reduce(logs))})
     table["probability"] = np.nan if any(lacking) else np.exp(logs - log_sum(logs))
     if not all(x.exact for x in solutions):
-        errors = [np.hypot(x.log_normaliser_error or 0, x.prior_mass.error) for x in solutions]
+        errors = [np.hypot(x.log_normaliser_error or 0, mass.error) for x, mass in zip(solutions, masses)]
         table.insert(1, "log_evidence_error", np.where(lacking, np.nan, errors))
         table["method"] = [x.method for x in solutions]
     return table

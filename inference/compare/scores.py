@@ -76,6 +76,12 @@ def _score(
     regression, notes = Regression.of(solution) if len(data.factors) == 1 else None, list[str]()
     if regression:
         own.columns |= regression.least_squares_scores(folds)
+    if regression and (reason := HeldOut.by_row(data.model, data.graph, data.factors).why_still_read()):
+        own.columns = {name: x for name, x in own.columns.items() if not name.endswith("_rms")}
+        notes.append(f"No single rows are held out. {reason}")
+        if not loo:
+            return notes[0]
+    elif regression:
         sets = [np.flatnonzero(out) for out in least_squares.folds(len(data.units), folds)]
         refits = Refitting(data, solution, EXACTLY, seed).each(sets, budget)
         own.columns["s_fold"] = sum(x.elpd for x in refits)

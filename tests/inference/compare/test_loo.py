@@ -193,8 +193,7 @@ def test_a_potential_can_be_declared_a_likelihood():
     for found in (ak.loo(censored(True), likelihood="alive"), ak.loo(censored(False))):
         assert found.table["elpd"].to_numpy() == approx(right, abs=1e-6)
     assert ak.loo(censored(True), var_name="alive", likelihood=["alive"]).elpd == approx(right[3:].sum(), abs=1e-6)
-    with pytest.warns(UserWarning, match="alive counts as prior"):
-        assert ak.loo(censored(True)).elpd == approx(right[:3].sum(), abs=1e-6)
+    assert ak.loo(censored(True), as_prior="alive").elpd == approx(right[:3].sum(), abs=1e-6)
     row = ak.compare({"m": censored(True)}, likelihood=["alive"], loo=True).loc["m"]
     assert (row["log_evidence"], row["loo"]) == approx((log_evidence(3, times.sum()), right.sum()), abs=1e-6)
 

@@ -1,0 +1,214 @@
+"""Where the model's arrays flow: from which of the user's rows each term comes, and where else its datum enters.
+
+Leaving out drops a datum's own term, which is right only if no other term reads it. An array in the graph is followed
+exactly, by lowering the densities again with a leaf in its place. A copy that was made outside the graph, as a lag in
+NumPy is, can be known only by its values.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import walk
+from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from scipy import sparse, stats
+
+from answerkey.inference.common.arrays import Array, Matrix
+from answerkey.inference.common.budget import tick
+from answerkey.inference.compare.pointwise import pointwise
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.dependence import patterns
+from answerkey.inference.graph.lower import Known, lower
+from answerkey.inference.graph.model import Factor, Graph
+from answerkey.inference.graph.opaque import is_foreign
+
+_SEARCHED = 200  # rows in which a shifted copy is sought; it may be shifted by up to half of them
+_FEWEST = 5  # rows; in fewer, no copy can be told from chance
+_CHANCE = 1e-5  # of as many matches at one shift; there are up to 200 shifts, but the chance is overstated
+_LEAST_SHARE = 1 / 3  # of the rows, that must match: in a panel, the first of each series does not
+_SAME = 1e-6  # of the range of the values, so that a copy in single precision matches
+_FEWEST_EXACT = 8  # distinct numbers of many digits that two columns cannot share by chance
+
+type Pairs = tuple[Array, Array]  # data, and the terms that read them
+
+
+def stored(array: Any) -> Array:
+    return np.asarray(array.data if isinstance(array, Constant) else array.get_value(borrow=True))
+
+
+def _feeding(graph: Graph, outputs: Sequence[Any], *, indexes: bool = True) -> list[Any]:
+    """All whose values, and not only shapes, go into the outputs, back to the model's random variables."""
+    rvs = {x.rv for x in graph.factors}
+
+    def inputs(x: Any) -> Sequence[Any]:
+        if x.owner is None or x in rvs or isinstance(x.owner.op, Shape | Shape_i):
+            return ()
+        if not indexes and isinstance(x.owner.op, Subtensor | AdvancedSubtensor):
+            return [x.owner.inputs[0]]
+        return [*x.owner.inputs, *getattr(x.owner.op, "inner_outputs", ())]
+
+    return list(walk(outputs, inputs))
+
+
+def _outputs(graph: Graph, factor: Factor, of_value: bool) -> list[Any]:
+    if of_value:
+        return [graph.observed[factor.rv]] if factor.role == "observed" else []
+    assert factor.source is not None
+    return [factor.source.output, *factor.source.inputs.values()]
+
+
+def arrays_in(graph: Graph, factor: Factor, *, of_value: bool) -> list[Any]:
+    """The pm.Data and arrays of constants of which its observed value is made; or else those that its law reads."""
+    feeding = _feeding(graph, _outputs(graph, factor, of_value), indexes=not of_value)
+    return [x for x in feeding if isinstance(x, Constant | SharedVariable) and stored(x).size > 1]
+
+
+def may_hold_data(model: Any, graph: Graph, potential: Factor) -> bool:
+    """Whether it reads data or an array of constants, or runs code of the user's, in which either may be."""
+    data = {*model.observed_RVs, *model.data_vars}
+    feeding = _feeding(graph, _outputs(graph, potential, of_value=False))
+    runs_code = any(x.owner and x not in model.free_RVs and is_foreign(x.owner.op) for x in feeding)
+    return runs_code or not data.isdisjoint(feeding) or bool(arrays_in(graph, potential, of_value=False))
+
+
+def reads(graph: Graph, factor: Factor, array: Any, *, of_value: bool, statistics: bool = False) -> Matrix:
+    """Which elements of an array each term reads, in its observed value or else in its law.
+
+    Masks stay as they are, and so do sums over rows, as in standardising, unless `statistics` are followed too.
+    """
+    outputs, values = _outputs(graph, factor, of_value), stored(array)
+    feeding = _feeding(graph, outputs)
+    if array not in feeding:
+        return sparse.csr_array((factor.logp.size, values.size), dtype=bool)
+    leaf, as_read = ex.leaf(" traced", values.shape, ex.constant(values).kind), dict(graph.known)
+    known: Known = {x.rv: graph.known[x.rv] for x in graph.factors if x.rv is not None}
+    known[array] = leaf
+    outer = set(walk(outputs, lambda x: x.owner.inputs if x.owner and x not in known else ()))
+    for x in (x for x in feeding if x.owner and x in outer and x not in known):
+        op, inputs = x.owner.op, x.owner.inputs
+        if isinstance(op, AdvancedSubtensor):
+            known |= {mask: lower([mask], as_read)[0] for mask in inputs[1:] if getattr(mask, "dtype", "") == "bool"}
+        elif isinstance(op, Nonzero) or (isinstance(op, CAReduce) and not statistics):
+            fixed = lower([x], as_read)[0] if _is_readable(x, factor) else None
+            if fixed and not fixed.leaves and (isinstance(op, Nonzero) or fixed.size < factor.logp.size):
+                known[x] = fixed
+    if of_value:
+        value = lower(outputs, known)[0]
+        by_term = ex.reduce("sum", value, range(len(factor.logp.shape), len(value.shape)))
+        return patterns([ex.broadcast(by_term, factor.logp.shape)], {leaf: 0}, leaf.size)[0]
+    assert factor.source is not None
+    known |= dict(zip(factor.source.inputs, lower(outputs[1:], known)))
+    return patterns([pointwise(lower(outputs[:1], known)[0])], {leaf: 0}, leaf.size)[0]
+
+
+def _is_readable(variable: Any, factor: Factor) -> bool:
+    """Whether it can be lowered without the stand-ins of a density."""
+    assert factor.source is not None
+    return factor.source.inputs.keys().isdisjoint(walk([variable], lambda x: x.owner.inputs if x.owner else ()))
+
+
+def second_use(graph: Graph, units: Mapping[Factor, Array]) -> tuple[Factor, Factor] | None:
+    """Some data, and a factor that would still read one of them once its unit is left out."""
+    for data, own_units in units.items():
+        for reader in graph.factors:
+            kept_in = units.get(reader, np.full(reader.logp.size, -1))
+            for rows, terms in (*_traced(graph, data, reader, units), *_copied(data, reader, units)):
+                if (own_units[rows] != kept_in[terms]).any():
+                    return data, reader
+    return None
+
+
+def _traced(graph: Graph, data: Factor, reader: Factor, units: Mapping[Factor, Array]) -> Iterator[Pairs]:
+    """A Potential does not say which numbers are its data: they are taken to be the last that each term reads."""
+    if data.role == "observed":
+        for array in arrays_in(graph, data, of_value=True):
+            read = reads(graph, reader, array, of_value=False, statistics=True)
+            if reader is not data:
+                read = read + reads(graph, reader, array, of_value=True)
+            if read.nnz:
+                yield (reads(graph, data, array, of_value=True) @ read.T).nonzero()
+    elif reader.role == "potential" and reader in units:
+        for array in arrays_in(graph, data, of_value=False):
+            own = reads(graph, data, array, of_value=False)
+            last = own.multiply(np.arange(1, own.shape[1] + 1)).max(axis=1).toarray().ravel() - 1
+            rows = np.flatnonzero((last >= 0) & (np.bincount(last + 1)[last + 1] == 1))
+            terms, which = reads(graph, reader, array, of_value=False)[:, last[rows]].nonzero()
+            yield rows[which], terms
+
+
+def _copied(data: Factor, reader: Factor, units: Mapping[Factor, Array]) -> Iterator[Pairs]:
+    if min(data.logp.size, reader.logp.size) < _FEWEST:
+        return
+    if data.value is not None:
+        responses = list(data.value.detail.reshape(data.logp.size, -1).T)
+    else:
+        responses = _columns(data) if reader is data else []
+    predictors = _columns(reader)
+    for response in responses:
+        for predictor in predictors:
+            yield from _matches(response.astype(float), predictor)
+
+
+def _columns(factor: Factor) -> list[Array]:
+    """The constants and indexes in its law that have a number for each term."""
+    count, columns = factor.logp.size, dict[bytes, Array]()
+    for x in ex.walk(factor.params or [factor.logp]):
+        if x.op in ("constant", "take") and (x.size == count or count in (*x.shape[:1], *x.shape[-1:])):
+            table = x.detail.reshape(-1, count) if x.shape[0] != count else x.detail.reshape(count, -1).T
+            columns |= {column.tobytes(): column for column in table.astype(float)}
+    return [x for x in columns.values() if len(np.unique(x[np.isfinite(x)])) > 1]
+
+
+def _matches(y: Array, x: Array) -> Iterator[Pairs]:
+    """Where x holds y's values: in any order if they have many digits, or shifted by some rows and perhaps rescaled."""
+    tick()
+    levels, counts = np.unique(y, return_counts=True)
+    if len(levels) < 2:
+        return
+    _, rows, terms = np.intersect1d(np.where(y != y.round(5), y, np.nan), x, return_indices=True)
+    if len(levels) == len(y) and len(rows) >= max(_FEWEST_EXACT, _LEAST_SHARE * len(x)):
+        yield rows, terms
+    ties = counts @ (counts - 1) / len(y) / (len(y) - 1)
+    step = np.diff(levels).min()
+    least_rate = float(max(ties, step / (np.ptp(levels) + step), _SAME))  # of a match by chance
+    with np.errstate(all="ignore"):
+        shifted = [_shifted(scale, x, least_rate) for scale in (y, np.log(y), np.log1p(y))]
+    yield from filter(None, shifted)
+
+
+def _shifted(y: Array, x: Array, least_rate: float) -> Pairs | None:
+    """The pairs with x[i + s] = a + b y[i], if there are far more of them at one shift s than at any other."""
+    size = min(len(y), len(x), _SEARCHED)
+    shifts = np.arange(-(size // 2), size // 2 + 1)
+    moved = np.pad(x[:size], size // 2, constant_values=np.nan)[shifts[:, None] + size // 2 + np.arange(size)]
+    tolerance = _SAME * float(np.ptp(x[np.isfinite(x)]))
+    ratios = np.diff(moved) / np.diff(y[:size])
+    fitted = _commonest(np.where(ratios == 0, np.nan, ratios), _SAME * np.abs(ratios))[0]
+    for slopes, fitted_numbers in ((np.ones(len(shifts)), 1), (fitted, 2)):
+        offsets, hits = _commonest(moved - slopes[:, None] * y[:size], tolerance)
+        best, trials = np.argmax(hits), np.maximum(size - np.abs(shifts) - fitted_numbers, 1)
+        beyond_fit = hits[best] - fitted_numbers
+        if beyond_fit < _LEAST_SHARE * trials[best]:
+            continue
+        rivals = np.maximum(hits, _commonest(moved - slopes[best] * y[:size], tolerance)[1])
+        rates = (rivals - fitted_numbers - 1) / trials  # the best of many rivals has one hit by luck
+        if stats.binom.sf(beyond_fit - 1, trials[best], max(np.delete(rates, best).max(), least_rate)) < _CHANCE:
+            rows = np.arange(max(0, -shifts[best]), min(len(y), len(x) - shifts[best]))
+            rows = rows[np.abs(x[rows + shifts[best]] - offsets[best] - slopes[best] * y[rows]) <= 2 * tolerance]
+            return rows, rows + shifts[best]
+    return None
+
+
+def _commonest(table: Array, tolerances: Array | float) -> tuple[Array, Array]:
+    """Each row's commonest finite number, and how often it comes."""
+    order = np.argsort(table, axis=1)
+    table, tolerances = (np.take_along_axis(x, order, axis=1) for x in np.broadcast_arrays(table, tolerances))
+    repeats = (np.diff(table) <= tolerances[:, 1:]) & np.isfinite(table[:, 1:])
+    so_far = np.cumsum(repeats, axis=1)
+    runs = so_far - np.maximum.accumulate(np.where(repeats, 0, so_far), axis=1)
+    return table[np.arange(len(table)), runs.argmax(axis=1) + 1], runs.max(axis=1) + 1

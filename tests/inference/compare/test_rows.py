@@ -1,0 +1,236 @@
+"""A datum is known by its row in the user's data, and is left out wherever it enters the model, or refused."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from pytest import approx
+from scipy import special, stats
+
+import answerkey as ak
+from answerkey.inference.compare.held_out import HeldOut
+from answerkey.inference.graph.model import read_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+
+TIME, WARD = np.array([5.0, 0.3, 5, 0.6, 1.2, 5, 0.2, 0.9]), np.array([0, 1, 0, 1, 2, 0, 1, 2])
+EVENT, ORDER = TIME < 5, np.array([3, 0, 7, 5, 1, 6, 2, 4])
+SERIES = np.array([0.0, 0.8, 1.5, 1.1, 2.4, 2.0, 1.2, 0.3])
+
+
+def built(build):
+    with pm.Model() as model:
+        build()
+    return model
+
+
+def gaussian(y, cov, labels):
+    """Each group's log density given the others, for centred Gaussian data."""
+
+    def evidence(rows):
+        return stats.multivariate_normal.logpdf(y[rows], cov=cov[np.ix_(rows, rows)])
+
+    return {x: evidence(labels == labels) - evidence(labels != x) for x in pd.unique(labels)}
+
+
+def assert_groups(result, right):
+    assert list(result.table.index) == list(right)
+    assert result.table["elpd"].tolist() == approx(list(right.values()), abs=1e-6)
+
+
+def survival(in_graph):
+    with pm.Model() as model:
+        pm.Data("ward", WARD)
+        rate, time = pm.Gamma("rate", 2, 1), pm.Data("times", TIME) if in_graph else TIME
+        pm.Exponential("time", rate, observed=time[time < 5])
+        pm.Potential("censored", -rate * time[time >= 5])
+    return model
+
+
+@pytest.mark.parametrize(("in_graph", "by"), [(True, "ward"), (False, {"time": WARD[EVENT], "censored": WARD[~EVENT]})])
+def test_labels_follow_a_split(in_graph, by):
+    def evidence(rows):
+        return special.gammaln(2 + EVENT[rows].sum()) - (2 + EVENT[rows].sum()) * np.log(1 + TIME[rows].sum())
+
+    table = ak.loo(survival(in_graph), by, likelihood="censored").table.sort_index()
+    assert table["elpd"].tolist() == approx([evidence(WARD >= 0) - evidence(x != WARD) for x in range(3)])
+
+
+@pytest.mark.parametrize(("in_graph", "by"), [(False, "ward"), (False, WARD), (True, WARD)])
+def test_labels_that_could_be_in_either_order_are_refused(in_graph, by):
+    with pytest.raises(ak.BadInput, match="in its own order"):
+        ak.loo(survival(in_graph), by, likelihood="censored")
+
+
+def split_by_predictors():
+    mean = pm.Normal("b") * pm.Data("x", SERIES)
+    pm.Normal("early", mean[EVENT], observed=TIME[EVENT])
+    pm.Normal("late", mean[~EVENT], observed=TIME[~EVENT])
+
+
+@pytest.mark.parametrize(
+    ("build", "kept"),
+    [
+        (split_by_predictors, WARD >= 0),
+        (lambda: pm.Normal("y", pm.Normal("b") * SERIES[ORDER], observed=pm.Data("seen", TIME)[ORDER]), WARD >= 0),
+        (lambda: pm.Normal("y", (pm.Normal("b") * SERIES)[TIME > 0.4], observed=TIME[TIME > 0.4]), TIME > 0.4),
+        (lambda: pm.Normal("y", pm.Normal("b") * SERIES, observed=np.where(TIME > 0.4, TIME, np.nan)), TIME > 0.4),
+    ],
+    ids=["split", "reordered", "masked", "imputed"],
+)
+def test_a_named_column_keeps_its_rows(build, kept):
+    with built(build) as model:
+        pm.Data("ward", WARD)
+    x = SERIES[kept]
+    assert_groups(ak.loo(model, "ward"), gaussian(TIME[kept], np.outer(x, x) + np.eye(len(x)), WARD[kept]))
+
+
+def test_a_label_for_each_row_in_another_order():
+    with built(split_by_predictors) as model:
+        pm.Data("row", np.arange(8))
+    assert_groups(ak.loo(model, "row"), gaussian(TIME, np.outer(SERIES, SERIES) + np.eye(8), np.arange(8)))
+
+
+@pytest.mark.parametrize("by", ["site", ["a", "b", "c", "d"]])
+def test_a_table_with_missing_values(by):
+    y = np.where(np.arange(8) == 2, np.nan, TIME)
+    with pm.Model(coords={"site": list("abcd"), "visit": [1, 2]}) as model:
+        pm.Normal("y", pm.Normal("mu"), observed=y.reshape(4, 2), dims=("site", "visit"))
+    seen = ~np.isnan(y)
+    assert_groups(ak.loo(model, by, var_name="y"), gaussian(y[seen], 1 + np.eye(7), np.repeat(list("abcd"), 2)[seen]))
+
+
+def test_two_outcomes_of_the_same_rows():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("one", mu, observed=TIME)
+        pm.Normal("two", mu, observed=SERIES)
+    assert_groups(ak.loo(model, WARD), gaussian(np.r_[TIME, SERIES], 1 + np.eye(16), np.tile(WARD, 2)))
+
+
+def test_bambi_rows_are_known_by_their_index():
+    bambi = pytest.importorskip("bambi")
+    frame = pd.DataFrame({"x": np.where(TIME == 0.6, np.nan, SERIES), "y": TIME, "ward": WARD}, index=10 * ORDER)
+    priors = {"x": bambi.Prior("Normal", mu=0, sigma=1), "sigma": 1.0}
+    truth, kept = ak.exact(bambi.Model("y ~ 0 + x", frame, priors=priors, dropna=True)), frame.dropna()
+    right = gaussian(kept.y.to_numpy(), np.outer(kept.x, kept.x) + np.eye(7), kept.ward.to_numpy())
+    for by in ("ward", frame.ward, frame.ward.sort_index(), kept.ward.to_numpy()):
+        assert ak.loo(truth, by).table["elpd"].to_dict() == approx(right)
+
+
+def lagged(y):
+    pm.Normal("y", pm.Normal("rho") * y[:-1], 0.6, observed=y[1:])
+
+
+def standardised(y):
+    return (y - y.mean()) / y.std()
+
+
+def mediated():
+    pm.Normal("m", pm.Normal("a"), observed=SERIES)
+    pm.Normal("y", pm.Normal("b") * SERIES, observed=TIME)
+
+
+def hurdle():
+    y = pm.Data("amounts", SERIES)
+    pm.Bernoulli("any", pm.Beta("p", 1, 1), observed=y > 1)
+    pm.Exponential("y", pm.Gamma("rate", 2, 1), observed=y[y > 1])
+
+
+def lagged_potential(y):
+    pm.Potential("fit", pm.logp(pm.Normal.dist(pm.Normal("rho") * y[:-1]), y[1:]))
+
+
+def separable(build, by=None):
+    model = built(build)
+    HeldOut.of(model, read_model(model), by, likelihood=[x.name for x in model.potentials]).require_separable()
+
+
+RNG = np.random.default_rng(0)
+COUNTS, STATES, PANEL = RNG.poisson(4, 30), RNG.integers(2, size=100), RNG.normal(size=(6, 4))
+SHUFFLED = RNG.permutation(23)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: lagged(pm.Data("series", SERIES)),
+        lambda: lagged(standardised(pm.Data("series", SERIES))),
+        lambda: lagged(SERIES),
+        lambda: lagged(PANEL),
+        lambda: lagged_potential(pm.Data("series", SERIES[:4])),
+        lambda: pm.Normal("y", pm.Normal("b") * standardised(COUNTS[:-2]), observed=COUNTS[2:]),
+        lambda: pm.Normal("y", pm.Normal("b") * PANEL.flat[SHUFFLED], observed=PANEL.flat[SHUFFLED + 1]),
+        lambda: pm.Poisson("y", pm.math.exp(pm.Normal("b") * np.log1p(COUNTS[:-1])), observed=COUNTS[1:]),
+        lambda: pm.Bernoulli("y", pm.Beta("p", 1, 1, shape=2)[STATES[:-1]], observed=STATES[1:]),
+        lambda: pm.Normal("y", pm.Normal("mu", (y := pm.Data("seen", TIME)).mean()), observed=y),
+        lambda: pm.Normal("y", pm.Normal("mu"), (y := pm.Data("seen", TIME)).std(), observed=y),
+        mediated,
+        hurdle,
+    ],
+)
+def test_a_datum_that_enters_twice_is_refused(build):
+    with pytest.raises(ak.BadInput, match="also enters"):
+        separable(build)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: pm.Normal("y", pm.Normal("b") * np.arange(12), observed=np.arange(1.0, 13)),
+        lambda: pm.Bernoulli("y", pm.Beta("p", 1, 1, shape=2)[1 * (np.arange(90) > 40)], observed=np.arange(90) > 44),
+        lambda: pm.Normal("y", pm.Normal("mu"), observed=(y := pm.Data("seen", TIME)), shape=y.shape),
+        lambda: pm.Normal("y", pm.Normal("mu"), observed=standardised(pm.Data("seen", TIME))),
+        lambda: pm.Normal("y", pm.Normal("b") * standardised((z := pm.Data("all", PANEL))[:, 0]), observed=z[:, 1]),
+        lambda: pm.Censored("y", pm.Normal.dist(pm.Normal("mu")), None, (y := pm.Data("t", TIME)) + EVENT, observed=y),
+        lambda: pm.Potential("fit", pm.logp(pm.Normal.dist(pm.Normal("mu")), standardised(pm.Data("seen", TIME)))),
+    ],
+)
+def test_what_only_looks_like_that_is_not_refused(build):
+    separable(build)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, lambda x: pm.Data("panel", x)])
+def test_whole_series_can_be_left_out(hold):
+    x = PANEL[:-1].ravel()
+    right = gaussian(PANEL[1:].ravel(), np.outer(x, x) + 0.36 * np.eye(20), np.tile(np.arange(4), 5))
+    assert_groups(ak.loo(built(lambda: lagged(hold(PANEL))), np.arange(4)), right)
+
+
+def test_compare_holds_out_no_rows_of_a_lagged_regression():
+    model, x = built(lambda: lagged(SERIES)), SERIES[:-1]
+    table = ak.compare({"lag": model})
+    right = stats.multivariate_normal.logpdf(SERIES[1:], cov=np.outer(x, x) + 0.36 * np.eye(7))
+    assert table.loc["lag", "log_evidence"] == approx(right) and "as a lag does" in table.attrs["missing"]["lag"]
+    assert "aic" in table and not {"loo", "s_fold", "loo_rms", "psis_loo"} & set(table)
+    with pytest.raises(ak.BadInput, match="as a lag does"):
+        ak.compare({"lag": model}, loo=True)
+
+
+def tilted(potential):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Potential("tilt", potential(mu))
+        pm.Normal("y", mu, observed=SERIES)
+    return model
+
+
+@pytest.mark.parametrize(
+    "potential", [lambda mu: -(mu**2) * np.full(2, 0.25), lambda mu: -(mu**2) * pm.Data("weight", 0.5)]
+)
+def test_a_potential_that_may_hold_data_must_be_named(potential):
+    model, cov = tilted(potential), 0.5 + np.eye(8)  # the prior's precision is 2
+    for ask in (lambda: ak.loo(model), lambda: ak.compare({"m": model}, loo=True)):
+        with pytest.raises(ak.BadInput, match="`likelihood` or in `as_prior`"):
+            ask()
+    row = ak.compare({"m": model}, loo=True, as_prior="tilt").loc["m"]
+    assert row["loo"] == approx(sum(gaussian(SERIES, cov, np.arange(8)).values()))
+    assert row["log_evidence"] == approx(stats.multivariate_normal.logpdf(SERIES, cov=cov))
+    with pytest.raises(ak.BadInput, match="in both"):
+        ak.loo(model, likelihood="tilt", as_prior="tilt")
+
+
+def test_any_other_potential_counts_as_prior():
+    with pytest.warns(UserWarning, match="tilt counts as prior"):
+        result = ak.loo(tilted(lambda mu: -(mu**2) / 2))
+    assert result.elpd == approx(sum(gaussian(SERIES, 0.5 + np.eye(8), np.arange(8)).values()))
