@@ -162,6 +162,8 @@ def _rows(by: Any, shape: Shape, named: Any, model: Any, graph: Graph, factors: 
         in_value = [x for x in arrays_in(graph, factor, of_value=True) if x is not graph.observed[factor.rv]]
         agreed = _origins(graph, factor, [x for x in in_law if x is named], shape, of_value=False)
         agreed = agreed or _origins(graph, factor, in_value, shape, of_value=True)
+        if not agreed and named is not None:
+            agreed = _origins_by_value(model, factor, shape)
         whole, seen = _before_imputing(graph, factor)
         if not agreed and (axis := _axis_of(shape, whole)) is not None:
             agreed = [np.broadcast_to(ex.positions(axis), whole).ravel()[seen]]
@@ -176,6 +178,15 @@ def _rows(by: Any, shape: Shape, named: Any, model: Any, graph: Graph, factors: 
     if by_predictors and len(np.unique(np.hstack(rows))) < np.prod(shape):
         return None  # a slice of a predictor may be a lag, and not the term's own row
     return np.hstack(rows)
+
+
+def _origins_by_value(model: Any, factor: Factor, shape: Shape) -> list[Array]:
+    """For each pm.Data of this shape that holds each datum once: where. Whole numbers could be there by chance."""
+    if factor.value is None or factor.value.shape != factor.logp.shape or not (factor.value.detail % 1).any():
+        return []
+    columns = [pd.Index(stored(x).ravel()) for x in model.data_vars if stored(x).shape == shape]
+    places = [x.get_indexer(pd.Index(factor.value.detail.ravel())) for x in columns if x.is_unique]
+    return [x for x in places if (x >= 0).all() and len(np.unique(x)) == len(x)]
 
 
 def _axis_of(shape: Shape, whole: Shape) -> Shape | None:

@@ -16,6 +16,7 @@ from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.type import DenseTensorType
 from scipy import sparse, stats
 
 from answerkey.inference.common.arrays import Array, Matrix
@@ -28,10 +29,12 @@ from answerkey.inference.graph.model import Factor, Graph
 from answerkey.inference.graph.opaque import is_foreign
 
 _SEARCHED = 200  # rows in which a shifted copy is sought; it may be shifted by up to half of them
+_MOST_COLUMNS = 100  # of an array, that are searched; each takes some milliseconds
 _FEWEST = 5  # rows; in fewer, no copy can be told from chance
 _CHANCE = 1e-5  # of as many matches at one shift; there are up to 200 shifts, but the chance is overstated
 _LEAST_SHARE = 1 / 3  # of the rows, that must match: in a panel, the first of each series does not
 _SAME = 1e-6  # of the range of the values, so that a copy in single precision matches
+_FINE = 0.1  # the chance of a match, below which the data are not a few levels that come in runs
 _FEWEST_EXACT = 8  # distinct numbers of many digits that two columns cannot share by chance
 
 type Pairs = tuple[Array, Array]  # data, and the terms that read them
@@ -39,6 +42,10 @@ type Pairs = tuple[Array, Array]  # data, and the terms that read them
 
 def stored(array: Any) -> Array:
     return np.asarray(array.data if isinstance(array, Constant) else array.get_value(borrow=True))
+
+
+def _is_array(root: Any) -> bool:
+    return isinstance(root.type, DenseTensorType) and stored(root).size > 1
 
 
 def _feeding(graph: Graph, outputs: Sequence[Any], *, indexes: bool = True) -> list[Any]:
@@ -65,7 +72,7 @@ def _outputs(graph: Graph, factor: Factor, of_value: bool) -> list[Any]:
 def arrays_in(graph: Graph, factor: Factor, *, of_value: bool) -> list[Any]:
     """The pm.Data and arrays of constants of which its observed value is made; or else those that its law reads."""
     feeding = _feeding(graph, _outputs(graph, factor, of_value), indexes=not of_value)
-    return [x for x in feeding if isinstance(x, Constant | SharedVariable) and stored(x).size > 1]
+    return [x for x in feeding if isinstance(x, Constant | SharedVariable) and _is_array(x)]
 
 
 def may_hold_data(model: Any, graph: Graph, potential: Factor) -> bool:
@@ -89,6 +96,8 @@ def reads(graph: Graph, factor: Factor, array: Any, *, of_value: bool, statistic
     known: Known = {x.rv: graph.known[x.rv] for x in graph.factors if x.rv is not None}
     known[array] = leaf
     outer = set(walk(outputs, lambda x: x.owner.inputs if x.owner and x not in known else ()))
+    if array not in outer:  # it is inside a loop or a distribution's own graph, where any term may read it
+        return sparse.csr_array(np.ones((factor.logp.size, values.size), bool))
     for x in (x for x in feeding if x.owner and x in outer and x not in known):
         op, inputs = x.owner.op, x.owner.inputs
         if isinstance(op, AdvancedSubtensor):
@@ -117,64 +126,75 @@ def second_use(graph: Graph, units: Mapping[Factor, Array]) -> tuple[Factor, Fac
     for data, own_units in units.items():
         for reader in graph.factors:
             kept_in = units.get(reader, np.full(reader.logp.size, -1))
-            for rows, terms in (*_traced(graph, data, reader, units), *_copied(data, reader, units)):
-                if (own_units[rows] != kept_in[terms]).any():
-                    return data, reader
+            if data.role == "observed":  # a Potential that is likelihood may standardise its own data
+                uses = _uses_of_observed(graph, data, reader, reader.role != "potential" or reader not in units)
+            else:
+                uses = _uses_of_potential(graph, data, reader)
+            if any((own_units[rows] != kept_in[terms]).any() for rows, terms in uses):
+                return data, reader
     return None
 
 
-def _traced(graph: Graph, data: Factor, reader: Factor, units: Mapping[Factor, Array]) -> Iterator[Pairs]:
-    """A Potential does not say which numbers are its data: they are taken to be the last that each term reads."""
-    if data.role == "observed":
-        for array in arrays_in(graph, data, of_value=True):
-            read = reads(graph, reader, array, of_value=False, statistics=True)
-            if reader is not data:
-                read = read + reads(graph, reader, array, of_value=True)
-            if read.nnz:
-                yield (reads(graph, data, array, of_value=True) @ read.T).nonzero()
-    elif reader.role == "potential" and reader in units:
-        for array in arrays_in(graph, data, of_value=False):
-            own = reads(graph, data, array, of_value=False)
-            last = own.multiply(np.arange(1, own.shape[1] + 1)).max(axis=1).toarray().ravel() - 1
-            rows = np.flatnonzero((last >= 0) & (np.bincount(last + 1)[last + 1] == 1))
-            terms, which = reads(graph, reader, array, of_value=False)[:, last[rows]].nonzero()
-            yield rows[which], terms
+def _uses_of_observed(graph: Graph, data: Factor, reader: Factor, statistics: bool) -> Iterator[Pairs]:
+    for array in arrays_in(graph, data, of_value=True):
+        read = reads(graph, reader, array, of_value=False, statistics=statistics)
+        if reader is not data:
+            read = read + reads(graph, reader, array, of_value=True)
+        if read.nnz:
+            yield (reads(graph, data, array, of_value=True) @ read.T).nonzero()
+    assert data.value is not None
+    if data.value.size >= data.logp.size:
+        for response in data.value.detail.reshape(data.logp.size, -1).T[:_MOST_COLUMNS]:
+            yield from _uses_of_copies(graph, response, reader, statistics=statistics)
+            if reader is not data and reader.role == "observed" and _is_parent(graph, reader):
+                assert reader.value is not None
+                pairs = _matches(response.astype(float), reader.value.detail.ravel().astype(float))
+                yield from ((rows, at * reader.logp.size // reader.value.size) for rows, at in pairs)
 
 
-def _copied(data: Factor, reader: Factor, units: Mapping[Factor, Array]) -> Iterator[Pairs]:
-    if min(data.logp.size, reader.logp.size) < _FEWEST:
-        return
-    if data.value is not None:
-        responses = list(data.value.detail.reshape(data.logp.size, -1).T)
-    else:
-        responses = _columns(data) if reader is data else []
-    predictors = _columns(reader)
-    for response in responses:
-        for predictor in predictors:
-            yield from _matches(response.astype(float), predictor)
+def _is_parent(graph: Graph, factor: Factor) -> bool:
+    laws = [x for other in graph.factors if other is not factor for x in _outputs(graph, other, of_value=False)]
+    return factor.rv in _feeding(graph, laws)
 
 
-def _columns(factor: Factor) -> list[Array]:
-    """The constants and indexes in its law that have a number for each term."""
-    count, columns = factor.logp.size, dict[bytes, Array]()
-    for x in ex.walk(factor.params or [factor.logp]):
-        if x.op in ("constant", "take") and (x.size == count or count in (*x.shape[:1], *x.shape[-1:])):
-            table = x.detail.reshape(-1, count) if x.shape[0] != count else x.detail.reshape(count, -1).T
-            columns |= {column.tobytes(): column for column in table.astype(float)}
-    return [x for x in columns.values() if len(np.unique(x[np.isfinite(x)])) > 1]
+def _uses_of_potential(graph: Graph, data: Factor, reader: Factor) -> Iterator[Pairs]:
+    """It does not say which numbers are its data. In each array, they may be the last that each term reads."""
+    for array in arrays_in(graph, data, of_value=False) if reader.role == "potential" else ():
+        own = reads(graph, data, array, of_value=False)
+        last = own.multiply(np.arange(1, own.shape[1] + 1)).max(axis=1).toarray().ravel() - 1
+        rows = np.flatnonzero((last >= 0) & (np.bincount(last + 1)[last + 1] == 1))
+        terms, which = reads(graph, reader, array, of_value=False)[:, last[rows]].nonzero()
+        yield rows[which], terms
+        if reader is data:
+            copies = _uses_of_copies(graph, stored(array).ravel()[last[rows]], reader, statistics=False)
+            yield from ((rows[which], terms) for which, terms in copies)
+
+
+def _uses_of_copies(graph: Graph, response: Array, reader: Factor, *, statistics: bool) -> Iterator[Pairs]:
+    """Each array is searched from end to end, and along the axis that is most like the data in length."""
+    for array in arrays_in(graph, reader, of_value=False):
+        values, places = stored(array), ex.positions(stored(array).shape)
+        axis = int(np.argmin(np.abs(np.array(values.shape) - len(response))))
+        columns = np.moveaxis(places, axis, -1).reshape(-1, values.shape[axis])[:_MOST_COLUMNS]
+        for column in [*columns, places.ravel()] if len(columns) > 1 else columns:
+            for rows, at in _matches(response.astype(float), values.flat[column].astype(float)):
+                read = reads(graph, reader, array, of_value=False, statistics=statistics)
+                terms, which = read[:, column[at]].nonzero()
+                yield rows[which], terms
 
 
 def _matches(y: Array, x: Array) -> Iterator[Pairs]:
     """Where x holds y's values: in any order if they have many digits, or shifted by some rows and perhaps rescaled."""
     tick()
-    levels, counts = np.unique(y, return_counts=True)
-    if len(levels) < 2:
+    levels, counts = np.unique(y[np.isfinite(y)], return_counts=True)
+    if min(len(y), len(x)) < _FEWEST or len(levels) < 2 or len(np.unique(x[np.isfinite(x)])) < 2:
         return
     _, rows, terms = np.intersect1d(np.where(y != y.round(5), y, np.nan), x, return_indices=True)
     if len(levels) == len(y) and len(rows) >= max(_FEWEST_EXACT, _LEAST_SHARE * len(x)):
         yield rows, terms
     ties = counts @ (counts - 1) / len(y) / (len(y) - 1)
-    step = np.diff(levels).min()
+    unit = _SAME * 10 ** np.floor(np.log10(np.ptp(levels)))
+    step = unit * np.gcd.reduce(np.round(np.diff(levels) / unit).astype(int))  # to which the data were rounded
     least_rate = float(max(ties, step / (np.ptp(levels) + step), _SAME))  # of a match by chance
     with np.errstate(all="ignore"):
         shifted = [_shifted(scale, x, least_rate) for scale in (y, np.log(y), np.log1p(y))]
@@ -196,8 +216,11 @@ def _shifted(y: Array, x: Array, least_rate: float) -> Pairs | None:
         if beyond_fit < _LEAST_SHARE * trials[best]:
             continue
         rivals = np.maximum(hits, _commonest(moved - slopes[best] * y[:size], tolerance)[1])
-        rates = (rivals - fitted_numbers - 1) / trials  # the best of many rivals has one hit by luck
-        if stats.binom.sf(beyond_fit - 1, trials[best], max(np.delete(rates, best).max(), least_rate)) < _CHANCE:
+        rate = np.delete((rivals - fitted_numbers - 1) / trials, best).max()  # the best rival has one hit by luck
+        is_whole = rivals - fitted_numbers == trials
+        if is_whole[best] and is_whole.sum() == 1 and abs(offsets[best]) <= tolerance and least_rate < _FINE:
+            rate = 0  # a series with a trend has close rivals, but none is a plain copy of it
+        if stats.binom.sf(beyond_fit - 1, trials[best], max(rate, least_rate)) < _CHANCE:
             rows = np.arange(max(0, -shifts[best]), min(len(y), len(x) - shifts[best]))
             rows = rows[np.abs(x[rows + shifts[best]] - offsets[best] - slopes[best] * y[rows]) <= 2 * tolerance]
             return rows, rows + shifts[best]

@@ -85,6 +85,27 @@ def test_a_named_column_keeps_its_rows(build, kept):
     assert_groups(ak.loo(model, "ward"), gaussian(TIME[kept], np.outer(x, x) + np.eye(len(x)), WARD[kept]))
 
 
+def test_rows_are_known_by_their_values_in_a_pm_data():
+    with built(lambda: pm.Normal("y", pm.Normal("mu"), observed=SERIES[ORDER])) as model:
+        pm.Data("ward", WARD), pm.Data("series", SERIES)
+    assert_groups(ak.loo(model, "ward"), gaussian(SERIES, 1 + np.eye(8), WARD))
+
+
+def test_data_that_are_standardised_and_then_split():
+    with pm.Model() as model:
+        mu, z = pm.Normal("mu"), standardised(pm.Data("series", SERIES))
+        pm.Data("ward", WARD)
+        pm.Normal("y", mu, observed=z[EVENT])
+        pm.Potential("rest", pm.logp(pm.Normal.dist(mu), z[~EVENT]))
+    assert_groups(ak.loo(model, "ward", likelihood="rest"), gaussian(standardised(SERIES), 1 + np.eye(8), WARD))
+
+
+def test_a_lag_that_is_an_observed_parent():
+    model = built(lambda: pm.Normal("y", pm.Normal("b") * pm.Normal("lag", observed=SERIES[:-1]), observed=SERIES[1:]))
+    with pytest.raises(ak.BadInput, match="also enters lag"):
+        ak.loo(model, var_name="y")
+
+
 def test_a_label_for_each_row_in_another_order():
     with built(split_by_predictors) as model:
         pm.Data("row", np.arange(8))
@@ -165,6 +186,10 @@ SHUFFLED = RNG.permutation(23)
         lambda: pm.Bernoulli("y", pm.Beta("p", 1, 1, shape=2)[STATES[:-1]], observed=STATES[1:]),
         lambda: pm.Normal("y", pm.Normal("mu", (y := pm.Data("seen", TIME)).mean()), observed=y),
         lambda: pm.Normal("y", pm.Normal("mu"), (y := pm.Data("seen", TIME)).std(), observed=y),
+        lambda: pm.Normal("y", ((pm.Normal("mu") - SERIES) * pm.Normal("rho"))[:-1], observed=SERIES[1:]),
+        lambda: lagged_potential(SERIES),
+        lambda: lagged(np.array([0.31, 1.27, 0.83, 2.11, 1.49, 0.57])),
+        lambda: lagged(np.array([1.0, 1.4, 2.1, 2.5, 3.3, 3.6, 4.4, 5.1, 5.5, 6.4])),
         mediated,
         hurdle,
     ],
