@@ -46,7 +46,10 @@ class HeldOut:
         factors = _chosen(graph, var_name, likelihood)
         if by is None:
             return cls.by_row(model, graph, factors)
-        units, names = groups_of(by, model, graph, factors)
+        try:
+            units, names = groups_of(by, model, graph, factors)
+        except Unreadable as error:
+            raise BadInput(f"The rows cannot be followed: {error}. Give `by` as a dict, by likelihood.") from error
         return cls(model, graph, factors, units, pd.Index(names, name="group", tupleize_cols=False).infer_objects())
 
     @classmethod

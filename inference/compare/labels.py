@@ -34,7 +34,8 @@ def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> t
         labels = np.hstack([_in_place(np.asarray(by[x.name], object), [x]) for x in factors])
         rows = np.arange(len(labels))
     else:
-        labels, rows = _placed(by, None, model, graph, factors)
+        holder = next((x for x in model.data_vars if np.array_equal(stored(x), np.asarray(by, object))), None)
+        labels, rows = _placed(by, holder, model, graph, factors)
     used, rows = np.unique(rows, return_inverse=True)
     labels = np.asarray(labels, object).ravel()[used]
     if not all(map(pd.api.types.is_hashable, labels)):

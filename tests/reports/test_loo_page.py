@@ -49,3 +49,19 @@ def test_the_page_keeps_labels_as_text(width, visit, tmp_path):
     assert page.locator(".badge").inner_text() == "No" and page.locator("figure img").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert "'=1+1" in (tmp_path / "loo.csv").read_text() and "&lt;b&gt;a" in found._repr_html_()
+
+
+TILTED = """
+import pymc as pm
+
+with pm.Model() as model:
+    mu = pm.Normal("mu")
+    pm.Potential("tilt", -mu**2 * pm.Data("weight", 0.5))
+    pm.Normal("y", mu, observed=[0.0, 1.0, 2.0])
+"""
+
+
+def test_the_command_asks_what_a_potential_is(cli):
+    Path("tilted.py").write_text(TILTED)
+    assert cli("loo", "tilted.py").status == 2
+    assert cli("loo", "tilted.py", "--as-prior", "tilt").status == 0

@@ -47,7 +47,9 @@ def survival(in_graph):
     return model
 
 
-@pytest.mark.parametrize(("in_graph", "by"), [(True, "ward"), (False, {"time": WARD[EVENT], "censored": WARD[~EVENT]})])
+@pytest.mark.parametrize(
+    ("in_graph", "by"), [(True, "ward"), (True, WARD), (False, {"time": WARD[EVENT], "censored": WARD[~EVENT]})]
+)
 def test_labels_follow_a_split(in_graph, by):
     def evidence(rows):
         return special.gammaln(2 + EVENT[rows].sum()) - (2 + EVENT[rows].sum()) * np.log(1 + TIME[rows].sum())
@@ -56,7 +58,7 @@ def test_labels_follow_a_split(in_graph, by):
     assert table["elpd"].tolist() == approx([evidence(WARD >= 0) - evidence(x != WARD) for x in range(3)])
 
 
-@pytest.mark.parametrize(("in_graph", "by"), [(False, "ward"), (False, WARD), (True, WARD)])
+@pytest.mark.parametrize(("in_graph", "by"), [(False, "ward"), (False, WARD), (True, WARD + 1)])
 def test_labels_that_could_be_in_either_order_are_refused(in_graph, by):
     with pytest.raises(ak.BadInput, match="in its own order"):
         ak.loo(survival(in_graph), by, likelihood="censored")
@@ -259,3 +261,8 @@ def test_any_other_potential_counts_as_prior():
     with pytest.warns(UserWarning, match="tilt counts as prior"):
         result = ak.loo(tilted(lambda mu: -(mu**2) / 2))
     assert result.elpd == approx(sum(gaussian(SERIES, 0.5 + np.eye(8), np.arange(8)).values()))
+
+
+def test_a_constant_prior_potential_leaves_the_evidence_alone():
+    table = ak.compare({"m": tilted(lambda _: pm.Data("level", -3.0) + 0)}, as_prior="tilt")
+    assert table.loc["m", "log_evidence"] == approx(stats.multivariate_normal.logpdf(SERIES, cov=1 + np.eye(8)))

@@ -33,8 +33,11 @@ def prior_mass(graph: Graph, potentials: Collection[Factor] = ()) -> PriorMass:
         return PriorMass(0.0)
     tilted = [name for potential in potentials for name in potential.logp.leaves]
     priors = priors_of(graph, cut + handmade + tilted + graph.improper_priors)
+    priors = replace(priors, factors=[*priors.factors, *potentials])
+    if not priors.latents:
+        return PriorMass(priors.log_constant)
     try:
-        found = EXACT.solve(replace(priors, factors=[*priors.factors, *potentials]))
+        found = EXACT.solve(priors)
     except InvalidPosterior:
         return PriorMass(None)
     except NoExactAnswer as refusal:
