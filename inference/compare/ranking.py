@@ -29,9 +29,9 @@ from answerkey.inference.graph.model import Factor, Graph, on_all_data
 from answerkey.inference.montecarlo.tails import LEAST_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
+from answerkey.inference.solve.exact import solve_prior_mass
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import ERROR, SECONDS, find
-from answerkey.inference.solve.rungs.exact.evidence import prior_mass
 
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
 _WORTH_RETRYING = 0.5  # of its time; a model that was refused sooner was not short of it
@@ -233,7 +233,7 @@ def _required_mass(name: Any, data: HeldOut, solution: Distribution, as_prior: l
     if solution.log_normaliser is None:
         raise NoExactAnswer(f"{name}: its long run has no evidence, since bridge sampling found none.")
     priors = [x for x in graph.potentials if x.name in as_prior]
-    mass = prior_mass(graph, priors) if priors else solution.prior_mass
+    mass = solve_prior_mass(graph, priors) if priors else solution.prior_mass
     if (fault := mass.fault_in(graph)) == IMPROPER:
         improper = graph.improper_priors or [key for key, latent in graph.latents.items() if latent.handmade]
         raise BadInput(

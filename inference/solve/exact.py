@@ -5,10 +5,12 @@ from collections.abc import Collection
 from typing import Any
 
 from answerkey.inference.common.progress import shown
-from answerkey.inference.graph.model import Graph, on_all_data
+from answerkey.inference.graph.model import Factor, Graph, on_all_data
 from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.distribution import PriorMass
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.rungs.exact.evidence import prior_mass
 from answerkey.inference.solve.rungs.exact.rung import solve_exactly
 from answerkey.inference.solve.rungs.exact.solver import EXACT, Solver
 
@@ -21,6 +23,11 @@ def solve_model(model: Any, release: Collection[str] = (), solver: Solver = EXAC
 def solve_graph(graph: Graph) -> Solution:
     """For a model that a query or a comparison has changed, as by a condition or a datum left out."""
     return EXACT.solve(graph)
+
+
+def solve_prior_mass(graph: Graph, potentials: Collection[Factor]) -> PriorMass:
+    """For a comparison in which the user has declared these Potentials to be prior."""
+    return prior_mass(graph, potentials)
 
 
 def exact(model: Any = None) -> ExactPosterior:
