@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.graph.expr import Expr, align, broadcast, constant, make, reduce, reshape, take
+from answerkey.inference.graph.expr import Expr, align, broadcast, constant, make, reduce, reshape, take, walk
 
 # Beyond this, the differences of log-gamma values of which densities are made are mostly rounding error.
 LARGEST_GAMMA_ARGUMENT = 1e11
@@ -52,6 +52,9 @@ REAL: dict[str, Any] = {
     "logaddexp": np.logaddexp, "gammaln": _log_gamma, "log1mexp": _log1mexp, "log_ndtr": special.log_ndtr,
 }  # fmt: skip
 FUNCTIONS = TESTS | EXACT | REAL
+_SUMMANDS = {
+    "add": (1, 1), "sub": (1, -1), "neg": (-1,), "switch": (0, 1, 1), "check": (1, 0), "sum": (1,), "reshape": (1,),
+}  # fmt: skip
 
 
 def apply(name: str, *inputs: Expr | float, function: Callable[..., Array] | None = None, kind: str = "") -> Expr:
@@ -155,3 +158,39 @@ def _log_complement(x: Expr) -> Expr | None:
     if y := _inside(x, "exp"):
         return apply("log1mexp", y)
     return None
+
+
+def with_sound_normalisers(logp: Expr, truncated: bool) -> Expr:
+    """The same log density, but NaN where the log probability that normalises a truncation is too large to subtract.
+
+    Far beyond the limit, it and the untruncated log density agree in every digit, and their rounding makes false modes.
+    A normaliser is what a `truncated` family subtracts, or any log of a normal CDF that is subtracted.
+    """
+    parts = walk([logp])
+    signs, new = {logp: 1}, dict[Expr, Expr]()
+    for x in reversed(parts):
+        if x not in signs or not x.leaves:
+            continue
+        if signs[x] < 0 and (truncated or (x.op in ("switch", "log_ndtr") and _holds_normal_tail(x))):
+            new[x] = apply("normaliser", x, function=_normaliser, kind="f")
+        else:
+            signs |= {arg: signs[x] * sign for arg, sign in zip(x.args, _signs(x)) if sign}
+    for x in parts:
+        if x in signs and x not in new and any(arg in new for arg in x.args):
+            new[x] = make(x.op, [new.get(arg, arg) for arg in x.args], x.shape, x.kind, x.detail)
+    return new.get(logp, logp)
+
+
+def _signs(x: Expr) -> tuple[int, ...]:
+    """With which each argument is added to the result, or 0 for one that is no summand."""
+    if x.op == "mul":
+        return tuple(0 if other.leaves else -1 if (other.detail < 0).any() else 1 for other in reversed(x.args))
+    return _SUMMANDS.get(x.op, ())
+
+
+def _holds_normal_tail(x: Expr) -> bool:
+    return any(part.op in ("erfcx", "log_ndtr") for part in walk([x]))
+
+
+def _normaliser(log_probability: Array) -> Array:
+    return np.where(log_probability < -LARGEST_GAMMA_ARGUMENT, np.nan, log_probability)

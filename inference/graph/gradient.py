@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from answerkey.inference.common.arrays import LOG_2PI, Array, Shape
+from answerkey.inference.common.arrays import EPSILON, Array, Shape
 from answerkey.inference.common.budget import tick
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.dependence import summing
@@ -22,9 +22,13 @@ from answerkey.inference.graph.program import Program
 type Cotangents = Sequence[Array | None]  # one for each argument
 
 _STEP = 6e-6  # relative, of a central difference: the cube root of the rounding error, which balances the two errors
+_ROUNDINGS = 10  # in the last place, by which two values of a special function may be off together
+_BLURRED = 1e-8  # the share of a difference that rounding may take, before a longer step is tried
+_ERF = 2 / np.sqrt(np.pi)  # the slope of erf at zero
 
-# The partial derivatives of elementwise functions, from the result and the arguments.
-_PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
+# The partial derivatives of elementwise functions, from the result and the arguments. Any other, or None, is left to
+# central differences, so every function that has a pole, a jump or an edge away from zero must be here.
+_PARTIALS: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "sqr": (lambda y, x: 2 * x,),
     "abs": (lambda y, x: np.sign(x),),
     "exp": (lambda y, x: y,),
@@ -36,19 +40,40 @@ _PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
     "softplus": (lambda y, x: -np.expm1(-y),),
     "gammaln": (lambda y, x: special.digamma(x),),
     "log1mexp": (lambda y, x: -1 / np.expm1(-x),),
-    "log_ndtr": (lambda y, x: np.exp(-(x * x + LOG_2PI) / 2 - y),),
+    "log_ndtr": (lambda y, x: _ERF / np.sqrt(2) / special.erfcx(-x / np.sqrt(2)),),
     "sin": (lambda y, x: np.cos(x),),
     "cos": (lambda y, x: -np.sin(x),),
-    "tanh": (lambda y, x: 1 - y * y,),
+    "tan": (lambda y, x: 1 + y * y,),
+    "tanh": (lambda y, x: np.cosh(x) ** -2.0,),
+    "expm1": (lambda y, x: np.exp(x),),
+    "arcsin": (lambda y, x: ((1 - x) * (1 + x)) ** -0.5,),
+    "arccos": (lambda y, x: -(((1 - x) * (1 + x)) ** -0.5),),
+    "arctan": (lambda y, x: 1 / (1 + x * x),),
+    "arctanh": (lambda y, x: 1 / ((1 - x) * (1 + x)),),
+    "arccosh": (lambda y, x: ((x - 1) * (x + 1)) ** -0.5,),
+    "erf": (lambda y, x: _ERF * np.exp(-x * x),),
+    "erfc": (lambda y, x: -_ERF * np.exp(-x * x),),
+    "erfinv": (lambda y, x: np.exp(y * y) / _ERF,),
+    "erfcinv": (lambda y, x: -np.exp(y * y) / _ERF,),
+    "gamma": (lambda y, x: y * special.digamma(x),),
+    "psi": (lambda y, x: special.polygamma(1, x),),
+    "gammainc": (None, lambda y, a, x: stats.gamma.pdf(x, a)),
+    "gammaincc": (None, lambda y, a, x: -stats.gamma.pdf(x, a)),
+    "gammaincinv": (None, lambda y, a, p: 1 / stats.gamma.pdf(y, a)),
+    "gammainccinv": (None, lambda y, a, p: -1 / stats.gamma.pdf(y, a)),
+    "betainc": (None, None, lambda y, a, b, x: np.exp(stats.beta.logpdf(x, a, b))),
+    "betaincinv": (None, None, lambda y, a, b, p: np.exp(-stats.beta.logpdf(y, a, b))),
+    "arctan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
+    "mod": (lambda y, a, b: 1.0, lambda y, a, b: -np.floor_divide(a, b)),
     "mul": (lambda y, a, b: b, lambda y, a, b: a),
     "truediv": (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
-    "pow": (lambda y, a, b: b * np.float_power(a, b - 1), lambda y, a, b: special.xlogy(y, a)),
-    "logaddexp": (lambda y, a, b: np.exp(a - y), lambda y, a, b: np.exp(b - y)),
+    "pow": (lambda y, a, b: b * np.float_power(a, b - (b != 0)), lambda y, a, b: special.xlogy(y, a)),
+    "logaddexp": (lambda y, a, b: special.expit(a - b), lambda y, a, b: special.expit(b - a)),
     "maximum": (lambda y, a, b: a >= b, lambda y, a, b: a < b),
     "minimum": (lambda y, a, b: a <= b, lambda y, a, b: a > b),
     "clip": (lambda y, x, *_: y == x, lambda y, x, a, b: x < a, lambda y, x, a, b: (x >= a) & (x > b)),
 }
-_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,), "cast": (1,)}
+_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,), "cast": (1,), "normaliser": (1,)}
 _STEPWISE = {"sign", "floor", "ceil", "trunc", "roundhalftoeven", "roundhalfawayfromzero", "intdiv", "wall"}
 
 
@@ -95,7 +120,7 @@ class Differentiable(Program):
             bar, y = (np.expand_dims(own, tuple(axis + 2 for axis in expr.detail)) for own in (bar, y))
             if op == "sum":
                 return [np.broadcast_to(bar, (*bar.shape[:2], *x.shape[2:]))]
-            return [_times(bar, np.exp(x - y) if op == "logsumexp" else y / x if op == "prod" else x == y)]
+            return [_times(bar, _of_reduction(op, x, y, tuple(axis + 2 for axis in expr.detail)))]
         if op == "take":
             if expr not in self._prepared:
                 self._prepared[expr] = summing(expr.detail, sum(arg.size for arg in expr.args), float)
@@ -127,11 +152,40 @@ def _elementwise(expr: Expr, i: int, bar: Array, y: Array, xs: list[Array]) -> A
         return bar if _SIGNS[expr.op][i] > 0 else -bar
     if expr.op == "switch":
         return None if i == 0 else np.where(xs[0], bar, 0.0) if i == 1 else np.where(xs[0], 0.0, bar)
-    if expr.op in _PARTIALS:
-        return _times(bar, _PARTIALS[expr.op][i](y, *xs))
-    step = _STEP * np.where(xs[i] == 0, 1, np.abs(xs[i]))
-    up, down = (expr.detail(*xs[:i], xs[i] + own, *xs[i + 1 :]) for own in (step, -step))
-    return _times(bar, (up - down) / (2 * step))
+    if expr.op in _PARTIALS and (derivative := _PARTIALS[expr.op][i]):
+        return _times(bar, derivative(y, *xs))
+    return _times(bar, _central_difference(lambda step: expr.detail(*xs[:i], xs[i] + step, *xs[i + 1 :]), xs[i]))
+
+
+def _central_difference(moved: Callable[[Array], Array], x: Array) -> Array:
+    """The slope of `moved`, a function of the step from x.
+
+    A step in proportion to x suits a scale, but near zero it is lost in rounding. There the step for x = 1 is taken,
+    if the two slopes agree to within that rounding.
+    """
+    step = _STEP * np.where(x == 0, 1, np.abs(x))
+    up, down = moved(step), moved(-step)
+    slope = (up - down) / (2 * step)
+    rounding = _ROUNDINGS * EPSILON * np.abs(up) / step
+    blurred = (rounding >= _BLURRED * np.abs(slope)) & (step < _STEP)
+    if not blurred.any():
+        return np.asarray(slope)
+    step = np.full(step.shape, _STEP)
+    longer = (moved(step) - moved(-step)) / (2 * step)
+    return np.where(blurred & (np.abs(longer - slope) <= rounding), longer, slope)
+
+
+def _of_reduction(op: str, x: Array, y: Array, axes: tuple[int, ...]) -> Array:
+    """The partial derivatives of a product, a log-sum-exp or an extreme, whose ties share it equally."""
+    if op != "prod":
+        shares = np.exp(x - y) if op == "logsumexp" else x == y
+        return np.asarray(shares / shares.sum(axis=axes, keepdims=True))
+    if y.all():
+        return np.asarray(y / x)
+    smallest = np.abs(x) == np.abs(x).min(axis=axes, keepdims=True)
+    alone = smallest & (smallest.sum(axis=axes, keepdims=True) == 1)
+    others = np.where(alone, 1, x).prod(axis=axes, keepdims=True)
+    return np.where(alone, others, np.where(y == 0, 0, y / x))
 
 
 def _pick(expr: Expr, bar: Array, y: Array, x: Array, *indices: Array) -> Cotangents:
@@ -207,9 +261,11 @@ def _opaque(expr: Expr, bar: Array, xs: list[Array], wanted: list[bool]) -> Cota
 
 
 def _differences(expr: Expr, k: int, bar: Array, member: list[Array]) -> Array:
-    x = member[k]
-    steps = _STEP * np.where(x == 0, 1, np.abs(x)).ravel()
-    moves = np.diag(steps).reshape(x.size, 1, *x.shape)
-    others = [own[None, None] for own in member]
-    up, down = (kernels.run(expr, [*others[:k], x + own, *others[k + 1 :]]) for own in (moves, -moves))
-    return np.asarray(_times(bar, up - down).reshape(x.size, -1).sum(axis=1) / (2 * steps)).reshape(x.shape)
+    x, others = member[k], [own[None, None] for own in member]
+
+    def moved(steps: Array) -> Array:
+        """As (element of x that is moved, element of the result)."""
+        points = x + np.diag(steps.ravel()).reshape(x.size, 1, *x.shape)
+        return kernels.run(expr, [*others[:k], points, *others[k + 1 :]]).reshape(x.size, -1)
+
+    return np.asarray(_times(bar.ravel(), _central_difference(moved, x.reshape(-1, 1))).sum(axis=1)).reshape(x.shape)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi, hidden
 from answerkey.inference.graph.copies import rebuilt
+from answerkey.inference.graph.elementwise import with_sound_normalisers
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family as family_of
 from answerkey.inference.graph.links import read_support
@@ -211,6 +211,7 @@ def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool
             if isinstance(known[potential], Ragged):  # only its sum has a fixed shape
                 potential = potential.sum()
                 logp = lower([potential], known)[0]
+            logp = with_sound_normalisers(logp, truncated=False)
             potentials.append(Factor(name, "potential", "Potential", logp, source=Source(potential)))
     except Exception as error:  # a density is built by code of PyMC's, or of the user's, which may raise anything
         raise Unreadable(f"The density of {name} cannot be read: {error}") from error
@@ -232,7 +233,11 @@ def _read_factor(rv: Any, role: str, basic: set[Any], known: Known) -> Factor:
         if all(total is None or total.equals(length) for total, length in zip(totals, value.shape)):
             source = rv.owner.inputs[0]
     node, family = source.owner, family_of(source.owner.op).removeprefix("PyMC")
-    factor = partial(Factor, rv.name, role, family, value=value, op=node.op, rv=rv)
+
+    def factor(logp: Expr, source: Source, params: tuple[Expr, ...] = ()) -> Factor:
+        logp = with_sound_normalisers(logp, truncated=family.startswith("Truncated"))
+        return Factor(rv.name, role, family, logp, value, params, node.op, source, rv)
+
     if squares := as_squares(source, family, value, known):
         return factor(squares, source=_compound_logp(source, rv, basic))
     if type(node.op).__module__.startswith(("pytensor.", "pymc.")) and isinstance(node.op, RandomVariable):

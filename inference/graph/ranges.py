@@ -16,7 +16,7 @@ type Range = tuple[Array, Array]  # the least and the greatest value, each with 
 _RISING = {
     "reshape", "take", "sum", "cumsum", "max", "min", "all", "any", "logsumexp", "add", "maximum", "minimum", "exp",
     "sigmoid", "softplus", "logaddexp", "tanh", "floor", "ceil", "sign", "wall", "log_ndtr", "check", "expm1", "sinh",
-    "arcsinh", "arctan", "erf",
+    "arcsinh", "arctan", "erf", "normaliser",
 }  # fmt: skip
 _DOMAINS = {"log": 0.0, "sqrt": 0.0, "log1p": -1.0}  # these rise from here, and give no density below
 _MOST_PRODUCTS = 1000  # in a matrix product that is bounded, since each takes memory in every box

@@ -40,7 +40,7 @@ class ModeSearch:
     def heavy(self) -> list[LocalMode]:
         """The modes whose mass, by Laplace's method, is not negligible; heaviest first."""
         ranked = sorted((x for x in self.seen if np.isfinite(x.log_mass)), key=lambda x: -x.log_mass)
-        return [x for x in ranked if x.log_mass > ranked[0].log_mass - self.negligible]
+        return [x for x in ranked if ranked[0].log_mass - x.log_mass < self.negligible]
 
     def distinct(self) -> list[LocalMode]:
         """Two of those count as one, unless the density dips between them or one is a spike on the other's slope."""
