@@ -37,7 +37,7 @@ class Parameterisation:
 
 def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Parameterisation:
     if hasattr(rv.type, "dims"):
-        raise Unreadable("it is a pymc.dims variable; write it with the plain distribution and dims=")
+        raise Unreadable("some of this pymc.dims model has no plain form; write it with plain tensors and dims=")
     shape, zero = shape_of(rv, known), ex.constant(0.0)
     discrete = rv.dtype[0] != "f"
     default = None if discrete else transforms._default_transform(rv.owner.op, rv)

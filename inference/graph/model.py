@@ -18,7 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from answerkey.inference.common.arrays import Array, end_to_end, labels
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph import from_bambi, hidden
+from answerkey.inference.graph import from_bambi, from_dims, hidden
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.elementwise import with_sound_normalisers
 from answerkey.inference.graph.expr import Expr
@@ -158,7 +158,7 @@ def with_ancestors(latents: dict[str, Latent], names: Iterable[str]) -> dict[str
 
 
 def on_all_data(model: Any) -> Any:
-    """The model itself, or a copy without minibatches if it has any. A Bambi model becomes a PyMC one.
+    """The model itself, or a copy without minibatches if it has any. One in Bambi or pymc.dims becomes a plain one.
 
     None stands for the model of the `with` block that the caller is in.
     """
@@ -170,6 +170,7 @@ def on_all_data(model: Any) -> Any:
         raise BadInput(f"Expected a PyMC model, got {type(model).__name__}.")
     if not model.free_RVs:
         raise BadInput("The model has no free variables, so there is nothing to infer.")
+    model = from_dims.as_plain(model)
     data = ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs])
     batched = any(x.owner and type(x.owner.op).__name__ == "MinibatchOp" for x in data)
     model = rebuilt(model, remove_minibatched_nodes) if batched else model
