@@ -1,7 +1,8 @@
 """The stopping rule for a reference, which is a target error and a deadline, and the report of its progress.
 
 A deadline is enforced in one place. Reading a model and evaluating it both call `tick`, so any work inside
-`Budget.enforced` stops within one batch of the deadline, and no algorithm has to watch the clock for itself.
+`Budget.enforced` stops within one batch of the deadline, and no algorithm has to watch the clock for itself. A user's own
+code never ticks, so it runs in a worker that can be killed: see `cluster.killably`.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 from answerkey.inference.common.errors import BadInput, OutOfTime, PassedOver
+from answerkey.inference.common.workers import DEPUTY
 
 _BAR = 20  # characters
 
@@ -45,6 +47,10 @@ def tick(work: float = 0.0) -> None:
         meter.spent += work
         if meter.spent > meter.allowed or meter.budget.left < 0 or meter.budget.stop.is_set():
             raise _Stopped
+
+
+def has_deadline() -> bool:
+    return (meter := _meter.get()) is not None and meter.budget.deadline < math.inf
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,8 @@ class Budget:
         token = _meter.set(meter)
         try:
             tick()
-            yield meter
+            with DEPUTY.kept():
+                yield meter
         except _Stopped:
             raise PassedOver if meter.spent > work else OutOfTime(f"the time ran out while {doing}") from None
         finally:

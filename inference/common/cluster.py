@@ -1,13 +1,17 @@
 """One interface for running jobs in other processes, local or on a Dask cluster, and for pickling what they need."""
 
 import contextlib
+import io
+import itertools
+import multiprocessing
 import pickle
+import pkgutil
 import site
 import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,13 +19,23 @@ from typing import Any
 
 import cloudpickle
 
-from answerkey.inference.common.budget import Budget, tick
+from answerkey.inference.common.arrays import numerics
+from answerkey.inference.common.budget import Budget, has_deadline, tick
 from answerkey.inference.common.errors import BadInput, Unsuited
-from answerkey.inference.common.workers import local_pool
+from answerkey.inference.common.workers import DEPUTY, local_pool
 
 PATIENCE = 60.0  # seconds that a scheduler may have no workers: time enough to start or replace one
 _POLL = 1.0  # seconds between checks on the workers
 _registering = threading.Lock()  # cloudpickle has one registry for all threads
+_GLANCE = 0.1  # seconds between looks at the deadline, while a user's code runs
+_CALLS = 256  # that are sent at once: enough to hide the millisecond that sending takes
+_held: list[Any] = []  # in the deputy, what it has been sent
+# PyMC keeps a distribution's methods in these registries, and not in its class.
+_DISPATCHERS = (
+    "pymc.logprob.abstract:_logprob", "pymc.logprob.abstract:_logcdf", "pymc.logprob.abstract:_logccdf",
+    "pymc.logprob.abstract:_icdf", "pymc.distributions.distribution:_support_point",
+    "pymc.distributions.shape_utils:_change_dist_size", "pymc.distributions.transforms:_default_transform",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -126,14 +140,102 @@ def pickled(value: Any) -> bytes:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             with contextlib.suppress(pickle.PicklingError, TypeError):  # a module may hold a lock or an open file
-                return bytes(cloudpickle.dumps(value))
-        return bytes(cloudpickle.dumps(value))
+                return _dumps(value)
+        return _dumps(value)
     except (pickle.PicklingError, TypeError) as error:
         raise BadInput(f"The model or function cannot be sent to a worker: {error}.") from error
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.copied: list[type] = []  # the classes that a worker cannot import, such as each CustomDist's own
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__name__ == "FromFunctionOp":  # PyTensor would send only its name
+            return object.__new__, (type(value),), vars(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            self.copied.append(value)
+        return reduced
+
+
+def _dumps(value: Any) -> bytes:
+    """The value, and after it each method that PyMC has registered for a class that was copied."""
+    pickler = _Pickler(stream := io.BytesIO())
+    pickler.dump(value)
+    for kind in pickler.copied:  # which may grow meanwhile
+        for dispatcher in _DISPATCHERS:
+            if method := pkgutil.resolve_name(dispatcher).registry.get(kind):
+                pickler.dump((dispatcher, kind, method))
+    return stream.getvalue()
+
+
 def unpickled(data: bytes) -> Any:
     try:
-        return cloudpickle.loads(data)
+        stream = io.BytesIO(data)
+        unpickler = pickle.Unpickler(stream)
+        value = unpickler.load()
+        while stream.tell() < len(data):
+            dispatcher, kind, method = unpickler.load()
+            pkgutil.resolve_name(dispatcher).register(kind, method)
+        return value
     except ImportError as error:
         raise BadInput(f"A worker cannot import {error.name}. Install it where the workers run.") from error
+
+
+def killably[Result](function: Callable[..., Result], subject: Any, calls: Iterable[Sequence[Any]]) -> Iterator[Result]:
+    """`function(subject, *call)` for each call, where the subject holds a user's code, which may never return.
+
+    Under a deadline the calls run in the deputy, which is killed when the time is up. They run here if they cannot be
+    sent, or if this process is daemonic, and so may start no other.
+    """
+    for batch in itertools.batched(calls, _CALLS):
+        tick()
+        apart = has_deadline() and not multiprocessing.current_process().daemon
+        if apart and (results := _by_deputy(function, subject, batch)) is not None:
+            yield from results
+            continue
+        for call in batch:
+            tick()
+            yield function(subject, *call)
+
+
+def _by_deputy(function: Callable[..., Any], subject: Any, calls: Sequence[Sequence[Any]]) -> list[Any] | None:
+    while not DEPUTY.turn.acquire(timeout=_GLANCE):
+        tick()
+    try:
+        if subject in DEPUTY.unsendable:
+            return None
+        if subject not in DEPUTY.holds:
+            DEPUTY.holds[subject] = _awaited(_hold, pickled(subject))
+        return list(pickle.loads(_awaited(_call_held, function, DEPUTY.holds[subject], pickle.dumps(calls))))
+    except futures.BrokenExecutor as error:
+        DEPUTY.kill()
+        raise Unsuited("an operation of the model's own crashed the process that ran it") from error
+    except Exception:  # pickling and unpickling a user's objects may raise anything
+        DEPUTY.unsendable.add(subject)
+        return None
+    except BaseException:  # the deadline, or an interruption
+        DEPUTY.kill()
+        raise
+    finally:
+        DEPUTY.turn.release()
+
+
+def _awaited(*job: Any) -> Any:
+    future = DEPUTY.submit(*job)
+    while not futures.wait([future], _GLANCE).done:
+        tick()
+    return future.result()
+
+
+def _hold(subject: bytes) -> int:
+    _held.append(unpickled(subject))
+    return len(_held) - 1
+
+
+def _call_held(function: Callable[..., Any], number: int, calls: bytes) -> bytes:
+    """With its own pickling, since a failure of loky's would break the pool."""
+    with numerics():
+        return pickle.dumps([function(_held[number], *call) for call in pickle.loads(calls)])

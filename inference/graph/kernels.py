@@ -12,7 +12,6 @@ import numpy as np
 from scipy import linalg
 
 from answerkey.inference.common.arrays import Array, Shape, log_sum
-from answerkey.inference.common.budget import tick
 from answerkey.inference.common.errors import Unreadable
 
 _SMALL_MATRIX = 40  # rows; a larger one takes longer to factorise than to single out
@@ -46,6 +45,11 @@ def flatten(value: Array) -> Array:
 
 def _batch(values: Sequence[Array]) -> tuple[int, int]:
     return max(value.shape[0] for value in values), max(value.shape[1] for value in values)
+
+
+def members(values: Sequence[Array]) -> list[list[Array]]:
+    """The values for each member of the batch in turn."""
+    return [[x[i % x.shape[0], j % x.shape[1]] for x in values] for i, j in np.ndindex(_batch(values))]
 
 
 def _take(expr: Operation, *sources: Array) -> Array:
@@ -139,9 +143,7 @@ def _opaque(expr: Operation, *values: Array) -> Array:
     """Any other operation: PyTensor's own code for it, one member of the batch at a time."""
     batch = _batch(values)
     result = np.empty((*batch, *expr.shape), DTYPES[expr.kind])
-    for i, j in np.ndindex(batch):
-        tick()
-        member = expr.detail(*(value[i % value.shape[0], j % value.shape[1]] for value in values))
+    for (i, j), member in zip(np.ndindex(batch), expr.detail(members(values))):
         if np.shape(member) != expr.shape:
             raise Unreadable("the shape of an array depends on a latent variable")
         result[i, j] = member

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import traceback
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,8 @@ from pytensor.graph.traversal import applys_between, toposort
 from pytensor.graph.utils import MethodNotDefined
 
 from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.budget import tick
+from answerkey.inference.common.cluster import killably
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph.expr import Expr
 
@@ -60,6 +62,14 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     return [cell[0] for cell in cells]
 
 
+@dataclass(frozen=True)
+class _Failure:
+    """What is kept of an error, which may not survive the way back from another process."""
+
+    words: str
+    invalid: bool  # whether it only means an invalid parameter, as a singular matrix does
+
+
 class Subgraph:
     """One or more of PyTensor's operations, as a function of those of their inputs that are arrays.
 
@@ -94,34 +104,53 @@ class Subgraph:
 
     def examples(self, args: Sequence[Expr]) -> list[Any]:
         """The results at any inputs on which it runs."""
-        errors = []
+        failures = []
         for trial in _TRIALS if any(self._varying) else _TRIALS[:1]:
-            try:
-                with np.errstate(all="ignore"):
-                    return self._evaluate(self._typed([_example(x, trial) for x in args]))
-            except Exception as error:  # a user's code may raise anything
-                errors.append(error)
-        raise Unreadable(f"its operation {self.name} fails ({in_words(errors[0])})") from errors[0]
+            with np.errstate(all="ignore"):
+                (results,) = self._each(Subgraph._attempt, [[_example(x, trial) for x in args]])
+            if not isinstance(results, _Failure):
+                return list(results)
+            failures.append(results)
+        raise Unreadable(f"its operation {self.name} fails ({failures[0].words})")
 
-    def __call__(self, values: Sequence[Array]) -> list[Any] | None:
-        """None where it has no value."""
-        if self.visited is not None:
-            self.visited.append(self._flat(values))
+    def __call__(self, members: Sequence[Sequence[Array]]) -> Iterator[list[Any] | None]:
+        """The results at each member's values, or None where it has none."""
+        for values, results in zip(members, self._each(Subgraph._attempt, members)):
+            if self.visited is not None:
+                self.visited.append(self._flat(values))
+            if isinstance(results, _Failure) and not results.invalid:
+                self._note(results, values)
+            yield None if isinstance(results, _Failure) else results
+
+    def pullbacks(self, index: int, members: Sequence[Sequence[Array]]) -> Iterator[list[Array | None] | None]:
+        """Each member is a cotangent of the output at this index, and then the values."""
+        return self._each(Subgraph._pullback, [(index, *member) for member in members])
+
+    def _each(self, method: Callable[..., Any], calls: Iterable[Sequence[Any]]) -> Iterator[Any]:
+        if self.foreign:
+            yield from killably(method, self, calls)
+            return
+        for call in calls:
+            tick()
+            yield method(self, *call)
+
+    def _attempt(self, *values: Array) -> list[Any] | _Failure:
         try:
             return self._evaluate(self._typed(values))
         except Exception as error:  # a user's code may raise anything
-            if not self.foreign and isinstance(error, np.linalg.LinAlgError | ArithmeticError):
-                return None  # as for a singular matrix, which is an invalid parameter
-            self.reason = f"the operation {self.name} fails at some values of the variables ({in_words(error)})"
-            if (noted := _noted.get()) is not None:
-                noted.add(self.name)
-            elif not self.excused:
-                raise Unreadable(self.reason) from error
-            self.failures += 1
-            self.failed.append(self._flat(values))
-            return None
+            invalid = not self.foreign and isinstance(error, np.linalg.LinAlgError | ArithmeticError)
+            return _Failure(in_words(error), invalid)
 
-    def pullback(self, index: int, cotangent: Array, values: Sequence[Array]) -> list[Array | None] | None:
+    def _note(self, failure: _Failure, values: Sequence[Array]) -> None:
+        self.reason = f"the operation {self.name} fails at some values of the variables ({failure.words})"
+        if (noted := _noted.get()) is not None:
+            noted.add(self.name)
+        elif not self.excused:
+            raise Unreadable(self.reason)
+        self.failures += 1
+        self.failed.append(self._flat(values))
+
+    def _pullback(self, index: int, cotangent: Array, *values: Array) -> list[Array | None] | None:
         real = [x for x, varies in zip(self._inputs, self._varying) if varies and x.type.dtype[0] == "f"]
         if index not in self._compiled:
             self._compiled[index] = self._differentiate(self._outputs[index], real)
@@ -175,25 +204,22 @@ class Subgraph:
 
 @dataclass(frozen=True, eq=False)
 class Opaque:
-    """The `detail` of an opaque expression: one output of a subgraph, for one member of the batch."""
+    """The `detail` of an opaque expression: one output of a subgraph, for each member of a batch."""
 
     subgraph: Subgraph
     index: int
     shape: Shape
     kind: str
 
-    def __call__(self, *values: Array) -> Array:
-        results = self.subgraph(values)
-        if results is None:
-            return np.full(self.shape, np.nan if self.kind == "f" else 0)
-        return np.asarray(results[self.index])
+    def __call__(self, members: Sequence[Sequence[Array]]) -> Iterator[Array]:
+        missing = np.full(self.shape, np.nan if self.kind == "f" else 0)
+        return (missing if results is None else np.asarray(results[self.index]) for results in self.subgraph(members))
 
-    def pullback(self, cotangent: Array, *values: Array) -> list[Array | None] | None:
-        """The vector-Jacobian product for each argument, or None for one that is an integer or a constant.
-
-        The whole is None if PyTensor has no gradient for the operation.
+    def pullbacks(self, members: Sequence[Sequence[Array]]) -> Iterator[list[Array | None] | None]:
+        """For each cotangent and its values: the vector-Jacobian product for each argument, or None for one that is an
+        integer or a constant. The whole is None if PyTensor has no gradient for the operation.
         """
-        return self.subgraph.pullback(self.index, cotangent, values)
+        return self.subgraph.pullbacks(self.index, members)
 
 
 def _example(arg: Expr, trial: float) -> Array:

@@ -30,6 +30,7 @@ from answerkey.inference.common.errors import (
     listing,
 )
 from answerkey.inference.common.progress import Say, shown
+from answerkey.inference.common.workers import DEPUTY
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.failures import among, excusing
 from answerkey.inference.graph.model import on_all_data
@@ -104,7 +105,7 @@ def find(
         raise BadInput(f"The error is in posterior sds, and must be above 0 and at most 1; got {error!r}.")
     require_seconds(seconds)
     problem = Problem(on_all_data(model), seed, release)
-    with shown(progress) as say, numerics():
+    with shown(progress) as say, numerics(), DEPUTY.kept():
         ladder = _Ladder(
             problem, Budget(float(error), time.monotonic() + float(seconds), say, scheduler), float(seconds)
         )

@@ -14,6 +14,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from answerkey.inference.common.arrays import EPSILON, Array
 from answerkey.inference.common.budget import tick
+from answerkey.inference.common.cluster import killably
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.opaque import is_foreign
 
@@ -95,14 +96,18 @@ class Interpreter:
         if isinstance(op, OpFromGraph):
             inner = dict(zip(op.inner_inputs, inputs))
             return [self(output, inner) for output in op.inner_outputs]
-        try:
-            results = _results(node, inputs)
-        except Exception as error:  # a user's code may raise anything
-            if not is_foreign(op):
-                raise
-            raise ValueError(f"{op} is not defined at these values.") from error
+        results = next(killably(_results_if_any, node, [inputs])) if is_foreign(op) else _results(node, inputs)
+        if results is None:
+            raise ValueError(f"{op} is not defined at these values.")
         rounds = type(op).__name__ in _ROUNDING_OPS and type(getattr(op, "scalar_op", op)).__name__ not in _UNROUNDED
         return [jittered(x, self.jitter) for x in results] if self.jitter and rounds else list(results)
+
+
+def _results_if_any(node: Any, *inputs: Any) -> Any:
+    try:
+        return _results(node, list(inputs))
+    except Exception:  # a user's code may raise anything
+        return None
 
 
 def _results(node: Any, inputs: list[Any]) -> Any:

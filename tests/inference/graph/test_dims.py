@@ -38,13 +38,17 @@ def families():
 def transposed():
     centre = pmd.Normal("centre", along([0.0, 1, 5], "g"), dims=("g", "h"))
     scale = pmd.HalfCauchy("scale", along([1.0, 2, 3], "h"), dims=("h", "g"))
-    pmd.Normal("y", centre, scale, observed=along(np.arange(18.0).reshape(3, 2, 3), "h", "k", "g"), dims=("g", "k", "h"))
+    pmd.Normal(
+        "y", centre, scale, observed=along(np.arange(18.0).reshape(3, 2, 3), "h", "k", "g"), dims=("g", "k", "h")
+    )
     pmd.Dirichlet("shares", along([[1.0, 2], [3, 4], [5, 6]], "g", "k"), core_dims="k", dims=("g", "h", "k"))
 
 
 def core_dims_first():
     shares = pmd.Dirichlet("shares", along([1.0, 2, 3], "g"), core_dims="g", dims=("g", "h"))
-    pmd.Normal("y", shares + pmd.ZeroSumNormal("contrast", core_dims="g", dims=("g", "h")), observed=along(np.tri(3), "g", "h"))
+    pmd.Normal(
+        "y", shares + pmd.ZeroSumNormal("contrast", core_dims="g", dims=("g", "h")), observed=along(np.tri(3), "g", "h")
+    )
 
 
 def compound():
@@ -110,8 +114,9 @@ def test_all_that_is_built_on_a_truth(regression):
     left_out = stats.norm.logpdf(precision @ Y / np.diag(precision), 0, np.diag(precision) ** -0.5)
     assert ak.loo(truth).elpd == pytest.approx(left_out.sum())
     assert ak.check(regression, methods=["laplace"]).grades["laplace"].verdict == "agrees"
-    predicted = ak.predict(truth, {"x": [3.0, 4.0]})
-    assert 0, (predicted, ak.sensitivity(truth, {"b": pm.Normal.dist(0, 0.3)}), line(0.3)[1], mean @ [1, 3])
+    assert ak.predict(truth, {"x": [3.0, 4.0]})["mean"]["mu[0]"] == pytest.approx(mean @ [1, 3], abs=0.02)
+    changed = ak.sensitivity(truth, priors={"tight": {"b": pm.Normal.dist(0, 0.3)}})
+    assert changed["mean"]["tight", "b"] == pytest.approx(line(0.3)[1][1], abs=1e-3)
 
 
 def test_a_truth_notices_that_the_originals_data_changed(regression):

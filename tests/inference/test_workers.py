@@ -1,0 +1,117 @@
+"""Workers end with their parent and leave nothing behind, take any model, and hold the deadline against a user's Op."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.ops import wrap_py
+
+import answerkey as ak
+from answerkey.inference.common import cluster
+from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.common.workers import local_pool
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+PARENT = """
+import os, sys, time
+from answerkey.inference.common.workers import local_pool
+
+def work():
+    print(os.getpid(), flush=True)
+    eval(sys.argv[1])
+
+with local_pool(2) as pool:
+    pool.submit(work), pool.submit(work)
+    time.sleep(600)
+"""
+
+
+def command_line(pid):
+    """Empty once the process has ended."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text()
+    return ""
+
+
+def workers():
+    pids = [x for task in Path("/proc/self/task").iterdir() for x in (task / "children").read_text().split()]
+    return {x for x in pids if "popen_loky" in command_line(x)}
+
+
+def eventually(condition):
+    return any(condition() or time.sleep(0.1) for _ in range(200))
+
+
+@on_linux
+@pytest.mark.parametrize("work", ["time.sleep(600)", "sum(range(10**13))"])  # the second holds the interpreter's lock
+def test_workers_end_when_their_parent_is_killed(work):
+    parent = subprocess.Popen([sys.executable, "-c", PARENT, work], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    with parent:
+        pids = [int(parent.stdout.readline()) for _ in range(2)]
+        parent.kill()
+    try:
+        assert eventually(lambda: not any(map(command_line, pids)))
+    finally:
+        for pid in filter(command_line, pids):
+            os.kill(pid, 9)
+
+
+def test_a_job_that_was_never_read_leaves_no_thread():
+    before = set(threading.enumerate())
+    with local_pool(1) as pool:
+        pool.submit(time.sleep, 600)
+        unread = pool.submit(len, bytes(10**6))  # more than a pipe holds
+        assert eventually(unread.running)
+    assert eventually(lambda: set(threading.enumerate()) <= before)
+
+
+@pytest.mark.slow
+def test_a_worker_gets_a_custom_density_and_a_local_operation():
+    twice = wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda x: np.asarray(2 * x))
+    with pm.Model() as model:
+        pm.CustomDist("y", twice(pm.Flat("x")), logp=lambda y, mu: -((y - mu) ** 2), observed=5.0)
+    with local_pool(1) as pool:
+        job = pool.submit(
+            lambda x: cluster.unpickled(x).compile_logp(mode="FAST_COMPILE")({"x": 1.0}), cluster.pickled(model)
+        )
+        assert job.result() == -9
+
+
+def through(function):
+    with pm.Model() as model:
+        op = wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda x: np.asarray(function(x)))
+        pm.Normal("y", op(pm.Normal("x")), observed=[1.0, 1.0])
+    return model
+
+
+@on_linux
+@pytest.mark.slow
+@pytest.mark.parametrize("ask", [ak.reference, ak.loo])
+def test_an_operation_that_never_returns_is_stopped(ask):
+    before = set(threading.enumerate()), workers()
+    with pytest.raises(ak.NoExactAnswer, match="time ran out"):
+        ask(through(lambda x: x if abs(x) < 50 else sum(range(10**13))), seconds=6)
+    assert eventually(lambda: set(threading.enumerate()) <= before[0] and workers() <= before[1])
+
+
+@pytest.mark.slow
+def test_an_operation_gives_the_same_answer_wherever_it_runs():
+    lock = threading.Lock()  # which cannot be sent
+    for function in (lambda x: x, lambda x: x + lock.locked()):
+        assert float(ak.reference(through(function)).mean()["x"]) == pytest.approx(2 / 3)
+
+
+def test_code_that_crashes_its_process_is_a_refusal():
+    with Budget(0, 0).within(600).enforced("testing"):
+        assert next(cluster.killably(lambda _: os.getpid(), "subject", [()])) != os.getpid()
+        with pytest.raises(Unsuited, match="crashed"):
+            next(cluster.killably(os._exit, 1, [()]))
