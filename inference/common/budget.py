@@ -1,8 +1,8 @@
 """The stopping rule for a reference, which is a target error and a deadline, and the report of its progress.
 
 A deadline is enforced in one place. Reading a model and evaluating it both call `tick`, so any work inside
-`Budget.enforced` stops within one batch of the deadline, and no algorithm has to watch the clock for itself. A user's own
-code never ticks, so it runs in a worker that can be killed: see `cluster.killably`.
+`Budget.enforced` stops within one batch of the deadline, and no algorithm has to watch the clock for itself.
+A user's own code never ticks, so it runs in a worker that can be killed: see `cluster.killably`.
 """
 
 import contextlib

@@ -172,7 +172,7 @@ def _central_difference(moved: Callable[[Array], Array], x: Array) -> Array:
         return np.asarray(slope)
     step = np.full(step.shape, _STEP)
     longer = (moved(step) - moved(-step)) / (2 * step)
-    return np.where(blurred & (np.abs(longer - slope) <= rounding), longer, slope)
+    return np.asarray(np.where(blurred & (np.abs(longer - slope) <= rounding), longer, slope))
 
 
 def _of_reduction(op: str, x: Array, y: Array, axes: tuple[int, ...]) -> Array:
@@ -185,7 +185,7 @@ def _of_reduction(op: str, x: Array, y: Array, axes: tuple[int, ...]) -> Array:
     smallest = np.abs(x) == np.abs(x).min(axis=axes, keepdims=True)
     alone = smallest & (smallest.sum(axis=axes, keepdims=True) == 1)
     others = np.where(alone, 1, x).prod(axis=axes, keepdims=True)
-    return np.where(alone, others, np.where(y == 0, 0, y / x))
+    return np.asarray(np.where(alone, others, np.where(y == 0, 0, y / x)))
 
 
 def _pick(expr: Expr, bar: Array, y: Array, x: Array, *indices: Array) -> Cotangents:

@@ -63,7 +63,7 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class _Failure:
+class _Raised:
     """What is kept of an error, which may not survive the way back from another process."""
 
     words: str
@@ -108,7 +108,7 @@ class Subgraph:
         for trial in _TRIALS if any(self._varying) else _TRIALS[:1]:
             with np.errstate(all="ignore"):
                 (results,) = self._each(Subgraph._attempt, [[_example(x, trial) for x in args]])
-            if not isinstance(results, _Failure):
+            if not isinstance(results, _Raised):
                 return list(results)
             failures.append(results)
         raise Unreadable(f"its operation {self.name} fails ({failures[0].words})")
@@ -118,9 +118,9 @@ class Subgraph:
         for values, results in zip(members, self._each(Subgraph._attempt, members)):
             if self.visited is not None:
                 self.visited.append(self._flat(values))
-            if isinstance(results, _Failure) and not results.invalid:
+            if isinstance(results, _Raised) and not results.invalid:
                 self._note(results, values)
-            yield None if isinstance(results, _Failure) else results
+            yield None if isinstance(results, _Raised) else results
 
     def pullbacks(self, index: int, members: Sequence[Sequence[Array]]) -> Iterator[list[Array | None] | None]:
         """Each member is a cotangent of the output at this index, and then the values."""
@@ -134,14 +134,14 @@ class Subgraph:
             tick()
             yield method(self, *call)
 
-    def _attempt(self, *values: Array) -> list[Any] | _Failure:
+    def _attempt(self, *values: Array) -> list[Any] | _Raised:
         try:
             return self._evaluate(self._typed(values))
         except Exception as error:  # a user's code may raise anything
             invalid = not self.foreign and isinstance(error, np.linalg.LinAlgError | ArithmeticError)
-            return _Failure(in_words(error), invalid)
+            return _Raised(in_words(error), invalid)
 
-    def _note(self, failure: _Failure, values: Sequence[Array]) -> None:
+    def _note(self, failure: _Raised, values: Sequence[Array]) -> None:
         self.reason = f"the operation {self.name} fails at some values of the variables ({failure.words})"
         if (noted := _noted.get()) is not None:
             noted.add(self.name)

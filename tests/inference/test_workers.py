@@ -26,7 +26,7 @@ import os, sys, time
 from answerkey.inference.common.workers import local_pool
 
 def work():
-    print(os.getpid(), flush=True)
+    os.write(1, f"{os.getpid()}{os.linesep}".encode())  # in one piece
     eval(sys.argv[1])
 
 with local_pool(2) as pool:
@@ -56,8 +56,10 @@ def eventually(condition):
 def test_workers_end_when_their_parent_is_killed(work):
     parent = subprocess.Popen([sys.executable, "-c", PARENT, work], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     with parent:
-        pids = [int(parent.stdout.readline()) for _ in range(2)]
-        parent.kill()
+        try:
+            pids = [int(parent.stdout.readline()) for _ in range(2)]
+        finally:
+            parent.kill()
     try:
         assert eventually(lambda: not any(map(command_line, pids)))
     finally:

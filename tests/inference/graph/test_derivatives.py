@@ -31,7 +31,10 @@ def beta_cdf(a, b, x):
 
 
 CASES = {
-    **{x: (getattr(pt, x), getattr(mp, x), REAL) for x in "exp expm1 sin cos sinh cosh tanh erf erfc sigmoid".split()},
+    **{
+        x: (getattr(pt, x), getattr(mp, x), REAL)
+        for x in ["exp", "expm1", "sin", "cos", "sinh", "cosh", "tanh", "erf", "erfc", "sigmoid"]
+    },
     **{x: (getattr(pt, x), getattr(mp, x), POSITIVE) for x in ("log", "log10", "log1p", "sqrt")},
     "tan": (pt.tan, mp.tan, [*SMALL, 1.570796]),
     "arcsin": (pt.arcsin, mp.asin, EDGES),
