@@ -9,9 +9,11 @@ import numpy as np
 from answerkey import cells, totals
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, listing
-from answerkey.inference.graph.from_bambi import is_bambi
+from answerkey.inference.graph.dimensions import Dimensions
+from answerkey.inference.graph.from_bambi import columns_of, is_bambi
+from answerkey.inference.graph.model import on_all_data
+from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.whatif.new_data import row_inputs
-from answerkey.inference.whatif.new_frame import columns_of
 from answerkey.inference.whatif.predict import MOST_PREDICTED
 from answerkey.sheets import Sheet, plain
 from answerkey.tables import sheet_with
@@ -24,7 +26,9 @@ def read(path: Path, model: Any, renamed: Sequence[str]) -> dict[str, Array]:
         sheet, places = _sheet(path, list(labelled), renamed)
         old = {name: model.data[name].dropna().unique() for name in labelled if labelled[name]}
         return {n: _labels(sheet, i, old[n]) if n in old else cells.numbers(sheet, i) for n, i in places.items()}
-    columns = {name: _headers(model, name) for name in row_inputs(model)}
+    model = on_all_data(model)
+    inputs = row_inputs(Dimensions(model, read_graph(model, unconstrained=False)))
+    columns = {name: _headers(model, name) for name in inputs}
     sheet, places = _sheet(path, [x for own in columns.values() for x in own], renamed)
     found = {}
     for name, own in columns.items():

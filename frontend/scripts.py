@@ -15,7 +15,7 @@ from answerkey.course import COURSE, name_of, script_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.grade.formats import from_approximation
-from answerkey.inference.graph.from_bambi import CENTRED, as_pymc, is_bambi
+from answerkey.inference.graph.from_bambi import as_pymc, built_model, is_bambi, reported_name
 from answerkey.inference.teach.script import Lesson
 
 
@@ -117,7 +117,7 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
         raise BadInput(f"{file} {problem}. Name one, or a function that returns one, as {file}:NAME.")
     model = _chosen(script, found, wanted) if wanted else next(iter(models))
     # Where several models share their variables' names, nothing tells whose fit is whose.
-    model = next((other for other in models if _backend(other) is model), model)
+    model = next((other for other in models if built_model(other) is model), model)
     names, others = _reported(model), [_reported(other) for other in models if other is not model]
     trees = {id(x): (name, x) for name, x in reversed(found.items()) if isinstance(x, xr.DataTree) and "posterior" in x}
     fits = {
@@ -129,7 +129,7 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
     approximations = {
         name: x for name, x in found.items() if isinstance(x, pm.variational.Approximation)
     }  # from pm.fit
-    fits |= {name: from_approximation(x) for name, x in approximations.items() if x.model is _backend(model)}
+    fits |= {name: from_approximation(x) for name, x in approximations.items() if x.model is built_model(model)}
     return script.stem + f"-{wanted}" * bool(wanted), model, fits
 
 
@@ -137,17 +137,13 @@ def _models(found: dict[str, Any]) -> dict[Any, str]:
     """A Bambi model stands for the PyMC model inside it."""
     bambi = {x: name for name, x in found.items() if is_bambi(x)}
     plain = {x: name for name, x in found.items() if isinstance(x, pm.Model) and x.parent is None}
-    return {x: name for x, name in plain.items() if x not in map(_backend, bambi)} | bambi
-
-
-def _backend(model: Any) -> Any:
-    return (model.backend and model.backend.model) if is_bambi(model) else model
+    return {x: name for x, name in plain.items() if x not in map(built_model, bambi)} | bambi
 
 
 def _reported(model: Any) -> set[str]:
     """The variables that any fit of the model holds."""
     names = {rv.name for rv in (as_pymc(model) if is_bambi(model) else model).free_RVs}
-    return {x.removesuffix(CENTRED).removesuffix("_offset") for x in names} if is_bambi(model) else names
+    return set(map(reported_name, names)) if is_bambi(model) else names
 
 
 def _chosen(script: Path, found: dict[str, Any], name: str) -> Any:

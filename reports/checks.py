@@ -14,7 +14,7 @@ from matplotlib.figure import Figure as Canvas
 from answerkey.inference.calibrate.judging import LEVEL, finding
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
-from answerkey.inference.common.errors import listing
+from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.grade.diagnostics import LEAST_ESS
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
@@ -180,7 +180,7 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
 def predictive_plots(result: Comparison) -> list[Figure]:
     try:
         drawn = curves.predictions(result)
-    except (NotImplementedError, ValueError) as error:
+    except (NotImplementedError, ValueError, NoExactAnswer) as error:
         reason = f"answerkey could not simulate new data from this model: {str(error).partition(chr(10))[0]}"
         return [Figure("Predictive check", reason, "", None)]
     if drawn is None:

@@ -1,13 +1,15 @@
 """Draws as the labelled DataTrees that ArviZ reads."""
 
 import contextlib
+import datetime
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
@@ -35,6 +37,25 @@ class Axes:
         lengths = {dim: length for dims, x in variables.values() for dim, length in zip(dims, x.shape)}
         coords = {dim: leading.get(dim, self.coords.get(dim, np.arange(length))) for dim, length in lengths.items()}
         return xr.Dataset(variables, coords)
+
+
+def places_among(labels: Sequence[Any], asked: Sequence[Any]) -> Array:
+    """The place of each label that is asked for, or −1. One that reads like a label is it, as 7.0 or "7" is 7."""
+    moments = (datetime.date, np.datetime64)
+    dated = any(isinstance(x, moments) for x in labels)
+
+    def value(x: Any) -> Any:
+        if isinstance(x, moments) or (dated and isinstance(x, str)):
+            moment = pd.to_datetime(x, errors="coerce")
+            return x if pd.isna(moment) else moment
+        return x
+
+    def text(x: Any) -> str:
+        return str(value(x)).removesuffix(" 00:00:00").removesuffix(".0")
+
+    by_value = {value(x): i for i, x in enumerate(labels)}
+    by_text = {text(x): i for i, x in enumerate(labels)}
+    return np.array([by_value.get(value(x), by_text.get(text(x), -1)) for x in asked], int)
 
 
 @contextlib.contextmanager

@@ -17,9 +17,8 @@ from answerkey.inference.grade import walkers
 from answerkey.inference.grade.diagnostics import is_independent
 from answerkey.inference.grade.formats import as_tree
 from answerkey.inference.grade.layout import Layout, Quantity
-from answerkey.inference.graph.from_bambi import CENTRED, ROWS
+from answerkey.inference.graph.from_bambi import CENTRED, ROWS, made_draws, reported_name
 
-_DROPPED = (CENTRED, "_offset")  # Bambi reports `x`, and drops `x_offset` or `x_centred`, from which it was made
 _RECOVERED = 1e-6  # how closely a recovered variable must give back its Deterministic; only rounding may part them
 _WEIGHTS = (".log_weight", "log_weight", "log_weights", "logwt", "weight", "weights")
 _COMPARED, _SAME = 8, 1e-4  # draws at which a Deterministic is recomputed, and the relative gap that rounding can leave
@@ -112,8 +111,8 @@ def _untangled(draws: Draws) -> Draws:
 
 
 def _reported(name: str, layout: Layout) -> str | None:
-    stems = (name.removesuffix(ending) for ending in _DROPPED if name.endswith(ending))
-    return next((stem for stem in stems if stem in layout.deterministics), None)
+    stem = reported_name(name)
+    return stem if stem != name and stem in layout.deterministics else None
 
 
 def _before_bambi(draws: Draws) -> Draws:
@@ -125,7 +124,7 @@ def _before_bambi(draws: Draws) -> Draws:
     names = {x.removesuffix(CENTRED): x for x in layout.shapes if x.endswith(CENTRED) and x not in draws.free}
     if ROWS not in layout.axes.coords or not names or not all(map(draws.holds, names)):
         return draws
-    if "modeling_interface" in draws.attrs:  # Bambi has been through them
+    if made_draws(draws.attrs):
         return draws
     centred = _lined_up(_with_posterior(tree, tree["posterior"].to_dataset().rename(names)), layout)
     few = centred.first(_COMPARED)

@@ -207,7 +207,7 @@ def _moved_by_bambi(draws: Draws, truth: Posterior) -> bool:
     """The bare PyMC model does not say how far Bambi moved the intercept, so a mismatch may be no fault of the fit."""
     layout = draws.layout
     converted = from_bambi.is_converted(truth.model) or any(x.endswith(from_bambi.CENTRED) for x in layout.shapes)
-    return draws.attrs.get("modeling_interface") == "bambi" and from_bambi.ROWS in layout.axes.coords and not converted
+    return from_bambi.made_draws(draws.attrs) and from_bambi.ROWS in layout.axes.coords and not converted
 
 
 def _extent(

@@ -1,10 +1,13 @@
 """Copies of a PyMC model. PyMC's own refuse a model in which any variable has an `initval`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pytensor.graph.basic import Variable
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import clone_replace
+
+UNFIT = (TypeError, ValueError, IndexError, AssertionError, NotImplementedError)  # how PyTensor turns a shape down
 
 
 def view(model: Any, **attributes: Any) -> Any:
@@ -25,6 +28,19 @@ def rebuilt(model: Any, change: Callable[[Any], Any] = lambda m: m.copy()) -> An
             own = clone_replace(initval, twins, rebuild_strict=False) if symbolic else initval
             result.rvs_to_initial_values[free[rv.name]] = own
     return result
+
+
+def resized(rv: Any, inputs: Sequence[Any], size: Any) -> Any:
+    """A random variable of the same kind, with these inputs in place of its own, and of another size."""
+    node = rv.owner
+    if hasattr(node.op, "base_rv_op"):  # a truncated variable builds its base at the old size first
+        inputs = [size if old is node.op.base_rv_op.size_param(node) else new for old, new in zip(node.inputs, inputs)]
+    draft = Apply(node.op, list(inputs), [x.type() for x in node.outputs]).outputs[rv.index]
+    new = change_dist_size(draft, size)
+    swaps = dict(zip(node.inputs, inputs))  # a CustomDist goes back to the parameters that it was first given
+    if all(swaps.get(x, x) is x for x in new.owner.inputs):
+        return new
+    return new.owner.op.make_node(*(swaps.get(x, x) for x in new.owner.inputs)).outputs[new.index]
 
 
 def rename(model: Any, old: str, new: str) -> None:

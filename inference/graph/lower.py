@@ -84,14 +84,25 @@ def _needs_a_draw(variable: Any, known: Known) -> bool:
     return any(x.owner and x not in known and isinstance(x.owner.op, RNGConsumerOp) for x in unknown)
 
 
+def inferred_lengths(variable: Any) -> list[Any]:
+    """PyTensor's variables for a shape, which do not read the variable itself."""
+    node = variable.owner
+    if None not in variable.type.shape:
+        return [pt.as_tensor(length) for length in variable.type.shape]
+    shapes = [  # an axis is broadcast only if its length is known to be one
+        tuple(x.shape[axis] if n is None else pt.constant(n, dtype="int64") for axis, n in enumerate(x.type.shape))
+        if hasattr(x.type, "shape") and hasattr(x, "shape")
+        else None
+        for x in node.inputs
+    ]
+    return [pt.as_tensor(length) for length in node.op.infer_shape(node, shapes)[variable.index]]
+
+
 def shape_of(variable: Any, known: Known) -> tuple[int, ...]:
     """The shape of a random variable, or of a function of one, without drawing from it."""
     if None not in variable.type.shape:
         return tuple(variable.type.shape)
-    node = variable.owner
-    shapes = [tuple(x.shape) if hasattr(x.type, "shape") and hasattr(x, "shape") else None for x in node.inputs]
-    symbolic = node.op.infer_shape(node, shapes)[variable.index]
-    lengths = lower([pt.as_tensor(length) for length in symbolic], known)
+    lengths = lower(inferred_lengths(variable), known)
     if any(length.leaves for length in lengths):
         raise Unreadable(f"the shape of {variable.name} depends on a latent variable")
     return tuple(int(length.detail) for length in lengths)

@@ -18,9 +18,10 @@ import xarray as xr
 
 from answerkey.inference.common import netcdf, trees
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.common.tabulate import Tabulated
 from answerkey.inference.graph.broadcasting import broadcast_warnings
+from answerkey.inference.graph.dimensions import require_whole_laws
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.distribution import WHOLE_PRIOR, Distribution
@@ -328,7 +329,8 @@ class Posterior:
                 pm.compute_log_likelihood(
                     tree, model=self.model, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
                 )
-            with contextlib.suppress(NotImplementedError):  # a density of the user's own, with no way to draw from it
+            with contextlib.suppress(NotImplementedError, NoExactAnswer):  # new data cannot be drawn
+                require_whole_laws(self.model)
                 tree = trees.with_predictions(tree, self.model, seed)
         return tree
 
@@ -353,9 +355,12 @@ class Posterior:
         ------
         BadInput
             If the truth was loaded, if its model has changed since, or if `draws` or `chains` is below 1.
+        NoExactAnswer
+            If a Potential is part of an observed variable's law, as in a truncation that is written by hand.
         """
         if model_of(self) is None:
             raise BadInput("A loaded truth has no model to draw new data from.")
+        require_whole_laws(self.model)
         return trees.with_predictions(self.sample(draws, chains, seed), self.model, seed)
 
     def summary(

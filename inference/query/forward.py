@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from pymc.exceptions import TruncationError
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
@@ -27,13 +28,14 @@ from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, Latent
-from answerkey.inference.graph.prior import compound_draws
+from answerkey.inference.graph.prior import batched_draws, compound_draws
 from answerkey.inference.graph.program import Program
 from answerkey.inference.query.existence import LIGHT, PROBES, orders_by_growth
 
 type _Draw = Callable[[Mapping[str, Array], int, np.random.Generator], Array]
 
-_FAILURES = (ValueError, ArithmeticError, NotImplementedError, np.linalg.LinAlgError)  # of a random generator
+# How a random generator fails.
+_FAILURES = (ValueError, ArithmeticError, NotImplementedError, np.linalg.LinAlgError, TruncationError)
 _FAR, _FAR_COUNTS = (1e50, 1e100), (10**11, 10**14)  # where a density's slope is read; a count must stay a whole float
 _LARGEST_RATE = 1e16  # of a count; NumPy draws none above 9e18, and allows for ten sds
 _POWER_LAW = 100  # a density that falls at a higher power than this is taken to fall faster than any
@@ -56,16 +58,20 @@ class Simulator:
     fresh: Mapping[str, Array]  # which elements of each variable are drawn, in the model's order
 
     @cached_property
+    def _batched(self) -> dict[str, _Draw | None]:
+        latents = (self.natural.latents[name] for name in self.fresh)
+        return {x.name: batched_draws(self.natural, x) for x in latents if not x.prior.params}
+
+    @cached_property
     def _compound(self) -> dict[str, _Draw]:
-        latents = self.natural.latents
         return {
-            name: compound_draws(self.natural, latents[name]) for name in self.fresh if not latents[name].prior.params
+            name: x or compound_draws(self.natural, self.natural.latents[name]) for name, x in self._batched.items()
         }
 
     @property
     def is_slow(self) -> bool:
         """Whether some variable is drawn one draw at a time."""
-        return bool(self._compound)
+        return None in self._batched.values()
 
     def _one(
         self, name: str, leaves: Mapping[str, Array], count: int, rng: np.random.Generator, *, capped: bool = False

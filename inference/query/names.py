@@ -14,7 +14,7 @@ from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.from_bambi import CENTRED
+from answerkey.inference.graph.from_bambi import reported_name
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.posterior.distribution import Distribution
@@ -80,7 +80,7 @@ class Names:
                 pairs = itertools.combinations(range(self[f"{name}_stds"].size), 2)
                 found += [f"{name}_stds", *(f"{name}_corr[{i},{j}]" for i, j in pairs)]
             else:
-                reported = name.removesuffix(CENTRED).removesuffix("_offset")
+                reported = reported_name(name)
                 found.append(reported if reported in known and reported not in free else name)
         return found
 

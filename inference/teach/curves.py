@@ -13,6 +13,7 @@ from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.trees import with_predictions
 from answerkey.inference.grade.verdict import Grade
+from answerkey.inference.graph.dimensions import require_whole_laws
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.teach.priors import Priors
@@ -218,6 +219,7 @@ def predictions(result: Comparison) -> xr.DataTree | None:
     for source in sources:
         if all(rv.name in source["posterior"] for rv in model.free_RVs):
             step = max(1, source["posterior"].sizes["draw"] // _PREDICTIONS)
+            require_whole_laws(model)
             return with_predictions(source.isel(draw=slice(None, None, step)), model, result.seed)
     return None
 

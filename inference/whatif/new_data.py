@@ -1,231 +1,315 @@
-"""A copy of a PyMC model at new values of its `pm.Data`. The user's own model is never touched."""
+"""What a user's new data and labels say: which dimensions gain elements, and which values stand where.
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+Each dimension keeps its old elements in their old order, and the new ones follow. The user's order only labels the
+output, so an index into a dimension is translated to that order.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.traversal import ancestors, walk
-from pytensor.tensor.math import Sum
-from pytensor.tensor.random.op import RNGConsumerOp
 
-from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
-from answerkey.inference.common.trees import quiet
-from answerkey.inference.graph.copies import rebuilt
-from answerkey.inference.graph.model import Graph
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.common.trees import places_among
+from answerkey.inference.graph.dimensions import Dimension, Dimensions, ModelVariable, index_source
 
-_ROW_BY_ROW = {"Elemwise", "DimShuffle", "ViewOp", "SpecifyShape"}  # row i of the result comes from row i of each input
+_SAY_WHICH = (
+    "Give the rows a dimension with labels other than 0, 1, 2 and so on, and give the new rows' labels in coords: an "
+    "old label is that row again, and a new one follows the old rows."
+)
 
 
 @dataclass(frozen=True)
-class Future:
-    """A model at new data, and what is to be predicted in it."""
+class Change:
+    """Of one dimension."""
 
-    model: Any
-    targets: list[str]  # observed variables, and then Deterministics
-    inputs: dict[str, Array]  # the new data as they were understood
-    renewed: set[str] = field(default_factory=set)  # free variables with an element for each row, so all are new
-    reading: set[str] = field(default_factory=set)  # free variables whose priors read the new data
-    rows: int | None = None  # of each target, if the model had to be given more
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    length: int  # before
+    places: Array  # of each element that the user asks about, among the old ones and then the new
+    rows: bool  # whether data are observed along it, or none depend on it
+    labels: list[Any] | None = None  # the user's
+
+    @classmethod
+    def appending(cls, length: int, count: int) -> "Change":
+        return cls(length, length + np.arange(count), rows=True)
+
+    @property
+    def added(self) -> int:
+        return int((self.places >= self.length).sum())
+
+    @property
+    def all_new(self) -> bool:
+        return self.added == len(self.places)
+
+    @property
+    def in_order(self) -> bool:
+        """Whether the user's places are the model's."""
+        return bool((self.places == np.arange(len(self.places))).all())
+
+    @property
+    def repeats(self) -> bool:
+        """Whether an input that is not given is taken again, row for row."""
+        return self.rows and self.all_new and self.added == self.length
 
 
-def containers(model: Any) -> dict[str, Any]:
+@dataclass(frozen=True)
+class NewData:
+    values: dict[Any, Array]  # by pm.Data, in the user's order
+    changes: dict[Dimension, Change]
+
+    def old_rows_again(self) -> "NewData":
+        changes = {key: Change.appending(x.length, x.length) for key, x in self.changes.items() if x.rows and x.added}
+        return NewData({}, changes)
+
+    def first_row(self, dims: Dimensions, dimension: Dimension) -> "NewData":
+        """Of a dimension whose rows are all new."""
+        change = self.changes[dimension]
+        chosen = change.places == change.length
+        values = {}
+        for x, new in self.values.items():
+            for axis in (i for i, own in enumerate(dims.of(x)) if own == dimension):
+                new = np.compress(chosen[: new.shape[axis]], new, axis)
+            values[x] = new
+        return NewData(values, self.changes | {dimension: Change.appending(change.length, 1)})
+
+
+def containers(dims: Dimensions) -> dict[str, Any]:
     """The `pm.Data` that are inputs, and not the observed values themselves."""
-    observed = set(ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs))
-    used = _read_by([*model.basic_RVs, *model.deterministics])
-    return {
-        name: x
-        for name, x in model.named_vars.items()
-        if isinstance(x, SharedVariable) and (x in used or x not in observed)
-    }
+    observed = dims.read_by(x.values for x in dims.observed if x.missing is None)
+    used = dims.read_by([*dims.variables, *dims.model.deterministics])
+    named = {name: x for name, x in dims.model.named_vars.items() if isinstance(x, SharedVariable)}
+    return {name: x for name, x in named.items() if x in used or x not in observed}
 
 
-def row_inputs(model: Any) -> list[str]:
+def row_inputs(dims: Dimensions) -> list[str]:
     """The inputs that have a value for each observation."""
-    rows = {len(model.rvs_to_values[rv].eval(mode="FAST_COMPILE")) for rv in model.observed_RVs if rv.ndim}
-    read = _read_by(model.observed_RVs)
-    return [name for name, x in containers(model).items() if x in read and x.ndim and len(x.get_value()) in rows]
+    rows = {dimension for x in dims.observed for dimension in dims.of(x.node)[:1]}
+    read = dims.read_by(x.node for x in dims.observed)
+    return [name for name, x in containers(dims).items() if x in read and rows.intersection(dims.of(x)[:1])]
 
 
-def _read_by(outputs: Collection[Any], blockers: Collection[Any] = ()) -> set[Any]:
-    """All on whose values these depend. A shape alone does not count."""
-
-    def inputs(x: Any) -> Any:
-        skipped = not x.owner or x in blockers or type(x.owner.op).__name__ in ("Shape", "Shape_i")
-        return () if skipped else x.owner.inputs
-
-    return set(walk(outputs, inputs))
-
-
-def at_new_data(model: Any, natural: Graph, data: Any, coords: Mapping[str, Any] | None) -> Future:
-    """Raises BadInput for data that do not fit the model, and NoExactAnswer if its rows are not independent."""
-    values, labels = _values(model, data), _labels(model, coords)
-    lengths = {len(model[n].get_value()): len(x) for n, x in values.items() if x.ndim}  # from old to new
-    given = {model[name] for name in values} | {model.dim_lengths[dim] for dim in labels}
-    moved = {n: x for n, x in model.named_vars.items() if not given or not given.isdisjoint(ancestors([x]))}
-    shapes = {x.name: x.value.shape for x in natural.factors if x.value is not None}
-    observed = [rv for rv in model.observed_RVs if rv.name in moved]
-    derived = [x for x in model.deterministics if x.name in moved and given]
-    if not observed and not derived:
-        raise BadInput(f"No observed variable or Deterministic depends on {listing([*values, *labels])}.")
-    if imputed := [rv.name for rv in observed if "PartialObserved" in type(rv.owner.op).__name__]:
-        raise NoExactAnswer(f"{listing(imputed)} has missing values, which PyMC imputes. Drop those rows to predict.")
-    read = _read_by([*observed, *derived])
-    for name in (name for name, x in containers(model).items() if x in read and x.ndim):
-        _require_in_step(model, name, values, labels)
-    by_row = [rv for rv in observed if rv.ndim and shapes[rv.name][0] in lengths]
-    _require_independent_rows(by_row, read, given)
-
-    with quiet():
-        copy = rebuilt(model)
-    row_dims = {model.named_vars_to_dims.get(rv.name, [None])[0] for rv in by_row}
-    _set(copy, values, labels, row_dims)
-    for rv in by_row:
-        if _is_fixed(
-            rv, given | {model.dim_lengths[d] for n in values for d in model.named_vars_to_dims.get(n, ()) if d}
-        ):
-            _resize(copy, rv.name, shapes[rv.name], lengths[shapes[rv.name][0]])
-    renewed = {name for rv in by_row for name in _of_each_row(model, rv, shapes, {model[x] for x in values}, labels)}
-    reading = {rv.name for rv in model.free_RVs if given & _read_by(rv.owner.inputs, model.basic_RVs)}
-    sums = [x for x in read if x.owner and isinstance(x.owner.op, Sum) and 0 in (x.owner.op.axis or [0])]
-    summed = {y.name for x in sums if set(model.basic_RVs).isdisjoint(own := _read_by([x])) for y in own & given}
-    warning = (
-        f"The model takes a sum or a mean over {listing(sorted(summed))}, which is now over the new data. If that was "
-        "meant to centre or scale them, write it as a number."
-    )
-    targets = [x.name for x in (*observed, *derived)]
-    return Future(copy, targets, values, renewed, reading, warnings=[warning] * bool(summed))
+def read(dims: Dimensions, data: Any, coords: Any) -> NewData:
+    """Raises BadInput for data that do not fit the model, or that could mean two things."""
+    values, labels = _values(dims, data), _labels(dims.model, coords)
+    reader = _Reader(dims, values)
+    for name, given in labels.items():
+        reader.label(name, given)
+    for x, new in values.items():
+        for dimension, before, after in zip(dims.of(x), dims.shapes[x], new.shape):
+            reader.measure(x.name, dimension, before, after)
+    for variable in dims.observed:
+        reader.choose_rows(variable)
+    return NewData({x: reader.translated(x) for x in values}, reader.checked())
 
 
-def _values(model: Any, data: Any) -> dict[str, Array]:
+def _values(dims: Dimensions, data: Any) -> dict[Any, Array]:
     if not isinstance(data, Mapping | pd.DataFrame):
         raise BadInput(f'New data for a PyMC model are a dict such as {{"x": [1.5, 2]}}; got {type(data).__name__}.')
-    found = {}
+    values = {}
     for name, given in data.items():
-        if not isinstance(model.named_vars.get(name), SharedVariable):
-            known = listing(containers(model), 12)
+        if not isinstance(x := dims.model.named_vars.get(name), SharedVariable):
+            known = listing(containers(dims), 12)
             advice = f"it has {known}" if known else f'write the input as pm.Data("{name}", values)'
             raise BadInput(f"The model has no pm.Data named {name}; {advice}.")
-        old = model[name].get_value()
-        try:
-            new = np.asarray(given, float)
-        except (TypeError, ValueError) as error:
-            raise BadInput(f"The new {name} must be an array of numbers: {error}.") from error
-        if new.ndim != old.ndim or not new.size:
-            raise BadInput(f"The new {name} has shape {new.shape}, which does not fit the model's {old.shape}.")
-        if np.isnan(new).any() or (np.isinf(new).any() and np.isfinite(old).all()):
-            raise BadInput(f"The new {name} has a missing or infinite value.")
-        if old.dtype.kind != "f" and (new != new.astype(old.dtype)).any():
-            raise BadInput(f"The model's {name} holds whole numbers, but the new one does not. Give pm.Data floats.")
-        found[name] = new.astype(old.dtype)
-    return found
+        values[x] = _numbers(name, given, x.get_value())
+    return values
+
+
+def _numbers(name: str, given: Any, old: Array) -> Array:
+    try:
+        if (kind := np.asarray(given).dtype).kind in "mMc":  # NumPy would count a date's nanoseconds
+            raise TypeError(f"it holds {kind.name}")
+        new = np.ma.filled(given.astype(float), np.nan) if np.ma.isMaskedArray(given) else np.asarray(given, float)
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"The new {name} must be an array of numbers: {error}.") from error
+    if new.ndim != old.ndim or not new.size:
+        raise BadInput(f"The new {name} has shape {new.shape}, which does not fit the model's {old.shape}.")
+    if np.isnan(new).any() or (np.isinf(new).any() and np.isfinite(old).all()):
+        raise BadInput(f"The new {name} has a missing or infinite value.")
+    if old.dtype.kind != "f" and (new != new.astype(old.dtype)).any():
+        raise BadInput(f"The model's {name} holds whole numbers, but the new one does not. Give pm.Data floats.")
+    return np.asarray(new.astype(old.dtype))
 
 
 def _labels(model: Any, coords: Any) -> dict[str, list[Any]]:
     if not isinstance(coords := {} if coords is None else coords, Mapping):
         raise BadInput('Give coords as a dict such as {"group": ["a", "b", "new"]}.')
-    for dim, own in coords.items():
+    labels = {}
+    for dim, given in coords.items():
         if dim not in model.coords:
             raise BadInput(f"The model has no dimension {dim}; it has {listing(model.coords, 12) or 'none'}.")
-        if np.ndim(own) != 1 or not len(own):
-            raise BadInput(f"The labels of {dim} must be a list; got {own!r}.")
-    return {dim: list(own) for dim, own in coords.items()}
+        listed = list(given) if pd.api.types.is_list_like(given, allow_sets=False) else []
+        labels[dim] = [str(x) if isinstance(x, tuple) else x for x in listed]  # as the model's own tuples are
+        if not listed or not all(pd.api.types.is_scalar(x) for x in labels[dim]):
+            raise BadInput(f"The labels of {dim} must be a list; got {given!r}.")
+    return labels
 
 
-def _of_each_row(
-    model: Any, rv: Any, shapes: Mapping[str, Shape], given: set[Any], labels: Mapping[str, list[Any]]
-) -> Iterator[str]:
-    """The free variables with an element for each row of an observed one, unless labels say which are the old ones."""
-    aligned, row_dim = _aligned_with(rv), model.named_vars_to_dims.get(rv.name, [None])[0]
-    for x in set(ancestors([rv])) & set(model.free_RVs):
-        dim = model.named_vars_to_dims.get(x.name, [None])[0]
-        if shapes[x.name][:1] != shapes[rv.name][:1] or _names_units(labels.get(dim)):
-            continue
-        if x in aligned and x.ndim == rv.ndim and shapes[x.name][0] > 1:
-            yield x.name
-        elif (dim and dim == row_dim) or not _is_fixed(x, given):
+class _Reader:
+    def __init__(self, dims: Dimensions, values: Mapping[Any, Array]) -> None:
+        self.dims, self.values = dims, values
+        self.changes: dict[Dimension, Change] = {}
+        self._named_by: dict[Dimension, str] = {}  # what set each one's length, in words
+        self._observed = {key for x in dims.observed for key in self._axes_of_rows(x)}
+        read = dims.read_by([*(x.node for x in dims.observed), *dims.model.potentials])
+        self._groups = {key for x in read for key in dims.of(x)} - self._observed
+        self._with_effects = {key for x in dims.variables.values() if not x.observed for key in dims.of(x.node)}
+        self._indexed = {key for index, key in dims.lookups if not values.keys().isdisjoint(dims.read_by([index]))}
+
+    def _axes_of_rows(self, variable: ModelVariable) -> list[Dimension]:
+        """The elements of one joint observation, such as a series, are rows too."""
+        return self.dims.of(variable.node)[: variable.batch or 1]
+
+    def _starts_with_old(self, dimension: Dimension) -> bool:
+        """Whether all that is given along a dimension begins with its old values."""
+        along = [(x.get_value(), new) for x, new in self.values.items() if dimension in self.dims.of(x)]
+        return all(np.array_equal(old, new[tuple(map(slice, old.shape))]) for old, new in along)
+
+    def label(self, name: str, labels: list[Any]) -> None:
+        model, dimension = self.dims.model, self.dims.named(name)
+        old = list(model.coords[name] or range(int(model.dim_lengths[name].eval(mode="FAST_COMPILE"))))
+        rows, sequence = dimension not in self._groups, dimension in self.dims.sequences
+        counting = all(isinstance(x, int | np.integer) for x in labels) and labels == list(range(len(labels)))
+        repeated = pd.Index(old).has_duplicates or pd.Index(labels).has_duplicates
+        if rows and counting and (len(labels) < len(old) or not self._starts_with_old(dimension)):
+            if sequence:
+                raise BadInput(f"It is not clear whether the new rows continue the old ones. {_SAY_WHICH}")
+            change = Change.appending(len(old), len(labels))
+        elif repeated and rows and not sequence and dimension not in self._with_effects | self._indexed:
+            change = Change.appending(len(old), len(labels))
+        else:
+            places = places_among(old, labels)
+            if repeated or len(set(places[places >= 0])) < (places >= 0).sum():
+                raise BadInput(f"The labels of {name} repeat, so they do not say which element is which.")
+            new = [label for label, place in zip(labels, places) if place < 0]
+            places[places < 0] = len(old) + (_in_turn(name, old, new, places) if sequence else np.arange(len(new)))
+            change = Change(len(old), places, rows, labels)
+        if not np.array_equal(self.changes.setdefault(dimension, change).places, change.places):
             raise BadInput(
-                f"{x.name} has an element for each row, and it is not clear whether the new rows continue the old "
-                "ones. Give it a dimension, and the rows labels other than 0, 1, 2 and so on in coords: an old label "
-                "keeps its posterior, and a new one is drawn."
+                f"The labels of {name} do not go with {self._named_by[dimension]}, though the model pairs them."
+            )
+        self._named_by[dimension] = f"the labels of {name}"
+
+    def measure(self, name: str, dimension: Dimension, before: int, after: int) -> None:
+        """A dimension with no labels is by position, until `choose_rows` finds that it is the rows."""
+        rows = dimension not in self._groups
+        known = self.changes.setdefault(dimension, Change(before, np.arange(after), rows))
+        source = self._named_by.setdefault(dimension, name)
+        if known.length == before and len(known.places) != after:
+            raise BadInput(f"The new {name} has length {after}, against {len(known.places)} for {source}.")
+        if known.labels is not None or known.all_new:
+            return
+        if rows and (after != before or dimension not in self._observed):
+            self.changes[dimension] = Change.appending(before, after)
+        elif after != before:
+            labelled = [key for key, own in self.dims.model.coords.items() if own and self.dims.named(key) == dimension]
+            if labelled:
+                dim = labelled[0]
+                raise BadInput(f"{name} changes the length of {dim}, so give its labels as coords={{'{dim}': ...}}.")
+            if dimension not in self._indexed:
+                raise BadInput(
+                    f"The new {name} has length {after} where the model's has {before}, and no new index says which "
+                    "of its elements each row takes. Whatever has a value for each row must be pm.Data."
+                )
+
+    def choose_rows(self, variable: ModelVariable) -> None:
+        """An observed variable that the new data reach, with no new length or labels, has as many new rows as old."""
+        dims, axes = self.dims, self._axes_of_rows(variable)
+        given = [key for key in axes if key in self.changes]
+        if any(self.changes[key].added or self.changes[key].labels is not None for key in given):
+            return
+        if not axes or not (given or dims.read_by([variable.node]) & self.values.keys()):
+            return
+        if len(axes) > 1:  # an effect of each site says that the sites are the old ones
+            free = [set(dims.of(x.node)) for x in dims.variables.values() if not x.observed]
+            axes = [key for key in axes if not any(key in own and not own.issuperset(axes) for own in free)]
+        elif not variable.batch and not given:
+            return
+        if not axes:
+            raise BadInput(f"It is not clear along which axis of {variable.name} the rows are new. {_SAY_WHICH}")
+        length = dims.shapes[variable.node][dims.of(variable.node).index(axes[0])]
+        length = self.changes[axes[0]].length if axes[0] in self.changes else length
+        self.changes[axes[0]] = Change.appending(length, length)
+
+    def translated(self, x: Any) -> Array:
+        """The new values of an index are places in the user's list of labels."""
+        new = self.values[x]
+        looked_up = {key for index, key in self.dims.lookups if index_source(index) is x}
+        changes = [self.changes[key] for key in looked_up if key in self.changes]
+        if not changes:
+            return new
+        places = changes[0].places
+        if (outside := (new < 0) | (new >= len(places))).any():
+            raise BadInput(
+                f"The new {x.name} holds {new[outside][0]}, but it counts among {len(places)} elements, from 0. An "
+                "index is a place in the labels that are given in coords, and a new group needs a label there."
+            )
+        if len(looked_up) > 1 and not changes[0].in_order:
+            raise BadInput(
+                f"{x.name} is an index into arrays of different lengths. Give the old labels first, in order."
+            )
+        return np.asarray(places[new.astype(int)], new.dtype if places.max() < 128 or new.dtype.kind == "f" else int)
+
+    def checked(self) -> dict[Dimension, Change]:
+        """The changes, once none is left that could mean two things."""
+        for dimension, change in self.changes.items():
+            if change.in_order:
+                continue
+            indices = [index for index, key in self.dims.lookups if key == dimension]
+            computed = self.dims.read_by(x for x in map(index_source, indices) if x.owner)
+            direct = any(index_source(x) in self.values for x in indices)
+            along = any(dimension in self.dims.of(x) for x in self.values)
+            unseen = not change.rows and self.values and not direct and not along
+            if unseen or (not change.rows and not computed.isdisjoint(self.values)):
+                raise BadInput(
+                    f"The new data do not show how the rows refer to {self._named_by[dimension]}, which are in a new "
+                    "order. Give the old labels first, in their order, and then the new."
+                )
+        return {
+            key: replace(x, rows=False) if x.labels is None and not x.added else x for key, x in self.changes.items()
+        }
+
+
+def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
+    """With no labels, the rows of a series that look like the old period could be that period or the next."""
+    reader = _Reader(dims, new.values)
+    for dimension, change in new.changes.items():
+        unlabelled = change.labels is None and change.added and dimension in dims.sequences
+        if unlabelled and (change.added == change.length or reader._starts_with_old(dimension)):
+            raise BadInput(
+                f"The rows are a series, and it is not clear whether the new ones continue the old. {_SAY_WHICH}"
             )
 
 
-def _names_units(labels: list[Any] | None) -> bool:
-    """Whether labels say who is who, and do not just count the rows."""
-    return labels is not None and labels != list(range(len(labels)))
-
-
-def _require_in_step(model: Any, name: str, values: Mapping[str, Array], labels: Mapping[str, list[Any]]) -> None:
-    """Containers that ran along one axis must still do so. Otherwise one might be broadcast against another."""
-    dim, old = model.named_vars_to_dims.get(name, [None])[0], len(model[name].get_value())
-    lengths = {f"the labels of {dim}": len(labels[dim])} if dim in labels else {}
-    for other, new in values.items():
-        own = model.named_vars_to_dims.get(other, [None])[0]
-        if new.ndim and len(model[other].get_value()) == old and (own == dim or None in (own, dim)):
-            lengths[other] = len(new)
-    for other, length in lengths.items():
-        if name not in values and length != old:
-            raise BadInput(f"The new data lack {name}, which has a value for each of the old rows. Give it too.")
-        if name in values and length != len(values[name]):
-            raise BadInput(f"The new {name} has length {len(values[name])}, against {length} for {other}.")
-
-
-def _require_independent_rows(by_row: list[Any], read: set[Any], given: set[Any]) -> None:
-    """Drawing forwards would ignore what the old rows say about the new ones, beyond what the variables carry."""
-    joint = [rv.name for rv in by_row if rv.ndim == rv.owner.op.ndim_supp]
-    factors = [x for x in read if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ == "Cholesky"]
-    if joint or any(given & _read_by([x]) for x in factors):
-        cause = f"The rows of {listing(joint)} depend on each other" if joint else "A covariance reads the new data"
-        raise NoExactAnswer(
-            f"{cause}, as in a Gaussian process or a time series, so new rows must be conditioned on the old ones. "
-            "Put that conditional in the model, as `gp.conditional` does, and summarise it."
+def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
+    """The rank of each new label of a series. One step of the model is one label, so none may be passed over."""
+    before = pd.Index(old)
+    if before.inferred_type in ("date", "datetime", "datetime64"):
+        before, after = pd.DatetimeIndex(old), pd.to_datetime(pd.Index(new), errors="coerce")
+    elif isinstance(before, pd.PeriodIndex) and isinstance(after := pd.Index(new), pd.PeriodIndex):
+        before, after = before.to_timestamp(), after.to_timestamp()
+    elif pd.api.types.is_numeric_dtype(before):
+        after = pd.to_numeric(pd.Index(new), errors="coerce")
+    else:
+        after = None
+    if after is None or not new or not before.is_monotonic_increasing:
+        follows, ranks = bool((np.diff((places < 0).astype(int)) >= 0).all()), np.arange(len(new))
+    else:
+        every, ranks = before.append(after.sort_values()), after.argsort().argsort()
+        follows = every.is_monotonic_increasing and (_is_regular(every) or not _is_regular(before))
+    if not follows:
+        raise BadInput(
+            f"The model runs along {name} one step at a time, so new labels must come next after {old[-1]}, with none "
+            f"left out; got {listing(new)}."
         )
+    return np.asarray(ranks)
 
 
-def _set(copy: Any, values: Mapping[str, Array], labels: Mapping[str, list[Any]], row_dims: set[str | None]) -> None:
-    """Rows are numbered unless labels are given."""
-    lengths = {dim: (len(own), f"the labels of {dim}") for dim, own in labels.items()}
-    for name, new in values.items():
-        for dim, length in zip(copy.named_vars_to_dims.get(name, ()), new.shape):
-            if dim and (known := lengths.setdefault(dim, (length, name)))[0] != length:
-                raise BadInput(f"Along {dim}, {name} has length {length}, but {known[1]} has length {known[0]}.")
-        copy[name].set_value(new)
-    for dim, (length, source) in lengths.items():
-        old = copy.coords[dim]
-        if old is not None and dim not in labels and dim not in row_dims and len(old) != length:
-            raise BadInput(f"{source} changes the length of {dim}, so give its new labels as coords={{'{dim}': ...}}.")
-        if isinstance(copy.dim_lengths[dim], SharedVariable):
-            copy.dim_lengths[dim].set_value(length)
-        copy.coords[dim] = tuple(labels[dim]) if dim in labels else None if dim in row_dims else old
-
-
-def _is_fixed(rv: Any, given: set[Any]) -> bool:
-    """Whether a variable's size stays as it is under the new data."""
-    size = rv.owner.op.size_param(rv.owner)
-    return size is None or given.isdisjoint(ancestors([size]))
-
-
-def _resize(copy: Any, name: str, shape: tuple[int, ...], rows: int) -> None:
-    old = copy[name]
-    if rows != shape[0]:
-        new = change_dist_size(old, (rows, *shape[1 : old.ndim - old.owner.op.ndim_supp]))
-        new.name = name
-        copy.named_vars[name], copy.rvs_to_values[new] = new, copy.rvs_to_values[old]
-        copy.observed_RVs = [new if x is old else x for x in copy.observed_RVs]
-
-
-def _aligned_with(rv: Any) -> set[Any]:
-    """All whose rows reach those of this variable one for one."""
-
-    def inputs(x: Any) -> Any:
-        through = x.owner and (isinstance(x.owner.op, RNGConsumerOp) or type(x.owner.op).__name__ in _ROW_BY_ROW)
-        return x.owner.inputs if through else ()
-
-    return set(walk([rv], inputs))
+def _is_regular(labels: pd.Index) -> bool:
+    if isinstance(labels, pd.DatetimeIndex):
+        return len(labels) > 2 and labels.inferred_freq is not None
+    steps = np.diff(np.asarray(labels, float))
+    return len(steps) > 1 and bool(np.allclose(steps, steps[0]))

@@ -1,5 +1,6 @@
 """The posterior predictive distribution at new data, and a grade of each fit's own predictions."""
 
+import contextlib
 import math
 import time
 import warnings
@@ -12,9 +13,9 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, Shape, end_to_end, numerics
 from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.common.progress import shown
-from answerkey.inference.common.trees import Axes, quiet
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.fitting import fit
@@ -22,28 +23,24 @@ from answerkey.inference.grade import diagnostics, expected
 from answerkey.inference.grade.draws import read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.layout import Layout
-from answerkey.inference.graph.from_bambi import SOURCES
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, Summaries, from_draws, levels_of
 from answerkey.inference.query.existence import PROBES, orders_of
 from answerkey.inference.query.forward import Undrawable
-from answerkey.inference.query.names import Names
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.query.unseen import RareStates
-from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import ERROR, SECONDS
 from answerkey.inference.whatif.forecast import Forecast
-from answerkey.inference.whatif.new_data import at_new_data
-from answerkey.inference.whatif.new_frame import at_new_frame
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
+from answerkey.inference.whatif.witness import POINTS
 
 TOLERANCE = 0.25  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws
 _MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
-_MOST_SLOW_DRAWS = 2**15  # where they are made one at a time
 _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can stop after any of them
+_MOST_SLOW_DRAWS, _SLOW_ROUNDS = 2**15, 64  # where they are made one at a time
 _TRUTH_SHARE = 0.8  # of the time, for finding the truth
 _GRADED = 0.95
 
@@ -98,6 +95,7 @@ def predict(
 ) -> pd.DataFrame:
     """Predict the observed variables, and the Deterministics that depend on the data, at new data.
 
+    The new rows follow the old ones, and what the old data fixed, such as a mean that centres a predictor, stays fixed.
     A new group's effect is drawn from the model's own population of groups. The model is never changed.
 
     Parameters
@@ -132,12 +130,13 @@ def predict(
     BadInput
         If the new data lack a column or do not fit the model, or the truth was loaded from a file.
     NoExactAnswer
-        If the model has no truth, or new rows cannot be drawn given its variables, as in a Gaussian process.
+        If the model has no truth; if new rows cannot be drawn given its variables, as in a `pm.AR`; if the prediction
+        fails one of its checks; or if the time runs out before there is one.
 
     Warns
     -----
     UserWarning
-        If the model centres its data in a way that the new data change, or the time runs short.
+        If the time runs short, so that the errors are larger.
 
     Examples
     --------
@@ -157,7 +156,9 @@ def predict(
     require_seconds(seconds)
     deadline, model, fits = time.monotonic() + seconds, model_for(truth, "a prediction"), _named(fits)
     with shown(doing="reading the new data") as say:
-        forecast, budget = _forecast(model, data, coords), Budget(ERROR, deadline, say)
+        budget = Budget(ERROR, deadline, say)
+        with budget.enforced("reading the new data"):
+            forecast = _forecast(model, data, coords)
         truth = truth_for(truth, model, seed, budget.share(_TRUTH_SHARE))
         solution, rng = solution_of(truth), np.random.default_rng(seed)
         try:
@@ -171,10 +172,10 @@ def predict(
                 judged[name] = true.judge(fit(model, name, seed) if given is None else given, graded, levels, rng)
         except Unreadable as error:
             raise NoExactAnswer(f"The model cannot be evaluated at the new data: {error}.") from error
-    for message in (cautions := [*forecast.future.warnings, *true.warnings]):
+    for message in true.warnings:
         warnings.warn(message, stacklevel=2)
-    notes = [*cautions, *forecast.future.notes, *_notes(forecast, found)]
-    shapes, inputs = forecast.shapes, forecast.future.inputs
+    notes = [*true.warnings, *true.forecast.extension.notes, *_notes(found)]
+    shapes, inputs = forecast.shapes, forecast.inputs
     return ReportedTable.of(Prediction(truth, found, shapes, inputs, len(true.draws), ci_prob, seed, notes, judged))
 
 
@@ -190,19 +191,14 @@ def _named(fits: Any) -> dict[str, Any]:
 
 
 def _forecast(model: Any, data: Any, coords: Any) -> Forecast:
-    natural = read_graph(model, unconstrained=False)
-    if model in SOURCES and coords is not None:
-        raise BadInput("A Bambi model takes its labels from the new rows, so it needs no coords.")
-    future = at_new_frame(SOURCES[model], data) if model in SOURCES else at_new_data(model, natural, data, coords)
-    forecast = Forecast.of(Names.of_graph(natural, Axes.of(model)), future)
+    forecast = Forecast.of(model, data, coords)
     if (size := sum(x.size for x in forecast.targets.values())) > MOST_PREDICTED:
         raise BadInput(f"This would predict {size:,} scalars; give the new data in parts of up to {MOST_PREDICTED:,}.")
-    forecast.simulator  # noqa: B018  (it refuses what cannot be drawn, before the truth is sought)
     return forecast
 
 
-def _notes(forecast: Forecast, found: Summaries) -> list[str]:
-    notes = [f"Drawn anew from the model, as the data say nothing of it: {x}." for x in forecast.new_elements]
+def _notes(found: Summaries) -> list[str]:
+    notes = []
     no_mean, no_sd = (~np.isfinite(found[x]) for x in ("mean", "sd"))
     for what, lacking in [("mean or sd", no_mean), ("sd", no_sd & ~no_mean)]:
         if lacking.any():
@@ -226,28 +222,37 @@ class _TruePredictions:
     def of(
         cls, forecast: Forecast, truth: Distribution, rng: np.random.Generator, budget: Budget
     ) -> "_TruePredictions":
-        most = _MOST_SLOW_DRAWS if forecast.simulator.is_slow else _MOST_DRAWS
-        count = int(np.clip(MOST_NUMBERS / (forecast.width + truth.size), FEWEST_DRAWS, most))
-        pool = truth.replicated(count, rng).values.reshape(REPLICATES, -1, truth.size)
-        # A pool that is smaller than that is used several times over, each time with new noise.
-        pool = pool[:, np.arange(count // REPLICATES // _ROUNDS * _ROUNDS) % pool.shape[1]]
-        some = truth.variables(np.concatenate(pool)[rng.integers(pool[..., 0].size, size=PROBES)])
-        forecast.require_same_priors(some)
-        orders, rounds = forecast.orders(some, orders_of(truth)), list[Array]()
-        while len(rounds) < _ROUNDS and (budget.left > 0 or not rounds):
-            budget.report("predicting", len(rounds) / _ROUNDS, "")
-            drawn = forecast.draw(truth.variables(np.concatenate(pool[:, len(rounds) :: _ROUNDS])), rng)
-            rounds.append(drawn.reshape(REPLICATES, -1, drawn.shape[1]))
+        with budget.enforced("checking the prediction"):
+            some = truth.replicated(FEWEST_DRAWS, rng).values
+            probes = truth.variables(some[rng.integers(len(some), size=PROBES)])
+            forecast = forecast.witnessed([{name: x[i] for name, x in probes.items()} for i in range(POINTS)])
+            orders = forecast.orders(probes, orders_of(truth))
+            most, parts = (_MOST_SLOW_DRAWS, _SLOW_ROUNDS) if forecast.simulator.is_slow else (_MOST_DRAWS, _ROUNDS)
+            count = int(np.clip(MOST_NUMBERS / (forecast.width + truth.size), FEWEST_DRAWS, most))
+            pool = truth.replicated(count, rng).values.reshape(REPLICATES, -1, truth.size)
+            # A pool that is smaller than that is used several times over, each time with new noise.
+            pool = pool[:, np.arange(count // REPLICATES // parts * parts) % pool.shape[1]]
+            rare = RareStates.beside(truth, np.concatenate(pool), rng)
+            in_rare = forecast.draw(truth.variables(rare.points), rng) if len(rare.points) else None
+        rounds = list[Array]()
+        with contextlib.suppress(OutOfTime), budget.enforced("predicting"):
+            while len(rounds) < parts:
+                budget.report("predicting", len(rounds) / parts, "")
+                drawn = forecast.draw(truth.variables(np.concatenate(pool[:, len(rounds) :: parts])), rng)
+                rounds.append(drawn.reshape(REPLICATES, -1, drawn.shape[1]))
+        if not rounds:
+            raise OutOfTime("the time ran out while predicting")
         draws = np.concatenate(rounds, axis=1).reshape(-1, len(orders))
         if (undefined := np.isnan(draws).any(axis=0)).any():
             names = listing(np.array(forecast.labels)[undefined])
             raise BadInput(f"At the new data, {names} is undefined for some values that the posterior allows.")
-        short = f"The time ran out after {len(draws):,} draws of the predictions, so their errors are larger."
-        rare = RareStates.beside(truth, np.concatenate(pool), rng)
-        in_rare = forecast.draw(truth.variables(rare.points), rng) if len(rare.points) else draws[:0]
-        return cls(
-            forecast, truth, draws, orders, rare, in_rare, int(rng.integers(2**31)), [short] * (len(rounds) < _ROUNDS)
-        )
+        cautions = []
+        if len(rounds) < parts:
+            cautions.append(
+                f"The time ran out after {len(draws):,} draws of the predictions, so their errors are larger."
+            )
+        in_rare = draws[:0] if in_rare is None else in_rare
+        return cls(forecast, truth, draws, orders, rare, in_rare, int(rng.integers(2**31)), cautions)
 
     def _summarise(self, draws: Array, own: Array, levels: Array) -> Summaries:
         return from_draws([self.forecast.labels[i] for i in own], draws[:, own], levels, self.orders[own])

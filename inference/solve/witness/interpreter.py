@@ -16,6 +16,7 @@ from answerkey.inference.common.arrays import EPSILON, Array
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.cluster import killably
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.lower import inferred_lengths
 from answerkey.inference.graph.opaque import is_foreign
 
 # How NumPy, SciPy and PyTensor refuse values at which an operation is not defined.
@@ -83,11 +84,7 @@ class Interpreter:
         return read.detail.astype(variable.dtype, copy=False) if isinstance(read, Expr) else variable.get_value()
 
     def _shape(self, variable: Any, values: dict[Any, Any]) -> Array:
-        node = variable.owner
-        shapes = [tuple(x.shape) if hasattr(x.type, "shape") and hasattr(x, "shape") else None for x in node.inputs]
-        lengths = variable.type.shape
-        lengths = node.op.infer_shape(node, shapes)[variable.index] if None in lengths else lengths
-        return np.array([self(pytensor.tensor.as_tensor(length), values) for length in lengths], int)
+        return np.array([self(length, values) for length in inferred_lengths(variable)], int)
 
     def _run(self, node: Any, inputs: list[Any]) -> list[Any]:
         op = node.op

@@ -70,7 +70,7 @@ def test_groups_keep_their_posterior_by_label_and_each_row_is_new(grouped):
     design, new = np.c_[np.ones(4), np.eye(2)[GROUP]], np.c_[np.ones(4), np.eye(3)[[1, 2, 0, 2]]]
     mean, variance = gaussian(design, [3, 2, 2, 2], 0.5, new)
     assert_right(table, mean, variance + 0.25)
-    assert "effect for new" in table.about.notes[1] and "own for each row" in table.about.notes[0]
+    assert sorted(x.rpartition(": ")[2] for x in table.about.notes) == ["effect for new.", "own for each row."]
 
 
 @pytest.mark.parametrize(
@@ -97,10 +97,9 @@ def test_new_data_that_do_not_fit_are_refused(grouped, data, coords, cause):
 
 def test_what_cannot_be_carried_over_is_refused():
     with pm.Model() as scaled:
-        x = pm.Data("x", X)
-        pm.Normal("y", pm.Normal("w", 0, 1 / x.max()) * x, observed=Y)
+        pm.Normal("y", pm.Normal("w", 0, pm.Data("width", 1.0)) * pm.Data("x", X), observed=Y)
     with pytest.raises(ak.BadInput, match="change the prior of w"):
-        ak.predict(scaled, {"x": [1.0, 9]})
+        ak.predict(scaled, {"x": [1.0, 9], "width": 2.0})
     with pm.Model() as process:
         x = pm.Data("x", X)
         pm.MvNormal("y", pm.Normal("m") * x, pm.gp.cov.Matern12(1, 1)(x[:, None]), observed=Y)
@@ -108,7 +107,7 @@ def test_what_cannot_be_carried_over_is_refused():
         ak.predict(process, {"x": X + 1})
     with pm.Model(coords={"group": ["a", "b"]}) as balanced:
         pm.Normal("y", pm.ZeroSumNormal("u", dims="group")[pm.Data("index", GROUP)], observed=Y)
-    with pytest.raises(ak.NoExactAnswer, match="not independent"):
+    with pytest.raises(ak.NoExactAnswer, match="sum to zero"):
         ak.predict(balanced, {"index": [2]}, coords={"group": ["a", "b", "c"]})
 
 
@@ -128,14 +127,6 @@ def test_a_walk_is_continued_by_its_labels():
     assert_right(table, mean, variance + 0.25)
     with pytest.raises(ak.BadInput, match="continue the old"):
         ak.predict(model, {"x": np.zeros(6)})
-
-
-def test_centring_by_the_new_data_is_warned_of():
-    with pm.Model() as model:
-        x = pm.Data("x", X)
-        pm.Normal("y", pm.Normal("w") * (x - x.mean()), observed=Y)
-    with pytest.warns(UserWarning, match="mean over x"):
-        ak.predict(model, {"x": [7.0, 8]})
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ sampled one is `Intercept_centred`, and `Intercept` is a Deterministic.
 import copy
 import sys
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,31 @@ def description(model: Any) -> str:
     return str(getattr(model, "_from_bambi", ""))
 
 
+def account(spec: Any) -> str:
+    return str(spec).partition("\n------")[0]  # below that line are only hints
+
+
+def built_model(model: Any) -> Any:
+    """The PyMC model inside a Bambi one, if it has been built. Any other model is returned as it is."""
+    return (model.backend and model.backend.model) if is_bambi(model) else model
+
+
+def reported_name(name: str) -> str:
+    """Bambi reports `x`, and drops `x_offset` or `x_centred`, from which it was made."""
+    return name.removesuffix(CENTRED).removesuffix("_offset")
+
+
+def made_draws(attrs: Mapping[Any, Any]) -> bool:
+    """Whether Bambi has been through the draws that have these attributes."""
+    return attrs.get("modeling_interface") == "bambi"
+
+
 def fitted_rows(model: Any) -> pd.DataFrame | None:
     """The rows of the user's table that were fitted, with their index. None for a model that is not Bambi's."""
-    if model not in SOURCES:
-        return None
-    spec = SOURCES[model]
+    return rows_of(SOURCES[model]) if model in SOURCES else None
+
+
+def rows_of(spec: Any) -> pd.DataFrame:
     designs = [part.component.design for part in spec.backend.distributional_components.values()]
     read = {name for design in designs for name in design.model.var_names}
     return spec.data.dropna(subset=[name for name in spec.data if name in read])
@@ -67,9 +88,9 @@ def as_pymc(spec: Any) -> Any:
         spec = copy.copy(spec)
         spec.build()
     model = rebuilt(spec.backend.model)
-    model._from_bambi, SOURCES[model] = str(spec).partition("\n------")[0], spec  # below that line are only hints
-    if spec.family.name in ("cumulative", "sratio"):  # p has a column for each threshold, but labels for each level
-        model.named_vars_to_dims.pop(spec.backend.distributional_components["p"].component.alias or "p", None)
+    model._from_bambi, SOURCES[model] = account(spec), spec
+    if spec.family.name in ("cumulative", "sratio"):
+        _as_chances_of_levels(model, spec.backend.distributional_components["p"].component.alias or "p")
     _fill_rows(model)
     for part in spec.backend.distributional_components.values():
         if part.design_matrix_without_intercept is None:  # nothing was centred
@@ -86,6 +107,14 @@ def as_pymc(spec: Any) -> Any:
 
 def _name(term: Any) -> str:
     return str(term.alias or term.name)
+
+
+def _as_chances_of_levels(model: Any, name: str) -> None:
+    """An ordinal model's p has a column for each threshold in Bambi's graph, but each level's chance in its results."""
+    response = model.observed_RVs[0]
+    (chances,) = response.owner.op.dist_params(response.owner)
+    model.named_vars[name] = chances.copy(name)
+    model.deterministics = [model[x.name] for x in model.deterministics]
 
 
 def _fill_rows(model: Any) -> None:

@@ -1,0 +1,510 @@
+"""The extended model: the old rows and then the new, and the old labels and then the new.
+
+The user's own graph stays as it is, and stands for the past. Whatever the new data reach is built again beside it, by
+one rule: *an array that sums up old elements, and does not grow with them, keeps the value that it had.* That freezes a
+mean, a maximum, a first element or a table of group means, however it is written, and lets a running sum continue.
+
+A variable with new elements gets a twin, which has the same law over all of them. Its children read the old elements
+from the variable and the new ones from the twin.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import graph_replace
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.subtensor import BaseSubtensor
+
+from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.copies import UNFIT, resized, view
+from answerkey.inference.graph.dimensions import (
+    SHAPES,
+    Dimension,
+    Dimensions,
+    ModelVariable,
+    index_key,
+    index_source,
+    is_array,
+    is_random,
+    measured,
+    op_name,
+)
+from answerkey.inference.graph.lower import lower
+from answerkey.inference.graph.model import Graph, read_model
+from answerkey.inference.whatif.new_data import Change, NewData
+
+BY_ROW = "Whatever has a value for each row must be pm.Data, or take its shape from one"
+
+
+@dataclass(frozen=True)
+class Twin:
+    variable: ModelVariable
+    rv: Any
+    places: list[Array]  # along each axis, among the variable's old elements and then its new
+    lengths: Shape  # of the old variable
+
+    @property
+    def fresh(self) -> Array:
+        """Which elements are new."""
+        return np.asarray(sum(np.ix_(*(1 * (x >= n) for x, n in zip(self.places, self.lengths)))) > 0)
+
+    @property
+    def nearest_old(self) -> tuple[Array, ...]:
+        """An index into the old variable: each old element itself, and for the new ones the old in turn."""
+        return np.ix_(*(x % n for x, n in zip(self.places, self.lengths)))
+
+    def beside(self, old: Any, drawn: Array) -> Any:
+        """The twin where it is `drawn`, and the old variable elsewhere."""
+        index = np.where(
+            drawn, np.prod(self.lengths) + ex.positions(drawn.shape), ex.positions(self.lengths)[self.nearest_old]
+        )
+        return pt.concatenate([old.ravel(), self.rv.ravel()])[unsized(index.astype(int))]
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A model with twins, and what is to be predicted in it."""
+
+    original: Any
+    twins: list[Twin]  # parents first
+    targets: dict[str, Any]  # observed variables and then Deterministics, at the rows that were asked for
+    notes: list[str] = field(default_factory=list)
+    fitted: dict[str, Any] = field(default_factory=dict)  # Deterministics that feed a density, over old and new
+
+    @cached_property
+    def model(self) -> Any:
+        twins = [x.rv for x in self.twins]
+        named = {**self.original.named_vars, **{rv.name: rv for rv in twins}}
+        return view(self.original, free_RVs=[*self.original.free_RVs, *twins], named_vars=named, potentials=[])
+
+    @cached_property
+    def natural(self) -> Graph:
+        try:
+            return read_model(self.model, unconstrained=False)
+        except Unreadable as error:
+            raise misfit(error) from error
+
+
+def misfit(error: Exception) -> BadInput:
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    return BadInput(f"The new data do not fit the model: {cause}. {BY_ROW}; and a new group needs a label in coords.")
+
+
+def unsized(values: Any) -> Any:
+    """A constant whose type does not hold its length, so that operations built for the old length take it."""
+    return pytensor.shared(np.asarray(values))
+
+
+def require_drawable(dims: Dimensions, variable: ModelVariable, grown: Sequence[int]) -> None:
+    """New elements are drawn given the variable's parents alone, which is right only if that is their whole law."""
+    name = variable.name
+    if any(axis >= variable.batch for axis in grown):
+        raise NoExactAnswer(
+            f"New elements of {name} cannot be drawn: they depend on each other and on the old ones, as in a Gaussian "
+            "process, a time series or effects that sum to zero."
+        )
+    if variable.observed:
+        dims.require_whole_law(variable)
+        return
+    potentials = [x.name for x in dims.model.potentials if variable.node in dims.read_by([x], dims.variables)]
+    if potentials:
+        raise NoExactAnswer(f"New elements of {name} cannot be drawn: the Potential {listing(potentials)} reads it.")
+    if dims.natural.latents[name].improper:
+        raise NoExactAnswer(f"New elements of {name} cannot be drawn: its prior is improper.")
+    if dims.transformed.latents[name].constrained:
+        raise NoExactAnswer(f"New elements of {name} cannot be drawn: its transform ties them to the others.")
+
+
+@dataclass(frozen=True)
+class _Extended:
+    """One array of the model, over the old elements and the new."""
+
+    now: Any
+    then: Any  # the same, but with the old values of inputs that are not by row, until it reaches the rows
+    reads: frozenset[Any] = frozenset()  # the pm.Data that were given
+    twins: frozenset[str] = frozenset()  # the variables whose twins it rests on
+    is_length: bool = False
+    lacks: BadInput | None = None  # it has a shape, but values that nobody gave
+    fault: Exception | None = None  # it could not be built
+
+
+class Extender:
+    """`unchanged` puts the old values back wherever there are any. `full`, if given, is the extension with the old
+    rows in it, and then this one leaves them out."""
+
+    def __init__(self, dims: Dimensions, new: NewData, *, unchanged: bool = False, full: "Extender | None" = None):
+        self.dims, self.new, self._unchanged, self._full = dims, new, unchanged, full
+        self._known = dict(dims.known)
+        self.arrays: dict[Any, _Extended] = {}  # only those that differ from the old
+        self.twins: dict[str, tuple[Twin, _Extended]] = {}
+        self.frozen: set[Any] = set()
+        self._repeated: set[Any] = set()
+        self.parents = dims.read_by(y for x in dims.variables for y in dims.inputs(x))
+        self._lengths = {x: dims.named(name) for name, x in dims.model.dim_lengths.items()}
+        feeding = set(dims.feeding)
+        for x in dims.order:
+            if x in feeding or not x.owner:
+                self._visit(x)
+
+    def __getitem__(self, x: Any) -> _Extended:
+        return self.arrays.get(x) or _Extended(x, x)
+
+    def changes(self, x: Any) -> dict[int, Change]:
+        return {axis: self.new.changes[key] for axis, key in enumerate(self.dims.of(x)) if key in self.new.changes}
+
+    def shape(self, x: Any) -> Shape:
+        return measured(x, self._known)
+
+    def _dropped(self, change: Change) -> bool:
+        return self._full is not None and change.rows and change.all_new
+
+    def _visit(self, x: Any) -> None:
+        try:
+            if x in self.dims.variables:
+                result = self._variable(self.dims.variables[x])
+            else:
+                result = self._operation(x) if x.owner else self._root(x)
+        except (BadInput, NoExactAnswer) as error:
+            result = _Extended(x, x, fault=error)
+        except (Unreadable, *UNFIT) as error:
+            result = _Extended(x, x, fault=misfit(error))
+        if result is not None:
+            self.arrays[x] = result
+
+    # Inputs
+
+    def _root(self, x: Any) -> _Extended | None:
+        if change := self.new.changes.get(self._lengths.get(x, (x, -1))):
+            length = change.added + (0 if self._dropped(change) else int(x.eval(mode="FAST_COMPILE")))
+            now = unsized(np.asarray(length, x.dtype))
+            return _Extended(now, now, is_length=True)
+        if x in self.new.values:
+            return self._given(x)
+        if not any(change.added for change in self.changes(x).values()):
+            return None
+        result = self._not_given(x, x)
+        if result.lacks is None and self._is_outcome(x):
+            return replace(result, lacks=BadInput(f"The new data lack {x.name}, on which the new rows depend."))
+        return result
+
+    def _is_outcome(self, x: Any) -> bool:
+        """Whether these are the values of a variable that the new data change, or that reads them as a lag."""
+        dims = self.dims
+        holders = [y for y in dims.observed if y.missing is None and index_source(y.values) is x]
+        return any(not dims.read_by([y.node]).isdisjoint([x, *self.new.values]) for y in holders)
+
+    def _given(self, x: Any) -> _Extended:
+        old, new, changes = x.get_value(), self.new.values[x], self.changes(x)
+        places = [
+            self._places(changes[axis], *lengths, x.name) for axis, lengths in enumerate(zip(old.shape, new.shape))
+        ]
+        shape = [max(length, own.max(initial=0) + 1) for length, own in zip(old.shape, places)]
+        rows = [axis for axis, change in changes.items() if change.rows]
+        partial = any(len(places[axis]) < shape[axis] for axis in changes if axis not in rows)
+        if partial and any(changes[axis].added for axis in rows):
+            raise BadInput(f"The new {x.name} has no values for some old labels. Give all of them in coords.")
+        # A new group's column is zero in the old rows. A cell of a panel that nobody gave has no value.
+        now = np.full(shape, np.nan if len(rows) > 1 and old.dtype.kind == "f" else 0, np.result_type(old, new))
+        now[tuple(map(slice, old.shape))] = old
+        now[np.ix_(*places)] = new
+        then = now.copy()
+        then[tuple(map(slice, old.shape))] = old
+        kept = tuple(slice(n if self._dropped(changes[axis]) else 0, None) for axis, n in enumerate(old.shape))
+        after = unsized((then if self._unchanged else now)[kept])
+        same = self._unchanged or rows or np.array_equal(now, then)
+        return _Extended(after, after if same else unsized(then[kept]), frozenset([x]))
+
+    def _places(self, change: Change, before: int, after: int, name: str) -> Array:
+        """Of the user's elements along an axis, which a slice or a mask may have left shorter than its dimension."""
+        if before == change.length and after == len(change.places):
+            return change.places
+        if change.all_new and (np.diff(change.places) > 0).all():
+            return before + np.arange(after)
+        if change.in_order and len(change.places) >= change.length:
+            return np.arange(after)
+        raise BadInput(f"{name} covers only some of the rows, so give the old labels in order, or new ones alone.")
+
+    def _not_given(self, x: Any, values: Any, base: _Extended | None = None) -> _Extended:
+        """An array with no new values: the old ones again, which stand in for a shape unless rows may repeat."""
+        self._repeated.add(x)
+        result = base or _Extended(values, values)
+        for axis, change in self.changes(x).items():
+            if change.added:
+                length = self.dims.shapes[x][axis]
+                added = length if change.repeats else change.added
+                index = unsized(np.arange(length if self._dropped(change) else 0, length + added) % length)
+                now = result.now.take(index, axis)
+                result = replace(
+                    result, now=now, then=now if result.then is result.now else result.then.take(index, axis)
+                )
+                if not change.repeats:
+                    result = replace(result, lacks=_lacking(x, change))
+        return result
+
+    # Operations
+
+    def _operation(self, x: Any) -> _Extended | None:
+        node, name = x.owner, op_name(x)
+        inputs = [self[y] for y in node.inputs]
+        reached = any(y in self.arrays for y in node.inputs)
+        along = {axis: change for axis, change in self.changes(x).items() if change.added}
+        if not reached and not along:
+            return None
+        if name in SHAPES and is_random(node.inputs[0]) and node.inputs[0] in self.dims.variables:
+            inputs = [replace(inputs[0], twins=frozenset())]
+        result = _joined(inputs)
+        if result.fault:
+            return result
+        if is_random(x):
+            return replace(result, **dict.fromkeys(["now", "then"], self._resized(x, x)))
+        is_length = name in SHAPES or (_is_count(x) and all(y.is_length or not _varies(y.now) for y in inputs))
+        if is_length and reached:
+            now = self._apply(x, [y.now for y in inputs])
+            return _Extended(now, now, is_length=True)
+        if isinstance(node.op, Elemwise):  # a count of the rows that is used as a number is a statistic too
+            inputs = [_Extended(old, old) if y.is_length else y for old, y in zip(node.inputs, inputs)]
+            if not along and all(y.now is old for old, y in zip(node.inputs, inputs)) and not result.twins:
+                self.frozen.add(x)
+                return None
+        now = self._apply(x, [y.now for y in inputs])
+        then = now if all(y.then is y.now for y in inputs) else self._apply(x, [y.then for y in inputs])
+        result = replace(result, now=now, then=then)
+        if x in self._full.frozen if self._full else self._is_statistic(x, now):
+            self.frozen.add(x)
+            return None
+        if isinstance(node.op, CAReduce) and then is not now and not self.changes(x):
+            self._require_no_statistic(x, result)
+        if isinstance(node.op, BaseSubtensor):
+            self._require_usable_indices(x)
+        if x in self._full._repeated if self._full else self._is_left_behind(x, now, along):
+            result = self._not_given(x, None, result)
+        return self._spliced(x, result)
+
+    def _apply(self, x: Any, inputs: list[Any]) -> Any:
+        """The operation that made x, at other inputs. One that was told the old length is told the new."""
+        node, name = x.owner, op_name(x)
+        if name == "SpecifyShape":
+            return inputs[0]
+        if name in ("Alloc", "AllocEmpty"):
+            start = len(inputs) - x.ndim
+            for axis, length in enumerate(self._new_shape(x, node.inputs[:start])):
+                if node.inputs[start + axis] not in self.arrays and length != self.dims.shapes[x][axis]:
+                    inputs[start + axis] = unsized(length)
+        if (
+            name == "Reshape"
+            and node.inputs[1] not in self.arrays
+            and set(self.dims.of(x)) & set(self.dims.of(node.inputs[0]))
+        ):
+            return inputs[0].reshape([unsized(n) if n != 1 else 1 for n in self._new_shape(x, node.inputs[:1])])
+        if all(new is old for new, old in zip(inputs, node.inputs)):
+            return x
+        return node.op.make_node(*inputs).outputs[x.index]
+
+    def _new_shape(self, x: Any, inputs: Sequence[Any]) -> Shape:
+        """Each axis is as long as an input's that it is lined up with, or else grows with its dimension."""
+        dims, shape = self.dims, list(self.dims.shapes[x])
+        for axis, change in self.changes(x).items():
+            key = dims.of(x)[axis], shape[axis]
+            lined_up = [
+                length
+                for y in inputs
+                if y in self.arrays and not self[y].fault
+                for *own, length in zip(dims.of(y), dims.shapes[y], self.shape(self[y].now))
+                if tuple(own) == key
+            ]
+            added = shape[axis] if change.repeats else change.added
+            shape[axis] = lined_up[0] if lined_up else added + (0 if self._dropped(change) else shape[axis])
+        return tuple(shape)
+
+    def _is_statistic(self, x: Any, now: Any) -> bool:
+        """Whether it sums up rows or groups that change, and has no new elements of its own."""
+        dims, node = self.dims, x.owner
+        has_own = any(change.rows or change.added for change in self.changes(x).values())
+        if not is_array(x) or has_own or self.shape(now) != dims.shapes[x]:
+            return False
+        if isinstance(node.op, BaseSubtensor) and any(self[y].reads for y in node.inputs[1:] if not self.changes(y)):
+            return False  # the new data choose the element
+        summed = [y for y in node.inputs if self._units.intersection(dims.of(y)).difference(dims.of(x))]
+        picked = isinstance(node.op, BaseSubtensor) and hasattr(node.op, "set_instead_of_inc")
+        return any(picked or np.prod(dims.shapes[y]) > np.prod(dims.shapes[x]) or y.ndim > x.ndim for y in summed)
+
+    @cached_property
+    def _units(self) -> set[Dimension]:
+        """The changed dimensions that run over rows or groups. Along any other, an input is a list of settings."""
+        dims = self.dims
+        units = {key for index, key in dims.lookups if getattr(index, "ndim", 0)}
+        units |= {key for x in dims.observed for key in dims.of(x.node)}
+        return {key for key, x in self.new.changes.items() if x.added or key in units}
+
+    def _require_no_statistic(self, x: Any, result: _Extended) -> None:
+        """The sum or the mean of a list that is not by row may be a new setting, or a statistic to keep."""
+        if self.changes(x.owner.inputs[0]) and self.dims.read_by([x]).isdisjoint(self.dims.variables):
+            raise BadInput(
+                f"The model reads a sum or another statistic of {listing(y.name for y in result.reads)}, and it is not "
+                "clear whether that should stay as it was fitted. Give the statistic a pm.Data of its own."
+            )
+
+    def _is_left_behind(self, x: Any, now: Any, along: Mapping[int, Change]) -> bool:
+        """Whether it has an element for each row, but no input that brings it the new rows."""
+        brought = {key for y in x.owner.inputs for key in self.dims.of(y)}
+        alone = [axis for axis in along if self.dims.of(x)[axis] not in brought]
+        return any(self.shape(now)[axis] == self.dims.shapes[x][axis] for axis in alone)
+
+    def _require_usable_indices(self, x: Any) -> None:
+        for index, dimension in self.dims.lookups:
+            if index not in self.arrays or not any(index is entry for entry in index_key(x.owner)):
+                continue
+            source, change = index_source(index), self.new.changes.get(dimension)
+            if source in self._repeated and change and change.rows and change.added:
+                raise BadInput(f"The model picks among its rows by an index that is not given. {BY_ROW}.")
+            old, new = lower([index, self[index].now], self._known)
+            if not new.leaves and new.detail.min(initial=0) < 0 <= old.detail.min(initial=0):
+                raise BadInput(
+                    f"The new {listing(y.name for y in self[index].reads)} gives the index {new.detail.min()}, as "
+                    "pandas does for a label that it has not seen. A new group needs a label in coords."
+                )
+
+    def _spliced(self, x: Any, result: _Extended) -> _Extended:
+        """An input that is not by row has its new value in the rows that are asked about, and its old one elsewhere."""
+        rows = {axis: change for axis, change in self.changes(x).items() if change.rows}
+        if result.then is result.now or not rows:
+            return result
+        asked = np.zeros(self.shape(result.now), bool)
+        asked[np.ix_(*self.asked(x, asked.shape, rows))] = True
+        spliced = pt.switch(unsized(asked), result.now, result.then)
+        return replace(result, now=spliced, then=spliced)
+
+    def asked(self, x: Any, shape: Shape, changes: Mapping[int, Change]) -> list[Array]:
+        """Along each axis of the extension of x, the places that the user asks about, in the user's order."""
+        places = [np.arange(length) for length in shape]
+        for axis, change in changes.items():
+            before = self.dims.shapes[x][axis]
+            start = before if self._dropped(change) else 0
+            count = start + shape[axis] - (before if change.all_new else 0)
+            whole = before == change.length and start + shape[axis] == before + change.added
+            places[axis] = (
+                self._places(change, before, len(change.places) if whole else count, x.name or "An array") - start
+            )
+        return places
+
+    # Variables
+
+    def _resized(self, x: Any, rv: Any) -> Any:
+        variable = self.dims.variables.get(x)
+        extra = [variable.values] if variable and variable.observed and variable.values is not x else []
+        shape = self._new_shape(x, [*rv.owner.inputs, *extra])
+        inputs = [y if self[y].is_length and y.ndim else self._value(y) for y in rv.owner.inputs]
+        return resized(
+            rv, inputs, pt.as_tensor([unsized(n) for n in shape[: rv.ndim - rv.owner.op.ndim_supp]], dtype="int64")
+        )
+
+    def _value(self, x: Any) -> Any:
+        return x if self[x].is_length else self[x].now
+
+    def _variable(self, variable: ModelVariable) -> _Extended | None:
+        x, lengths, changes = variable.node, self.dims.shapes[variable.node], self.changes(variable.node)
+        parameters = [self[y] for y in variable.rv.owner.inputs if y in self.arrays and not self[y].is_length]
+        grown = [axis for axis, change in changes.items() if change.added]
+        replicated = variable.observed and (any(own.rows for own in changes.values()) or self.new == NewData({}, {}))
+        if not (grown or parameters or replicated):
+            return None
+        if grown or variable.observed:
+            joint = (
+                variable.observed and x.ndim and not variable.batch and hasattr(variable.rv.owner.op, "inner_outputs")
+            )
+            require_drawable(self.dims, variable, [0] if joint and parameters else grown)
+        law = _joined(parameters)
+        if law.fault:
+            return law
+        if not is_random(variable.rv):
+            raise NoExactAnswer(
+                f"New elements of {variable.name} cannot be drawn: it is not one of PyMC's distributions."
+            )
+        rv = self._resized(x, variable.rv)
+        rv.name = f"{variable.name} (new)"
+        shape = self.shape(rv)
+        self._known[rv] = ex.leaf(rv.name, shape, "f" if rv.dtype[0] == "f" else "i")
+        starts = [n if axis in changes and self._dropped(changes[axis]) else 0 for axis, n in enumerate(lengths)]
+        twin = Twin(variable, rv, [start + np.arange(n) for start, n in zip(starts, shape)], lengths)
+        law = replace(law, now=rv, then=rv, twins=law.twins | {variable.name})
+        self.twins[variable.name] = twin, law
+        if not variable.observed:
+            both = twin.beside(x, twin.fresh) if grown else x
+            return replace(law, now=both, then=both)
+        return self._as_parent(twin, law) if x in self.parents else law
+
+    def _as_parent(self, twin: Twin, law: _Extended) -> _Extended | None:
+        """An observed variable's values, as its children read them: given, or as they were, or else drawn."""
+        x, values = twin.variable.node, twin.variable.values
+        changes = self.changes(x)
+        if self.has_new_values(twin.variable):
+            return self[values]
+        if not law.reads and all(change.repeats or not change.added for change in changes.values()):
+            return self._not_given(x, x) if twin.fresh.any() else None
+        drawn = twin.fresh.copy()
+        if law.reads and not self._unchanged:
+            drawn[np.ix_(*self.asked(x, drawn.shape, changes))] = True
+        both = twin.beside(x, drawn)
+        return replace(law, now=both, then=both)
+
+    def has_new_values(self, variable: ModelVariable) -> bool:
+        values = self[variable.values]
+        given = bool(values.reads) and not values.lacks and not values.fault
+        return variable.missing is None and given
+
+
+def _joined(inputs: Sequence[_Extended]) -> _Extended:
+    return _Extended(
+        None,
+        None,
+        frozenset().union(*(x.reads for x in inputs)),
+        frozenset().union(*(x.twins for x in inputs)),
+        lacks=next((x.lacks for x in inputs if x.lacks), None),
+        fault=next((x.fault for x in inputs if x.fault), None),
+    )
+
+
+def _is_count(x: Any) -> bool:
+    """Whether its type is that of a length, a shape, or a test of one."""
+    shape = getattr(x.type, "shape", ())
+    return str(getattr(x, "dtype", "f"))[0] in "iub" and None not in shape and len(shape) < 2 and op_name(x) != "ARange"
+
+
+def _varies(x: Any) -> bool:
+    return not isinstance(x, Constant) and (not x.owner or any(map(_varies, x.owner.inputs)))
+
+
+def _lacking(x: Any, change: Change) -> BadInput:
+    what = "rows" if change.rows else "groups"
+    if x.name and not x.owner and not isinstance(x, Constant):
+        return BadInput(f"The new data lack {x.name}, which has a value for each of the old {what}. Give it too.")
+    return BadInput(f"The model has an array with a value for each of the old {what}, and none for the new. {BY_ROW}.")
+
+
+def grafted(dims: Dimensions, other: Any, names: Sequence[str], start: int) -> Extension:
+    """The extension that another model of the same variables gives, whose rows from `start` on are the new ones."""
+    model, swaps, twins = dims.model, dict[Any, Any](), list[Twin]()
+    known = read_model(other, unconstrained=False).known
+    for rv in (x for x in other.named_vars.values() if x in other.basic_RVs):
+        old, shape = model[rv.name], known[rv].shape
+        lengths = measured(old, dims.known)
+        if shape == lengths and rv not in other.observed_RVs:
+            swaps[rv] = old
+            continue
+        variable = dims.variables[old]
+        require_drawable(dims, variable, [axis for axis, length in enumerate(lengths) if shape[axis] != length])
+        new = graph_replace(rv, swaps, strict=False) if swaps else rv
+        new.name = f"{variable.name} (new)"
+        twins.append(twin := Twin(variable, new, [np.arange(n) for n in shape], lengths))
+        swaps[rv] = new if variable.observed else twin.beside(old, twin.fresh)
+    fitted = dict(zip(names[1:], graph_replace([other[name] for name in names[1:]], swaps, strict=False)))
+    targets = {name: x[start:] for name, x in {names[0]: twins[-1].rv, **fitted}.items()}
+    return Extension(model, twins, targets, fitted=fitted)
