@@ -3,28 +3,23 @@
 The user's own graph stays as it is, and stands for the past. Whatever the new data reach is built again beside it, by
 one rule: *an array that sums up old elements, and does not grow with them, keeps the value that it had.* That freezes a
 mean, a maximum, a first element or a table of group means, however it is written, and lets a running sum continue.
-
-A variable with new elements gets a twin, which has the same law over all of them. Its children read the old elements
-from the variable and the new ones from the twin.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
-from pytensor.graph.replace import graph_replace
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.copies import UNFIT, resized, view
+from answerkey.inference.graph.copies import UNFIT, resized
 from answerkey.inference.graph.dimensions import (
     SHAPES,
     Dimension,
@@ -38,89 +33,8 @@ from answerkey.inference.graph.dimensions import (
     op_name,
 )
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.whatif.new_data import Change, NewData
-
-BY_ROW = "Whatever has a value for each row must be pm.Data, or take its shape from one"
-
-
-@dataclass(frozen=True)
-class Twin:
-    variable: ModelVariable
-    rv: Any
-    places: list[Array]  # along each axis, among the variable's old elements and then its new
-    lengths: Shape  # of the old variable
-
-    @property
-    def fresh(self) -> Array:
-        """Which elements are new."""
-        return np.asarray(sum(np.ix_(*(1 * (x >= n) for x, n in zip(self.places, self.lengths)))) > 0)
-
-    @property
-    def nearest_old(self) -> tuple[Array, ...]:
-        """An index into the old variable: each old element itself, and for the new ones the old in turn."""
-        return np.ix_(*(x % n for x, n in zip(self.places, self.lengths)))
-
-    def beside(self, old: Any, drawn: Array) -> Any:
-        """The twin where it is `drawn`, and the old variable elsewhere."""
-        index = np.where(
-            drawn, np.prod(self.lengths) + ex.positions(drawn.shape), ex.positions(self.lengths)[self.nearest_old]
-        )
-        return pt.concatenate([old.ravel(), self.rv.ravel()])[unsized(index.astype(int))]
-
-
-@dataclass(frozen=True)
-class Extension:
-    """A model with twins, and what is to be predicted in it."""
-
-    original: Any
-    twins: list[Twin]  # parents first
-    targets: dict[str, Any]  # observed variables and then Deterministics, at the rows that were asked for
-    notes: list[str] = field(default_factory=list)
-    fitted: dict[str, Any] = field(default_factory=dict)  # Deterministics that feed a density, over old and new
-
-    @cached_property
-    def model(self) -> Any:
-        twins = [x.rv for x in self.twins]
-        named = {**self.original.named_vars, **{rv.name: rv for rv in twins}}
-        return view(self.original, free_RVs=[*self.original.free_RVs, *twins], named_vars=named, potentials=[])
-
-    @cached_property
-    def natural(self) -> Graph:
-        try:
-            return read_model(self.model, unconstrained=False)
-        except Unreadable as error:
-            raise misfit(error) from error
-
-
-def misfit(error: Exception) -> BadInput:
-    cause = str(error).strip().partition("\n")[0].rstrip(".")
-    return BadInput(f"The new data do not fit the model: {cause}. {BY_ROW}; and a new group needs a label in coords.")
-
-
-def unsized(values: Any) -> Any:
-    """A constant whose type does not hold its length, so that operations built for the old length take it."""
-    return pytensor.shared(np.asarray(values))
-
-
-def require_drawable(dims: Dimensions, variable: ModelVariable, grown: Sequence[int]) -> None:
-    """New elements are drawn given the variable's parents alone, which is right only if that is their whole law."""
-    name = variable.name
-    if any(axis >= variable.batch for axis in grown):
-        raise NoExactAnswer(
-            f"New elements of {name} cannot be drawn: they depend on each other and on the old ones, as in a Gaussian "
-            "process, a time series or effects that sum to zero."
-        )
-    if variable.observed:
-        dims.require_whole_law(variable)
-        return
-    potentials = [x.name for x in dims.model.potentials if variable.node in dims.read_by([x], dims.variables)]
-    if potentials:
-        raise NoExactAnswer(f"New elements of {name} cannot be drawn: the Potential {listing(potentials)} reads it.")
-    if dims.natural.latents[name].improper:
-        raise NoExactAnswer(f"New elements of {name} cannot be drawn: its prior is improper.")
-    if dims.transformed.latents[name].constrained:
-        raise NoExactAnswer(f"New elements of {name} cannot be drawn: its transform ties them to the others.")
+from answerkey.inference.whatif.twins import BY_ROW, Twin, misfit, require_drawable, unsized
 
 
 @dataclass(frozen=True)
@@ -487,24 +401,3 @@ def _lacking(x: Any, change: Change) -> BadInput:
     if x.name and not x.owner and not isinstance(x, Constant):
         return BadInput(f"The new data lack {x.name}, which has a value for each of the old {what}. Give it too.")
     return BadInput(f"The model has an array with a value for each of the old {what}, and none for the new. {BY_ROW}.")
-
-
-def grafted(dims: Dimensions, other: Any, names: Sequence[str], start: int) -> Extension:
-    """The extension that another model of the same variables gives, whose rows from `start` on are the new ones."""
-    model, swaps, twins = dims.model, dict[Any, Any](), list[Twin]()
-    known = read_model(other, unconstrained=False).known
-    for rv in (x for x in other.named_vars.values() if x in other.basic_RVs):
-        old, shape = model[rv.name], known[rv].shape
-        lengths = measured(old, dims.known)
-        if shape == lengths and rv not in other.observed_RVs:
-            swaps[rv] = old
-            continue
-        variable = dims.variables[old]
-        require_drawable(dims, variable, [axis for axis, length in enumerate(lengths) if shape[axis] != length])
-        new = graph_replace(rv, swaps, strict=False) if swaps else rv
-        new.name = f"{variable.name} (new)"
-        twins.append(twin := Twin(variable, new, [np.arange(n) for n in shape], lengths))
-        swaps[rv] = new if variable.observed else twin.beside(old, twin.fresh)
-    fitted = dict(zip(names[1:], graph_replace([other[name] for name in names[1:]], swaps, strict=False)))
-    targets = {name: x[start:] for name, x in {names[0]: twins[-1].rv, **fitted}.items()}
-    return Extension(model, twins, targets, fitted=fitted)

@@ -25,7 +25,8 @@ from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.whatif import new_data, targets, witness
-from answerkey.inference.whatif.extended import Extender, Extension, grafted, misfit
+from answerkey.inference.whatif.extended import Extender
+from answerkey.inference.whatif.twins import Extension, grafted, misfit
 
 
 @dataclass(frozen=True)

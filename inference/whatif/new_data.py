@@ -163,18 +163,13 @@ class _Reader:
         """The elements of one joint observation, such as a series, are rows too."""
         return self.dims.of(variable.node)[: variable.batch or 1]
 
-    def _starts_with_old(self, dimension: Dimension) -> bool:
-        """Whether all that is given along a dimension begins with its old values."""
-        along = [(x.get_value(), new) for x, new in self.values.items() if dimension in self.dims.of(x)]
-        return all(np.array_equal(old, new[tuple(map(slice, old.shape))]) for old, new in along)
-
     def label(self, name: str, labels: list[Any]) -> None:
         model, dimension = self.dims.model, self.dims.named(name)
         old = list(model.coords[name] or range(int(model.dim_lengths[name].eval(mode="FAST_COMPILE"))))
         rows, sequence = dimension not in self._groups, dimension in self.dims.sequences
         counting = all(isinstance(x, int | np.integer) for x in labels) and labels == list(range(len(labels)))
         repeated = pd.Index(old).has_duplicates or pd.Index(labels).has_duplicates
-        if rows and counting and (len(labels) < len(old) or not self._starts_with_old(dimension)):
+        if rows and counting and (len(labels) < len(old) or not _starts_with_old(self.dims, self.values, dimension)):
             if sequence:
                 raise BadInput(f"It is not clear whether the new rows continue the old ones. {_SAY_WHICH}")
             change = Change.appending(len(old), len(labels))
@@ -273,12 +268,17 @@ class _Reader:
         }
 
 
+def _starts_with_old(dims: Dimensions, values: Mapping[Any, Array], dimension: Dimension) -> bool:
+    """Whether all that is given along a dimension begins with its old values."""
+    along = [(x.get_value(), new) for x, new in values.items() if dimension in dims.of(x)]
+    return all(np.array_equal(old, new[tuple(map(slice, old.shape))]) for old, new in along)
+
+
 def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
     """With no labels, the rows of a series that look like the old period could be that period or the next."""
-    reader = _Reader(dims, new.values)
     for dimension, change in new.changes.items():
         unlabelled = change.labels is None and change.added and dimension in dims.sequences
-        if unlabelled and (change.added == change.length or reader._starts_with_old(dimension)):
+        if unlabelled and (change.added == change.length or _starts_with_old(dims, new.values, dimension)):
             raise BadInput(
                 f"The rows are a series, and it is not clear whether the new ones continue the old. {_SAY_WHICH}"
             )

@@ -42,6 +42,7 @@ _MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 
 _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can stop after any of them
 _MOST_SLOW_DRAWS, _SLOW_ROUNDS = 2**15, 64  # where they are made one at a time
 _TRUTH_SHARE = 0.8  # of the time, for finding the truth
+_GRACE = 0.25  # of the time, by which the checks and the first round may overrun it, as there is no answer without them
 _GRADED = 0.95
 
 
@@ -114,7 +115,8 @@ def predict(
     seed : int, default 1
         Seed of whatever is sampled.
     seconds : float, default 600
-        Wall-clock time, in seconds, for the truth and its predictions. Any fits take their own time.
+        Wall-clock time, in seconds, for the truth and its predictions. It may be overrun by a quarter, to
+        reach a first answer. Any fits take their own time.
 
     Returns
     -------
@@ -163,7 +165,7 @@ def predict(
         solution, rng = solution_of(truth), np.random.default_rng(seed)
         try:
             with numerics():
-                true = _TruePredictions.of(forecast, solution, rng, budget)
+                true = _TruePredictions.of(forecast, solution, rng, budget, _GRACE * seconds)
                 found = true.summaries(ci_prob, deadline)
                 graded = found if ci_prob == _GRADED or not fits else true.summaries(_GRADED, deadline)
             judged = {}
@@ -220,9 +222,9 @@ class _TruePredictions:
 
     @classmethod
     def of(
-        cls, forecast: Forecast, truth: Distribution, rng: np.random.Generator, budget: Budget
+        cls, forecast: Forecast, truth: Distribution, rng: np.random.Generator, budget: Budget, grace: float
     ) -> "_TruePredictions":
-        with budget.enforced("checking the prediction"):
+        with budget.within(budget.left + grace).enforced("making the prediction"):
             some = truth.replicated(FEWEST_DRAWS, rng).values
             probes = truth.variables(some[rng.integers(len(some), size=PROBES)])
             forecast = forecast.witnessed([{name: x[i] for name, x in probes.items()} for i in range(POINTS)])
@@ -234,14 +236,16 @@ class _TruePredictions:
             pool = pool[:, np.arange(count // REPLICATES // parts * parts) % pool.shape[1]]
             rare = RareStates.beside(truth, np.concatenate(pool), rng)
             in_rare = forecast.draw(truth.variables(rare.points), rng) if len(rare.points) else None
-        rounds = list[Array]()
+
+            def one_round(number: int) -> Array:
+                budget.report("predicting", number / parts, "")
+                drawn = forecast.draw(truth.variables(np.concatenate(pool[:, number::parts])), rng)
+                return drawn.reshape(REPLICATES, -1, drawn.shape[1])
+
+            rounds = [one_round(0)]
         with contextlib.suppress(OutOfTime), budget.enforced("predicting"):
             while len(rounds) < parts:
-                budget.report("predicting", len(rounds) / parts, "")
-                drawn = forecast.draw(truth.variables(np.concatenate(pool[:, len(rounds) :: parts])), rng)
-                rounds.append(drawn.reshape(REPLICATES, -1, drawn.shape[1]))
-        if not rounds:
-            raise OutOfTime("the time ran out while predicting")
+                rounds.append(one_round(len(rounds)))
         draws = np.concatenate(rounds, axis=1).reshape(-1, len(orders))
         if (undefined := np.isnan(draws).any(axis=0)).any():
             names = listing(np.array(forecast.labels)[undefined])

@@ -14,7 +14,8 @@ from pytensor.tensor.subtensor import BaseSubtensor
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.graph.copies import UNFIT
 from answerkey.inference.graph.dimensions import COPIES, SHAPES, Dimensions, index_key, index_source, is_array, op_name
-from answerkey.inference.whatif.extended import Extender, Extension, misfit, unsized
+from answerkey.inference.whatif.extended import Extender
+from answerkey.inference.whatif.twins import Extension, misfit, unsized
 
 
 def extension(extender: Extender) -> Extension:

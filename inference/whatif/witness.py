@@ -4,7 +4,7 @@ Densities are evaluated by PyTensor's own code, at a few draws of the truth. A n
 that two extensions can be compared with no draw from either. Each failure is a refusal that names the variable.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +16,10 @@ from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dimensions import Dimensions, index_source
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
-from answerkey.inference.whatif.extended import Extender, Extension, Twin
+from answerkey.inference.whatif.extended import Extender
 from answerkey.inference.whatif.new_data import NewData, require_clear_continuation
 from answerkey.inference.whatif.targets import extension
+from answerkey.inference.whatif.twins import Extension, Twin
 
 type Point = Mapping[str, Array]  # one draw of the free variables
 
@@ -95,17 +96,16 @@ def witnessed(dims: Dimensions, new: NewData, points: Sequence[Point]) -> Extens
     return alone
 
 
-def _old_part(at: _Evaluation, twin: Twin) -> Iterator[tuple[Array, Array]]:
-    """The log densities of a twin's old elements, beside those that they had."""
+def _has_old_law(at: _Evaluation, twin: Twin) -> bool:
+    """Whether a twin's old elements have the log densities that they had."""
     variable, batch = twin.variable, twin.variable.batch
     old = [x[x < n] for x, n in zip(twin.places[:batch], twin.lengths)]
     now = at.log_densities(twin)[..., 0][np.ix_(*(np.arange(len(x)) for x in old))]
     if variable.missing is None:
-        yield now, at.log_density(variable.node)[np.ix_(*old)]
-    elif variable.missing.shape == now.shape:
-        yield now[~variable.missing], at.log_density(variable.seen)
-    else:
+        return _same(now, at.log_density(variable.node)[np.ix_(*old)])
+    if variable.missing.shape != now.shape:
         raise _refusal(variable.name, "some of its rows are missing in part")
+    return _same(now[~variable.missing], at.log_density(variable.seen))
 
 
 def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]) -> None:
@@ -115,7 +115,7 @@ def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]
             name = twin.variable.name
             if not np.isfinite(at.log_density(twin.rv)).any():
                 raise BadInput(f"The new data give {name} a parameter outside its range.")
-            if not all(_same(*pair) for pair in _old_part(at, twin)):
+            if not _has_old_law(at, twin):
                 raise _refusal(name, "with the new rows or labels beside them, its old elements have another law")
             if twin.fresh.any() and not twin.fresh.all():
                 _require_independent_of_old(at, twin)
@@ -142,7 +142,7 @@ def _require_same_priors(dims: Dimensions, own: Extension, points: Sequence[Poin
     """An element's posterior holds only under the prior that it had."""
     for at in _evaluations(dims, own, points):
         for twin in (x for x in own.twins if not x.variable.observed):
-            if not all(_same(*pair) for pair in _old_part(at, twin)):
+            if not _has_old_law(at, twin):
                 raise BadInput(
                     f"The new data change the prior of {twin.variable.name}, so its posterior does not carry over. "
                     "Write that prior with fixed numbers, or give new labels to the elements that are new."
