@@ -221,6 +221,8 @@ def query(
 
         results, answer = commands.query(script, event, given, seed, out, seconds)
     print(json.dumps(results, indent=1) if as_json else answer)
+    for warning in [] if as_json else answer.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 @app.command()

@@ -128,10 +128,10 @@ def query(
     parse(event)
     name, model, _ = scripts.load(script)
     if out is None:
-        found = answer.query(model, event, given, seconds=seconds)
+        found = answer.query(model, event, given, seed=seed, seconds=seconds)
         return results.of_answer(name, seed, found), found
     result = checking.check(model, seed, methods=(), name=name, seconds=seconds)
-    found = answer.query(result.reference or model, event, given, seconds=seconds)
+    found = answer.query(result.reference or model, event, given, seed=seed, seconds=seconds)
     return folder.write(result, out, answers=[found], command=sys.argv[1:]), found
 
 

@@ -137,7 +137,7 @@ def of_answers(answers: Sequence[Answer]) -> dict[str, Any]:
 
 
 def of_answer(name: str, seed: int, answer: Answer) -> dict[str, Any]:
-    return frame(name, seed) | dict(strict(of_answers([answer])))
+    return frame(name, seed) | dict(strict(of_answers([answer]))) | {"warnings": answer.warnings}
 
 
 def of_calibration(result: Calibration) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure as Canvas
 from rich.console import Console
 
 from answerkey.inference.common.errors import listing
-from answerkey.inference.whatif.sensitivity import AS_WRITTEN, MATERIAL, Sensitivity
+from answerkey.inference.whatif.moves import MATERIAL
+from answerkey.inference.whatif.sensitivity import AS_WRITTEN, Sensitivity
 from answerkey.reports import figures, folder, intervals, pages, terminal, words
 from answerkey.reports.figures import Figure
 from answerkey.reports.plots import OTHERS
@@ -23,7 +24,7 @@ _STILL, _MOVED = "#777777", OTHERS[1]
 
 def _by_largest_move(result: Sensitivity) -> tuple[list[str], list[int]]:
     """The other priors that were answered, and the places of the quantities, each with the largest move first."""
-    moves = {label: np.abs(result.moves(label)[0]).max(axis=0) for label in result.answered}
+    moves = {label: x.sizes.max(axis=0) for label, x in result.moves.items()}
     largest = np.max([np.zeros(len(result.written.labels)), *moves.values()], axis=0)
     return sorted(moves, key=lambda x: -moves[x].max()), np.argsort(-largest, kind="stable").tolist()
 
@@ -40,7 +41,7 @@ def _picture(result: Sensitivity) -> Figure:
     for ax, i in zip(axes, places):
         ax.axvspan(result.written["lower"][i], result.written["upper"][i], color="black", alpha=0.07, linewidth=0)
         for row, label in enumerate(shown):
-            shade = "black" if label == AS_WRITTEN else _MOVED if result.hanging(label)[i] else _STILL
+            shade = "black" if label == AS_WRITTEN else _MOVED if result.moves[label].hanging[i] else _STILL
             found = result.priors[label].found
             ax.plot([found["lower"][i], found["upper"][i]], [row, row], color=shade, linewidth=2)
             ax.plot(intervals.centre(found)[i], row, "D" if shade == _MOVED else "o", color=shade, markersize=6)

@@ -7,4 +7,4 @@ from typing import Any, ClassVar
 class Tabulated:
     """`inference/__init__.py` sets `table`, as the package's own `__init__` sets a result's view in a notebook."""
 
-    table: ClassVar[Callable[[Any, Any], Any]]
+    table: ClassVar[Callable[[Any, Any, float, list[str]], Any]]

@@ -2,12 +2,14 @@
 
 Let the truth have the unnormalised density γ, and the other posterior γ′. With the ratios r = γ′ / γ at draws of the
 truth, Z′ / Z is estimated by the mean of r, and an expectation by Σ r f / Σ r (Owen 2013, section 9.2). That can fail
-in four ways, and each has its own guard:
+in five ways, and each has its own guard:
 
 1. A pool's draws repeat, or follow each other in chains. So errors are the spread of its independent replicates.
 2. The ratios may have no variance, which the Pareto k of their tail shows (Vehtari et al. 2024).
 3. γ′ may be positive where γ is zero, as when a bound moves. The ratios then look harmless, so `probes` go and see.
 4. γ′ may have a mode where the truth has no draws. No ratio shows that either, so the result goes to the witness.
+5. γ′ may have a heavier tail than γ, and keep some of its variance where the draws have run out. The ratios seen may
+   still look light. So the weights must add little to the outermost draws, and γ′ is followed out beyond them.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +20,7 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.model import Graph
@@ -25,6 +28,7 @@ from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraw
 from answerkey.inference.montecarlo.tails import MeanRatios
 from answerkey.inference.posterior.distribution import Distribution, flat_values
 from answerkey.inference.posterior.pool import DISCRETE_UNIT, Figures, Pooled, room_for
+from answerkey.inference.query.far_tails import beyond_draws
 from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.witness.sampled.claims import ZeroOnFailure
 
@@ -32,6 +36,7 @@ REWEIGHTING = "reweighting"
 _PROBES = 1024  # of each of three kinds
 _DEEP = 30.0  # nats, and as many again as there are scalars; a probe further below the draws shows no mass
 _ROUGHER = 3.0  # times the truth's own error, or the error asked for, up to which a reweighted answer will do
+_OUTERMOST = 30  # effective draws on each side of a scalar: enough to show how the weights run where the draws end
 
 
 def probes(graph: Graph, values: Array, rng: np.random.Generator) -> Array:
@@ -42,6 +47,19 @@ def probes(graph: Graph, values: Array, rng: np.random.Generator) -> Array:
     wide = flat_values(graph.latents, prior_draws(graph.latents, support.windows(graph.latents), _PROBES, rng))
     swapped = np.arange(values.shape[1]) == rng.integers(values.shape[1], size=(_PROBES, 1))
     return np.vstack([np.where(graph.discrete, moved.round(), moved), np.where(swapped, wide, base), wide])
+
+
+def _beyond_the_draws(graph: Graph, draws: ReplicatedDraws, answer: Pooled) -> Array:
+    """About how far each sd would move, in sds, if the draws reached all of the new posterior's tails."""
+    assert draws.weights is not None
+    unit = np.maximum(answer.sd, DISCRETE_UNIT * answer.discrete)
+    squares = ((draws.values - answer.mean) / np.where(unit > 0, unit, np.inf)) ** 2
+    added = (draws.weights[:, None] / draws.weights.mean() - 1) * squares
+    low, high = np.quantile(draws.values, [_OUTERMOST / draws.ess, 1 - _OUTERMOST / draws.ess], axis=0)
+    at_edges = sum(np.mean(added * side, axis=0).clip(0) for side in (draws.values < low, draws.values > high))
+    leaves = [ex.leaf(name, x.value.shape, x.leaf.kind) for name, x in graph.latents.items()]
+    far_out = beyond_draws(graph, ex.take(leaves, np.arange(answer.size)), answer.variables(answer.values))[1]
+    return np.asarray(np.maximum(at_edges, far_out) / 2)
 
 
 def _as_answer(like: Distribution, draws: ReplicatedDraws, ratios: MeanRatios) -> Pooled:
@@ -85,8 +103,12 @@ class Reweighting:
         points = probes(problem.graph, draws.values, rng)
         if ((old(points) == -np.inf) & (new(points) > np.median(log_densities) - _DEEP - truth.size)).any():
             raise Unsuited("the new posterior allows values that the old one rules out")
-        found = _as_answer(truth, replace(draws, weights=np.exp(log_ratios - ratios.log_mean[0])), ratios)
+        draws = replace(draws, weights=np.exp(log_ratios - ratios.log_mean[0]))
+        found = _as_answer(truth, draws, ratios)
         if found.error > _ROUGHER * max(budget.error, truth.error):
             raise Unsuited(f"the weights leave an error of {found.error:.2g} sd")
+        unseen = _beyond_the_draws(problem.graph, draws, found)
+        if unseen.max() > max(budget.error, truth.error):
+            raise Unsuited(f"the draws do not reach the new posterior's tail in {found.labels[unseen.argmax()]}")
         found.axes = Axes.of(problem.model)
-        return found.amended(np.zeros_like(found.errors), truth.log_normaliser_error or 0, [])
+        return found.amended(np.array([np.zeros(found.size), unseen]), truth.log_normaliser_error or 0, [])

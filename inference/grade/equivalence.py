@@ -206,7 +206,12 @@ class Equivalence(Assessment):
 
     def _assurance(self) -> Iterator[Finding]:
         shares = self._bounds(YES)[1] / self.margins.tolerance
-        yield found("within", **self._fields(shares), count=len(self.truth.labels))
+        by_median, by_mean_alone = self.margins.by_median, ~self.margins.tested[1]
+        graded = {
+            "by_median": list(self.truth.labels[by_median]),
+            "by_mean_alone": list(self.truth.labels[by_mean_alone]),
+        }
+        yield found("within", **self._fields(shares), count=len(self.truth.labels), **graded)
         gaps = self.margins.tested * np.abs(self._estimates - self.margins.true) / self.margins.tolerance
         if gaps.max() > 1:
             yield found("tie", **self._fields(gaps))

@@ -19,6 +19,7 @@ from answerkey.inference.grade.layout import Layout, Quantity
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.estimates import Summaries
+from answerkey.inference.query.existence import orders_by_density
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand, resolve
 from answerkey.inference.query.summaries import summarise
@@ -106,16 +107,20 @@ class PreparedTruth:
             return None
         return np.hstack([free[name].reshape(len(free[name]), -1) for name in self.free])
 
+    @cached_property
+    def _names(self) -> Names:
+        return Names.of(self.solution)
+
+    def _estimand(self, quantity: Quantity) -> Estimand:
+        if quantity.expression:
+            return resolve(quantity.name, self._names)[0]
+        expr = ex.take([self._names[quantity.name]], np.array(quantity.elements, int))
+        return Estimand(quantity.name, quantity.labels, expr, {quantity.name})
+
     def summaries(self, quantities: Sequence[Quantity]) -> Summaries:
         """Each scalar's true mean and interval, as precisely as the truth can give them."""
         if (wanted := tuple(quantities)) not in self._summaries:
-            names = Names.of(self.solution)
-            estimands = [
-                resolve(x.name, names)[0]
-                if x.expression
-                else Estimand(x.name, x.labels, ex.take([names[x.name]], np.array(x.elements, int)), {x.name})
-                for x in quantities
-            ]
+            estimands = [self._estimand(x) for x in quantities]
             self._summaries[wanted] = summarise(self.solution, estimands, seed=_SEED)
         return self._summaries[wanted]
 
@@ -137,7 +142,10 @@ class PreparedTruth:
                 raise Unreadable("it is NaN on part of the posterior")
             sds = self.solution.sd[self.solution.sd > 0]
             unit = float(sds.min(initial=1.0))
-            self._parts[quantity,] = from_draws(quantity.labels, draws, self.solution.ess, unit)
+            part = from_draws(quantity.labels, draws, self.solution.ess, unit)
+            exist = orders_by_density(self.solution.graph, self._estimand(quantity).expr, self.free) >= 2
+            mean, sd = np.where(exist, [part.mean, part.sd], np.nan)
+            self._parts[quantity,] = replace(part, mean=mean, sd=sd)
         return self._parts[quantity,]
 
     def _free(self, quantities: Sequence[Quantity]) -> Expected:

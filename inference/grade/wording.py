@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from answerkey.inference.common.errors import listing
@@ -57,10 +57,20 @@ def _stuck_chains(*, chains: list[Any], name: str, still: bool, rest: str) -> st
     return f"{subject} {how}. The other draws {others}."
 
 
-def _within(*, count: int, name: str, figure: str, most: float, tolerance: float, **_: Any) -> str:
+def graded_figures(*, count: int, by_median: Sequence[str] = (), by_mean_alone: Sequence[str] = (), **_: Any) -> str:
+    """What a test of equivalence held to the truth, of so many scalars."""
+    if len(by_mean_alone) == count:
+        return "mean"
+    centre = "median" if len(by_median) == count else "mean or median" if by_median else "mean"
+    return f"{centre} and the 95% interval"
+
+
+def _within(*, count: int, name: str, figure: str, most: float, tolerance: float, **graded: Any) -> str:
     subject = name if count == 1 else f"each of the {count:,} quantities"
+    figures = graded_figures(count=count, **graded)
+    verb = "is" if len(graded.get("by_mean_alone", ())) == count else "are"
     return (
-        f"The mean and the 95% interval of {subject} are within the tolerance. The closest call is the {figure}"
+        f"The {figures} of {subject} {verb} within the tolerance. The closest call is the {figure}"
         f"{f' of {name}' * (count > 1)}, which is off by at most {most:.2g}, where {tolerance:.3g} is allowed."
     )
 

@@ -45,7 +45,7 @@ def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Para
     if transform is None or discrete or not unconstrained:
         leaf = ex.leaf(rv.name, shape, "i" if discrete else "f")
         return Parameterisation(leaf, leaf, "identity", zero, False, leaf, None)
-    constrained = _identity(transform) != _identity(default)
+    constrained = kind_of(transform) != kind_of(default)
     link = _LINKS.get(type(transform).__name__, "other")
     if type(transform).__name__ == "CircularTransform":  # periodic, so it would count every angle without end
         transform = transforms.Interval(-np.pi, np.pi)
@@ -78,9 +78,9 @@ def only_orders(rv: Any, transform: Any) -> bool:
         return False
     if last.positive:
         return not before and default is transforms.log
-    return [_identity(x) for x in before] == ([] if default is None else [_identity(default)])
+    return [kind_of(x) for x in before] == ([] if default is None else [kind_of(default)])
 
 
-def _identity(transform: Any) -> tuple[type, str]:
+def kind_of(transform: Any) -> tuple[type, str]:
     """Enough to tell a distribution's own transform from a user's, even where both are intervals."""
     return type(transform), getattr(getattr(transform, "args_fn", None), "__qualname__", "")

@@ -133,6 +133,10 @@ class Graph:
     def deterministic(self, name: str) -> Expr:
         return lower([self.deterministics[name]], self.known)[0]
 
+    def over_leaves(self, expr: Expr) -> Expr:
+        """An expression over the variables themselves, as one over this graph's leaves."""
+        return ex.substitute(expr, lambda x: self.latents[x.detail].value if x.op == "leaf" else None)
+
     def with_factor(self, log_factor: Expr) -> "Graph":
         return replace(self, factors=[*self.factors, Factor("the condition", "potential", "Potential", log_factor)])
 

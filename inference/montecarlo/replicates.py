@@ -7,15 +7,24 @@ there: the level is moved three standard errors each way, and the error is a thi
 (Woodruff 1952). That needs no density, so it serves for counts too. Any other statistic has the grouped jackknife.
 """
 
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import BadInput
 
 REPLICATES = 16  # independent parts of a set of draws, whose spread is the error of anything worked out from it
 _REACH = 3  # standard errors by which a quantile's level is moved
+
+
+def levels_of(ci_prob: float) -> Array:
+    """Of the interval's lower end, the median and the upper end."""
+    if not (isinstance(ci_prob, numbers.Real) and 0 < ci_prob < 1):
+        raise BadInput(f"ci_prob is a probability strictly between 0 and 1, such as 0.95; got {ci_prob!r}.")
+    return np.round([(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], 15)
 
 
 def by_replicate(terms: Array) -> Array:

@@ -6,14 +6,13 @@ import numbers
 import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from answerkey.inference.common import netcdf, trees
@@ -23,6 +22,8 @@ from answerkey.inference.common.tabulate import Tabulated
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import require_whole_laws
 from answerkey.inference.graph.model import read_model
+from answerkey.inference.graph.program import Program
+from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.distribution import WHOLE_PRIOR, Distribution
 from answerkey.inference.posterior.phrases import rescaling
@@ -325,14 +326,22 @@ class Posterior:
         attrs |= {} if independent else {"pool_ess": float(ess)}
         tree = self._solution.tree(draws, chains, np.random.default_rng(seed), attrs)
         if log_likelihood:
-            with trees.quiet():
-                pm.compute_log_likelihood(
-                    tree, model=self.model, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
-                )
+            tree["log_likelihood"] = self._log_likelihood(tree)
             with contextlib.suppress(NotImplementedError, NoExactAnswer):  # new data cannot be drawn
                 require_whole_laws(self.model)
                 tree = trees.with_predictions(tree, self.model, seed)
         return tree
+
+    def _log_likelihood(self, tree: xr.DataTree) -> xr.Dataset:
+        """By the density that was solved, which stays finite where a probability would round to 0 or 1."""
+        graph = self._solution.natural
+        assert graph is not None  # there is a model
+        leading = {dim: np.arange(tree["posterior"].sizes[dim]) for dim in ("chain", "draw")}
+        shape = len(leading["chain"]), len(leading["draw"])
+        logps = {x.name: x.logp for x in graph.factors if x.role == "observed"}
+        draws = {name: trees.pooled(tree, name) for name in graph.latents}
+        values = Program(list(logps.values())).over(draws, shape[0] * shape[1])
+        return self._solution.axes.dataset({n: x.reshape(shape + x.shape[1:]) for n, x in zip(logps, values)}, leading)
 
     def sample_posterior_predictive(self, draws: int = 1000, chains: int = 4, seed: int | None = 1) -> xr.DataTree:
         """Draw from the posterior as `sample` does, and simulate a new data set given each draw.
@@ -364,9 +373,9 @@ class Posterior:
         return trees.with_predictions(self.sample(draws, chains, seed), self.model, seed)
 
     def summary(
-        self, var_names: str | Sequence[str] | int | None = None, *, scalars: int | None = None
+        self, var_names: str | Sequence[str] | int | None = None, *, scalars: int | None = None, ci_prob: float = 0.95
     ) -> pd.DataFrame:
-        """A table of each scalar's moments and central 95% interval.
+        """A table of each scalar's moments and equal-tailed interval.
 
         Parameters
         ----------
@@ -376,6 +385,8 @@ class Posterior:
             default, the free variables. A whole number here is taken as `scalars`.
         scalars : int, optional
             Give only this many scalars, from the first. By default, all.
+        ci_prob : float, default 0.95
+            The probability of the interval. The columns of its ends are named by their levels.
 
         Returns
         -------
@@ -387,20 +398,18 @@ class Posterior:
         Raises
         ------
         BadInput
-            If a quantity cannot be read, or is undefined on part of the posterior.
+            If a quantity cannot be read, or is undefined on part of the posterior; or if `ci_prob` is not in (0, 1).
         """
         if isinstance(var_names, numbers.Integral):
             var_names, scalars = None, operator.index(var_names)
+        levels = levels_of(ci_prob)
+        columns = ["mean", "sd", f"{100 * levels[0]:.12g}%", "median", f"{100 * levels[2]:.12g}%"]
         if var_names is not None:
-            return Tabulated.table(self._solution, var_names).iloc[:scalars]
+            return Tabulated.table(self._solution, var_names, ci_prob, columns).iloc[:scalars]
         solution, first = self._solution, np.arange(self._solution.size)[:scalars]
-        quantiles = solution.evaluate("quantile", np.array([[0.025], [0.5], [0.975]]), first)
-        columns: Mapping[str, Array] = {
-            "mean": solution.mean[first],
-            "sd": solution.sd[first],
-            **dict(zip(["2.5%", "median", "97.5%"], quantiles)),
-        }
-        return pd.DataFrame(columns, index=solution.labels[:scalars])
+        quantiles = solution.evaluate("quantile", levels[:, None], first)
+        figures = np.vstack([solution.mean[first], solution.sd[first], quantiles])
+        return pd.DataFrame(figures.T, solution.labels[:scalars], columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `answerkey.load` reads. It has the moments and a pool of draws, but no model.

@@ -69,6 +69,7 @@ class Distribution(ABC):
     log_normaliser_error: float | None
     ess: float = np.inf  # the effective sample size of its CDFs, and of all of its draws together
     natural: Graph | None  # the model over the variables themselves, if it is at hand
+    graph: Graph | None = None  # and with its transforms
     axes = Axes({}, {})
     prior_mass = PriorMass(0.0)
 

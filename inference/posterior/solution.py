@@ -42,6 +42,7 @@ class Combination(MixtureMarginals):
 
 
 class Solution(Distribution):
+    graph: Graph
     natural: Graph  # the same model over the variables themselves; `solve_exactly` sets it
     log_normaliser: float
     log_normaliser_error: float

@@ -96,7 +96,8 @@ def attach(truth: Posterior, model: Any) -> Posterior:
     except Unreadable as error:
         raise BadInput(f"The reference belongs to another model: at its draws, {error}.") from error
     solution = copy.copy(solution)
-    solution.natural, solution.axes = natural, Axes.of(model)
+    solution.natural, solution.graph = natural, graph
+    solution.axes = Axes.of(model)
     attached = Posterior(model, solution)
     attached.log_evidence = None if solution.evidence_fault else truth.log_evidence
     attached.warnings = list(dict.fromkeys([*attached.warnings, *truth.warnings]))

@@ -8,8 +8,9 @@ import ast
 import copy
 import math
 import time
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled
+from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import Distribution
@@ -70,6 +72,8 @@ class Answer:
         or of a prior, "importance sampling" or "long run".
     is_exact : bool
         Whether it was found without draws.
+    warnings : list of str
+        Those of the truth that it was found from.
 
     Examples
     --------
@@ -91,6 +95,7 @@ class Answer:
     error: float = 0.0
     method: str = CLOSED_FORM
     is_exact: bool = True
+    warnings: list[str] = field(default_factory=list, compare=False, repr=False)
 
     def __float__(self) -> float:
         return float(self.value)
@@ -141,15 +146,25 @@ def _ask(solution: Solution, model: Any, condition: ast.expr | None, asked: ast.
         return results[0]
 
 
-def _answer(
-    solution: Distribution, model: Any, condition: ast.expr | None, asked: ast.expr, text: str, budget: Budget
-) -> Answer:
+@dataclass(frozen=True)
+class _Asking:
+    """What all the parts of one query share."""
+
+    model: Any
+    condition: ast.expr | None
+    text: str
+    budget: Budget
+    seed: int
+
+
+def _answer(asking: _Asking, solution: Distribution, asked: ast.expr) -> Answer:
     """Exactly if possible, and otherwise from draws."""
+    condition, text = asking.condition, asking.text
     names, refusal = Names.of(solution), None
     if isinstance(solution, Solution):
         try:
-            with budget.enforced("solving the query"):
-                result = _ask(solution, model, condition, asked)
+            with asking.budget.enforced("solving the query"):
+                result = _ask(solution, asking.model, condition, asked)
         except (Infinite, MayBeInfinite):
             raise
         except NoExactAnswer as reason:
@@ -165,16 +180,22 @@ def _answer(
         return result.value, result.is_event
 
     try:
-        value, error, is_event = estimate(solution, ask)
+        value, error, is_event = estimate(solution, ask, asking.seed)
     except NoExactAnswer as reason:
         raise (refusal or reason) from None
     method = DRAWN if solution.exact else solution.method
     return Answer(f"p({text})" if is_event else text, value, None, error, method, False)
 
 
-def _solved(model: Any, release: set[str], budget: Budget) -> Distribution:
-    with budget.enforced("answering the query"):
-        return find(model, release=release, seconds=budget.left).answer()
+def _truth(asking: _Asking, posterior: Any, asked: ast.expr) -> Posterior:
+    """The one that was given, unless the query names an observed variable. Its warnings are issued either way."""
+    release = set() if asking.model is None else _released(asking.model, asked, asking.condition)
+    if isinstance(posterior, Posterior) and not release:
+        for message in posterior.warnings:
+            warnings.warn(message, stacklevel=3)
+        return posterior
+    with asking.budget.enforced("answering the query"):
+        return find(asking.model, asking.seed, release=release, seconds=asking.budget.left).truth()
 
 
 def _priors_in(node: ast.AST) -> list[ast.Call]:
@@ -184,16 +205,16 @@ def _priors_in(node: ast.AST) -> list[ast.Call]:
     return [call for child in ast.iter_child_nodes(node) for call in _priors_in(child)]
 
 
-def _about_prior(model: Any, condition: ast.expr | None, call: ast.Call, text: str, budget: Budget) -> Answer:
+def _about_prior(asking: _Asking, call: ast.Call) -> Answer:
     if len(call.args) != 1 or call.keywords:
         raise BadInput(f"prior takes 1 argument(s), not {len(call.args) + len(call.keywords)}.")
-    if model is None:
+    if asking.model is None:
         raise BadInput("A loaded truth has no model, and so no prior. Ask the model itself.")
     (asked,) = call.args
-    inner = [_about_prior(model, condition, x, text, budget) for x in _priors_in(asked)]
-    prior = prior_of(model, _named(asked, condition), budget)
-    found = _with_priors(lambda node: _answer(prior, model, condition, node, text, budget), asked, inner)
-    return replace(found, question=text)
+    inner = [_about_prior(asking, x) for x in _priors_in(asked)]
+    prior = prior_of(asking.model, _named(asked, asking.condition), asking.budget, asking.seed)
+    found = _with_priors(partial(_answer, asking, prior), asked, inner)
+    return replace(found, question=asking.text)
 
 
 def _with_priors(answer: Callable[[ast.expr], Answer], asked: ast.expr, priors: Sequence[Answer]) -> Answer:
@@ -220,7 +241,7 @@ class _Constants(ast.NodeTransformer):
         return ast.Constant(self.values[node]) if node in self.values else self.generic_visit(node)
 
 
-def query(posterior: Any, event: str, given: str | None = None, *, seconds: float = SECONDS) -> Answer:
+def query(posterior: Any, event: str, given: str | None = None, *, seed: int = 1, seconds: float = SECONDS) -> Answer:
     """Find a posterior probability, an expectation or another statistic.
 
     The answer is exact where that is within reach. Otherwise it comes from draws, with a standard error.
@@ -239,6 +260,8 @@ def query(posterior: Any, event: str, given: str | None = None, *, seconds: floa
     given : str, optional
         An event to condition on. For independent(a, b) it may also name variables, at every state of which the
         independence must hold.
+    seed : int, default 1
+        Seed of whatever is sampled. A truth that was sampled already has its draws.
     seconds : float, default 600
         Wall-clock time, in seconds, for all the solving that the query needs. After it, draws answer if they can.
 
@@ -257,6 +280,11 @@ def query(posterior: Any, event: str, given: str | None = None, *, seconds: floa
     InvalidPosterior
         If the posterior is improper, or the data are impossible under the model.
 
+    Warns
+    -----
+    UserWarning
+        For each of the truth's `warnings`, which the answer also holds.
+
     Examples
     --------
     The posterior is Beta(3, 2), whose CDF is 4p³ − 3p⁴.
@@ -274,21 +302,21 @@ def query(posterior: Any, event: str, given: str | None = None, *, seconds: floa
     """
     asked, condition = parse(event), None if given is None else parse(given)
     model = model_of(posterior) if isinstance(posterior, Posterior) else on_all_data(posterior)
+    require_seed(seed)
     require_seconds(seconds)
     if condition and _priors_in(condition):
         raise BadInput("prior() belongs in the query, and not in its condition.")
     text = " given ".join(x.strip() for x in (event, given) if x)
     try:
         with shown(doing="answering a query") as say, numerics():
-            budget = Budget(ERROR, time.monotonic() + seconds, say)
-            priors = [_about_prior(model, condition, call, text, budget) for call in _priors_in(asked)]
+            asking = _Asking(model, condition, text, Budget(ERROR, time.monotonic() + seconds, say), seed)
+            priors = [_about_prior(asking, call) for call in _priors_in(asked)]
             if calls(asked, "prior"):
                 return priors[0]
-            release = set() if model is None else _released(model, asked, condition)
-            solved = isinstance(posterior, Posterior) and not release
-            solution = solution_of(posterior) if solved else _solved(model, release, budget)
+            truth = _truth(asking, posterior, asked)
             say("answering a query")
-            return _with_priors(lambda node: _answer(solution, model, condition, node, text, budget), asked, priors)
+            answer = _with_priors(partial(_answer, asking, solution_of(truth)), asked, priors)
+            return replace(answer, warnings=list(truth.warnings))
     except Impossible:
         raise BadInput(
             f"The condition {given} has probability zero, or holds nowhere that was searched. "

@@ -1,7 +1,6 @@
 """A quantity's mean, sd and interval from a truth's draws, with standard errors, and without moments that it lacks."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from answerkey.inference.common.errors import BadInput
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.query.existence import orders_by_growth, orders_of
+from answerkey.inference.query.existence import orders_by_density, orders_by_growth, orders_of
 from answerkey.inference.query.monte_carlo import DRAWS_ERROR, replicated_draws
 from answerkey.inference.query.names import leaves_of
 from answerkey.inference.query.quantities import Estimand
@@ -22,13 +21,6 @@ from answerkey.inference.query.unseen import RareStates
 FIGURES = ("mean", "sd", "lower", "median", "upper")
 MEAN, SD, MOMENTS, QUANTILES = 0, 1, slice(0, 2), slice(2, 5)
 MOST_NUMBERS, FEWEST_DRAWS = 3e7, 2**12  # in all the draws of a quantity, which is 240 MB, unless the fewest take more
-
-
-def levels_of(ci_prob: float) -> Array:
-    """Of the interval's lower end, the median and the upper end."""
-    if not (isinstance(ci_prob, numbers.Real) and 0 < ci_prob < 1):
-        raise BadInput(f"ci_prob is a probability strictly between 0 and 1, such as 0.95; got {ci_prob!r}.")
-    return np.round([(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], 15)
 
 
 @dataclass(frozen=True)
@@ -103,8 +95,8 @@ class TrueDraws:
         if np.isnan(values).any():
             raise BadInput(f"{estimand.text} is undefined for some values that the posterior allows.")
         known = {name: own for name, own in orders_of(self.truth).items() if name in estimand.expr.leaves}
-        found, rare = (
-            from_draws(estimand.labels, values, levels, orders_by_growth(estimand.at, leaves, known)),
-            self._rare,
+        orders = np.minimum(
+            orders_by_growth(estimand.at, leaves, known), orders_by_density(self.truth.graph, estimand.expr, leaves)
         )
+        found, rare = from_draws(estimand.labels, values, levels, orders), self._rare
         return found.allowing_for(rare, estimand.at(self.truth.variables(rare.points))) if len(rare.points) else found

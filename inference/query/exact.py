@@ -37,6 +37,7 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.empirical import require_defined
+from answerkey.inference.query.far_tails import beyond_draws
 from answerkey.inference.query.univariate import univariate_of
 from answerkey.inference.solve.exact import solve_graph
 from answerkey.inference.solve.witness.density import POINTS, DensityCheck
@@ -77,14 +78,11 @@ class ExactMeasure:
     solution: Solution
     solve_prior: Callable[[], Solution] | None = None  # solves the same model without its data
 
-    def _over_leaves(self, x: Expr) -> Expr:
-        latents = self.solution.graph.latents
-        return ex.substitute(x, lambda part: latents[part.detail].value if part.op == "leaf" else None)
-
     def _times(self, log_factor: Expr) -> Solution | None:
         """The posterior times a factor, or None if that is proved to be zero. Raises NothingFound without a proof."""
         try:
-            return solve_graph(self.solution.graph.with_factor(self._over_leaves(log_factor)))
+            graph = self.solution.graph
+            return solve_graph(graph.with_factor(graph.over_leaves(log_factor)))
         except ImpossibleData:
             return None
         except InvalidPosterior as error:
@@ -204,7 +202,7 @@ class ExactMeasure:
 
     def _draws(self, x: Expr) -> Array:
         leaves = self.solution.draw(_TRIAL_DRAWS, np.random.default_rng(0))
-        return require_defined(Program([self._over_leaves(x)]).over(leaves, _TRIAL_DRAWS)[0])
+        return require_defined(Program([self.solution.graph.over_leaves(x)]).over(leaves, _TRIAL_DRAWS)[0])
 
     def _moments(self, x: Expr) -> tuple[Array, Array] | None:
         """The mean and variance of each element of an affine expression."""
@@ -259,7 +257,15 @@ class ExactMeasure:
         plus, minus = (found[1] for op in ("add", "sub") if (found := self._moments(apply(op, a, b))))
         return np.asarray(np.ravel((plus - minus) / 4) * np.ravel(units[0] * units[1]))
 
+    @cached_property
+    def _variables(self) -> dict[str, Array]:
+        return self.solution.variables(self.solution.flat_draws(_TRIAL_DRAWS, np.random.default_rng(0)))
+
     def expect(self, x: Expr) -> float:
+        # A free variable's own moments were checked when it was solved.
+        unchecked = x.kind != "b" and coefficients(x, self.solution.positions) is None
+        if unchecked and np.isinf(beyond_draws(self.solution.graph, x, self._variables)[0]).any():
+            raise Infinite("This expectation does not exist: it is infinite in a tail, or beside a pole.")
         value = self._from_moments(x)
         return self._from_normalisers(x) if value is None else float(np.ravel(value)[0])
 

@@ -8,8 +8,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from answerkey.inference.common.arrays import TINY, Array
+from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.model import Graph
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import Pooled
+from answerkey.inference.query.far_tails import beyond_draws
 
 LIGHT = 17  # the order of a tail with no sign of a power law; _FAR to twice the largest other order is still a float
 PROBES = 256  # draws that are moved out into a tail
@@ -31,6 +34,17 @@ def orders_of(truth: Distribution) -> dict[str, Array]:
     # A loaded truth's Deterministics have lost their formulas, so each is taken to be as heavy as any variable.
     stored = truth.deterministics if isinstance(truth, Pooled) and truth.natural is None else {}
     return found | {name: np.full(x.shape[1:], flat.min()) for name, x in stored.items()}
+
+
+def orders_by_density(graph: Graph | None, expr: Expr, draws: Mapping[str, Array]) -> Array:
+    """The order of each element, as far as these draws of the variables can estimate its moments.
+
+    One is lost if more of it lies beyond the draws than among them. A loaded truth has no density to show that.
+    """
+    if graph is None:
+        return np.full(expr.size, LIGHT)
+    count = (beyond_draws(graph, expr, draws) < 1).sum(axis=0)
+    return np.where(count < 2, count, LIGHT)
 
 
 def orders_by_growth(

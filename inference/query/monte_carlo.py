@@ -24,7 +24,8 @@ from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import Pooled, room_for
 from answerkey.inference.query.empirical import EmpiricalMeasure, Unanswerable, require_defined
-from answerkey.inference.query.existence import orders_by_growth, orders_of
+from answerkey.inference.query.existence import orders_by_density, orders_by_growth, orders_of
+from answerkey.inference.query.language import both
 from answerkey.inference.query.names import leaves_of
 from answerkey.inference.query.unseen import RareStates
 
@@ -67,6 +68,11 @@ class _CheckedMeasure(EmpiricalMeasure):
             raise NoExactAnswer("This expectation may not exist: it needs a moment that the posterior does not have.")
         if heavy_tailed(np.unique(np.abs(values - np.median(values)))[:, None])[0]:
             raise NoExactAnswer("This expectation rests on a few draws far out in a tail, and may not exist.")
+        graph = self.truth.graph
+        if graph and self.conditions:
+            graph = graph.with_factor(graph.over_leaves(apply("switch", both(self.conditions), 0.0, -np.inf)))
+        if not orders_by_density(graph, x, self.leaves)[0]:
+            raise NoExactAnswer("This expectation may not exist: most of it lies beyond the draws, or beside a pole.")
         return float(values.mean())
 
     def covariance(self, a: Expr, b: Expr) -> float:
@@ -87,10 +93,10 @@ def replicated_draws(truth: Distribution, seed: int = 1, error: float = DRAWS_ER
 
 
 def estimate(
-    solution: Distribution, ask: Callable[[EmpiricalMeasure], tuple[float, bool]]
+    solution: Distribution, ask: Callable[[EmpiricalMeasure], tuple[float, bool]], seed: int
 ) -> tuple[float, float, bool]:
     """The answer, its standard error, and whether it is an event's probability. `ask` gives the first and the last."""
-    flat, ess = replicated_draws(solution)
+    flat, ess = replicated_draws(solution, seed)
     leaves = leaves_of(solution, flat)
     evidence, each = solution.log_evidence, len(flat) // REPLICATES
     # The log evidence does not come from these draws. Shifting it by this much, up and down in turn, makes the

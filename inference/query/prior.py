@@ -58,7 +58,7 @@ def exact_prior(model: Any, named: Set[str]) -> Solution:
     return solve_model(*without_data(model, named))
 
 
-def prior_of(model: Any, named: Set[str], budget: Budget) -> Distribution:
+def prior_of(model: Any, named: Set[str], budget: Budget, seed: int) -> Distribution:
     part, release = without_data(model, named)
     with contextlib.suppress(NoExactAnswer), budget.share(_EXACT_SHARE).enforced("solving the prior"):
         return solve_model(part, release)
@@ -66,16 +66,16 @@ def prior_of(model: Any, named: Set[str], budget: Budget) -> Distribution:
     # Draws that are made forwards know nothing of a Potential or an ordering.
     if not part.potentials and not any(x.constrained for x in graph.latents.values()):
         with contextlib.suppress(Undrawable):
-            return _drawn(graph, read_graph(part, release=release, unconstrained=False), Axes.of(model))
+            return _drawn(graph, read_graph(part, release=release, unconstrained=False), Axes.of(model), seed)
     with budget.enforced("solving the prior"):
-        return find(part, release=release, seconds=budget.left).answer()
+        return find(part, seed, release=release, seconds=budget.left).answer()
 
 
-def _drawn(graph: Graph, natural: Graph, axes: Axes) -> ForwardDraws:
+def _drawn(graph: Graph, natural: Graph, axes: Axes, seed: int) -> ForwardDraws:
     shapes = {name: x.value.shape for name, x in natural.latents.items()}
     simulator = Simulator(natural, graph, {name: np.ones(shape, bool) for name, shape in shapes.items()})
     count = REPLICATES * room_for(len(natural.discrete), _SLOW_ERROR if simulator.is_slow else DRAWS_ERROR)
-    leaves = simulator.draw({}, count, np.random.default_rng(1))
+    leaves = simulator.draw({}, count, np.random.default_rng(seed))
     values = flat_values(natural.latents, leaves)
     orders = np.concatenate(
         [x.ravel() for x in simulator.orders(leaves, {}, [x.value for x in natural.latents.values()])]
@@ -83,5 +83,5 @@ def _drawn(graph: Graph, natural: Graph, axes: Axes) -> ForwardDraws:
     mean, sd = existing(values.mean(axis=0), values.std(axis=0), orders)
     figures = Figures(DRAWN, 0.0, 0.0, mean, sd, np.full((2, len(mean)), count**-0.5), count, [], [])
     pool = ForwardDraws(figures, shapes, natural.discrete, values, axes)
-    pool.natural, pool.orders = natural, orders
+    pool.natural, pool.graph, pool.orders = natural, graph, orders
     return pool

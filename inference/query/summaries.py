@@ -25,10 +25,11 @@ from answerkey.inference.common.progress import shown
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.estimates import MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws, levels_of
+from answerkey.inference.query.estimates import MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
 from answerkey.inference.query.exact import ExactMeasure, Infinite, MayBeInfinite, vouch_for
 from answerkey.inference.query.monte_carlo import DRAWS_ERROR
 from answerkey.inference.query.names import Names
@@ -67,11 +68,11 @@ def summarise(
     return Summaries.joining(parts)
 
 
-def table(truth: Distribution, var_names: str | Iterable[str]) -> pd.DataFrame:
+def table(truth: Distribution, var_names: str | Iterable[str], ci_prob: float, columns: list[str]) -> pd.DataFrame:
     """What `Posterior.summary` gives for named quantities."""
     with shown(doing="summarising"):
-        found = summarise(truth, resolve(var_names, Names.of(truth)))
-    rows = pd.DataFrame(found.values.T, found.labels, ["mean", "sd", "2.5%", "median", "97.5%"])
+        found = summarise(truth, resolve(var_names, Names.of(truth)), ci_prob)
+    rows = pd.DataFrame(found.values.T, found.labels, columns)
     return rows.assign(error=found.error)[~rows.index.duplicated()]
 
 

@@ -24,6 +24,7 @@ from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.fitting import AnyMethod, Methods, fit_by, labelled
 from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.terms import Terms, Tolerance
+from answerkey.inference.grade.wording import graded_figures
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.recommend.result import Recommendation, code_calling, code_for
@@ -33,6 +34,7 @@ from answerkey.inference.solve.reference import SECONDS
 CANDIDATES = ("laplace", "meanfield", "fullrank", "nuts", "mcmc", "smc")
 _MOST_REMEDIES = 4  # for one method
 _MOST_NUMBERS = 50_000_000  # in the graded draws of one try, of which grading holds several copies
+_EXCEPTIONS = ("by median", "tie", "thinned", "left out")  # kinds of finding that limit what a Yes covers
 _FOR_TRUTH = 2 / 3  # of the seconds
 
 
@@ -203,14 +205,22 @@ def recommend(
 
 
 def _summary(best: _Try | None, terms: Terms, hurried: bool) -> str:
+    """It claims what the winner's grade tested, and gives that grade's own exceptions."""
     subject = listing(terms.names) if terms.names else "every unknown"
     within = "the tolerance" if terms.by_quantity else f"{terms.tolerance:g} sd of the truth"
-    aim = f"the mean and the 95% interval of {subject} within {within}"
     if best is None:
-        time_out = " The time ran out before all were tried, so more seconds may help." * hurried
+        time_out = " The time ran out before all were tried, so more seconds may help." if hurried else ""
         return (
-            f"No fit was shown to have {aim}.{time_out} Take the draws from the truth itself instead: "
-            "`truth.sample()`, where `truth = ak.reference(model)`."
+            f"No fit was shown to have {subject} within {within}.{time_out} Take the draws from the truth itself "
+            "instead: `truth.sample()`, where `truth = ak.reference(model)`."
         )
+    graded = next(x.fields for x in best.grade.findings if x.kind == "within")
     settings = best.sampling.in_words()
-    return f"Use {best.label}{f', with {settings}' * bool(settings)}. On two seeds, it had {aim}."
+    sentences = [
+        f"Use {best.label}, with {settings}." if settings else f"Use {best.label}.",
+        f"On two seeds, it had the {graded_figures(**graded)} of {subject} within {within}.",
+        *(str(x) for x in best.grade.findings if x.kind in _EXCEPTIONS),
+    ]
+    if 0 < len(graded["by_mean_alone"]) < graded["count"]:
+        sentences.append(f"Only the mean was graded for {listing(graded['by_mean_alone'])}, with at most two values.")
+    return " ".join(sentences)

@@ -225,6 +225,7 @@ class _Ladder:
             history = [f"An earlier attempt was refused: {str(x).rstrip('.')}." for x in doubts]
             answer = answer.amended(testimony.errors, testimony.rounding, [*history, *testimony.steps])
             answer.natural = problem.natural
+            answer.graph = problem.graph
             return answer
 
     def _prior_mass(self) -> PriorMass:

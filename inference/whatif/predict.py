@@ -23,10 +23,10 @@ from answerkey.inference.grade import diagnostics, expected
 from answerkey.inference.grade.draws import read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.layout import Layout
-from answerkey.inference.montecarlo.replicates import REPLICATES
+from answerkey.inference.montecarlo.replicates import REPLICATES, levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, Summaries, from_draws, levels_of
+from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, Summaries, from_draws
 from answerkey.inference.query.existence import PROBES, orders_of
 from answerkey.inference.query.forward import Undrawable
 from answerkey.inference.query.summaries import summarise

@@ -4,10 +4,12 @@ Each other prior gives another model, whose truth the one policy finds. Reweight
 its rungs, and is witnessed like any other. So a prior that moves the mass away from the draws is solved afresh.
 """
 
+import contextlib
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,32 +17,45 @@ import pandas as pd
 from pymc.printing import str_for_dist
 from scipy import special
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import TINY
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.compare.reweighting import Reweighting
 from answerkey.inference.fit.options import require_seed
+from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import DISCRETE_UNIT
-from answerkey.inference.query.estimates import FIGURES, Summaries, levels_of
+from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
-from answerkey.inference.solve.problem import Problem
-from answerkey.inference.solve.reference import ERROR, LADDER, ROUGHEST, SECONDS, find
+from answerkey.inference.solve.problem import Problem, Rung
+from answerkey.inference.solve.reference import ERROR, LADDER, ROUGHEST, SAMPLED, SECONDS, find
+from answerkey.inference.whatif.moves import (
+    SURE,
+    Conclusion,
+    EvidenceMoves,
+    Hangs,
+    MomentLost,
+    Moves,
+    Steady,
+    Unanswered,
+    Undecided,
+    quoted,
+)
 from answerkey.inference.whatif.priors import Priors, by_variable, require_same_support, variations, with_priors
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
 
 AS_WRITTEN = "as written"
-MATERIAL = 0.25  # posterior sds: a smaller move changes no conclusion
-_SURE = 3.0  # standard errors by which a move must clear that, or fall short of it
 _LARGEST = 50  # scalars; a larger variable is summarised only if it is named
 _HEADROOM = 2.0  # times its even share of the time left, which one prior may take
 _FIRST_SHARE = 0.5  # of the time, for the model as written
 _EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
+_FINEST = ERROR / 4  # sds: the error to which an open conclusion is refined; a pool has no room for a finer one
+_SAMPLING_FIRST = (SAMPLED[0], LADDER[0], *SAMPLED[1:])  # where the truth was sampled, a quadrature would be costly
+_ROUNDING = 1e-12  # of a figure, or of the least sd of a variable, as in a sum that must be zero
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class UnderPrior:
     log_evidence: float | None = None
     log_evidence_error: float | None = None
     refusal: str | None = None
+    error: float = 0.0  # of its posterior, in sds, if that was sampled
 
 
 @dataclass(frozen=True)
@@ -80,73 +96,57 @@ class Sensitivity:
             for label, x in self.priors.items()
         }
         table = pd.concat(parts, names=["prior", "quantity"])
+        if not all(np.isfinite(x.found["mean"]).all() for x in self.priors.values() if not x.refusal):
+            table["median"] = np.concatenate([x.found["median"] for x in self.priors.values()])
         return table[~table.index.duplicated()]
 
-    def hanging(self, label: str) -> Array:
-        """Which scalars are shown to move materially."""
-        return np.asarray(self._least(label).max(axis=0) > MATERIAL)
+    @property
+    def compares_evidence(self) -> bool:
+        return solution_of(self.truth).evidence_is_comparable
 
-    def _least(self, label: str) -> Array:
-        moves, errors = self.moves(label)
-        return np.asarray(np.abs(moves) - _SURE * errors)
+    @cached_property
+    def moves(self) -> dict[str, Moves]:
+        """Under each other prior that has an answer."""
+        normal_width = 2 * special.ndtri((1 + self.ci_prob) / 2)
+        sds = solution_of(self.truth).sd
+        rounding = _ROUNDING * np.maximum(np.abs(self.written["median"]), sds[sds > 0].min(initial=1.0))
+        return {x: Moves.between(x, self.written, self.priors[x].found, normal_width, rounding) for x in self.answered}
 
-    def moves(self, label: str) -> tuple[Array, Array]:
-        """How far each figure moves, and the error of that, in sds of the posterior as written: (figure, scalar)."""
-        before, after = self.written, self.priors[label].found
-        width = (before["upper"] - before["lower"]) / (2 * special.ndtri((1 + self.ci_prob) / 2))
-        unit = np.where(np.isfinite(before["sd"]), before["sd"], width)
-        whole = (before["lower"] % 1 == 0) & (before["upper"] % 1 == 0)
-        unit = np.where(whole, np.maximum(unit, DISCRETE_UNIT), np.where(unit > 0, unit, np.inf))
-        moves, errors = (after.values - before.values) / unit, np.hypot(after.errors, before.errors) / unit
-        # The centre is the mean, or without one the median. A count's quantiles jump, so its mean speaks for it.
-        has_mean = np.isfinite(moves[0])
-        unused = np.array([~has_mean, np.ones_like(whole), whole & has_mean, has_mean, whole & has_mean])
-        return np.where(unused, 0, moves), np.where(unused, 0, errors)
+    @property
+    def findings(self) -> list[Conclusion]:
+        """Which quantities hang on which prior, the largest move first; then the evidence, and what is missing."""
+        hanging = sorted((x for x in self.moves.values() if x.hanging.any()), key=lambda x: -x.least.max())
+        findings: list[Conclusion] = [Hangs.of(x, list(self.priors[x.prior].changes)) for x in hanging]
+        findings += [Undecided(x.largest(x.most)) for x in self.moves.values() if x.is_open]
+        if steady := [x for x in self.moves.values() if not (x.hanging.any() or x.is_open)]:
+            largest = max((x.largest(x.sizes) for x in steady), key=lambda x: x.size)
+            findings.append(Steady([x.prior for x in steady], largest))
+        findings += filter(None, map(self._moment_lost, self.answered))
+        findings += filter(None, [self._evidence_moves()])
+        return findings + [Unanswered(label, x.refusal) for label, x in self.priors.items() if x.refusal]
 
     @property
     def conclusions(self) -> list[str]:
-        """Which quantities hang on which prior, the largest move first; then the evidence, and what is missing."""
-        moving = sorted((x for x in self.answered if self.hanging(x).any()), key=lambda x: -self._least(x).max())
-        rest = [label for label in self.answered if label not in moving]
-        lines = [*map(self._hangs, moving), *([self._steady(rest, alone=not moving)] if rest else [])]
-        evidences = {label: x.log_evidence for label, x in self.priors.items() if x.log_evidence is not None}
-        gains = {label: x - evidences.get(AS_WRITTEN, x) for label, x in evidences.items()}
-        if gains and abs(gains[label := max(gains, key=lambda x: abs(gains[x]))]) > _EVIDENCE:
-            lines.append(
-                f"The log evidence {'rises' if gains[label] > 0 else 'falls'} by {abs(gains[label]):.1f} under "
-                f"{_quoted([label])}, so a comparison of models may hang on that prior."
-            )
-        refused = {label: x.refusal for label, x in self.priors.items() if x.refusal}
-        return lines + [f"There is no answer under {_quoted([label])}. {why}" for label, why in refused.items()]
+        return [str(finding) for finding in self.findings]
 
-    def _steady(self, labels: Sequence[str], *, alone: bool) -> str:
-        """A move that may yet be material is given with its error."""
-        moves, errors = (np.abs(x).ravel() for x in zip(*map(self.moves, labels)))
-        which, most = "the priors that were tried" if alone else _quoted(labels), moves + _SURE * errors
-        if most.max() <= MATERIAL:
-            return f"Nothing hangs on {which}: no mean or end of an interval moves by more than {moves.max():.2g} sd."
-        return (
-            f"Nothing is shown to hang on {which}, but a move of {moves[most.argmax()]:.2g} sd has an error of "
-            f"{errors[most.argmax()]:.1g}, so it could be above {MATERIAL}."
-        )
+    def _moment_lost(self, label: str) -> MomentLost | None:
+        for figure in ("mean", "sd"):
+            if (lost := np.isfinite(self.written[figure]) & ~np.isfinite(self.priors[label].found[figure])).any():
+                return MomentLost(label, figure, [self.written.labels[i] for i in np.flatnonzero(lost)])
+        return None
 
-    def _hangs(self, label: str) -> str:
-        before, after, least = self.written, self.priors[label].found, self._least(label)
-        row, i = np.unravel_index(least.argmax(), least.shape)
-        names = [before.labels[j] for j in np.argsort(-least.max(axis=0)) if least[:, j].max() > MATERIAL]
-        figure = {"lower": "lower end", "upper": "upper end"}.get(FIGURES[row], FIGURES[row])
-        was, now = (x["lower"][i] < 0 < x["upper"][i] for x in (before, after))
-        zero = f", and its interval {'then holds' if now else 'no longer holds'} zero" * bool(was != now)
-        return (
-            f"{listing(names, 4)} {'hangs' if len(names) == 1 else 'hang'} on the prior of "
-            f"{listing(self.priors[label].changes)}: under {_quoted([label])}, the {figure} of {before.labels[i]} "
-            f"moves from {before.values[row, i]:.4g} to {after.values[row, i]:.4g}, "
-            f"by {abs(self.moves(label)[0][row, i]):,.1f} sd{zero}."
-        )
-
-
-def _quoted(labels: Sequence[str]) -> str:
-    return listing(f"“{label}”" for label in labels)
+    def _evidence_moves(self) -> EvidenceMoves | None:
+        """The largest change, of those that are shown to be worth a mention."""
+        written, changes = self.priors[AS_WRITTEN], []
+        if written.log_evidence is None or not self.compares_evidence:
+            return None
+        for label, other in self.priors.items():
+            if other.log_evidence is not None:
+                gain = other.log_evidence - written.log_evidence
+                error = np.hypot(written.log_evidence_error or 0, other.log_evidence_error or 0)
+                if abs(gain) - SURE * error > _EVIDENCE:
+                    changes.append(EvidenceMoves(label, gain))
+        return max(changes, key=lambda x: abs(x.gain), default=None)
 
 
 def sensitivity(
@@ -161,7 +161,8 @@ def sensitivity(
     """Find how each quantity, its interval and the evidence move under other priors.
 
     Each other prior gets a truth of its own: exact where it can be, by reweighting where that passes its checks, and
-    otherwise by solving the model again. So a prior that is far from the posterior is seen for what it does.
+    otherwise by solving the model again. So a prior that is far from the posterior is seen for what it does. Where
+    the errors leave it open whether anything hangs on a prior, both posteriors are found again more closely.
 
     Parameters
     ----------
@@ -171,9 +172,9 @@ def sensitivity(
         Quantities: variables, scalars, Deterministics, or expressions such as "exp(b[1])". By default, the free
         variables of up to 50 scalars, as people read them: Bambi's effects, and an LKJ factor's sds and correlations.
     priors : dict, optional
-        A label for each set of replacements, as in ``{"sure": {"heads": pm.Beta.dist(50, 50)}}``. A replacement has
-        the variable's support, and its shape or one that broadcasts to it. By default, each prior that depends on no
-        other variable is made twice as wide and half as wide.
+        A label for each set of replacements, as in ``{"sure": {"heads": pm.Beta.dist(50, 50)}}``. A replacement may
+        be a `bambi.Prior`. It has the variable's support, and its shape or one that broadcasts to it. By default, each
+        prior that depends on no other variable is made twice as wide and half as wide.
     ci_prob : float, default 0.95
         The probability of the equal-tailed intervals.
     seed : int, default 1
@@ -186,8 +187,9 @@ def sensitivity(
     pandas.DataFrame
         Indexed by (prior, quantity), where the first prior is "as written". The columns are `mean`, `sd`, `lower` and
         `upper`; `error`, their largest error in the quantity's own units; and `log_evidence`. A moment that does not
-        exist, or may not, is NaN or inf. `table.about.conclusions` says in sentences what hangs on which prior, as a
-        notebook and `answerkey.report` do.
+        exist, or may not, is NaN or inf. If a mean is so, there is also a column `median`.
+        `table.about.conclusions` says in sentences what hangs on which prior, as a notebook and `answerkey.report` do.
+        `table.about.notes` says which priors were not varied, and why.
 
     Raises
     ------
@@ -225,44 +227,91 @@ def sensitivity(
     with shown(doing="finding the truth") as say:
         budget = Budget(ERROR, deadline, say)
         truth = truth_for(truth, model, seed, budget.share(_FIRST_SHARE))
-        first = solution_of(truth)
+        study = _Study(models, texts, ci_prob, seed, budget)
+        result = Sensitivity(truth, study.answers(solution_of(truth)), ci_prob, seed, notes)
+        while finer := study.refined(result):
+            result = finer
+    for label, answer in result.priors.items():
+        if answer.refusal:
+            warnings.warn(f"There is no answer under {quoted([label])}: {answer.refusal}", stacklevel=2)
+    return ReportedTable.of(result)
 
-        def under(solution: Distribution, changes: dict[str, str], deadline: float) -> UnderPrior:
-            found = summarise(solution, resolve(texts, Names.of(solution)), ci_prob, seed, deadline)
-            error = (
-                None
-                if solution.log_evidence is None
-                else float(np.hypot(solution.log_normaliser_error or 0, solution.prior_mass.error))
-            )
-            return UnderPrior(changes, found, solution.method, solution.log_evidence, error)
 
-        answers = {AS_WRITTEN: under(first, {}, budget.share(1 / (len(models) + 1)).deadline)}
-        written = answers[AS_WRITTEN].found
-        for i, (label, (changed, changes)) in enumerate(models.items()):
-            own = budget.share(min(1, _HEADROOM / (len(models) - i)))
+@dataclass(frozen=True)
+class _Changed:
+    model: Any
+    changes: dict[str, str]  # each new prior as PyMC prints it, by variable
+
+
+@dataclass
+class _Study:
+    """Solves the changed models, and summarises the same quantities under each."""
+
+    models: dict[str, _Changed]
+    texts: list[str]
+    ci_prob: float
+    seed: int
+    budget: Budget
+    error: float = ERROR  # the last that was asked for, in sds
+
+    def answers(self, first: Distribution) -> dict[str, UnderPrior]:
+        """Each is wanted as closely as the first."""
+        self.error = float(np.clip(first.error, ERROR, ROUGHEST))
+        written = self._under(first, {}, self.budget.share(1 / (len(self.models) + 1)))
+        return {AS_WRITTEN: written} | self._others(first, written.found, list(self.models))
+
+    def refined(self, result: Sensitivity) -> Sensitivity | None:
+        """With half the error in the sampled posteriors behind an open conclusion; None if no more can be done."""
+        labels = [label for label, x in result.moves.items() if x.is_open]
+        truth, answers = result.truth, dict(result.priors)
+        if not any(answers[x].error or answers[AS_WRITTEN].error for x in labels):
+            return None
+        if self.error <= _FINEST or self.budget.left <= 0:
+            return None
+        self.error = max(self.error / 2, _FINEST)
+        if answers[AS_WRITTEN].error > self.error:
+            budget = self.budget.share(_FIRST_SHARE)
+            with contextlib.suppress(NoExactAnswer):  # the answer in hand stands
+                finer = Posterior(truth.model, self._find(truth.model, _SAMPLING_FIRST, budget, "refining"))
+                if finer.error < truth.error:
+                    truth, answers[AS_WRITTEN] = finer, self._under(solution_of(finer), {}, budget)
+        rough = [label for label in labels if answers[label].error > self.error]
+        for label, answer in self._others(solution_of(truth), result.written, rough).items():
+            if not answer.refusal and answer.error < answers[label].error:
+                answers[label] = answer
+        return replace(result, truth=truth, priors=answers)
+
+    def _others(self, first: Distribution, written: Summaries, labels: list[str]) -> dict[str, UnderPrior]:
+        rungs = [Reweighting(first), *_SAMPLING_FIRST]
+        if first.exact:
+            rungs = [LADDER[0], Reweighting(first), *SAMPLED]
+        answers = {}
+        for i, label in enumerate(labels):
+            changed, budget = self.models[label], self.budget.share(min(1, _HEADROOM / (len(labels) - i)))
             try:
-                answers[label] = under(
-                    _solve(first, changed, seed, own, f"prior {i + 1} of {len(models)}"), changes, own.deadline
-                )
+                solution = self._find(changed.model, rungs, budget, f"prior {i + 1} of {len(labels)}")
+                answers[label] = self._under(solution, changed.changes, budget)
             except (NoExactAnswer, InvalidPosterior, BadInput) as reason:
                 blank, why = np.full_like(written.values, np.nan), f"{str(reason).rstrip('.')}."
-                answers[label] = UnderPrior(
-                    changes, Summaries(written.labels, blank, blank), refusal=why[0].upper() + why[1:]
-                )
-                warnings.warn(f"There is no answer under {_quoted([label])}: {why}", stacklevel=2)
-    return ReportedTable.of(Sensitivity(truth, answers, ci_prob, seed, notes))
+                empty = Summaries(written.labels, blank, blank)
+                answers[label] = UnderPrior(changed.changes, empty, refusal=why[0].upper() + why[1:])
+        return answers
 
+    def _find(self, model: Any, rungs: Sequence[Rung], budget: Budget, step: str) -> Distribution:
+        def say(line: str) -> None:
+            budget.say(f"{step}: {line}")
 
-def _solve(first: Distribution, changed: Any, seed: int, budget: Budget, step: str) -> Distribution:
-    """It is wanted as closely as the first. If that was sampled, a quadrature would be costly here too, so it waits."""
-    exact, importance, *others = LADDER
-    ahead = [exact, Reweighting(first), importance] if first.exact else [Reweighting(first), importance, exact]
-    rungs = [*ahead, *others]
-    with budget.enforced("solving it"):
-        error = float(np.clip(first.error, ERROR, ROUGHEST))
-        return find(
-            changed, seed, rungs=rungs, error=error, seconds=budget.left, progress=lambda x: budget.say(f"{step}: {x}")
-        ).answer()
+        with budget.enforced("solving it"):
+            seconds = max(budget.left, TINY)
+            return find(model, self.seed, rungs=rungs, error=self.error, seconds=seconds, progress=say).answer()
+
+    def _under(self, solution: Distribution, changes: dict[str, str], budget: Budget) -> UnderPrior:
+        found = summarise(solution, resolve(self.texts, Names.of(solution)), self.ci_prob, self.seed, budget.deadline)
+        evidence, evidence_error = solution.log_evidence, None
+        if evidence is not None:
+            evidence_error = float(np.hypot(solution.log_normaliser_error or 0, solution.prior_mass.error))
+        error = 0.0 if solution.exact else solution.error
+        return UnderPrior(changes, found, solution.method, evidence, evidence_error, error=error)
 
 
 def _usual(names: Names, notes: list[str]) -> list[str]:
@@ -273,13 +322,11 @@ def _usual(names: Names, notes: list[str]) -> list[str]:
     return names.readable(small)
 
 
-def _models(problem: Problem, priors: Any, notes: list[str]) -> dict[str, tuple[Any, dict[str, str]]]:
-    """Each changed model, with its new priors in words."""
+def _models(problem: Problem, priors: Any, notes: list[str]) -> dict[str, _Changed]:
     given = priors is not None
     if not given:
-        priors, fixed = variations(problem.natural)
-        if fixed:
-            notes.append(f"Not varied, for lack of a plain width: {listing(f'{k} ({x})' for k, x in fixed.items())}.")
+        priors, left = variations(problem.graph, problem.natural)
+        notes += left
         if not priors:
             raise BadInput(f"No prior can be made wider or narrower; give others with priors=. {' '.join(notes)}")
     if not (isinstance(priors, Mapping) and priors and all(isinstance(x, str) for x in priors)) or AS_WRITTEN in priors:
@@ -290,8 +337,6 @@ def _models(problem: Problem, priors: Any, notes: list[str]) -> dict[str, tuple[
         changed = with_priors(problem.model, problem.graph, own)
         if given:
             require_same_support(problem.graph, changed, own)
-        models[label] = (
-            changed,
-            {name: str_for_dist(changed[name], include_params=True).rpartition(" ~ ")[2] for name in own},
-        )
+        words = {name: str_for_dist(changed[name], include_params=True).rpartition(" ~ ")[2] for name in own}
+        models[label] = _Changed(changed, words)
     return models

@@ -42,3 +42,17 @@ def test_a_mode_that_only_the_new_prior_allows_is_refused():
     old, new = (located(lambda m=m: pm.Normal("x", m, 1), abs, 5.0, 0.05) for m in (5, 0))
     with pytest.raises(ak.NoExactAnswer, match="mass near x = -"):
         reweighted(old, new)
+
+
+def test_a_faint_tail_that_no_draw_reaches_is_refused():
+    """The likelihood levels off 12 nats below its peak, so under a wide prior most of the variance lies out there."""
+
+    def model_with(sd):
+        with pm.Model() as model:
+            x = pm.Normal("x", 0, sd)
+            pm.Potential("plateau", pm.math.logaddexp(-(x**2) / 2, -12))
+        return model
+
+    assert reweighted(model_with(3), model_with(4)).sd[0] == approx((16 / 17) ** 0.5, abs=0.01)
+    with pytest.raises(ak.NoExactAnswer, match="tail in x"):
+        reweighted(model_with(3), model_with(100))

@@ -42,3 +42,11 @@ def test_arviz_takes_its_draws(truth):
     right = stats.norm.logpdf(Y, (Y.sum() - Y) / 4, np.sqrt(1.25))
     assert az.loo(tree, pointwise=True).elpd_i.sel(row=list("abcd")).values == pytest.approx(right, abs=0.1)
     assert az.plot_ppc_dist(tree, backend="none") and "log_likelihood" not in truth.sample(10)
+
+
+def test_the_log_likelihood_of_an_outlier_is_finite():
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b", 1, 0.01) * np.array([60.0, 1]), observed=[0, 1])
+    draws = ak.exact(model).sample(5, 2, log_likelihood=True)
+    right = -np.logaddexp(0, draws["posterior"]["b"].values[..., None] * [60, -1])
+    assert draws["log_likelihood"]["y"].values == pytest.approx(right)

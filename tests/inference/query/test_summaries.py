@@ -101,3 +101,27 @@ def test_out_of_time_a_query_is_answered_by_draws(truth):
     found = ak.query(truth, "b[0] * b[1] < -0.5", seconds=1e-9)
     right = stats.norm(0.5, 0.2).expect(lambda x: stats.norm(-1, 0.3).cdf(-0.5 / x), lb=1e-9)
     assert not found.is_exact and abs(found.value - right) < 4 * found.error
+
+
+@pytest.mark.parametrize("var_names", [None, ["g"]])
+def test_a_summary_has_the_interval_that_is_asked_for(truth, var_names):
+    row = truth.summary(var_names, ci_prob=0.89).loc["g"]
+    assert row[["5.5%", "94.5%"]].tolist() == pytest.approx(stats.gamma(5, scale=0.5).interval(0.89))
+    with pytest.raises(ak.BadInput, match="ci_prob"):
+        truth.summary(var_names, ci_prob=95)
+
+
+def test_a_querys_seed_chooses_its_draws(truth):
+    first, again, other = (ak.query(truth, "b[0] * b[1] < -0.5", seed=x, seconds=1e-9).value for x in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_query_passes_on_the_truths_warnings():
+    with pm.Model() as model:
+        pm.Potential("y", -((pm.Normal("b") * np.arange(3.0) - np.arange(3.0)[:, None]) ** 2))
+    with pytest.warns(UserWarning) as solving:
+        truth = ak.exact(model)
+    for asked in (model, truth):
+        with pytest.warns(UserWarning) as asking:
+            answer = ak.query(asked, "b > 0")
+        assert answer.warnings == [str(x.message) for x in asking] == [str(x.message) for x in solving]

@@ -116,3 +116,10 @@ def test_a_cdf_that_parts_from_the_nodes_is_refused():
 @pytest.mark.parametrize("seed", range(16, 36))
 def test_random_models_meet_their_oracle(seed):
     assert judge(generate(seed), seed) == ("right", "")
+
+
+def test_the_oracle_notices_a_query_that_is_declined_or_wrong():
+    with mock.patch.object(ak, "query", side_effect=ak.NoExactAnswer("beyond reach")):
+        assert judge(generate(16), 16)[0] == "query declined"
+    with mock.patch.object(ak, "query", return_value=mock.Mock(value=1.1, error=0.0)):
+        assert judge(generate(16), 16)[0] == "wrong"

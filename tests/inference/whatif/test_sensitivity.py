@@ -45,8 +45,9 @@ def test_wider_is_twice_as_wide_in_every_family():
             getattr(pm, family)(f"{family}{i}", *args)
         pm.TruncatedNormal("cut", 9, 0.5, lower=0)
         pm.ZeroSumNormal("balanced", 2, shape=3)
-    priors, fixed = variations(Problem(model).natural)
-    assert not fixed
+    problem = Problem(model)
+    priors, notes = variations(problem.graph, problem.natural)
+    assert not notes
     for rv in model.free_RVs:
         pair = (pm.draw(x, 600, 1, mode="FAST_COMPILE") for x in (rv, priors[f"{rv.name} wider"][rv.name]))
         before, after = (stats.iqr(x, axis=0) for x in pair)
@@ -56,8 +57,16 @@ def test_wider_is_twice_as_wide_in_every_family():
 def test_offsets_and_lower_levels_are_not_varied():
     with pm.Model() as model:
         tau, slope = pm.HalfNormal("tau"), pm.Normal("slope", shape=3)
-        pm.Normal("y", pm.Normal("z", shape=3) * tau + pm.Normal("u", 0, tau, shape=3) + 2 * slope, observed=np.ones(3))
-    assert {name for own in variations(Problem(model).natural)[0].values() for name in own} == {"tau", "slope"}
+        spread = pm.HalfNormal("spread")  # it has another job too, so it is no stand-in for the prior of `scaled`
+        effects = pm.Normal("z", shape=3) * tau + pm.Normal("u", 0, spread, shape=3)
+        pm.Normal("y", effects + 2 * slope + spread * pm.Normal("scaled", shape=3), observed=np.ones(3))
+    problem = Problem(model)
+    priors, notes = variations(problem.graph, problem.natural)
+    assert {name for own in priors.values() for name in own} == {"tau", "spread", "slope", "scaled"}
+    assert notes == [
+        "Not varied, as offsets whose width is another variable: z (times tau).",
+        "Not varied, as lower levels of the model: u (given spread).",
+    ]
 
 
 def test_reweighting_serves_a_near_prior_but_not_one_that_wakes_another_mode():
@@ -96,6 +105,12 @@ def model():
         ({"p": pm.Uniform.dist(0, 2)}, "another support"),
         ({"n": pm.Normal.dist()}, "n is discrete"),
         ({"n": pm.Binomial.dist(4, 0.5)}, "another support"),
+        ({"w": pm.LogitNormal.dist()}, "another support"),
+        ({"sigma": pm.LogitNormal.dist()}, "another support"),
+        ({"w": pm.Normal.dist([0, np.nan], 1)}, "NaN or out of range"),
+        ({"w": pm.Normal.dist(0, np.inf)}, "NaN or out of range"),
+        ({"sigma": pm.HalfNormal.dist(-1)}, "NaN or out of range"),
+        ({"n": pm.Poisson.dist(-1)}, "NaN or out of range"),
         ({"w": 3.0}, "must be a distribution"),
         (pm.Normal.dist(), "a label for each set"),
     ],
