@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +39,9 @@ class Summaries:
     def allowing_for(self, rare: RareStates, values: Array) -> "Summaries":
         """With larger errors for the moments, given the scalars' values in states that the draws all but lack."""
         moments = np.hypot(self.errors[MOMENTS], rare.errors(values, *self.values[MOMENTS]))
-        return replace(self, errors=np.vstack([moments, self.errors[QUANTILES]]))
+        exist = np.isfinite(moments)  # the quantity may be infinite in such a state
+        values = np.vstack([np.where(exist, self.values[MOMENTS], np.nan), self.values[QUANTILES]])
+        return Summaries(self.labels, values, np.vstack([np.where(exist, moments, np.nan), self.errors[QUANTILES]]))
 
     def __getitem__(self, figure: str) -> Array:
         return np.asarray(self.values[FIGURES.index(figure)])

@@ -18,7 +18,6 @@ from scipy import special
 from answerkey.inference.common.arrays import EPSILON, Array, chunks, log_sum
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import to_leaves
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns
@@ -108,10 +107,12 @@ class _Lines:
 
     def plan(self) -> tuple[Array, Array, bool]:
         """The axes, those of the smallest variables first; the draws to start from; and whether the axes are all."""
-        density, windows = self.density, support.windows(self.graph.latents)
+        density = self.density
         first = {x: density.columns[name].start for name, x in density.leaves.items()}
         axes = np.unique(patterns([self.expr], first, density.dims)[0].nonzero()[1])
-        axes = axes[~np.isin(density.owners[axes], [name for name, x in windows.items() if not x.open])]
+        lookups = [x for x in ex.walk([self.expr, *density.program.outputs]) if x.op in ("pick", "scatter")]
+        indices = [name for x in lookups for index in x.args[1:] for name in index.leaves]
+        axes = axes[density.continuous[axes] | ~np.isin(density.owners[axes], indices)]  # an index has no far values
         axes = axes[np.argsort([density.leaves[name].size for name in density.owners[axes]], kind="stable")]
         lines = _WORK / (4 * len(_STEPS) * (density.cost + self.log_size.cost + density.dims))
         most = max(_FEWEST_AXES, int(lines / _STARTS[0]))
@@ -140,6 +141,7 @@ class _Lines:
         distances = np.where(unbounded, units[:, None] * np.exp(_STEPS), np.logaddexp(0, _STEPS))
         widths = np.where(unbounded, distances, special.expit(_STEPS))
         offsets, log_widths = np.hstack([-distances[:, ::-1], distances]), np.log(np.hstack([widths[:, ::-1], widths]))
+        offsets = np.where(self.density.continuous[axis, None], offsets, offsets.round())
         directions = np.arange(self.density.dims) == axis[:, None]
         points = origins[:, None] + offsets[..., None] * directions[:, None]
         places = origins[directions][:, None] + offsets

@@ -83,6 +83,8 @@ def variations(graph: Graph, natural: Graph) -> tuple[dict[str, Priors], list[st
         family, node = latent.prior.family, latent.rv.owner
         if parents := latent.prior.logp.leaves - {name}:
             left["as lower levels of the model"].append(f"{name} (given {listing(sorted(parents), 3)})")
+        elif any(x.role == "observed" and x.name == name.replace("_unobserved", "_observed") for x in natural.factors):
+            left["as missing data"].append(name)
         elif scale := _scale_of(latent, graph, natural):
             left["as offsets whose width is another variable"].append(f"{name} (times {scale})")
         elif scaled := (_SCALED | {"Uniform": _uniform}).get(family):

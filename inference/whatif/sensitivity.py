@@ -27,7 +27,7 @@ from answerkey.inference.fit.options import require_seed
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.query.estimates import Summaries
+from answerkey.inference.query.estimates import QUANTILES, Summaries
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
@@ -68,7 +68,11 @@ class UnderPrior:
     log_evidence: float | None = None
     log_evidence_error: float | None = None
     refusal: str | None = None
-    error: float = 0.0  # of its posterior, in sds, if that was sampled
+    sampled: bool = False
+
+    def is_finer_than(self, other: "UnderPrior") -> bool:
+        """By the errors of the quantiles, which every quantity has, and which are the largest as a rule."""
+        return bool(self.found.errors[QUANTILES].sum() < other.found.errors[QUANTILES].sum())
 
 
 @dataclass(frozen=True)
@@ -264,20 +268,21 @@ class _Study:
         """With half the error in the sampled posteriors behind an open conclusion; None if no more can be done."""
         labels = [label for label, x in result.moves.items() if x.is_open]
         truth, answers = result.truth, dict(result.priors)
-        if not any(answers[x].error or answers[AS_WRITTEN].error for x in labels):
+        if not any(answers[x].sampled or answers[AS_WRITTEN].sampled for x in labels):
             return None
         if self.error <= _FINEST or self.budget.left <= 0:
             return None
         self.error = max(self.error / 2, _FINEST)
-        if answers[AS_WRITTEN].error > self.error:
+        if answers[AS_WRITTEN].sampled:
             budget = self.budget.share(_FIRST_SHARE)
             with contextlib.suppress(NoExactAnswer):  # the answer in hand stands
                 finer = Posterior(truth.model, self._find(truth.model, _SAMPLING_FIRST, budget, "refining"))
-                if finer.error < truth.error:
-                    truth, answers[AS_WRITTEN] = finer, self._under(solution_of(finer), {}, budget)
-        rough = [label for label in labels if answers[label].error > self.error]
+                written = self._under(solution_of(finer), {}, budget)
+                if written.is_finer_than(answers[AS_WRITTEN]):
+                    truth, answers[AS_WRITTEN] = finer, written
+        rough = [label for label in labels if answers[label].sampled]
         for label, answer in self._others(solution_of(truth), result.written, rough).items():
-            if not answer.refusal and answer.error < answers[label].error:
+            if answer.is_finer_than(answers[label]):
                 answers[label] = answer
         return replace(result, truth=truth, priors=answers)
 
@@ -310,8 +315,7 @@ class _Study:
         evidence, evidence_error = solution.log_evidence, None
         if evidence is not None:
             evidence_error = float(np.hypot(solution.log_normaliser_error or 0, solution.prior_mass.error))
-        error = 0.0 if solution.exact else solution.error
-        return UnderPrior(changes, found, solution.method, evidence, evidence_error, error=error)
+        return UnderPrior(changes, found, solution.method, evidence, evidence_error, sampled=not solution.exact)
 
 
 def _usual(names: Names, notes: list[str]) -> list[str]:

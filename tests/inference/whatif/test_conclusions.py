@@ -120,7 +120,7 @@ def test_it_takes_a_prior_of_bambis():
 
 
 def test_an_open_conclusion_is_refined_until_it_is_settled():
-    """The other prior shifts the whole posterior by 0.19 sd, which a truth with an error of 0.05 sd cannot settle."""
+    """The other prior shifts the whole posterior by 0.15 sd, which a truth with an error of 0.05 sd cannot settle."""
 
     def model_with(centre):
         with pm.Model() as model:
@@ -151,3 +151,11 @@ def test_a_heavier_prior_of_a_spread_keeps_its_tail(centred):
     row = table.loc[("cauchy", "tau")]
     assert [row["sd"], row["upper"]] == pytest.approx(right, abs=4 * row["error"])
     true_of(table)
+
+
+def test_the_law_of_a_missing_datum_is_no_prior():
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pm.Normal("x", 0, 1, observed=np.array([0.5, np.nan]))
+        pm.Normal("b")
+    about = ak.sensitivity(model).about
+    assert about.answered == ["b wider", "b narrower"] and about.notes == ["Not varied, as missing data: x_unobserved."]
