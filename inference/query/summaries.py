@@ -20,7 +20,7 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, chunks, numerics
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable
 from answerkey.inference.common.progress import shown
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
@@ -38,6 +38,7 @@ from answerkey.inference.query.univariate import Univariate, univariate_of
 
 _MOST_SOLVED = 12  # scalars of one quantity whose moments are found by solving again, at up to four solves each
 _BATCH = 500  # scalars whose coefficients are held as one dense matrix
+_GRACE = 1.0  # seconds that exact quantiles may take even past the deadline, since most need less than draws would
 _BETWEEN = 50  # points between two knots at which a function is seen to be monotone
 
 
@@ -118,7 +119,9 @@ class _Routes:
             found.errors[MOMENTS, own] = np.where(np.isfinite(found.values[MOMENTS, own]), errors, np.nan)
             if isinstance(truth, Solution):
                 levels = np.where(slope > 0, self.levels[:, None], 1 - self.levels[:, None])
-                self._quantiles(found, own, slope * truth.evaluate("quantile", levels, at) + offset[own])
+                budget = Budget(0, max(self.deadline, time.monotonic() + _GRACE))
+                with contextlib.suppress(OutOfTime), budget.enforced("finding quantiles"):
+                    self._quantiles(found, own, slope * truth.evaluate("quantile", levels, at) + offset[own])
         own = np.flatnonzero((terms > 1) & ~(matrix[:, ~np.isfinite(truth.sd[scalars])] != 0).any(axis=1))
         if own.size and isinstance(truth, Solution) and time.monotonic() < self.deadline:
             used = (matrix[own] != 0).any(axis=0)
