@@ -50,7 +50,7 @@ from answerkey.inference.whatif.tables import ReportedTable, columns, model_for,
 
 AS_WRITTEN = "as written"
 _LARGEST = 50  # scalars; a larger variable is summarised only if it is named
-_HEADROOM = 2.0  # times its even share of the time left, which one prior may take
+_HEADROOM = 2.0  # times the time kept for each later prior, which one prior may take
 _FIRST_SHARE = 0.5  # of the time, for the model as written
 _EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
 _FINEST = ERROR / 4  # sds: the error to which an open conclusion is refined; a pool has no room for a finer one
@@ -292,7 +292,7 @@ class _Study:
             rungs = [LADDER[0], Reweighting(first), *SAMPLED]
         answers = {}
         for i, label in enumerate(labels):
-            changed, budget = self.models[label], self.budget.share(min(1, _HEADROOM / (len(labels) - i)))
+            changed, budget = self.models[label], self.budget.share(_HEADROOM / (len(labels) - i - 1 + _HEADROOM))
             try:
                 solution = self._find(changed.model, rungs, budget, f"prior {i + 1} of {len(labels)}")
                 answers[label] = self._under(solution, changed.changes, budget)
