@@ -207,6 +207,17 @@ def test_exact_and_query(cli):
     )
 
 
+def test_a_query_has_its_seed_and_the_truths_warnings(cli):
+    squares = "pm.Potential('y', -((w.sum() * np.arange(3.0) - np.arange(3.0)[:, None]) ** 2))"
+    path = script(
+        f"import numpy as np, pymc as pm\nwith pm.Model() as m:\n w = pm.Laplace('w', 0, 1, shape=4)\n {squares}"
+    )
+    first, other = (cli("query", path, "w[0] > 0", "--seed", seed) for seed in (1, 2))
+    assert first.out != other.out and "Warning: Broadcasting gives y 9" in first.err
+    again = json.loads(cli("query", path, "w[0] > 0", "--json").out)
+    assert again["answers"]["p(w[0] > 0)"] == approx(float(first.out.split()[4]), abs=1e-4) and again["warnings"]
+
+
 @pytest.mark.slow
 def test_calibrate(cli):
     run = cli("calibrate", script(LINE), "--method", "meanfield", "--replicates", 40)
