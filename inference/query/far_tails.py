@@ -148,7 +148,9 @@ class _Lines:
         low, high = (np.repeat(end(self.draws[:, axes], axis=0), len(starts))[:, None] for end in (np.min, np.max))
         outside = (places < low) | (places > high)
         log_weights = self._log_density(points) + log_widths
-        total = log_sum(log_weights, 1)[:, None]
+        # Given the other scalars, all the mass may lie within the first step.
+        at_origin = self._log_density(origins) + np.log(distances[:, 0])
+        total = np.logaddexp(log_sum(log_weights, 1), at_origin)[:, None]
         courses = [(points, log_weights)]
         if (ridges := self._in_step(points, unbounded[:, 0])) is not None:
             courses.append((ridges, self._log_density(ridges) + log_widths))

@@ -42,6 +42,7 @@ CASES = {  # a model, a quantity, and how many of its mean and sd may be printed
     "a bounded function of a pole": (pair, "sigmoid(a / b)", 2),
     "no pole": (pair, "a / (1 + b**2)", 2),
     "Beta(40, 40) has 39 moments of its odds": (lambda: pm.Beta("p", 40, 40, shape=2), "p[0] / (1 - p[1])", 2),
+    "a ridge far thinner than a step": (lambda: pm.Normal("b", pm.Normal("a", 0, 1e6), 1), "a * (b - a)**2", 2),
     "a count may be zero": (lambda: (pm.Binomial("n", 80, 0.5), pm.Normal("z")), "z / n", 0),
     "a count that is mostly at its end": (lambda: (pm.Poisson("n", 0.1), pm.Normal("z", 3)), "z / (n + 1)", 2),
     "a geometric tail loses to exp": (lambda: (pm.Geometric("n", 0.5), pm.Normal("z")), "exp(0.4 * n + z)", 1),
