@@ -95,7 +95,7 @@ def fit(
         These are the samplers:
 
         - "mcmc": nutpie's NUTS, with a low-rank metric up to 100 dimensions. With discrete variables, PyMC's step
-          methods.
+          methods. After divergences it runs again, non-centred and with a higher `target_accept`, unless you set those.
         - "nuts": plain ``pm.sample()``, with PyMC's defaults.
         - "numpyro": the same with NumPyro's NUTS, if that is installed. Continuous variables only.
         - "blackjax": the same with BlackJAX's NUTS, if a version below 1.6 is installed. Continuous variables only.
@@ -119,7 +119,7 @@ def fit(
     chains : int, optional
         By default 4, or the choice of ``pm.sample``. An approximation's independent draws are stored as chains too.
     target_accept : float, optional
-        The mean acceptance probability that NUTS tunes its step size for, between 0 and 1; by default 0.8.
+        The mean acceptance probability that NUTS tunes its step size for, between 0 and 1; at first 0.8.
     steps : int, optional
         The gradient steps of "advi": by default 10,000.
     non_centred : str or sequence of str, optional

@@ -122,6 +122,7 @@ def settings(given: Mapping[str, Any], *, independent: bool) -> str:
         "metric": "{} metric",
         "steps": "{} steps",
         "non_centred": "{} non-centred",
+        "retuned_after": "retuned after a first run in which {} of the transitions diverged or stalled",
     }
     return ", ".join(forms.get(key, key + " {}").format(number(value)) for key, value in given.items())
 

@@ -84,9 +84,9 @@ class Trouble:
 
 
 TROUBLES = {
-    "Eight schools, by NUTS": Trouble(schools, "mcmc", "funnel"),
+    "Eight schools, by NUTS": Trouble(schools, "nuts", "funnel", {"chains": 4}),
     "Eight schools, by mean-field": Trouble(schools, "meanfield", "funnel"),
-    "Neal's funnel": Trouble(funnel, "mcmc", "funnel"),
+    "Neal's funnel": Trouble(funnel, "nuts", "funnel", {"chains": 4}),
     "A correlated line, by mean-field": Trouble(line, "meanfield", "independence"),
     "A correlated line, by ADVI": Trouble(line, "advi", "optimiser"),
     "A mean far from ADVI's start": Trouble(distant, "advi", "optimiser"),

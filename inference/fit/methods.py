@@ -5,7 +5,6 @@ import json
 import pkgutil
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -61,7 +60,7 @@ def prepare(model: Any, method: str, sampling: Sampling | None = None) -> Fitter
             raise CannotFit(f"it needs every variable to be continuous, and {discrete[0].name} is discrete.")
         if sampling.non_centred:
             model = non_centred(model, read_model(model), sampling.non_centred)
-        return partial(_run, model, record, _PREPARE[method](model, replace(sampling, non_centred=None)))
+        return partial(_run, model, record, _PREPARE[method](model, sampling))
 
 
 def _run(model: Any, method: Method, run: Fitter, seed: int) -> xr.DataTree:
@@ -89,6 +88,7 @@ def fit_with(model: Any, method: str, seed: int, sampling: Sampling) -> xr.DataT
     start = time.perf_counter()
     with shown(doing=f"fitting by {method}"):
         tree: xr.DataTree = prepare(model, method, sampling)(seed)
-    asked = json.dumps(sampling.only(METHODS[method].takes).given)
+    remedy = json.loads(tree["posterior"].attrs.pop("answerkey_remedy", "{}"))
+    asked = json.dumps(sampling.only(METHODS[method].takes).given | remedy)
     tree["posterior"].attrs.update(method=method, answerkey_settings=asked, seconds=time.perf_counter() - start)
     return tree

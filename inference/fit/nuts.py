@@ -17,7 +17,7 @@ from answerkey.inference.fit.samplers import sample_pymc
 
 def prepare(model: Any, sampling: Sampling, nuts_sampler: str | None = None) -> Fitter:
     """Unlike the other methods, this compiles on every run, since `pm.sample` does."""
-    options = sampling.given | {"nuts_sampler": nuts_sampler}
+    options = sampling.only(["draws", "tune", "chains", "target_accept"]).given | {"nuts_sampler": nuts_sampler}
     if not model.continuous_value_vars:  # there is no NUTS step to take it
         options.pop("target_accept", None)
     names = recorded(model, (sampling.chains or CHAINS) * (sampling.draws or DRAWS))

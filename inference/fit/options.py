@@ -58,7 +58,7 @@ def plain(value: Any) -> Any:
 
 
 def asked_of(tree: Any) -> Sampling | None:
-    """The settings that were asked for, if answerkey made these draws and recorded them."""
+    """The settings that make these draws again, if answerkey made them: those asked for, and any remedy of mcmc's."""
     asked = tree["posterior"].attrs.get("answerkey_settings")
     return None if asked is None else Sampling(**json.loads(asked))
 
@@ -70,6 +70,7 @@ def settings_of(tree: Any) -> dict[str, int | float | str]:
     attrs |= {"chains": posterior.sizes.get("chain", 1), "draws": posterior.sizes.get("draw")}
     found = {x: attrs.get(x) for x in ("sampler", "chains", "draws", "tune", "target_accept", "metric", "steps")}
     found["non_centred"] = listing((asked_of(tree) or Sampling()).non_centred or ()) or None
+    found["retuned_after"] = attrs.get("retuned_after")
     return {name: x for name, value in found.items() if isinstance(x := plain(value), int | float | str)}
 
 

@@ -17,6 +17,8 @@ from answerkey.inference.fit.commas import hidden, without_commas
 from answerkey.inference.fit.options import DRAWS
 
 LOW_RANK = 100  # dimensions up to which a low-rank metric saves more time than it costs
+STALLED = 0.01  # a transition's mean acceptance, below which its steps are too long for where the chain is
+MOST_STALLED = 0.001  # of the draws; chains that miss 1% of a centred random walk's mass stall on 0.4% or more
 
 
 def compile_nutpie(model: Any, names: Sequence[str] | None) -> Any:

@@ -16,7 +16,7 @@ from answerkey.inference.fit.refusals import library
 
 
 def prepare(model: Any, sampling: Sampling) -> Fitter:
-    settings = {"chains": CHAINS} | sampling.given
+    settings = {"chains": CHAINS} | sampling.only(["draws", "chains"]).given
 
     def run(seed: int) -> xr.DataTree:
         with library():

@@ -53,10 +53,19 @@ def test_old_faithful():
 
 @pytest.mark.slow
 def test_eight_schools(cli):
-    run = cli("check", REFERENCE / "posteriordb/eight_schools-eight_schools_centered.py", "--json")
+    run = cli(
+        "check",
+        REFERENCE / "posteriordb/eight_schools-eight_schools_centered.py",
+        "--json",
+        "--method",
+        "mcmc",
+        "--method",
+        "nuts",
+    )
     results = json.loads(run.out)
     assert [results["exact"]["variables"][name]["mean"] for name in ("mu", "tau")] == approx([4.40, 3.60], abs=0.01)
-    assert run.status == 1 and "funnel" in " ".join(results["fits"]["mcmc"]["reasons"])
+    assert run.status == 1 and "funnel" in " ".join(results["fits"]["nuts"]["reasons"])
+    assert results["fits"]["mcmc"]["verdict"] == "agrees"
 
 
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
