@@ -24,6 +24,7 @@ from scipy import special
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
@@ -92,21 +93,36 @@ class Simulator:
             leaves[name] = self._one(name, leaves, count, rng, capped=True)
         return leaves
 
-    def orders(self, leaves: Mapping[str, Array], known: Mapping[str, Array], outputs: list[Expr]) -> list[Array]:
-        """The order of each element of the outputs, from draws of all the leaves and the orders of those given."""
+    def orders(
+        self,
+        leaves: Mapping[str, Array],
+        known: Mapping[str, Array],
+        outputs: list[Expr],
+        of_given: Callable[[Expr], Array] = lambda x: np.full(x.size, LIGHT),
+    ) -> list[Array]:
+        """The order of each element of the outputs, from draws of all the leaves and the orders of those given.
+
+        `of_given` finds the orders of a function of the given leaves alone, which a pole or a far tail can lower.
+        """
+
+        def by_density(x: Expr) -> Array:
+            given = x.leaves and x.op != "leaf" and x.leaves.isdisjoint(self.fresh)
+            return of_given(x).reshape(x.shape) if given else np.full(x.shape, LIGHT)
+
         leaves, orders = {name: x[:PROBES] for name, x in leaves.items()}, dict(known)
         for name, fresh in self.fresh.items():
             latent = self.natural.latents[name]
             parents = {x: own for x, own in orders.items() if x in latent.prior.logp.leaves - {name}}
             try:
                 inherited = orders_by_growth(functools.partial(self._again, name), leaves, parents)
+                inherited = np.minimum(inherited, _through_parameters(latent, leaves, by_density))
             except Undrawable:  # it overflowed
                 inherited = np.array(0)
             orders[name] = np.where(fresh, np.minimum(inherited, self._own_order(latent, leaves)), orders.get(name, 0))
         found = []
         for x in outputs:
             grown = orders_by_growth(functools.partial(at_probes, x), leaves, {name: orders[name] for name in x.leaves})
-            found.append(np.broadcast_to(grown, x.shape))
+            found.append(np.minimum(grown, by_density(x)))
         for name, latent in self.graph.latents.items():
             if name in leaves and latent.link in ("log", "other") and not latent.ordered:
                 for i, own in self._under_scale(name, leaves, outputs):
@@ -175,6 +191,19 @@ class Simulator:
                     order = np.floor(np.sqrt(-2 * min(remote.max(), 0)) / sd)
                     yield i, np.where(now - earlier > _EXPONENTIAL, np.fmin(order, LIGHT), LIGHT).astype(int)
                 before = spreads
+
+
+def _through_parameters(latent: Latent, leaves: Mapping[str, Array], orders_of: Callable[[Expr], Array]) -> Array:
+    """The orders that a variable inherits from its parameters, as it grows with each."""
+    params = latent.prior.params
+    stand_ins = tuple(ex.leaf(str(i), x.shape, x.kind) for i, x in enumerate(params))
+    law = replace(latent, prior=replace(latent.prior, params=stand_ins))
+    values = {str(i): x for i, x in enumerate(Program(params).over(leaves, PROBES))}
+    orders = {str(i): orders_of(x) for i, x in enumerate(params)}
+    try:
+        return orders_by_growth(lambda at: plain_draws(law, at, PROBES, np.random.default_rng(0)), values, orders)
+    except _FAILURES:  # it overflowed
+        return np.array(0)
 
 
 def _capped(latent: Latent) -> Latent:

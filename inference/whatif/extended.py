@@ -112,7 +112,9 @@ class Extender:
     def _is_outcome(self, x: Any) -> bool:
         """Whether these are the values of a variable that the new data change, or that reads them as a lag."""
         dims = self.dims
-        holders = [y for y in dims.observed if y.missing is None and index_source(y.values) is x]
+        if x.dtype == "bool" or any(index_source(index) is x for index, _ in dims.lookups):  # it only picks the values
+            return False
+        holders = [y for y in dims.observed if y.missing is None and x in dims.read_by([y.values])]
         return any(not dims.read_by([y.node]).isdisjoint([x, *self.new.values]) for y in holders)
 
     def _given(self, x: Any) -> _Extended:
@@ -274,10 +276,11 @@ class Extender:
 
     def _require_usable_indices(self, x: Any) -> None:
         for index, dimension in self.dims.lookups:
-            if index not in self.arrays or not any(index is entry for entry in index_key(x.owner)):
+            if not any(index is entry for entry in index_key(x.owner)):
                 continue
             source, change = index_source(index), self.new.changes.get(dimension)
-            if source in self._repeated and change and change.rows and change.added:
+            is_old = source in self._repeated or (index not in self.arrays and getattr(index, "ndim", 0))
+            if is_old and change and change.rows and change.added:
                 raise BadInput(f"The model picks among its rows by an index that is not given. {BY_ROW}.")
             old, new = lower([index, self[index].now], self._known)
             if not new.leaves and new.detail.min(initial=0) < 0 <= old.detail.min(initial=0):

@@ -20,6 +20,8 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import read_model, with_ancestors
 from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.query.existence import orders_by_density, orders_of
 from answerkey.inference.query.forward import Simulator
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand
@@ -121,8 +123,11 @@ class Forecast:
         values = Program(list(self.targets.values())).over(self._leaves(old, rng), count)
         return np.hstack([x.reshape(count, -1) for x in values], dtype=float)
 
-    def orders(self, old: Mapping[str, Array], known: Mapping[str, Array]) -> Array:
-        """How many moments each scalar of the targets has, from PROBES draws of the old variables and their orders."""
-        leaves = self._leaves(old, np.random.default_rng(0))
-        kept = {name: x for name, x in known.items() if name in self._needed}
-        return np.concatenate([x.ravel() for x in self.simulator.orders(leaves, kept, list(self.targets.values()))])
+    def orders(self, truth: Distribution, probes: Mapping[str, Array], draws: Mapping[str, Array]) -> Array:
+        """How many moments each scalar of the targets has. `probes` are PROBES of the truth's `draws`."""
+        leaves = self._leaves(probes, np.random.default_rng(0))
+        known = {name: x for name, x in orders_of(truth).items() if name in self._needed}
+        orders = self.simulator.orders(
+            leaves, known, list(self.targets.values()), lambda x: orders_by_density(truth.graph, x, draws)
+        )
+        return np.concatenate([x.ravel() for x in orders])

@@ -220,7 +220,9 @@ class _Reader:
             return
         if len(axes) > 1:  # an effect of each site says that the sites are the old ones
             free = [set(dims.of(x.node)) for x in dims.variables.values() if not x.observed]
-            axes = [key for key in axes if not any(key in own and not own.issuperset(axes) for own in free)]
+            units = [key for key in axes if any(key in own and not own.issuperset(axes) for own in free)]
+            same_units = all(_starts_with_old(dims, self.values, key) for key in units)
+            axes = [key for key in axes if key not in units and same_units]
         elif not variable.batch and not given:
             return
         if not axes:
@@ -280,7 +282,8 @@ def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
         unlabelled = change.labels is None and change.added and dimension in dims.sequences
         if unlabelled and (change.added == change.length or _starts_with_old(dims, new.values, dimension)):
             raise BadInput(
-                f"The rows are a series, and it is not clear whether the new ones continue the old. {_SAY_WHICH}"
+                f"The model reads the rows in their order, and it is not clear whether the new ones continue the old. "
+                f"{_SAY_WHICH}"
             )
 
 
@@ -295,11 +298,14 @@ def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
         after = pd.to_numeric(pd.Index(new), errors="coerce")
     else:
         after = None
-    if after is None or not new or not before.is_monotonic_increasing:
+    rising = before.is_monotonic_increasing
+    if after is None or not new or not (rising or before.is_monotonic_decreasing):
         follows, ranks = bool((np.diff((places < 0).astype(int)) >= 0).all()), np.arange(len(new))
     else:
-        every, ranks = before.append(after.sort_values()), after.argsort().argsort()
-        follows = every.is_monotonic_increasing and (_is_regular(every) or not _is_regular(before))
+        order = after.argsort()[:: 1 if rising else -1]
+        every, ranks = before.append(after[order]), order.argsort()
+        in_order = every.is_monotonic_increasing if rising else every.is_monotonic_decreasing
+        follows = in_order and (_is_regular(every) or not _is_regular(before))
     if not follows:
         raise BadInput(
             f"The model runs along {name} one step at a time, so new labels must come next after {old[-1]}, with none "

@@ -27,7 +27,7 @@ from answerkey.inference.montecarlo.replicates import REPLICATES, levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, Summaries, from_draws
-from answerkey.inference.query.existence import PROBES, orders_of
+from answerkey.inference.query.existence import PROBES
 from answerkey.inference.query.forward import Undrawable
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.query.unseen import RareStates
@@ -228,12 +228,12 @@ class _TruePredictions:
             some = truth.replicated(FEWEST_DRAWS, rng).values
             probes = truth.variables(some[rng.integers(len(some), size=PROBES)])
             forecast = forecast.witnessed([{name: x[i] for name, x in probes.items()} for i in range(POINTS)])
-            orders = forecast.orders(probes, orders_of(truth))
             most, parts = (_MOST_SLOW_DRAWS, _SLOW_ROUNDS) if forecast.simulator.is_slow else (_MOST_DRAWS, _ROUNDS)
             count = int(np.clip(MOST_NUMBERS / (forecast.width + truth.size), FEWEST_DRAWS, most))
             pool = truth.replicated(count, rng).values.reshape(REPLICATES, -1, truth.size)
             # A pool that is smaller than that is used several times over, each time with new noise.
             pool = pool[:, np.arange(count // REPLICATES // parts * parts) % pool.shape[1]]
+            orders = forecast.orders(truth, probes, truth.variables(np.concatenate(pool)))
             rare = RareStates.beside(truth, np.concatenate(pool), rng)
             in_rare = forecast.draw(truth.variables(rare.points), rng) if len(rare.points) else None
 

@@ -112,9 +112,12 @@ class _Outputs:
                 while op_name(y) in ("DimShuffle", *COPIES):
                     y = y.owner.inputs[0]
                 statistics.add(y)
-        fed = {keys[x]: x for x in self.dims.feeding if x in statistics or extender.changes(x)}
+        fed = {keys[x]: x for x in self.dims.feeding if x in statistics or self._grows(x)}
         fed = {key: x for key, x in fed.items() if not extender[x].is_length}
         self._same = {x: fed[keys[x]] for x in self.dims.order if x not in self._feeding and keys[x] in fed}
+
+    def _grows(self, x: Any) -> bool:
+        return any(change.rows or change.added for change in self.extender.changes(x).values())
 
     def _is_source(self, x: Any) -> bool:
         return not x.owner or x in self._same or (x in self._feeding and not self.extender[x].is_length)
@@ -139,6 +142,7 @@ class _Outputs:
 
     def of(self, output: Any) -> Any:
         built: dict[Any, Any] = {}
+        self._require_one_meaning(output)
         try:
             for x in self._steps(output):
                 built[x] = self._source(self._same.get(x, x)) if self._is_source(x) else self._step(x, built)
@@ -149,6 +153,19 @@ class _Outputs:
         except (Unreadable, *UNFIT) as error:
             raise misfit(error) from error
         return result
+
+    def _require_one_meaning(self, output: Any) -> None:
+        """`b / x.std()` undoes the fit's scaling, while `mu.sum() / x.sum()` is a rate over the new rows."""
+        dims, given = self.dims, self.extender.new.values.keys()
+        steps = [x for x in self._steps(output) if not self._is_source(x)]
+        taken = [x for x in steps if not self._grows(x) and any(map(self._grows, x.owner.inputs))]
+        frozen = {x: dims.read_by([x], dims.variables) & given for x in self.extender.frozen}
+        kept = [x for x in self.sources(output) if x not in self.extender.arrays]
+        if taken and any(frozen.get(x) for x in dims.read_by(kept, dims.variables)):
+            raise BadInput("It reads one statistic as it was fitted and another of the new rows.")
+        read = dims.read_by(taken)
+        if read.isdisjoint(dims.variables) and not read.isdisjoint(set().union(*frozen.values())):
+            raise BadInput("It reads a statistic of data that the model also scales, which may mean the old rows'.")
 
     def _source(self, x: Any) -> Any:
         extender, state = self.extender, self.extender[x]

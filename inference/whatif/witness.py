@@ -86,7 +86,9 @@ def witnessed(dims: Dimensions, new: NewData, points: Sequence[Point]) -> Extens
             if dims.sequences.isdisjoint(grown):
                 raise _refusal(next(iter(full.targets)), "a new row depends on other rows, and not as in a series")
             require_clear_continuation(dims, new)
-            alone = replace(full, notes=[*full.notes, "The rows are a series, and the new ones follow the old."])
+            alone = replace(
+                full, notes=[*full.notes, "The model reads the rows in their order, and the new ones follow the old."]
+            )
         _require_same_priors(dims, alone, points)
     except BadInput:
         raise

@@ -200,7 +200,10 @@ def test_a_changed_scalar_leaves_the_past_of_a_walk_alone():
     assert_law(table, law(np.c_[np.tri(10), np.r_[np.zeros(8), 3, 6]]))
 
 
-@pytest.mark.parametrize(("old", "new"), [(range(2010, 2018), [2020]), (MONTHS[:8], MONTHS[9:]), (range(8), [0, 1])])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(range(2010, 2018), [2020]), (MONTHS[:8], MONTHS[9:]), (range(8), [0, 1]), (range(17, 9, -1), [18])],
+)
 def test_labels_that_do_not_come_next_are_refused(old, new):
     with pytest.raises(ak.BadInput):
         ak.predict(walk(old), {}, coords={"year": new})
@@ -284,3 +287,53 @@ def test_replicates_of_the_old_rows_keep_every_old_element():
     mean, sd = law(np.eye(3)[np.r_[SITE, SITE]], Y - HEIGHT[SITE])
     assert drawn.mean(axis=0) == pytest.approx(mean + HEIGHT[SITE], abs=0.06)
     assert drawn.std(axis=0) == pytest.approx(sd, rel=0.07)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "output"),
+    [
+        (lambda x: x / x.sum(), lambda b, x: b * x.mean()),
+        (lambda x: x / x.std(), lambda b, x: b / x.var()),
+        (lambda x: x - x.mean(keepdims=True), lambda b, x: b * x.max()),
+        (lambda x: x / x.sum(), lambda b, x: (b * x).sum() / x.sum()),
+    ],
+)
+def test_an_output_whose_statistic_could_be_the_old_rows_or_the_new_is_left_out(fitted, output):
+    model = line(fitted)
+    pm.Deterministic("output", output(model["b"], model["x"]), model=model)
+    table = ak.predict(model, {"x": NEW})
+    assert "output" not in table.index and "output is left out" in table.about.notes[0]
+
+
+def test_a_lag_of_a_transformed_response_is_not_taken_for_its_future():
+    with pm.Model() as model:
+        logs = pt.log(pm.Data("sales", Y))
+        pm.Normal("y", pm.Normal("r") * logs[:-1] + pm.Data("x", X, dims="year")[1:], observed=logs[1:])
+    with pytest.raises(ak.BadInput, match="lack sales"):
+        ak.predict(model, {"x": X + 1}, coords={"year": range(8, 16)})
+
+
+def test_as_many_subjects_as_before_are_not_guessed_to_be_the_old_ones():
+    with pm.Model() as model:
+        mu = pm.Normal("b") * pm.Data("x", X[:4]) + pm.Normal("u", shape=4)
+        pm.Normal("y", mu[:, None], NOISE, observed=Y.reshape(4, 2))
+    with pytest.raises(ak.BadInput, match="not clear"):
+        ak.predict(model, {"x": X[4:]})
+
+
+@pytest.mark.parametrize(("shape", "moments"), [(0.4, 1), (20, 2)])
+def test_a_pole_in_a_parameter_takes_a_predictions_moments(shape, moments):
+    """Given one wait, the rate is Gamma(shape + 1), and the next wait is a Lomax with moments below shape + 1."""
+    with pm.Model() as model:
+        pm.Exponential("y", pm.Gamma("rate", shape, 1) * pm.Data("x", [1.0]), observed=[2.0])
+    row = ak.predict(model, {"x": [1.0]}).loc["y[0]"]
+    assert np.isfinite(row["sd"]) == (moments == 2)
+    assert row["upper"] == pytest.approx(3 * (40 ** (1 / (shape + 1)) - 1), abs=5 * row["error"])
+
+
+def test_a_ratio_has_no_mean_however_far_its_denominator_is_from_zero():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Data("x", X) / pm.Normal("b", 1, 1), NOISE, observed=Y)
+        pm.Normal("ratio", pm.Data("w", np.zeros(3)) / pm.Normal("c", 9, 1), NOISE, observed=np.zeros(3))
+    table = ak.predict(model, {"x": [1.0], "w": [1.0]})  # the data rule out b = 0, and say nothing of c
+    assert np.isfinite(table["mean"]).to_dict() == {"y[0]": True, "ratio[0]": False}
