@@ -279,7 +279,7 @@ class Extender:
             if not any(index is entry for entry in index_key(x.owner)):
                 continue
             source, change = index_source(index), self.new.changes.get(dimension)
-            is_old = source in self._repeated or (index not in self.arrays and getattr(index, "ndim", 0))
+            is_old = source in self._repeated or (index not in self.arrays and is_array(index) and index.ndim > 0)
             if is_old and change and change.rows and change.added:
                 raise BadInput(f"The model picks among its rows by an index that is not given. {BY_ROW}.")
             old, new = lower([index, self[index].now], self._known)
