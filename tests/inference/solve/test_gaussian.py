@@ -93,6 +93,14 @@ def test_one_model_written_in_many_ways(walk, likelihood):
     check(model, [rv.name for rv in model.free_RVs], *condition_gaussian(np.zeros(6), prior, design, np.eye(6) / 4, Y))
 
 
+def test_a_short_running_sum_is_banded_too():
+    y = np.random.default_rng(0).normal(size=60).cumsum()
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("z", shape=60).cumsum(), 0.5, observed=y)
+    check(model, ["z"], *condition_gaussian(np.zeros(60), np.eye(60), np.tri(60), np.eye(60) / 4, y))
+    assert "banded" in ak.exact(model).derivation
+
+
 def test_zero_sum_normal():
     with pm.Model(coords={"g": list("abcdef")}) as model:
         pm.Normal("y", pm.ZeroSumNormal("z", 2.0, dims="g"), 1, observed=Y)

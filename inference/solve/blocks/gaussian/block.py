@@ -23,9 +23,8 @@ from answerkey.inference.posterior.laws import Law, LogNormal, Normal
 from answerkey.inference.solve.blocks.block import Block, Cluster, Offer, Task
 from answerkey.inference.solve.blocks.gaussian.banded import BandedBlock, find_ordering
 from answerkey.inference.solve.blocks.gaussian.dense import SINGULAR, UNDECIDED, DenseBlock
-from answerkey.inference.solve.blocks.gaussian.system import Factorisation, System
+from answerkey.inference.solve.blocks.gaussian.system import SMALL, Factorisation, System
 
-_SMALL = 40  # up to this size, dense QR is as quick as anything
 _MOST_PROBED = 2e8  # entries of the matrix that is built afresh at each node
 _RETRIED = 300  # up to this size, dense QR is tried where an answer by banded Cholesky was refused
 
@@ -35,7 +34,7 @@ class GaussianBlock(Block):
         terms, scalars, latents, reference = task.terms, task.scalars, task.cluster.latents, task.example
         self.latents = {name: latents[name] for name in scalars}
         self.system = system = System(terms, scalars, {name: latents[name].leaf for name in scalars})
-        ordering = find_ordering(system) if not task.careful and system.size > _SMALL else None
+        ordering = find_ordering(system) if not task.careful and system.size > SMALL else None
         algebra = BandedBlock(system, ordering, reference) if ordering else None
         self.algebra: BandedBlock | DenseBlock
         flat = [name for name in scalars if latents[name].improper]

@@ -24,6 +24,7 @@ from answerkey.inference.solve.blocks.block import Rows
 
 type Values = Mapping[Monomial, Array]
 
+SMALL = 40  # up to this size, dense QR is as quick as anything
 _PROBE = 2.0**30  # a step this long is not lost in the rounding of the offset
 
 
@@ -109,7 +110,7 @@ class System:
         return {
             name: (sparse.eye_array(len(own)) - sparse.eye_array(len(own), k=-1)).tocsr()
             for name, own in self.scalars.items()
-            if name in summed and len(own) > 100 and self.leaves[name].shape == (len(own),)
+            if name in summed and len(own) > SMALL and self.leaves[name].shape == (len(own),)
         }
 
     def _blocks(self, form: Form, rows: Rows) -> list[tuple[Monomial, Array, Matrix]]:
