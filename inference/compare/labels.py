@@ -18,8 +18,9 @@ from answerkey.inference.compare.provenance import arrays_in, reads, stored
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dependence import patterns, summing
+from answerkey.inference.graph.dimensions import Dimension, Dimensions
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.graph.model import Factor, Graph, Latent
+from answerkey.inference.graph.model import Factor, Graph, Latent, read_model
 
 IMPUTED = "_observed"  # what PyMC adds to the name of a variable with missing values, for those that are there
 
@@ -58,19 +59,21 @@ def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tu
     if frame is not None and name in columns:
         return _placed(frame[name].to_numpy(object), None, model, graph, factors)
     if name in data:
-        return _placed(stored(data[name]), data[name], model, graph, factors)
+        return _placed(stored(data[name]), data[name], model, graph, factors, by_name=True)
+    axes: list[tuple[str | None, Array]]  # each dimension that groups the terms, and their places along it
     if name in shared:
-        dim, places = name, np.hstack([x[name] for x in along])
+        axes = [(name, np.hstack([x[name] for x in along]))]
     elif name in effects:
-        dim = model.named_vars_to_dims.get(name, [None])[0]
-        if (in_latent := _places_in(graph.latents[name], factors)) is None:
+        dims = dict(enumerate(model.named_vars_to_dims.get(name, ())))
+        axes = [(dims.get(axis), places) for axis, places in _places_in(graph.latents[name], factors).items()]
+        if not axes:
             raise BadInput(f"Not every datum depends on just one element of {name}, so it cannot group them.")
-        places = in_latent
     else:
         known = listing([*columns, *data, *shared, *effects], 12) or "none"
         raise BadInput(f"{name} is not a name that can group the data. The model has {known}.")
-    labels = places if model.coords.get(dim) is None else pd.Index(model.coords[dim]).take(places)
-    return labels, np.arange(len(places))
+    parts = [at if model.coords.get(dim) is None else pd.Index(model.coords[dim]).take(at) for dim, at in axes]
+    labels = parts[0] if len(parts) == 1 else pd.MultiIndex.from_arrays(parts).to_numpy()
+    return labels, np.arange(len(labels))
 
 
 def _along_dims(model: Any, graph: Graph, factor: Factor) -> dict[str, Array]:
@@ -93,36 +96,75 @@ def _before_imputing(graph: Graph, factor: Factor) -> tuple[Shape, Array]:
     return seen.shape, np.flatnonzero(seen.detail)
 
 
-def _places_in(latent: Latent, factors: Sequence[Factor]) -> Array | None:
-    """The one place along a variable's first axis on which each row depends, if each has just one."""
+def _places_in(latent: Latent, factors: Sequence[Factor]) -> dict[int, Array]:
+    """For each axis of a variable along which every term depends on just one place: those places."""
     value = latent.value
     links = sparse.vstack(patterns([pointwise(x.logp) for x in factors], {value: 0}, value.size))
-    links = links @ summing(np.indices(value.shape)[0], value.shape[0]).T
-    return np.asarray(links.argmax(axis=1)) if (links.sum(axis=1) == 1).all() else None
+    along = {axis: links @ summing(at, value.shape[axis]).T for axis, at in enumerate(np.indices(value.shape))}
+    return {axis: x.argmax(axis=1) for axis, x in along.items() if x.shape[1] > 1 and (x.sum(axis=1) == 1).all()}
 
 
-def _placed(by: Any, named: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
-    """The labels, and the position among them of each term's. `named` is the pm.Data that holds them, if one does.
+class _Table:
+    """What the axes of the labels run over. `holder` is the pm.Data that has them; without one, nothing is known."""
 
-    As many labels as terms may follow the user's rows, or the terms. Both readings must agree, or one be borne out.
+    def __init__(self, shape: Shape, holder: Any, model: Any) -> None:
+        self.shape, self.holder = shape, holder
+        self.dims = dims = Dimensions(model, read_model(model, unconstrained=False))
+        self.axes = [] if holder is None else dims.of(holder)[: len(shape)]
+        self.with_names = {dims.named(name) for name in model.dim_lengths}
+        self.in_density = {axis for x in dims.feeding for axis in dims.of(x)}
+
+    def axes_of(self, factor: Factor) -> list[Dimension]:
+        whole = [x.node for x in self.dims.observed if x.seen is not None and x.seen.name == factor.name]
+        return self.dims.of(whole[0] if whole else self.dims.model[factor.name])
+
+    def may_run_over(self, axes: Sequence[Dimension]) -> bool:
+        """Two dimensions are different things if both have names, or if the density has both and never joins them."""
+        pairs = [{ours, theirs} for ours, theirs, n in zip(self.axes, axes, self.shape) if ours != theirs and n > 1]
+        return not any(pair <= self.with_names or pair <= self.in_density for pair in pairs)
+
+    def among(self, axes: Sequence[Dimension], whole: Shape, by_name: bool) -> list[int] | None:
+        """Which of the data's axes are the labels'. Lengths decide only if nothing else does, and one choice fits."""
+        if by_name and all(axes.count(x) == 1 for x in self.axes):
+            chosen = [axes.index(x) for x in self.axes]
+        else:
+            chosen = [i for i, n in enumerate(whole) if self.shape in (whole, (n,))]
+        fits = len(axes) == len(whole) and tuple(whole[i] for i in chosen) == self.shape
+        return chosen if fits and self.may_run_over([axes[i] for i in chosen]) else None
+
+
+def _placed(
+    by: Any, holder: Any, model: Any, graph: Graph, factors: Sequence[Factor], *, by_name: bool = False
+) -> tuple[Array, Array]:
+    """The labels, and the position among them of each term's. `holder` is the pm.Data that has them, if one does.
+
+    As many labels as terms may follow the user's rows, or the terms: both readings must agree. An array may equal a
+    pm.Data by chance, so the dimensions of that can rule a reading out, but choose one only if it was given `by_name`.
     """
     labels, count = np.asarray(by, object), sum(x.logp.size for x in factors)
     labels = labels[:, 0] if labels.shape[1:] == (1,) and labels.shape != factors[0].logp.shape else labels
-    by_row = _rows(by, labels.shape, named, model, graph, factors) if labels.ndim else None
-    if by_row is not None and (named is not None or labels.size != count):
+    by_row, is_elsewhere = None, False
+    if (frame := from_bambi.fitted_rows(model)) is not None:
+        if isinstance(by, pd.Series) and by.index.is_unique and frame.index.isin(by.index).all():
+            by_row = np.asarray(by.index.get_indexer(frame.index))
+    elif labels.ndim:
+        table = _Table(labels.shape, holder, model)
+        by_row, is_elsewhere = _rows(table, graph, factors, by_name), not table.may_run_over(table.axes_of(factors[0]))
+        if by_row is None and by_name:
+            by_row = _rows_of_groups(table, graph, factors)
+    if by_row is not None and (holder is not None or labels.size != count):
         return labels, by_row
-    flat, by_term = _in_place(labels, factors), np.arange(count)
-    if by_row is None and len(factors) == 1 and (named is None or labels.shape != factors[0].logp.shape):
-        return labels, by_term
+    flat = _in_place(labels, factors)
+    is_plain = holder is None or (labels.shape != factors[0].logp.shape and not is_elsewhere)
+    if by_row is None and len(factors) == 1 and is_plain:
+        return labels, np.arange(count)
     if by_row is not None and pd.Index(flat[by_row]).equals(pd.Index(flat)):
         return labels, by_row
-    readings = [x for x in (by_row, by_term) if x is not None and _is_borne_out(flat[x], model, graph, factors)]
-    if len(readings) == 1:
-        return labels, readings[0]
     example = ", ".join(f'"{x.name}": ...' for x in factors)
     raise BadInput(
         f"The model does not show which label in `by` belongs to which datum of {listing(x.name for x in factors)}, "
-        f"since your rows may have been split or reordered. Give each its labels in its own order: by={{{example}}}."
+        "since the labels may be of other things, or your rows split or reordered. "
+        f"Give each its labels in its own order: by={{{example}}}."
     )
 
 
@@ -135,39 +177,40 @@ def _in_place(labels: Array, factors: Sequence[Factor]) -> Array:
     return labels.ravel()
 
 
-def _is_borne_out(labels: Array, model: Any, graph: Graph, factors: Sequence[Factor]) -> bool:
-    """Whether the terms' labels group them as a variable of effects does, or repeat for each outcome of a row."""
-    if not all(map(pd.api.types.is_hashable, labels)):
-        return False
-    groups = pd.factorize(labels)[0]
-    places = (_places_in(x, factors) for x in graph.latents.values() if x.value.size > 1)
-    if any(x is not None and np.array_equal(pd.factorize(x)[0], groups) for x in places):
-        return True
-    if len(factors) == 1 or len({x.logp.shape for x in factors}) > 1:
-        return False
-    dims = {model.named_vars_to_dims.get(x.name, (x.name,))[0] for x in factors}
-    outcomes = {x.family for x in factors if x.role == "observed"}
-    repeated = (groups.reshape(len(factors), -1) == groups[: factors[0].logp.size]).all()
-    return bool(repeated and (len(dims) == 1 or len(outcomes) == len(factors)))
+def _rows_of_groups(table: _Table, graph: Graph, factors: Sequence[Factor]) -> Array | None:
+    """For labels of groups in which an index looks effects up, as pupils do their schools': each term's group."""
+    looked_up = {axis for _, axis in table.dims.lookups}.difference(*map(table.axes_of, factors))
+    readings = [
+        places
+        for name, latent in graph.latents.items()
+        if looked_up.intersection(axes := table.dims.of(table.dims.model[name]))
+        for axis, places in _places_in(latent, factors).items()
+        if axes[axis] in looked_up and [axes[axis]] == table.axes and (latent.value.shape[axis],) == table.shape
+    ]
+    return readings[0] if readings and all(np.array_equal(x, readings[0]) for x in readings) else None
 
 
-def _rows(by: Any, shape: Shape, named: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> Array | None:
-    """Each term's position in a table of the user's with this shape, where the model shows it."""
-    if (frame := from_bambi.fitted_rows(model)) is not None:
-        if isinstance(by, pd.Series) and by.index.is_unique and frame.index.isin(by.index).all():
-            return np.asarray(by.index.get_indexer(frame.index))
-        return None
-    rows, by_predictors = list[Array](), False
+def _rows(table: _Table, graph: Graph, factors: Sequence[Factor], by_name: bool) -> Array | None:
+    """Each term's position in the user's table, where the model shows it."""
+    shape, named, dims = table.shape, table.holder, table.dims
+    rows, by_predictors, matched = list[Array](), False, set[Dimension]()
+
+    def of_same_rows(arrays: Sequence[Any]) -> list[Any]:
+        return [x for x in arrays if x not in dims.shapes or table.may_run_over(dims.of(x))]
+
     for factor in factors:
-        in_law = arrays_in(graph, factor, of_value=False)
-        in_value = [x for x in arrays_in(graph, factor, of_value=True) if x is not graph.observed[factor.rv]]
+        in_law = of_same_rows(arrays_in(graph, factor, of_value=False))
+        in_value = of_same_rows(arrays_in(graph, factor, of_value=True))
+        in_value = [x for x in in_value if x is not graph.observed[factor.rv]]
         agreed = _origins(graph, factor, [x for x in in_law if x is named], shape, of_value=False)
         agreed = agreed or _origins(graph, factor, in_value, shape, of_value=True)
+        axes, (whole, seen) = table.axes_of(factor), _before_imputing(graph, factor)
         if not agreed and named is not None:
-            agreed = _origins_by_value(model, factor, shape)
-        whole, seen = _before_imputing(graph, factor)
-        if not agreed and (axis := _axis_of(shape, whole)) is not None:
-            agreed = [np.broadcast_to(ex.positions(axis), whole).ravel()[seen]]
+            columns = [x for x in of_same_rows(dims.model.data_vars) if stored(x).shape == shape]
+            agreed = _origins_by_value(factor, columns)
+        if not agreed and (chosen := table.among(axes[: len(whole)], whole, by_name)) is not None:
+            agreed = [np.ravel_multi_index(tuple(np.indices(whole)[chosen]), shape).ravel()[seen]]
+            matched.add(axes[chosen[0]])
             if named is not None and named not in in_value and named is not graph.observed.get(factor.rv):
                 agreed += _origins(graph, factor, in_law, shape, of_value=False)  # to see if they were reordered
         elif not agreed:
@@ -178,25 +221,18 @@ def _rows(by: Any, shape: Shape, named: Any, model: Any, graph: Graph, factors: 
         rows.append(agreed[0])
     if by_predictors and len(np.unique(np.hstack(rows))) < np.prod(shape):
         return None  # a slice of a predictor may be a lag, and not the term's own row
+    if len(matched & table.with_names) > 1 or (len(matched) > 1 and any(x in matched for _, x in dims.lookups)):
+        return None  # the likelihoods are of different things, of which there happen to be as many
     return np.hstack(rows)
 
 
-def _origins_by_value(model: Any, factor: Factor, shape: Shape) -> list[Array]:
-    """For each pm.Data of this shape that holds each datum once: where. Whole numbers could be there by chance."""
+def _origins_by_value(factor: Factor, data: Sequence[Any]) -> list[Array]:
+    """For each of these pm.Data that holds each datum once: where. Whole numbers could be there by chance."""
     if factor.value is None or factor.value.shape != factor.logp.shape or not (factor.value.detail % 1).any():
         return []
-    columns = [pd.Index(stored(x).ravel()) for x in model.data_vars if stored(x).shape == shape]
+    columns = [pd.Index(stored(x).ravel()) for x in data]
     places = [x.get_indexer(pd.Index(factor.value.detail.ravel())) for x in columns if x.is_unique]
     return [x for x in places if (x >= 0).all() and len(np.unique(x)) == len(x)]
-
-
-def _axis_of(shape: Shape, whole: Shape) -> Shape | None:
-    """The shape in which labels broadcast over the data: they have its shape, or the length of just one of its axes."""
-    if shape == whole:
-        return shape
-    if len(shape) == 1 and whole.count(shape[0]) == 1:
-        return tuple(length if length == shape[0] else 1 for length in whole)
-    return None
 
 
 def _origins(graph: Graph, factor: Factor, arrays: Sequence[Any], shape: Shape, *, of_value: bool) -> list[Array]:

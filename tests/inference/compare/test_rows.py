@@ -131,6 +131,98 @@ def test_two_outcomes_of_the_same_rows():
     assert_groups(ak.loo(model, WARD), gaussian(np.r_[TIME, SERIES], 1 + np.eye(16), np.tile(WARD, 2)))
 
 
+def test_equal_halves_are_not_taken_for_outcomes_of_the_same_rows():
+    time, folds = np.array([0.2, 5, 0.4, 7, 0.3, 0.6, 9, 6]), np.arange(8) % 4
+    event = time < 5
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 2, 1)
+        pm.Exponential("time", rate, observed=time[event])
+        pm.Poisson("censored", rate * time[~event], observed=np.zeros(4, int))
+
+    def evidence(rows):
+        return special.gammaln(2 + event[rows].sum()) - (2 + event[rows].sum()) * np.log(1 + time[rows].sum())
+
+    with pytest.raises(ak.BadInput, match="in its own order"):
+        ak.loo(model, folds)
+    table = ak.loo(model, {"time": folds[event], "censored": folds[~event]}).table.sort_index()
+    assert table["elpd"].tolist() == approx([evidence(folds >= 0) - evidence(folds != x) for x in range(4)])
+
+
+def test_labels_that_match_an_effect_by_chance_are_refused():
+    with pm.Model() as model:
+        arm = pm.Normal("arm", shape=2)
+        pm.Normal("treated", arm[0], observed=SERIES[::2])
+        pm.Normal("control", arm[1], observed=SERIES[1::2])
+    with pytest.raises(ak.BadInput, match="in its own order"):
+        ak.loo(model, np.arange(8) // 4)
+
+
+SCHOOL, DISTRICT = np.array([0, 0, 1, 2, 3, 3, 6, 7]), np.array([0, 1, 1, 0, 2, 2, 1, 2])
+
+
+def same(labels):
+    return 1.0 * (labels[:, None] == labels)
+
+
+@pytest.mark.parametrize("pupils", [8, 7])
+@pytest.mark.parametrize(("schools", "rows"), [("school", "pupil"), ("school", None), (None, None)])
+def test_labels_of_schools_follow_the_index_to_their_pupils(schools, rows, pupils):
+    school, y = SCHOOL[:pupils], SERIES[:pupils]
+    with pm.Model(coords={"school": range(8), "pupil": range(pupils)}) as model:
+        district = pm.Data("district", DISTRICT, dims=schools)
+        effect = pm.Normal("effect", pm.Normal("u", shape=3)[district], dims=schools)
+        pm.Normal("y", effect[pm.Data("g", school, dims=rows)], observed=pm.Data("seen", y), dims=rows)
+    cov = same(DISTRICT[school]) + same(school) + np.eye(pupils)
+    assert_groups(ak.loo(model, "district"), gaussian(y, cov, DISTRICT[school]))
+    with pytest.raises(ak.BadInput, match="label"):
+        ak.loo(model, DISTRICT)
+
+
+def test_labels_of_other_things_are_refused():
+    with pm.Model(coords={"school": range(8), "pupil": range(8)}) as model:
+        pm.Data("district", DISTRICT, dims="school")
+        pm.Normal("y", pm.Normal("b") * TIME, observed=SERIES, dims="pupil")
+    with pytest.raises(ak.BadInput, match="of other things"):
+        ak.loo(model, "district")
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_as_many_schools_as_pupils_share_no_labels(named):
+    with pm.Model(coords={"school": range(8), "pupil": range(8)}) as model:
+        effect = pm.Normal("effect", shape=8)
+        pm.Normal("rating", effect, observed=TIME, dims="school" if named else None)
+        pm.Normal("y", effect.mean() if named else effect[SCHOOL], observed=SERIES, dims="pupil" if named else None)
+    with pytest.raises(ak.BadInput, match="one label for each datum"):
+        ak.loo(model, WARD)
+
+
+def test_a_table_of_effects_groups_by_its_cells():
+    sex, site = np.arange(8) // 4, np.arange(8) % 2
+    with pm.Model(coords={"sex": ["f", "m"], "site": ["n", "s"]}) as model:
+        pm.Normal("y", pm.Normal("cell", pm.Normal("mu"), dims=("sex", "site"))[sex, site], observed=SERIES)
+    right = gaussian(SERIES, 1 + same(2 * sex + site) + np.eye(8), 2 * sex + site)
+    assert_groups(ak.loo(model, "cell"), dict(zip([("f", "n"), ("f", "s"), ("m", "n"), ("m", "s")], right.values())))
+
+
+@pytest.mark.parametrize("dims", [("site",), ("t",), ("t", "site")])
+def test_dims_name_the_axis_of_a_square_panel(dims):
+    y, era = np.r_[SERIES, 0.7], np.array([0, 0, 1] if len(dims) == 1 else [[0, 1, 2], [1, 1, 0], [0, 2, 2]])
+    places = dict(zip(["site", "t"], np.divmod(np.arange(9), 3)))
+    with pm.Model(coords={"site": list("abc"), "t": [1, 2, 3]}) as model:
+        pm.Data("era", era, dims=dims)
+        pm.Normal("y", pm.Normal("u", dims="site")[:, None], observed=y.reshape(3, 3), dims=("site", "t"))
+    labels = era[tuple(places[x] for x in dims)]
+    assert_groups(ak.loo(model, "era"), gaussian(y, same(places["site"]) + np.eye(9), labels))
+
+
+def test_labels_of_the_rows_of_a_multivariate_outcome():
+    with pm.Model(coords={"pair": range(4), "twin": range(2)}) as model:
+        pm.Data("ward", WARD[:4], dims="pair")
+        pm.MvNormal("y", pm.Normal("mu") * np.ones(2), np.eye(2), observed=SERIES.reshape(4, 2), dims=("pair", "twin"))
+    result, right = ak.loo(model, "ward"), gaussian(SERIES, 1 + np.eye(8), np.repeat(WARD[:4], 2))
+    assert result.table["elpd"].to_dict() == approx(right, abs=max(5 * result.error, 1e-6))
+
+
 def test_bambi_rows_are_known_by_their_index():
     bambi = pytest.importorskip("bambi")
     frame = pd.DataFrame({"x": np.where(TIME == 0.6, np.nan, SERIES), "y": TIME, "ward": WARD}, index=10 * ORDER)
