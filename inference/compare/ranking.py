@@ -23,6 +23,7 @@ from answerkey.inference.compare import scores
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
+from answerkey.inference.graph.dimensions import model_variables
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, on_all_data
@@ -267,13 +268,20 @@ def _evidence(solutions: list[Distribution], masses: list[PriorMass]) -> pd.Data
 
 def _require_same_data(entries: list[_Entry]) -> None:
     first, *others = (_data(x.name, x.data) for x in entries)
-    for entry, own in zip(entries[1:], others):
-        if not _same(own, first):
+    missing = [_missing(x.data) for x in entries]
+    for entry, own, masks in zip(entries[1:], others, missing[1:]):
+        if not _same(own, first) or (masks and missing[0] and masks != missing[0]):
             raise BadInput(
                 f"The data differ between {entries[0].name} and {entry.name}, so they cannot be compared. "
                 "Both must observe the same values in the same order, and give each value the same kind of term: a "
                 "density, or a probability, as a count or a censored value has."
             )
+
+
+def _missing(data: HeldOut) -> list[list[int]]:
+    """For each likelihood in which PyMC imputes some values, their places."""
+    masks = (x.missing for x in model_variables(data.model, dict(data.graph.known)))
+    return sorted(np.flatnonzero(x).tolist() for x in masks if x is not None)
 
 
 def _data(name: Any, data: HeldOut) -> dict[str, Array]:

@@ -105,7 +105,7 @@ def index_source(index: Any) -> Any:
 class Dimensions:
     def __init__(self, model: Any, natural: Graph) -> None:
         self.model, self.natural, self.known = model, natural, dict(natural.known)
-        self.variables = {x.node: x for x in _variables(model, self.known)}
+        self.variables = {x.node: x for x in model_variables(model, self.known)}
         densities = [*self.variables, *model.potentials]
         self.feeding = list(general_toposort(densities, self._with_values))  # all on which a density depends
         self.order = list(dict.fromkeys([*self.feeding, *general_toposort(model.deterministics, self._with_values)]))
@@ -351,7 +351,7 @@ def _cores(op: Any) -> tuple[list[list[str]], list[str]] | None:
     return inputs, outputs[0]
 
 
-def _variables(model: Any, known: Known) -> Iterator[ModelVariable]:
+def model_variables(model: Any, known: Known) -> Iterator[ModelVariable]:
     """PyMC splits a variable with missing values into NAME_observed and NAME_unobserved, and calls their union NAME."""
     for rv in model.basic_RVs:
         name = rv.name.removesuffix("_observed")

@@ -69,6 +69,18 @@ def beyond_draws(graph: Graph, expr: Expr, draws: Mapping[str, Array]) -> Array:
     return np.maximum.accumulate(shares)
 
 
+def _may_vanish(root: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The parts of a function that change sign across its poles; and the matrices whose determinants do."""
+    every = ex.walk([root])
+    dividing = [x for x in every if x.op in ("truediv", "reciprocal", "pow")]
+    divisors = ex.walk(x.args[1 if x.op == "truediv" else 0] for x in dividing)
+    parts = [x for x in divisors if x.kind != "b" and x.op not in ("take", "reshape")]
+    parts += [x for x in every if x.op in ("tan", "gamma", "psi")]
+    inverted = [x.args[0] for x in every if x.op in ("solve", "inverse", "opaque")]
+    matrices = [x for x in inverted if len(x.shape) > 1 and x.shape[-1] == x.shape[-2]]
+    return [x for x in parts if x.leaves], [x for x in matrices if x.leaves]
+
+
 def _log_size(root: Expr) -> Expr:
     """log |root|, in a form that does not overflow where the root does."""
     logs: dict[Expr, Expr] = {}
@@ -89,8 +101,11 @@ def _log_size(root: Expr) -> Expr:
             log = apply("switch", apply("eq", log, np.inf), apply("maximum", *args), log)
         elif x.op == "sum":
             log = apply("switch", apply("eq", log, np.inf), ex.reduce("max", args[0], x.detail), log)
-        elif x.op == "expm1":
-            log = apply("switch", apply("eq", log, np.inf), x.args[0], log)
+        elif x.op in ("expm1", "sinh", "cosh", "exp2"):
+            rate = np.log(2) if x.op == "exp2" else 1.0
+            log = apply("switch", apply("eq", log, np.inf), apply("mul", apply("abs", x.args[0]), rate), log)
+        elif x.op == "gamma":
+            log = apply("gammaln", x.args[0])
         logs[x] = log
     return logs[root]
 
@@ -182,12 +197,20 @@ class _Lines:
 
     def _has_pole(self, points: Array, units: Array) -> Array:
         """Whether each moment's integral is infinite beside a point where some part of a divisor changes sign."""
-        dividing = [x for x in ex.walk([self.expr]) if x.op in ("truediv", "reciprocal", "pow")]
-        divisors = ex.walk(x.args[1 if x.op == "truediv" else 0] for x in dividing)
-        if not (parts := [x for x in divisors if x.leaves and x.kind != "b" and x.op not in ("take", "reshape")]):
+        parts, matrices = _may_vanish(self.expr)
+        if not (parts or matrices):
             return np.zeros((len(_POWERS), self.expr.size), bool)
-        program = Program([ex.take(parts, np.arange(sum(x.size for x in parts)))])
-        signs = np.sign(self._at(program, points))
+        program = Program([*parts, *matrices])
+
+        def signs_at(points: Array) -> Array:
+            flat = points.reshape(-1, self.density.dims)
+            values = program.over(self.density.unflatten(flat), len(flat))
+            values[len(parts) :] = [np.linalg.slogdet(x).sign for x in values[len(parts) :]]
+            return np.asarray(
+                np.sign(np.hstack([x.reshape(len(flat), -1) for x in values])).reshape(*points.shape[:-1], -1)
+            )
+
+        signs = signs_at(points)
         crossings = np.argwhere(np.abs(np.diff(signs, axis=1)) > 0)
         if not len(crossings):
             return np.zeros((len(_POWERS), self.expr.size), bool)
@@ -195,7 +218,7 @@ class _Lines:
         low, high = points[line, place], points[line, place + 1]
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            same = np.sign(self._at(program, middle)[np.arange(len(part)), part]) == signs[line, place, part]
+            same = signs_at(middle)[np.arange(len(part)), part] == signs[line, place, part]
             low, high = np.where(same[:, None], middle, low), np.where(same[:, None], high, middle)
         beside = high[:, None, None] + np.multiply.outer([-1, 1], _BESIDE)[..., None] * units[line][:, None, None]
         logs = self._integrand(beside, self._log_density(beside) + np.log(_BESIDE))

@@ -61,6 +61,7 @@ class Extender:
         self.twins: dict[str, tuple[Twin, _Extended]] = {}
         self.frozen: set[Any] = set()
         self._repeated: set[Any] = set()
+        self._counting: set[Any] = set()
         self.parents = dims.read_by(y for x in dims.variables for y in dims.inputs(x))
         self._lengths = {x: dims.named(name) for name, x in dims.model.dim_lengths.items()}
         feeding = set(dims.feeding)
@@ -128,7 +129,9 @@ class Extender:
         if partial and any(changes[axis].added for axis in rows):
             raise BadInput(f"The new {x.name} has no values for some old labels. Give all of them in coords.")
         # A new group's column is zero in the old rows. A cell of a panel that nobody gave has no value.
-        now = np.full(shape, np.nan if len(rows) > 1 and old.dtype.kind == "f" else 0, np.result_type(old, new))
+        # PyMC keeps whole numbers in 32 bits, in which the square of a new one could wrap round.
+        dtype = np.dtype(int) if old.dtype.kind in "iu" else old.dtype
+        now = np.full(shape, np.nan if len(rows) > 1 and dtype.kind == "f" else 0, dtype)
         now[tuple(map(slice, old.shape))] = old
         now[np.ix_(*places)] = new
         then = now.copy()
@@ -185,7 +188,8 @@ class Extender:
         if is_length and reached:
             now = self._apply(x, [y.now for y in inputs])
             return _Extended(now, now, is_length=True)
-        if isinstance(node.op, Elemwise):  # a count of the rows that is used as a number is a statistic too
+        if any(y.is_length for y in inputs) and self._takes_lengths_as_numbers(x, inputs):
+            self._counting.add(x)
             inputs = [_Extended(old, old) if y.is_length else y for old, y in zip(node.inputs, inputs)]
             if not along and all(y.now is old for old, y in zip(node.inputs, inputs)) and not result.twins:
                 self.frozen.add(x)
@@ -203,6 +207,16 @@ class Extender:
         if x in self._full._repeated if self._full else self._is_left_behind(x, now, along):
             result = self._not_given(x, None, result)
         return self._spliced(x, result)
+
+    def _takes_lengths_as_numbers(self, x: Any, inputs: list[_Extended]) -> bool:
+        """A count of the rows is a statistic too, unless it gives an array its size."""
+        if self._full:
+            return x in self._full._counting
+        if isinstance(x.owner.op, Elemwise):
+            return True
+        if not is_array(x) or any(change.added for change in self.changes(x).values()):
+            return False
+        return self.shape(self._apply(x, [y.now for y in inputs])) == self.dims.shapes[x]
 
     def _apply(self, x: Any, inputs: list[Any]) -> Any:
         """The operation that made x, at other inputs. One that was told the old length is told the new."""
@@ -222,7 +236,22 @@ class Extender:
             return inputs[0].reshape([unsized(n) if n != 1 else 1 for n in self._new_shape(x, node.inputs[:1])])
         if all(new is old for new, old in zip(inputs, node.inputs)):
             return x
+        if hasattr(node.op, "inner_outputs"):  # its inner graph takes the types that it was built for
+            inputs = [new.astype(old.dtype) if is_array(old) else new for new, old in zip(inputs, node.inputs)]
+        if hasattr(node.op, "set_instead_of_inc"):
+            inputs = self._from_the_start(node, inputs)
         return node.op.make_node(*inputs).outputs[x.index]
+
+    def _from_the_start(self, node: Any, inputs: list[Any]) -> list[Any]:
+        """The last element, to which `linspace` writes, is the last old one."""
+        changes = self.changes(node.inputs[0])
+        for axis, index in enumerate(index_key(node)):
+            if isinstance(index, Constant) and not np.ndim(index.data) and index.data < 0 and axis in changes:
+                place = type(index)(
+                    index.type.clone(dtype="int64"), self.dims.shapes[node.inputs[0]][axis] + index.data
+                )
+                inputs = [place if y is index else y for y in inputs]
+        return inputs
 
     def _new_shape(self, x: Any, inputs: Sequence[Any]) -> Shape:
         """Each axis is as long as an input's that it is lined up with, or else grows with its dimension."""

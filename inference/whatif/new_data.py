@@ -64,16 +64,16 @@ class NewData:
         changes = {key: Change.appending(x.length, x.length) for key, x in self.changes.items() if x.rows and x.added}
         return NewData({}, changes)
 
-    def first_row(self, dims: Dimensions, dimension: Dimension) -> "NewData":
-        """Of a dimension whose rows are all new."""
+    def first_row(self, dims: Dimensions, dimension: Dimension, times: int) -> "NewData":
+        """So many times over, in a dimension whose rows are all new."""
         change = self.changes[dimension]
-        chosen = change.places == change.length
+        first = np.full(times, change.places.argmin())
         values = {}
         for x, new in self.values.items():
-            for axis in (i for i, own in enumerate(dims.of(x)) if own == dimension):
-                new = np.compress(chosen[: new.shape[axis]], new, axis)
+            for axis in (i for i, key in enumerate(dims.of(x)) if key == dimension):
+                new = new.take(first, axis, mode="clip")
             values[x] = new
-        return NewData(values, self.changes | {dimension: Change.appending(change.length, 1)})
+        return NewData(values, self.changes | {dimension: Change.appending(change.length, times)})
 
 
 def containers(dims: Dimensions) -> dict[str, Any]:
@@ -182,10 +182,11 @@ class _Reader:
             new = [label for label, place in zip(labels, places) if place < 0]
             places[places < 0] = len(old) + (_in_turn(name, old, new, places) if sequence else np.arange(len(new)))
             change = Change(len(old), places, rows, labels)
-        if not np.array_equal(self.changes.setdefault(dimension, change).places, change.places):
-            raise BadInput(
-                f"The labels of {name} do not go with {self._named_by[dimension]}, though the model pairs them."
-            )
+        known = self.changes.setdefault(dimension, change)
+        if known.added == change.added and known.in_order and change.in_order:  # one may lack a reference level
+            self.changes[dimension] = max(known, change, key=lambda x: x.length)
+        elif not np.array_equal(known.places, change.places):
+            raise BadInput(f"The model pairs the labels of {name} with {self._named_by[dimension]}, but they differ.")
         self._named_by[dimension] = f"the labels of {name}"
 
     def measure(self, name: str, dimension: Dimension, before: int, after: int) -> None:
@@ -248,7 +249,7 @@ class _Reader:
             raise BadInput(
                 f"{x.name} is an index into arrays of different lengths. Give the old labels first, in order."
             )
-        return np.asarray(places[new.astype(int)], new.dtype if places.max() < 128 or new.dtype.kind == "f" else int)
+        return np.asarray(places[new.astype(int)])
 
     def checked(self) -> dict[Dimension, Change]:
         """The changes, once none is left that could mean two things."""

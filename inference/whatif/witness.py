@@ -172,13 +172,15 @@ def _require_no_look_ahead(
     dims: Dimensions, new: NewData, laws: Mapping[str, tuple[Twin, Array]], points: Sequence[Point]
 ) -> None:
     """The first new row has the same law alone as among the others."""
-    looked_up = {key for _, key in dims.lookups}
+    looked_up = {key for index, key in dims.lookups if index_source(index) in new.values}
     for dimension, change in new.changes.items():
-        if change.rows and change.all_new and change.added > 1 and dimension not in looked_up:
-            extender = Extender(dims, new.first_row(dims, dimension))
-            twins = [twin for name, (twin, law) in extender.twins.items() if name in laws]
-            if name := _agree(_laws_of_new(dims, Extension(dims.model, twins, {}), points), laws):
-                raise _refusal(name, "a new row has another law alone than among the other new rows")
+        if change.rows and change.all_new and dimension not in looked_up:
+            lone = change.added == 1  # and then it is given a second
+            extender = Extender(dims, new.first_row(dims, dimension, 2 if lone else 1))
+            twins = [twin for name, (twin, _) in extender.twins.items() if name in laws]
+            others = _laws_of_new(dims, Extension(dims.model, twins, {}), points)
+            if name := _agree(laws, others) if lone else _agree(others, laws):
+                raise _refusal(name, "a new row has another law alone than among other new rows")
 
 
 def _without_old_rows(

@@ -5,9 +5,11 @@ builds the model from a copy of itself that holds the new rows, so every family 
 group becomes a further level, with an effect of its own. Bambi's own `predict` borrows an old group's.
 """
 
+import contextlib
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -202,16 +204,42 @@ def _copy(spec: Any) -> Any:
     return twin
 
 
-def _evaluated(name: str, evaluate: Callable[[], Any]) -> Array:
+def _evaluated(name: str, evaluate: Callable[[pd.DataFrame], Any], together: pd.DataFrame) -> Array:
+    """A part of the formula in the old rows and the new. Further rows, however far out, must leave those alone.
+
+    That the new rows leave the old ones alone is not enough: a threshold such as a mean can move within a gap.
+    """
     try:
-        return np.asarray(evaluate())
+        values = np.asarray(evaluate(together))
     except _REJECTED as error:
         raise BadInput(f"The new data do not fit the term {name}. {error}") from error
+    numbers = together.loc[:, [_is_numeric(x) for _, x in together.items()]]
+    span = numbers.max() - numbers.min()
+    for ends in (numbers.min(), numbers.max(), numbers.min() - span, numbers.max() + span):
+        further = together.iloc[np.zeros(len(together), int)].assign(**ends)
+        with contextlib.suppress(*_REJECTED):  # as where a number is a label
+            again = np.asarray(evaluate(pd.concat([together, further], ignore_index=True)))
+            if values.ndim and not _is_same(again[: len(values)], values):
+                raise _not_by_row(name)
+    return values
+
+
+def _is_same(one: Array, other: Array) -> bool:
+    if one.dtype.kind in "fiub" and one.shape == other.shape:
+        return np.allclose(one, other, _SAME, _SAME, equal_nan=True)
+    return np.array_equal(one, other)
+
+
+def _not_by_row(name: str) -> NoExactAnswer:
+    return NoExactAnswer(
+        f"The term {name} is worked out from all the rows together, so new rows would change it. Use center(), "
+        "scale(), poly() or bs(), which keep what they learned; or make it a column of the data."
+    )
 
 
 def _extended(name: str, term: Any, fitted: Array, together: pd.DataFrame) -> Array:
     """A term's values in the old rows and the new."""
-    return _checked(name, _evaluated(name, lambda: term.eval_new_data(together)), fitted, len(together))
+    return _checked(name, _evaluated(name, term.eval_new_data, together), fitted, len(together))
 
 
 def _checked(name: str, values: Array, fitted: Array, count: int) -> Array:
@@ -220,11 +248,8 @@ def _checked(name: str, values: Array, fitted: Array, count: int) -> Array:
     values = values.astype(float).reshape(count, *fitted.shape[1:])
     if not np.isfinite(values).all():
         raise BadInput(f"The term {name} is undefined or infinite at some of the new rows.")
-    if not np.allclose(values[: len(fitted)], fitted, _SAME, _SAME):
-        raise NoExactAnswer(
-            f"The term {name} is worked out from all the rows together, so new rows would change the old ones. Use "
-            "center(), scale(), poly() or bs(), which keep what they learned; or make it a column of the data."
-        )
+    if not _is_same(values[: len(fitted)], fitted):
+        raise _not_by_row(name)
     return values
 
 
@@ -232,16 +257,14 @@ def _fill_groups(twin: Any, term: Any, together: pd.DataFrame, chosen: Array) ->
     """Returns each chosen row's group. Groups are told by the values in the old rows, and not by their labels' text."""
     from formulae.utils import row_khatri_rao_sparse  # type: ignore[import-untyped]
 
-    def values(x: Any) -> Any:
-        found = x.call.eval(together, x.env) if hasattr(x, "call") else together[x.name]
-        return np.asarray(found.data if hasattr(found, "contrast") else found, object)
+    def labels(part: Any, rows: pd.DataFrame) -> Array:
+        column = part.call.eval(rows, part.env) if hasattr(part, "call") else rows[part.name]
+        return np.asarray(column.data if hasattr(column, "contrast") else column, object)
 
-    keys = list(zip(*(_evaluated(term.name, lambda x=x: values(x)) for x in term.term.factor.components)))  # type: ignore[misc]
+    keys = list(zip(*(_evaluated(term.name, partial(labels, x), together) for x in term.term.factor.components)))
     groups = dict(zip(keys, term.group_index))
-    if [groups[key] for key in keys[: len(term.group_index)]] != list(term.group_index) or len(groups) != len(
-        set(term.group_index)
-    ):
-        raise NoExactAnswer(f"The groups of {term.name} are worked out from all the rows together. Make them a column.")
+    if not len(groups) == len(set(zip(keys, term.group_index))) == len(set(term.group_index)):
+        raise _not_by_row(term.name)
     unseen = list(dict.fromkeys(key for key in keys if key not in groups))
     groups |= {key: len(term.groups) + i for i, key in enumerate(unseen)}
     twin.term.groups = [*term.groups, *(":".join(str(x).removesuffix(".0") for x in key) for key in unseen)]
@@ -258,7 +281,7 @@ def _fill_response(twin: Any, spec: Any, together: pd.DataFrame, chosen: Array) 
     values = fitted[np.where(chosen < len(fitted), chosen, 0)]
     if totals := _totals(spec):
         whole = totals is old.term.components[0]
-        counts = _evaluated(old.name, lambda: totals.call.eval(together, totals.env))
+        counts = _evaluated(old.name, lambda rows: totals.call.eval(rows, totals.env), together)
         counts = counts if counts.ndim else np.full(len(together), counts)
         counts = _checked(old.name, counts, fitted if whole else fitted[:, 1], len(together))[chosen]
         if ((counts < 0) | (counts % 1 != 0)).any():

@@ -200,3 +200,13 @@ def test_a_long_run_is_compared_by_its_evidence():
     assert row["method"] == "long run" and 0 < row["log_evidence_error"] < 0.02
     assert row["log_evidence"] == approx(right, abs=5 * row["log_evidence_error"])
     assert row["loo"] == approx(held_out(2, 1).sum(), abs=5 * row["loo_error"])
+
+
+def test_models_with_other_rows_missing_are_not_compared():
+    def coin(tosses):
+        with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+            pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=np.array(tosses))
+        return model
+
+    with pytest.raises(ak.BadInput, match="data differ"):
+        ak.compare({"second": coin([0, np.nan, 1]), "third": coin([0, 1, np.nan])})

@@ -105,7 +105,7 @@ def test_the_witness_sees_a_drift_from_bambi(monkeypatch):
         at_one_point(bmb.Model("real ~ x", OLD))
 
 
-@pytest.mark.parametrize("term", ["I(x - np.mean(x))", "I(x - np.max(x))"])
+@pytest.mark.parametrize("term", ["I(x - np.mean(x))", "I(x - np.max(x))", "I(x >= np.quantile(x, 0.6))"])
 def test_a_term_that_is_worked_out_from_all_the_rows_is_refused(term):
     with pytest.raises(ak.NoExactAnswer, match="all the rows together"):
         ak.predict(bmb.Model(f"real ~ {term}", OLD), NEW)

@@ -49,6 +49,8 @@ FROZEN = {
     "last": (lambda x: x - x[-1], lambda x: x - 10),
     "baseline": (lambda x: x - x[:3].mean(), lambda x: x - 2),
     "median": (lambda x: x - pt.sort(x)[4], lambda x: x - 5),
+    "pt.median": (lambda x: x - pt.median(x), lambda x: x - 4.5),
+    "linspace": (lambda x: x + pt.linspace(0, 1, x.shape[0]), lambda x: x + np.arange(len(x)) / 7),
     "count": (lambda x: x / x.shape[0], lambda x: x / 8),
     "norm": (lambda x: x / pt.sqrt(x @ x), lambda x: x / np.linalg.norm(X)),
     "subset": (lambda x: x - x[x > 4].mean(), lambda x: x - 7.25),
@@ -74,7 +76,7 @@ def test_what_the_old_rows_fixed_stays_fixed_and_a_series_continues(name):
 @pytest.mark.parametrize("name", ["standardised", "min-max", "last", "count", "norm", "subset"])
 def test_the_witness_refuses_a_statistic_that_is_taken_again(name, monkeypatch):
     monkeypatch.setattr(extended.Extender, "_is_statistic", lambda *_: False)
-    monkeypatch.setattr(extended, "_is_count", lambda _: False)
+    monkeypatch.setattr(extended.Extender, "_takes_lengths_as_numbers", lambda *_: False)
     with pytest.raises(ak.NoExactAnswer, match="cannot be vouched for"):
         ak.predict(line(FROZEN[name][0]), {"x": NEW})
 
@@ -337,3 +339,26 @@ def test_a_ratio_has_no_mean_however_far_its_denominator_is_from_zero():
         pm.Normal("ratio", pm.Data("w", np.zeros(3)) / pm.Normal("c", 9, 1), NOISE, observed=np.zeros(3))
     table = ak.predict(model, {"x": [1.0], "w": [1.0]})  # the data rule out b = 0, and say nothing of c
     assert np.isfinite(table["mean"]).to_dict() == {"y[0]": True, "ratio[0]": False}
+
+
+def test_the_square_of_a_new_whole_number_does_not_wrap_round():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("income", (4000 * X).astype(int)) ** 2 / 1e9, NOISE, observed=Y)
+    assert_law(ak.predict(model, {"income": [60_000]}), law(np.c_[np.r_[4000 * X, 6e4] ** 2 / 1e9]))
+
+
+def test_a_new_group_beside_a_reference_level():
+    with pm.Model(coords={"arm": list("abc"), "active": list("bc")}) as model:
+        effect = pm.Deterministic("effect", pt.concatenate([[0], pm.Normal("d", dims="active")]), dims="arm")
+        pm.Normal("y", effect[pm.Data("number", SITE)], NOISE, observed=Y)
+    table = ak.predict(model, {"number": [3, 1]}, coords={"arm": list("abcd"), "active": list("bcd")})
+    assert_law(table, law(np.eye(4)[np.r_[SITE, 3, 1], 1:]))
+
+
+def test_a_row_that_reads_the_rows_after_it_is_refused():
+    def last_doubled(x):
+        return pt.switch(pt.arange(x.shape[0])[::-1] + (x < 11), x, 2 * x) - x[0]
+
+    for new in ([12.0], [13.0, 12]):
+        with pytest.raises(ak.NoExactAnswer, match="alone than among"):
+            ak.predict(line(last_doubled), {"x": new})
