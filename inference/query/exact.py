@@ -265,7 +265,7 @@ class ExactMeasure:
         # A free variable's own moments were checked when it was solved.
         unchecked = x.kind != "b" and coefficients(x, self.solution.positions) is None
         if unchecked and np.isinf(beyond_draws(self.solution.graph, x, self._variables)[0]).any():
-            raise Infinite("This expectation does not exist: it is infinite in a tail, or beside a pole.")
+            raise Infinite("This expectation does not exist, or is beyond any float: a tail or a pole makes it so.")
         value = self._from_moments(x)
         return self._from_normalisers(x) if value is None else float(np.ravel(value)[0])
 

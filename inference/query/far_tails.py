@@ -41,7 +41,7 @@ _BESIDE = np.array([1e-7, 1e-9])  # spreads from a root: so near that the densit
 
 def beyond_draws(graph: Graph, expr: Expr, draws: Mapping[str, Array]) -> Array:
     """For the mean and the variance of each element, as (moment, element): about how much lies beyond the draws, as a
-    multiple of what lies among them. It is infinite for a moment that does not exist.
+    multiple of what lies among them. It is infinite for a moment that does not exist, or that no float can hold.
 
     The expression and the draws are of the variables themselves, and the graph has their transforms.
     """
@@ -62,7 +62,7 @@ def beyond_draws(graph: Graph, expr: Expr, draws: Mapping[str, Array]) -> Array:
         for run in chunks(len(axes), 2 * len(_STEPS) * len(starts) * max(density.dims, expr.size)):
             log_tails = lines.follow(axes[run], starts)
             # A function that is constant among the draws has no size to compare with.
-            shares = np.fmax(shares, np.where(usual > 0, np.exp(np.minimum(log_tails - np.log(usual), 700)), 0))
+            shares = np.fmax(shares, np.where(usual > 0, np.exp(log_tails - np.log(usual)), 0))
             shares[log_tails == np.inf] = np.inf
         if not complete:  # the scalars that were not followed are taken to be like the worst that was
             shares = np.broadcast_to(shares.max(axis=1, keepdims=True), shares.shape)

@@ -42,17 +42,18 @@ CASES = {  # a model, a quantity, and how many of its mean and sd may be printed
     "mu has a normal's tail": (log_normal(half_cauchy), "exp(mu)", 2),
     "a pole 8 sds off": (pair, "a / b", 0),
     "a pole of tan": (derived(lambda a, b: pt.tan(a)), "f", 0),
-    "a pole in a solve": (
-        derived(lambda a, b: pt.linalg.solve(pt.stacklists([[a, 1.0], [1.0, b]]), np.ones(2))[0]),
+    "a pole in an inverse": (
+        derived(lambda a, b: pt.linalg.inv(pt.stacklists([[a, 1.0], [1.0, b]]))[0, 1]),
         "f",
         0,
     ),
-    "no pole in a solve": (
-        derived(lambda a, b: pt.linalg.solve(pt.stacklists([[1.0, a], [0.0, 1.0]]), np.ones(2))[0]),
+    "no pole in an inverse": (
+        derived(lambda a, b: pt.linalg.inv(pt.stacklists([[1.0, a], [0.0, 1.0]]))[0, 1]),
         "f",
         2,
     ),
     "a gamma function beats a normal's tail": (derived(lambda a, b: pt.gamma(1 + pt.exp(a))), "f", 0),
+    "and so does exp of exp": (pair, "exp(exp(a))", 0),
     "a pole 60 sds off": (lambda: pair(60.0), "1 / b", 0),
     "a pole with no change of sign": (pair, "a / (b - a)**2", 0),
     "an integrable pole": (pair, "a / sqrt(abs(b))", 1),
