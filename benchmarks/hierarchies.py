@@ -1,7 +1,8 @@
 """Hold references to an independent oracle on random hierarchical models.
 
 hierarchies.py [FIRST [COUNT [RUNG [PROCESSES]]]], where RUNG is `ladder` for `ak.reference` itself, or `2` or `3` to
-force importance sampling or the long run. Only the ladder must answer a share of the models.
+force importance sampling or the long run. Only the ladder must answer a share of the models. One model in five has
+an awkward hyperparameter.
 """
 
 import sys
@@ -15,8 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from random_models.hierarchies import generate
-from random_models.nested_grids import Oracle, faults
+from random_models import hierarchies, nested_grids, one_hyperparameter
 from rungs import forced
 
 import answerkey as ak
@@ -27,11 +27,12 @@ WAYS = {"ladder": ak.reference, "2": partial(forced, "importance sampling"), "3"
 
 
 def run(way, seed):
-    start, case = time.monotonic(), generate(seed)
+    awkward = seed % 5 == 4
+    start, case = time.monotonic(), (one_hyperparameter if awkward else hierarchies).generate(seed)
     warnings.simplefilter("ignore")
     try:
         truth = WAYS[way](case.model(), **SETTINGS)
-        found = faults(truth, Oracle(case))
+        found = nested_grids.faults(truth, (one_hyperparameter if awkward else nested_grids).Oracle(case))
         outcome, why = "wrong" if found else "right", "; ".join([truth.method, *found[:3]])
     except ak.NoExactAnswer as refusal:
         outcome, why = "declined", str(refusal)
