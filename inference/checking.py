@@ -28,7 +28,7 @@ from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.stored import attach
 from answerkey.inference.solve.problem import Rung
-from answerkey.inference.solve.reference import LADDER, SAMPLED, SECONDS, find
+from answerkey.inference.solve.reference import EXACTLY, LADDER, SAMPLED, SECONDS, find
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ class Grader:
         if isinstance(reference, Posterior):
             self.truth = attach(reference, model)
         elif isinstance(reference, bool):
-            self._find(LADDER if reference else LADDER[:1])
+            self._find(LADDER if reference else EXACTLY)
         else:
             raise BadInput(
                 f"reference is True, False, or what answerkey.reference or answerkey.load gave; got {reference!r}."
@@ -276,7 +276,7 @@ class Grader:
         self.refusal = self.refusal or outcome.not_exact
         if not isinstance(outcome.found, NoExactAnswer):
             self.truth = outcome.truth()
-        elif rungs[-1] in SAMPLED:
+        elif self._may_sample:
             self.no_reference = str(outcome.found)
 
     def require_truth(self) -> Posterior:

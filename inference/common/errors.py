@@ -12,6 +12,12 @@ class NoExactAnswer(Exception):
 
     The message names the cause. Where `exact` raises this, `reference` may still succeed.
 
+    Attributes
+    ----------
+    reasons : dict of str to str
+        From `reference`: why each rung that was tried gave no answer, by its name, which is "exact route",
+        "importance sampling" or "long run". It is empty if the model was refused before any rung could judge it.
+
     Examples
     --------
     Four coupled dimensions with no closed form are one too many for quadrature.
@@ -27,6 +33,10 @@ class NoExactAnswer(Exception):
     ...     print("beyond exact reach")
     beyond exact reach
     """
+
+    def __init__(self, *args: object, reasons: Mapping[str, str] | None = None) -> None:
+        super().__init__(*args)
+        self.reasons = dict(reasons or {})
 
 
 class Refusal(NoExactAnswer):

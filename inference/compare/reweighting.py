@@ -29,7 +29,7 @@ from answerkey.inference.montecarlo.tails import MeanRatios
 from answerkey.inference.posterior.distribution import Distribution, flat_values
 from answerkey.inference.posterior.pool import DISCRETE_UNIT, Figures, Pooled, room_for
 from answerkey.inference.query.far_tails import beyond_draws
-from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.witness.sampled.claims import ZeroOnFailure
 
 REWEIGHTING = "reweighting"
@@ -77,7 +77,7 @@ def _as_answer(like: Distribution, draws: ReplicatedDraws, ratios: MeanRatios) -
 
 
 @dataclass(frozen=True)
-class Reweighting:
+class Reweighting(Rung):
     """A rung for a model with the same variables and orderings as one that is solved. The policy has it witnessed."""
 
     truth: Distribution

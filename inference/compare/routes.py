@@ -22,10 +22,9 @@ from answerkey.inference.graph.failures import excusing
 from answerkey.inference.montecarlo.replicates import standard_error
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
-from answerkey.inference.solve.reference import LADDER, SAMPLED
+from answerkey.inference.solve.reference import EXACTLY, rungs_near
 
 SOLVED_AGAIN = "solved again"
-EXACTLY = LADDER[:1]
 _EXACT_SOLVES = {0: 200, 1: 60, 2: 20}  # by dimensions of quadrature: so many take a few seconds, and beat draws
 
 
@@ -85,7 +84,7 @@ def densities(
             return found.give_up("The closed form does not serve, and there are too many to solve. Pass loo=True.")
         if not exactly and not (solution.exact and solves <= _EXACT_SOLVES.get(_dimensions(solution), 0)):
             _reweigh(found, data, solution, budget, seed)
-        rungs = EXACTLY if exactly else LADDER if solution.exact else SAMPLED
+        rungs = EXACTLY if exactly else rungs_near(solution)
         _solve_again(found, twins, Refitting(data, solution, rungs, seed, workers), budget)
     return found.give_up(LATE)
 

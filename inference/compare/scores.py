@@ -18,8 +18,9 @@ from answerkey.inference.compare.loo import spread_of_sum
 from answerkey.inference.compare.psis import Psis
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.regression import Regression
-from answerkey.inference.compare.routes import EXACTLY, densities
+from answerkey.inference.compare.routes import densities
 from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.solve.reference import EXACTLY
 
 _COLUMNS = [
     "loo", "loo_se", "loo_error", "loo_diff", "loo_diff_se", "s_fold", "aic", "bic", "loo_rms", "s_fold_rms",

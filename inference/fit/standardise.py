@@ -1,15 +1,16 @@
 """The non-centred parametrisation of a hierarchical model (Papaspiliopoulos et al. 2007).
 
 A variable x with location μ and unknown scale σ is sampled as u = (x − μ) / σ; a log-normal as u = (log x − μ) / σ;
-a random walk as its standardised start and steps; a multivariate normal as u = L⁻¹(x − μ), where L is the Cholesky
-factor of its covariance. Under the prior, u does not depend on the scale. So where the data are weak, the sampler no
-longer meets a funnel whose neck needs far shorter steps than its mouth. The change is made by a PyMC transform, with
-its log Jacobian, so the posterior of x is unchanged.
+a random walk or an autoregression as its standardised steps; a multivariate normal as u = L⁻¹(x − μ), where L is the
+Cholesky factor of its covariance. Under the prior, u does not depend on the scale. So where the data are weak, the
+sampler no longer meets a funnel whose neck needs far shorter steps than its mouth. The change is made by a PyMC
+transform, with its log Jacobian, so the posterior of x is unchanged.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Chain, Transform, log
 from pymc.model.transform.conditioning import change_value_transforms
@@ -85,6 +86,49 @@ class _BySteps(Transform):  # type: ignore[misc]
         return pt.log(self._parameters(value, inputs)[1]).sum(axis=-1)
 
 
+class _ByShocks(Transform):  # type: ignore[misc]
+    """The same for an autoregression's shocks, and for its first values, which are its third input, if they have
+    places."""
+
+    name, ndim_supp = "shocks", 1
+
+    def __init__(self, order: int, constant: bool, places: tuple[int, int] | None) -> None:
+        self._order, self._constant, self._places = order, constant, places
+
+    def _start(self, inputs: tuple[Any, ...]) -> list[Any]:
+        """The shift and the scale of the first values."""
+        return [inputs[2].owner.inputs[2 + i] for i in self._places] if self._places else [0.0, 1.0]
+
+    def _expected(self, rho: Any, lags: Sequence[Any]) -> Any:
+        """`rho` has its coefficients along the first axis, and `lags` begin with the latest."""
+        slopes = rho[1:] if self._constant else rho
+        return sum((slopes[i] * x for i, x in enumerate(lags)), rho[0] if self._constant else 0)
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        order, rho = self._order, pt.moveaxis(inputs[0], -1, 0)[..., None]
+        expected = self._expected(rho, [value[..., order - i : -i] for i in range(1, order + 1)])
+        shift, scale = self._start(inputs)
+        shocks = (value[..., order:] - expected) / inputs[1][..., None]
+        return pt.concatenate([(value[..., :order] - shift) / scale, shocks], axis=-1)
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        order, (shift, scale) = self._order, self._start(inputs)
+        first = pt.moveaxis(shift + scale * value[..., :order], -1, 0)
+        later = pytensor.scan(
+            lambda shock, *others: shock + self._expected(others[-1], others[-2::-1]),
+            sequences=pt.moveaxis(inputs[1][..., None] * value[..., order:], -1, 0),
+            outputs_info=[{"initial": first, "taps": list(range(-order, 0))} if order > 1 else first[0]],
+            non_sequences=pt.moveaxis(inputs[0], -1, 0),
+            return_updates=False,
+        )
+        return pt.moveaxis(pt.concatenate([first, later]), 0, -1)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        first = pt.zeros_like(value[..., : self._order]) + pt.log(self._start(inputs)[1])
+        later = pt.zeros_like(value[..., self._order :]) + pt.log(inputs[1])[..., None]
+        return first.sum(axis=-1) + later.sum(axis=-1)
+
+
 class _ByCholesky(Transform):  # type: ignore[misc]
     """The same for a multivariate normal."""
 
@@ -108,6 +152,10 @@ def _transform(latent: Latent, graph: Graph) -> Any:
     if family == "RandomWalk" and latent.link == "identity":
         places = [_with_unknown_scale(rv, graph) for rv in latent.rv.owner.inputs[:2]]
         return _BySteps(places) if any(places) else None
+    if family == "AutoRegressive" and latent.link == "identity":
+        op, (sigma, start) = latent.rv.owner.op, latent.rv.owner.inputs[1:3]
+        shocks = _ByShocks(op.ar_order, op.constant_term, _with_unknown_scale(start, graph))
+        return shocks if lower([sigma], graph.known)[0].leaves else None
     if latent.link != "identity" or not params:
         return None
     if family in _PLACES and params[_PLACES[family][1]].leaves:
@@ -136,7 +184,8 @@ def non_centred(model: Any, graph: Graph, names: Sequence[str]) -> Any:
     if odd := [name for name in names if name not in possible]:
         raise BadInput(
             f"{listing(odd)} cannot be non-centred: that needs an unknown scale, and one of the families "
-            f"{', '.join(_PLACES)}, LogNormal, MvNormal or RandomWalk. This model has {listing(possible) or 'none'}."
+            f"{', '.join(_PLACES)}, LogNormal, MvNormal, RandomWalk or AR. "
+            f"This model has {listing(possible) or 'none'}."
         )
     transforms = {name: _transform(graph.latents[name], graph) for name in names}
     return rebuilt(model, lambda own: change_value_transforms(own, transforms))

@@ -1,9 +1,10 @@
 """What every rung is given, and what it must offer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Problem:
     seed: int = 1
     release: Collection[str] = ()  # observed variables that are taken as unknown
     refusals: list[NoExactAnswer] = field(default_factory=list)
+    kept: dict[str, Any] = field(default_factory=dict)  # by a rung, under its name, for its next attempt
 
     @cached_property
     def graph(self) -> Graph:
@@ -47,10 +49,18 @@ class Problem:
         return {name: np.concatenate([x[name] for x in found]) for name in (found[0] if found else ())}
 
 
-class Rung(Protocol):
-    @property
-    def name(self) -> str: ...
+class Rung(ABC):
+    name: ClassVar[str]
+    exact: ClassVar[bool] = False  # if not, the policy has its answer witnessed
+    share: ClassVar[float] = 0.25  # of the time left, in which it must show that it works, if another rung is waiting
+    least_seconds: ClassVar[float] = 20.0  # for that; a long run takes about as long to compile and warm up
 
+    @property
+    def fallback(self) -> "Rung | None":
+        """What to try after the next rung, if this one was passed over, or was stopped at the end of its share."""
+        return None
+
+    @abstractmethod
     def solve(self, problem: Problem, budget: Budget) -> Distribution:
         """Raises a Refusal if another rung may succeed, and any other NoExactAnswer if none should be tried.
 

@@ -1,16 +1,16 @@
 """The one policy for finding a truth: which rungs are tried, in which order, and what becomes of an objection.
 
 The rungs are exact integration, importance sampling and a long run of MCMC. One that refuses passes the model down, and
-its refusal stays in the `Problem` for the next to read. One that would cost far more than the next is passed over, and
-tried again after it. A sampled answer is handed out only after the witness has searched for mass that it lacks. What
-the witness finds goes back to the same rung as new starting points.
+its refusal stays in the `Problem` for the next to read. One that would cost far more than the next, or that has used up
+its share of the time, waits until the next has been tried. A sampled answer is handed out only after the witness has
+searched for mass that it lacks. What the witness finds goes back to the same rung as new starting points.
 """
 
 import numbers
 import time
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -51,14 +51,25 @@ ROUGHEST = 0.1  # sds; with a larger error, a mean that is off by 0.3 sd could p
 _TRIES = 3  # of one rung, each after the first with the mass that the witness found
 _SAMPLING = 0.92  # of the time left, for a rung; the rest is for its witness
 _OVERTIME = 0.1, 7.0  # a share of the seconds, and further seconds, in which the checks of an answer may still finish
-_EXACT_TRIAL = 0.5, 5.0  # a rung's share of the time left to show that it works, and the fewest seconds for that
-_SAMPLED_TRIAL = 0.25, 60.0
+_A_MINUTE = 60.0  # seconds: the most for the prior's mass, and the fewest that are advised
 _UNKNOWN_NEED, _SAFE_NEED = 4, 1.5  # factors of the seconds that are advised: with no estimate, and of an estimate
 
 IMPORTANCE_SAMPLING = ImportanceRung(lambda graph, error: thrifty(error).solve(graph), expected_work)
 SAMPLED: tuple[Rung, ...] = (IMPORTANCE_SAMPLING, LongRun())
-LADDER: tuple[Rung, ...] = (ExactRung(), *SAMPLED)
-_THRIFTY: tuple[Rung, ...] = (ExactRung(thrifty=True), *SAMPLED)
+EXACTLY: tuple[Rung, ...] = (ExactRung(),)
+LADDER = (*EXACTLY, *SAMPLED)
+_THRIFTY = (ExactRung(thrifty=True), *SAMPLED)
+
+
+def rungs_near(solved: Distribution, shortcut: Rung | None = None) -> tuple[Rung, ...]:
+    """For a model that differs little from one that is solved. A `shortcut` from its answer comes before any sampling.
+
+    If that answer was sampled, a quadrature would be costly here too, so it waits for importance sampling.
+    """
+    shortcuts = [shortcut] if shortcut else []
+    if solved.exact:
+        return (*EXACTLY, *shortcuts, *SAMPLED)
+    return (*shortcuts, SAMPLED[0], *EXACTLY, *SAMPLED[1:])
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,7 @@ def find(
         )
         found: Distribution | NoExactAnswer
         try:
-            found = ladder.descend(list(rungs), evidence)
+            found = ladder.descend(rungs, evidence)
         except NoExactAnswer as refusal:
             found = refusal
     return Outcome(problem.model, error, found, ladder.not_exact)
@@ -123,42 +134,65 @@ class _Ladder:
     budget: Budget
     seconds: float
     not_exact: str | None = None
+    refusals: dict[str, Refusal] = field(default_factory=dict)  # the latest of each rung, by its name
     witness: SampledWitness | None = None
 
-    def descend(self, rungs: list[Rung], evidence: bool) -> Distribution:
-        """An answer with no evidence is kept in hand, while a rung that was passed over may still find one."""
-        reasons, late, kept, deferred = list[str](), list[OutOfTime](), None, None
-        while rungs:
-            rung = rungs.pop(0)
-            exact = isinstance(rung, ExactRung)
-            share, least = _EXACT_TRIAL if exact else _SAMPLED_TRIAL
-            trial = max(share * self.budget.left, least) if rungs or kept else np.inf
-            budget = replace(self._overtime if exact else self.budget, trial_ends=time.monotonic() + trial)
+    def descend(self, rungs: Sequence[Rung], evidence: bool) -> Distribution:
+        """An answer with no normaliser is kept in hand, while a rung that had to wait may still find one."""
+        waiting, deferred = list(rungs), list[Rung]()
+        in_hand: Distribution | None = None
+        while waiting:
+            rung = waiting.pop(0)
+            trial = max(rung.share * self.budget.left, rung.least_seconds) if waiting or in_hand else np.inf
             try:
-                answer = rung.solve(self.problem, budget) if exact else self._sampled(rung, budget)
-                if answer.log_normaliser is None and deferred in rungs:
-                    kept = answer
-                elif not (evidence and answer.prior_mass.doubt and answer.exact):
-                    return kept if kept and kept.error < answer.error > self.budget.error else answer
-            except PassedOver:
-                if isinstance(rung, ImportanceRung):
-                    rungs.append(deferred := replace(rung, rival=None))
-                else:
-                    rungs.insert(1, ExactRung())
+                answer = self._answer(rung, trial)
             except Refusal as refusal:
-                self.problem.refusals.append(refusal)
-                self.not_exact = str(refusal) if exact else self.not_exact
-                late += [refusal] if isinstance(refusal, OutOfTime) else []
-                if reasons or not exact or isinstance(refusal, OutOfTime):
-                    reasons.append(f"{rung.name.capitalize()}: {str(refusal).rstrip('.')}.")
-            except Unreadable as error:
-                raise NoExactAnswer(f"The density cannot be evaluated: {error}.") from error
-        if kept:
-            return kept
-        if not reasons:
-            raise self.problem.refusals[-1]
+                passed_over = isinstance(refusal, PassedOver)
+                if not passed_over:
+                    self._note(rung, refusal)
+                cut_short = isinstance(refusal, OutOfTime) and self.budget.left > trial
+                if (passed_over or cut_short) and (fallback := rung.fallback):
+                    deferred.append(fallback)
+                    waiting.insert(1, fallback)
+                continue
+            if evidence and answer.exact and answer.prior_mass.doubt:
+                continue
+            if answer.log_normaliser is None and any(x in deferred for x in waiting):
+                in_hand = answer
+            elif in_hand and answer.error > max(in_hand.error, self.budget.error):
+                return in_hand
+            else:
+                return answer
+        if in_hand:
+            return in_hand
+        raise self._refusal()
+
+    def _answer(self, rung: Rung, trial: float) -> Distribution:
+        trial_ends = time.monotonic() + trial
+        try:
+            if rung.exact:
+                return rung.solve(self.problem, replace(self._overtime, trial_ends=trial_ends))
+            return self._sampled(rung, replace(self.budget, trial_ends=trial_ends))
+        except Unreadable as error:
+            raise NoExactAnswer(f"The density cannot be evaluated: {error}.") from error
+
+    def _note(self, rung: Rung, refusal: Refusal) -> None:
+        self.problem.refusals.append(refusal)
+        self.refusals[rung.name] = refusal
+        if rung.exact:
+            self.not_exact = str(refusal)
+
+    def _refusal(self) -> NoExactAnswer:
+        """That a model is beyond exact reach is no news, so the message leaves that out unless it is all there is."""
+        reasons = {name: str(x).rstrip(".") for name, x in self.refusals.items()}
+        told = [name for name, x in self.refusals.items() if name != ExactRung.name or isinstance(x, OutOfTime)]
+        if not told:
+            self.problem.refusals[-1].reasons = reasons
+            return self.problem.refusals[-1]
         names = listing(rv.name for rv in self.problem.model.free_RVs)
-        raise NoExactAnswer(f"No trustworthy reference was found for {names}. {' '.join(reasons)}{self._advice(late)}")
+        why = " ".join(f"{name.capitalize()}: {reasons[name]}." for name in told)
+        advice = self._advice([x for x in self.refusals.values() if isinstance(x, OutOfTime)])
+        return NoExactAnswer(f"No trustworthy reference was found for {names}. {why}{advice}", reasons=reasons)
 
     @property
     def _overtime(self) -> Budget:
@@ -171,7 +205,7 @@ class _Ladder:
             return ""
         if known := [x.more for x in late if x.more is not None]:
             return f" About {float(f'{_SAFE_NEED * (self.seconds + min(known)):.2g}'):,.0f} seconds may do."
-        longer = max(_UNKNOWN_NEED * self.seconds, _SAMPLED_TRIAL[1])
+        longer = max(_UNKNOWN_NEED * self.seconds, _A_MINUTE)
         return f" It stopped too early to tell how long it needs: try {longer:,.0f} seconds."
 
     def _sampled(self, rung: Rung, budget: Budget) -> Pooled:
@@ -212,7 +246,9 @@ class _Ladder:
             doubts = [x for x in problem.refusals if isinstance(x, SeveralModes | MissedMass)]
             try:
                 budget.say("searching for mass that the answer lacks")
-                testimony = self.witness.vouch(answer, budget.error, [problem.seed, len(problem.refusals)], doubts)
+                testimony = self.witness.vouch(
+                    answer, budget.error, [problem.seed, len(problem.refusals)], doubts, tails=True
+                )
             except MissedMass as objection:
                 if len(objections) + 1 == _TRIES:
                     raise
@@ -246,7 +282,7 @@ class _Ladder:
         priors.graph = priors_of(graph, [name for name, x in graph.latents.items() if x.constrained or x.handmade])
         try:
             mass = replace(IMPORTANCE_SAMPLING, rival=None).solve(
-                priors, self.budget.within(min(self.budget.left, _SAMPLED_TRIAL[1]))
+                priors, self.budget.within(min(self.budget.left, _A_MINUTE))
             )
             SampledWitness(priors.graph).vouch(mass, self.budget.error, [priors.seed], [])
         except NoExactAnswer:
@@ -295,7 +331,7 @@ def reference(
     Raises
     ------
     NoExactAnswer
-        If no rung passes its checks in the time. The message gives the reasons.
+        If no rung passes its checks in the time. The message gives the reasons, and `reasons` has each rung's.
     InvalidPosterior
         If the posterior is improper, or the data are impossible under the model.
     BadInput

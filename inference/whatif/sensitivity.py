@@ -32,7 +32,7 @@ from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.problem import Problem, Rung
-from answerkey.inference.solve.reference import ERROR, LADDER, ROUGHEST, SAMPLED, SECONDS, find
+from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, find, rungs_near
 from answerkey.inference.whatif.moves import (
     SURE,
     Conclusion,
@@ -54,7 +54,6 @@ _HEADROOM = 2.0  # times the time kept for each later prior, which one prior may
 _FIRST_SHARE = 0.5  # of the time, for the model as written
 _EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
 _FINEST = ERROR / 4  # sds: the error to which an open conclusion is refined; a pool has no room for a finer one
-_SAMPLING_FIRST = (SAMPLED[0], LADDER[0], *SAMPLED[1:])  # where the truth was sampled, a quadrature would be costly
 _ROUNDING = 1e-12  # of a figure, or of the least sd of a variable, as in a sum that must be zero
 
 
@@ -276,7 +275,9 @@ class _Study:
         if answers[AS_WRITTEN].sampled:
             budget = self.budget.share(_FIRST_SHARE)
             with contextlib.suppress(NoExactAnswer):  # the answer in hand stands
-                finer = Posterior(truth.model, self._find(truth.model, _SAMPLING_FIRST, budget, "refining"))
+                finer = Posterior(
+                    truth.model, self._find(truth.model, rungs_near(solution_of(truth)), budget, "refining")
+                )
                 written = self._under(solution_of(finer), {}, budget)
                 if written.is_finer_than(answers[AS_WRITTEN]):
                     truth, answers[AS_WRITTEN] = finer, written
@@ -287,9 +288,7 @@ class _Study:
         return replace(result, truth=truth, priors=answers)
 
     def _others(self, first: Distribution, written: Summaries, labels: list[str]) -> dict[str, UnderPrior]:
-        rungs = [Reweighting(first), *_SAMPLING_FIRST]
-        if first.exact:
-            rungs = [LADDER[0], Reweighting(first), *SAMPLED]
+        rungs = rungs_near(first, Reweighting(first))
         answers = {}
         for i, label in enumerate(labels):
             changed, budget = self.models[label], self.budget.share(_HEADROOM / (len(labels) - i - 1 + _HEADROOM))

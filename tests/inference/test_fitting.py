@@ -124,6 +124,18 @@ def test_a_random_walk_is_non_centred_in_its_start_and_steps(shape, power):
         assert stats.kstest(standard.ravel(), "norm").pvalue > 0.001
 
 
+@pytest.mark.parametrize(("rho", "constant", "shape"), [([0.7], False, (6,)), ([2.0, 0.5, -0.3], True, (2, 6))])
+def test_an_autoregression_is_non_centred_in_its_shocks(rho, constant, shape):
+    with pm.Model() as model:
+        scale = pm.LogNormal("scale", -1, 0.5, shape=shape[:-1])
+        pm.AR("x", rho, sigma=scale, constant=constant, init_dist=pm.Normal.dist(5, 1), shape=shape)
+    draws = ak.fit(model, "laplace", non_centred="x")["posterior"]
+    x, scale = draws["x"].values, draws["scale"].values
+    expected = 2 + 0.5 * x[..., 1:-1] - 0.3 * x[..., :-2] if constant else 0.7 * x[..., 1:-1]
+    for standard in ((x[..., 2:] - expected) / scale[..., None], x[..., 0] - 5, (np.log(scale) + 1) / 0.5):
+        assert stats.kstest(standard.ravel(), "norm").pvalue > 0.001
+
+
 def test_an_ordered_log_normal_keeps_its_order():
     with pm.Model() as model:
         order = pm.distributions.transforms.ordered

@@ -16,11 +16,11 @@ import answerkey as ak
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.fit import standardise
-from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.reference import ROUGHEST, find
 from answerkey.inference.solve.rungs.importance import estimate, groups, modes, predictors, routes, structure
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
-from answerkey.inference.solve.rungs.long_run import parametrisation, space
+from answerkey.inference.solve.rungs.long_run import parametrisation, space, survey
 from answerkey.inference.solve.rungs.long_run.run import LongRun
 from random_models import hierarchies
 from random_models.nested_grids import Oracle
@@ -97,13 +97,13 @@ def drop_a_fields_mode(seed):
 def hold_the_chains(seed):
     """All chains start where a short run of one chain ended."""
     case = cases(seed, lambda x: x.likelihood in FOLDED and x.sigma <= 0.1 and x.scale[0] in ("fixed", "LogNormal"))
-    right = parametrisation.Parametrisation.warm_up
+    right = survey.Survey.explore
 
-    def together(self, run, rng):
-        self.starts = [run(self.starts[-1:])[0].end] * parametrisation.CHAINS
-        return right(self, run, rng)
+    def together(self, count, budget):
+        right(self, 2, budget)
+        self.groups, self.others = [survey.Region(self.groups[0].pilots[:1] * 2)], []
 
-    return case, LongRun(), [mock.patch.object(parametrisation.Parametrisation, "warm_up", together)]
+    return case, LongRun(), [mock.patch.object(survey.Survey, "explore", together)]
 
 
 def non_centre_wrongly(seed):
@@ -125,7 +125,7 @@ SABOTAGES = [drop_an_outer_mode, drop_a_groups_mode, drop_a_fields_mode, hold_th
 
 
 @dataclass
-class Stubborn:
+class Stubborn(Rung):
     answer: object
     name = "planted"
 
@@ -164,7 +164,7 @@ def outcome(sabotage, seed):
             problem = Problem(case.model())
             with planted(sabotage(seed)[2]), numerics():
                 rewritten = standardise.non_centred(problem.model, problem.graph, standardise.centred(problem.graph))
-                parametrisation.Parametrisation(problem, rewritten, "").from_the_prior(np.random.default_rng(seed))
+                parametrisation.Parametrisation(problem, rewritten, "").from_the_prior(8, np.random.default_rng(seed))
         else:
             find(case.model(), rungs=[Stubborn(blind)], error=ERROR).answer()
     except ak.NoExactAnswer:

@@ -8,7 +8,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.posterior.integral import Integral
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.conditional import Conditional
-from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.rungs.exact.evidence import prior_mass
 from answerkey.inference.solve.rungs.exact.quadrature.integrator import Quadrature
 from answerkey.inference.solve.rungs.exact.solver import EXACT, Solver
@@ -45,9 +45,16 @@ def solve_exactly(problem: Problem, solver: Solver = EXACT) -> Solution:
 
 
 @dataclass(frozen=True)
-class ExactRung:
+class ExactRung(Rung):
     thrifty: bool = False
     name = "exact route"
+    exact = True
+    share = 0.5
+    least_seconds = 5.0
+
+    @property
+    def fallback(self) -> Rung | None:
+        return ExactRung() if self.thrifty else None
 
     def solve(self, problem: Problem, budget: Budget) -> Solution:
         budget.say("solving exactly")

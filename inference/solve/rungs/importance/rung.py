@@ -29,7 +29,7 @@ from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.counts import Windows, solve_widening
 from answerkey.inference.solve.plan import clusters
-from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.rungs.importance import windows as counts
 from answerkey.inference.solve.rungs.importance.attempts import integrate
 from answerkey.inference.solve.rungs.importance.region import SearchRegion
@@ -41,10 +41,14 @@ _MODE_DRAWS = 512  # in each replicate, from which the modes' masses are found
 
 
 @dataclass(frozen=True)
-class ImportanceRung:
+class ImportanceRung(Rung):
     exactly: Callable[[Graph, float], Solution] | None = None  # for a cluster and an error; without it, all is sampled
     rival: Callable[[Graph, float], float] | None = None  # the next rung's work, beyond which this one is passed over
     name = IMPORTANCE
+
+    @property
+    def fallback(self) -> Rung | None:
+        return replace(self, rival=None) if self.rival else None
 
     def solve(self, problem: Problem, budget: Budget) -> Pooled:
         graph, rng = problem.graph, np.random.default_rng([problem.seed, *map(len, problem.lost.values())])

@@ -1,7 +1,8 @@
 """The normaliser of a long run, by bridge sampling (Meng and Wong 1996).
 
-A proposal q is fitted to the first half of each chain: a Gaussian for the continuous coordinates, and each discrete
-one's own frequencies. With l = log p − log q and σ the logistic function, log Z is the root r of
+A proposal q is fitted to the first half of each chain: a Gaussian or a Gaussian copula for the continuous
+coordinates, and each discrete one's own frequencies. With l = log p − log q and σ the logistic function, log Z is the
+root r of
 
     E_q[σ(l − r)] = E_p[σ(r − l)],
 
@@ -22,6 +23,7 @@ from answerkey.inference.common.arrays import LOG_2PI, Array
 MOST_DIMS = 1500  # beyond them, fitting a covariance takes seconds, and it seldom overlaps the posterior
 _ROUGHEST = 0.1  # nats; a larger error means that under a hundred terms carry a mean, too few to trust their spread
 _SHRINKAGES = np.array([1e-12, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1])  # of the correlations, towards zero
+_SCORES = np.linspace(-2.4, 2.4, 7)  # of a copula's knots; a few hundred draws place the outermost
 _BRACKET = 50.0  # nats around the median log ratio; with a root further out, p and q do not overlap
 
 
@@ -58,6 +60,44 @@ class _GaussianProposal:
         return np.asarray(-(squares + np.log(self.variances) + LOG_2PI).sum(axis=1) / 2 - np.log(self.sd).sum())
 
 
+@dataclass(frozen=True)
+class _CopulaProposal:
+    """A Gaussian in the coordinates' normal scores, which are linear between quantiles. It follows skew and tails."""
+
+    knots: Array  # (coordinate, score)
+    gaussian: _GaussianProposal
+
+    @classmethod
+    def of(cls, points: Array) -> "_CopulaProposal":
+        knots = np.quantile(points, special.ndtr(_SCORES), axis=0).T
+        return cls(knots, _GaussianProposal.cross_validated(_piecewise(points, knots, _SCORES)[0]))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return _piecewise(self.gaussian.draw(count, rng), _SCORES, self.knots)[0]
+
+    def log_density(self, points: Array) -> Array:
+        scores, slopes = _piecewise(points, self.knots, _SCORES)
+        return np.asarray(self.gaussian.log_density(scores) + np.log(slopes).sum(axis=1))
+
+
+def _piecewise(points: Array, before: Array, after: Array) -> tuple[Array, Array]:
+    """The map that takes each coordinate's knots from `before` to `after`, and goes on straight; and its slopes."""
+    before, after = np.broadcast_arrays(before, after)
+    piece = np.arange(len(before)), sum(points > knot for knot in before.T[1:-1])
+    slopes = (np.diff(after) / np.diff(before))[piece]
+    return after[piece] + slopes * (points - before[piece]), slopes
+
+
+def _proposal(points: Array) -> _GaussianProposal | _CopulaProposal:
+    """Whichever kind, fitted to half of the chains, better predicts the others."""
+    one, other = np.array_split(points, 2)
+    if (np.diff(np.quantile(one, special.ndtr(_SCORES), axis=0), axis=0) > 0).all():
+        plain, copula = _GaussianProposal.cross_validated(one), _CopulaProposal.of(one)
+        if copula.log_density(other).mean() > plain.log_density(other).mean():
+            return _CopulaProposal.of(points)
+    return _GaussianProposal.cross_validated(points)
+
+
 def _log_frequency(sample: Array, values: Array) -> Array:
     ranked = np.sort(sample)
     return np.asarray(
@@ -75,13 +115,13 @@ def bridge(
     fitting, held_out = (np.concatenate(x) for x in np.array_split(chains, 2, axis=1))
     if not (np.isfinite(chains).all() and np.ptp(fitting[:, continuous], axis=0).all()):
         return None  # some draw has rounded onto a bound
-    gaussian = _GaussianProposal.cross_validated(fitting[:, continuous])
+    proposal = _proposal(fitting[:, continuous])
     proposed = rng.permuted(fitting, axis=0)
-    proposed[:, continuous] = gaussian.draw(len(proposed), rng)
+    proposed[:, continuous] = proposal.draw(len(proposed), rng)
 
     def log_ratio(points: Array) -> Array:
         states = sum(_log_frequency(fitting[:, i], points[:, i]) for i in np.flatnonzero(~continuous))
-        return np.asarray(density(points) - gaussian.log_density(points[:, continuous]) - states)
+        return np.asarray(density(points) - proposal.log_density(points[:, continuous]) - states)
 
     under_q, under_p = log_ratio(proposed), log_ratio(held_out).reshape(len(chains), -1)
 

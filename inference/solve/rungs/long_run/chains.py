@@ -21,6 +21,7 @@ from answerkey.inference.common.errors import OutOfTime, Unsuited
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.commas import with_commas
 from answerkey.inference.fit.samplers import compile_nutpie, is_low_rank, panics_as_errors, sample_nutpie, sample_pymc
+from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace
 
 _FEWEST_DRAWS = 100  # in each chain, for an unfinished run to be kept
@@ -37,6 +38,19 @@ class Settings:
     target_accept: float
     low_rank: bool  # whether the metric may follow correlations, which is much quicker but does badly in a funnel
     pilot: bool = True  # only a pilot runs on after a divergence, since its chain may be a stuck one
+    depth: int = 10  # doublings of a trajectory, at most
+    deepest: float = np.inf  # the narrowing of a funnel's neck that these steps can be trusted with
+    divergent: float = 0.0  # the share of the transitions that may diverge, if the posterior has no neck
+
+
+CHAINS = REPLICATES // 2
+SCOUT = Settings(100, 50, 0.8, False, depth=6)
+PILOTS = [
+    Settings(400, 250, 0.9, True, deepest=2.0),
+    # Steps of any length now and then diverge where the density falls to zero, as x² does. That hides no mass.
+    Settings(400, 250, 0.99, False, deepest=4.0, divergent=_MOST_STALLED / 3),
+    Settings(400, 250, 0.999, False, deepest=8.0, divergent=_MOST_STALLED),
+]
 
 
 @dataclass(frozen=True)
@@ -70,8 +84,8 @@ class RareDivergence(Unmixed):
     """The parametrisation all but works, so shorter steps are likelier to help than another one."""
 
 
-def require_no_divergence(count: int, draws: int, settings: Settings) -> None:
-    if count:
+def require_few_divergences(count: int, draws: int, settings: Settings) -> None:
+    if count > settings.divergent * draws:
         kind = RareDivergence if count <= _RARE * draws else Unmixed
         raise kind(f"transitions diverged at a target acceptance of {settings.target_accept}")
 
@@ -100,14 +114,15 @@ class Nuts:
                 dataclasses.replace(self._compiled, initial_point_func=lambda seed: starts[i].copy()),
                 low_rank=settings.low_rank and is_low_rank(self._compiled), seed=seeds[i],
                 tune=settings.tune, draws=settings.draws, target_accept=settings.target_accept, chains=1,
-                store_unconstrained=True, blocking=False, progress_callback=note,
+                maxdepth=settings.depth, store_unconstrained=True, blocking=False, progress_callback=note,
             )  # fmt: skip
 
         began = time.monotonic()
         try:
             running.extend(map(begin, range(len(starts))))
             while running and budget.left > 0:
-                require_no_divergence(0 if settings.pilot else int(diverged.sum()), int(done.sum()), settings)
+                if not settings.pilot and diverged.sum() > 2 * settings.divergent * settings.draws * len(starts):
+                    require_few_divergences(int(diverged.sum()), int(done.sum()), settings)
                 try:
                     with panics_as_errors():
                         trees.append(running[0].wait(timeout=_POLL))
@@ -154,11 +169,11 @@ class Steps:
 
         if not usable:
             return []
+        nuts = {"target_accept": settings.target_accept, "max_treedepth": settings.depth}
         with quiet():
             tree = sample_pymc(
                 space.model, draws=settings.draws, tune=settings.tune, chains=len(usable), cores=1, initvals=usable,
                 random_seed=np.take(seeds, possible).tolist(), callback=note, var_names=list(self._names),
-                nuts_sampler="pymc",
-                **({"nuts": {"target_accept": settings.target_accept}} if space.continuous.any() else {}),
+                nuts_sampler="pymc", **({"nuts": nuts} if space.continuous.any() else {}),
             )  # fmt: skip
         return [_chain(tree.isel(chain=[i]), self._names, x[0], space.density(x)[0]) for i, x in ends.items()]

@@ -4,15 +4,19 @@ These are ArviZ's estimators, and the tests hold them to it. ArviZ takes one sca
 them takes longer than the sampling does. Arrays here are (scalar, half chain, draw).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import fft, special, stats
 
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.budget import tick
+from answerkey.inference.graph.density import Density
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
 
 _CONSTANT = 1e-12  # of its size; a scalar that moves less moves only by rounding, and has no R-hat
 _BATCH = 3e5  # numbers, so that the transforms stay in the processor's cache
+_RANKED, _HIGHEST, _COMPARED = 4000, 0.01, 128  # draws; the share of them that is highest; and the typical ones
 
 
 def diagnose(values: Array, discrete: Array) -> tuple[Array, float, Array]:
@@ -33,6 +37,25 @@ def diagnose(values: Array, discrete: Array) -> tuple[Array, float, Array]:
         unit = np.maximum(np.sqrt(variance), DISCRETE_UNIT * discrete[own] / largest)
         errors[:, own] = np.sqrt([variance / _ess(x), squares.var(axis=(1, 2)) / _ess(squares) / (4 * variance)]) / unit
     return np.nan_to_num(rhat, nan=np.inf), ess, np.nan_to_num(errors)
+
+
+def narrowing(density: Density, points_at: Callable[[Array], Array], values: Array, rng: np.random.Generator) -> float:
+    """How many times narrower the posterior is at its highest draws than at typical ones, in the worst variable.
+
+    Where draws have the width w, their gradients have the size 1 / w. Near an ordinary mode those are smaller than
+    elsewhere. They grow with the density only in a funnel's neck, into which steps of one length go only so far.
+    """
+    flat = values.reshape(-1, values.shape[2])
+    points = points_at(flat[rng.permutation(len(flat))[:_RANKED]])
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < _COMPARED or not density.continuous.any():
+        return 0.0
+    highest = np.argsort(-density(points))[: max(int(_HIGHEST * len(points)), _COMPARED // 4)]
+    top, typical = (np.square(density.with_gradient(x)[1]) for x in (points[highest], points[:_COMPARED]))
+    unit = np.median(typical, axis=0)
+    variables = [(density.owners == name) & (unit > 0) for name in density.leaves]
+    sizes = [[np.median((x[:, j] / unit[j]).sum(axis=1)) for x in (top, typical)] for j in variables if j.any()]
+    return float(np.sqrt(np.fmax.reduce([at_top / usual for at_top, usual in sizes], initial=0)))
 
 
 def _normal_scores(x: Array) -> Array:

@@ -8,14 +8,14 @@ the proposal is, provided that the proposal does not depend on the draw's own va
 Scalars that share no term of the density are scanned in one batch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, special, stats
 
 from answerkey.inference.common.arrays import Array, Matrix, chunks, log_sum
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.common.errors import Unreadable, Unsuited
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program
@@ -33,6 +33,12 @@ _EVALUATIONS = 300  # for one draw, about, where there are several modes
 _FAR = 4.0**2  # the squared score beyond which a scalar's part of its own variance is tested
 _FEWEST_EXPECTED = 5  # draws in a mode; fewer could never be missed significantly
 _MOST_STARTS = 24
+_TAIL_POINTS, _TAIL_REACH = 129, 4.0  # of a tail's rule, and times the prior's range: x² moves a log-normal's mass far
+_FINEST = 0.03  # of a scalar's spread, since its conditional may be much narrower
+_TAIL_DRAWS, _TAIL_SHARES = (16, 1024), 8  # in each pass; a costly scalar gets this part of them, or of the work
+_SIGNIFICANT = 3.0  # standard errors
+_FAINTEST_TAIL = 1e-7  # of a variance, at the first pass's few draws
+_ROUNDED = 1e22  # a squared score, beyond which a density such as a Student-t's has lost its digits
 _MOST_NUMBERS = 4e6  # in the arrays of one batch of draws
 
 
@@ -120,6 +126,54 @@ def scan(claims: Claims, terms: list[Term], prior: Array, work: float, rng: np.r
     return Scanned(np.vstack(starts)[np.argsort(-np.concatenate(ranks))[:_MOST_STARTS]], done)
 
 
+def vouch_tails(claims: Claims, terms: list[Term], prior: Array, work: float, rng: np.random.Generator) -> None:
+    """Raises Unsuited if a top-level scalar's stated variance has no room for its tails.
+
+    A faint tail has no mode, and yet may hold most of a variance. The mean of a full conditional's second moment is the
+    posterior's, so its part beyond all the answer's draws is what those cannot show. A tail that is so far out moves a
+    mean by less than it does an sd.
+    """
+    for batch in _batches(claims, terms, lambda x: not x.discrete and _is_top_level(x)):
+        if work < 0:
+            break
+        if (scalars := batch.scalars) is None:
+            continue
+        each, farthest = _TAIL_POINTS * batch.terms.cost, claims.squares[:, scalars].max(axis=0, initial=_FAR)
+        for most in _TAIL_DRAWS:
+            count = int(np.clip(work / _TAIL_SHARES / each, most // _TAIL_SHARES, most))
+            draws, work = claims.draws[rng.integers(len(claims.draws), size=count)], work - count * each
+            runs = chunks(count, _TAIL_POINTS * batch.latent.leaf.size, _MOST_NUMBERS)
+            parts = np.concatenate([_tail_parts(batch, draws[run], prior, farthest, rng) for run in runs]).mean(axis=0)
+            if not parts.max() > _FAINTEST_TAIL:
+                break
+        else:
+            noise = _SIGNIFICANT * claims.squares[:, scalars].std(axis=0) / np.sqrt(claims.ess)  # in the room left
+            if (narrow := claims.too_narrow(parts - noise, np.zeros((1, 1), bool), scalars)).any():
+                label = claims.answer.labels[scalars[narrow.argmax()]]
+                raise Unsuited(f"{label} has a faint, far tail that adds to its variance, and that the draws lack")
+
+
+def _is_top_level(latent: Latent) -> bool:
+    return latent.leaf.size == 1 or set(latent.prior.logp.leaves) <= {latent.name}
+
+
+def _tail_parts(batch: _Batch, draws: Array, prior: Array, farthest: Array, rng: np.random.Generator) -> Array:
+    """As (draw, scalar): each conditional's mean squared score beyond `farthest`, by the trapezoid rule in t, for
+    x = draw + unit · sinh t. That is fine near the draw, and still reaches past the prior's range.
+
+    The draw is one of the points, so a conditional that is too narrow for the rule has its tails understated.
+    """
+    here, unit = draws[:, None, batch.columns], _FINEST * spread(batch.claims.draws[:, batch.columns])
+    reach = np.arcsinh(_TAIL_REACH * np.abs(prior[:, batch.columns] - here).max(axis=1, keepdims=True) / unit)
+    t = reach * np.linspace(-1, 1, _TAIL_POINTS)[:, None] * rng.uniform(0.9, 1.1, (len(draws), 1, 1))
+    points = here + unit * np.sinh(t)
+    squares = batch.squares(draws, points)
+    log_weights = np.where(squares < _ROUNDED, batch(draws, points) + np.log(np.cosh(t)), -np.inf)
+    return np.asarray(
+        (np.nan_to_num(special.softmax(log_weights, axis=1)) * squares * (squares > farthest)).sum(axis=1)
+    )
+
+
 def sweep(
     claims: Claims, terms: list[Term], points: Array, prior: Array, work: float, rng: np.random.Generator
 ) -> Array:
@@ -137,9 +191,9 @@ def _moved(draw: Array, column: int, value: float) -> Array:
     return np.where(np.arange(len(draw)) == column, value, draw)[None]
 
 
-def _batches(claims: Claims, terms: list[Term]) -> Iterator[_Batch]:
+def _batches(claims: Claims, terms: list[Term], wanted: Callable[[Latent], bool] = lambda _: True) -> Iterator[_Batch]:
     """By greedy colouring of the graph in which two scalars are joined if they share a row."""
-    for latent in sorted(claims.graph.latents.values(), key=lambda x: x.leaf.size):
+    for latent in sorted(filter(wanted, claims.graph.latents.values()), key=lambda x: x.leaf.size):
         exprs, size = [x.expr for x in terms if latent.name in x.expr.leaves], latent.leaf.size
         try:
             links = sparse.csc_array(sparse.vstack(patterns(exprs, {latent.leaf: 0}, size))) if exprs else None

@@ -4,6 +4,7 @@
 2. The stated means and sds agree with the answer's draws.
 3. No search finds mass that the answer lacks: a scan of each full conditional, multi-start gradient ascent, and,
    where those leave doubt, sequential Monte Carlo from the prior. A log-concave density needs no search.
+4. Each top-level scalar's variance has room for the far tails of its full conditional.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from answerkey.inference.solve.witness.density import POINTS, DensityCheck
 from answerkey.inference.solve.witness.sampled.annealing import Schedule, temper
 from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailure, spread
 from answerkey.inference.solve.witness.sampled.modes import OWN_STARTS, MissedModeSearch
-from answerkey.inference.solve.witness.sampled.scan import scan, sweep
+from answerkey.inference.solve.witness.sampled.scan import scan, sweep, vouch_tails
 
 # Each search gets this share of the rung's work, and at least so many estimated nanoseconds.
 _SHARE, _LEAST_WORK = 0.1, 4e8
@@ -51,8 +52,13 @@ class SampledWitness:
         points = prior_draws(graph.latents, support.windows(graph.latents), POINTS, np.random.default_rng(3))
         self._reading.vouch(points, likely=False)
 
-    def vouch(self, answer: Pooled, wanted: float, seed: Sequence[int], doubts: Sequence[NoExactAnswer]) -> Testimony:
-        """Raises MissedMass, or Unsuited. `doubts` are earlier refusals for several modes or for lost mass."""
+    def vouch(
+        self, answer: Pooled, wanted: float, seed: Sequence[int], doubts: Sequence[NoExactAnswer], tails: bool = False
+    ) -> Testimony:
+        """Raises MissedMass, or Unsuited. `doubts` are earlier refusals for several modes or for lost mass.
+
+        `tails` is for an answer whose sds will be read, since a tail with no mass to speak of can move those.
+        """
         rng = np.random.default_rng([*seed, 17])
         claims = Claims.of(self._graph, self._density, answer, wanted, rng)
         sound = claims.draws[: 8 * POINTS][self._density(claims.draws[: 8 * POINTS]) > -np.inf][:POINTS]
@@ -64,7 +70,7 @@ class SampledWitness:
         if is_concave([x.expr for x in self._terms]):
             step = "The density is log-concave, so there is no other mode to search for."
         else:
-            step = f"It found no mass that the answer lacks, by {self._search(claims, answer, doubts, rng)}."
+            step = f"It found no mass that the answer lacks, by {self._search(claims, answer, doubts, tails, rng)}."
         errors = np.array([0 * claims.unconfirmed, claims.unconfirmed])
         return Testimony(
             [f"An independent check (the witness) compared the result with PyTensor's own density. {step}"],
@@ -72,7 +78,9 @@ class SampledWitness:
             rounding,
         )
 
-    def _search(self, claims: Claims, answer: Pooled, doubts: Sequence[NoExactAnswer], rng: np.random.Generator) -> str:
+    def _search(
+        self, claims: Claims, answer: Pooled, doubts: Sequence[NoExactAnswer], tails: bool, rng: np.random.Generator
+    ) -> str:
         """Raises MissedMass, and otherwise names the searches that ran."""
         density, work = self._density, max(_SHARE * answer.figures.work, _LEAST_WORK)
         prior = Prior(self._graph, np.median(claims.draws, axis=0), _STAND_IN * spread(claims.draws))
@@ -99,6 +107,8 @@ class SampledWitness:
             more = search.ascend(np.vstack([self._temper(search, prior, drawn), swept]))
             ascents = [(np.vstack([x, y]), np.append(a, b)) for (x, a), (y, b) in zip(ascents, more)]
         search.vouch(ascents)
+        if tails:
+            vouch_tails(claims, self._terms, wide, work, rng)
         return listing(searches)
 
     def _temper(self, search: MissedModeSearch, prior: Prior, drawn: Array) -> Array:

@@ -52,3 +52,11 @@ def test_no_estimate_without_overlap():
         return stats.norm.logpdf(np.linalg.norm(x, axis=1), 1, 1e-5)
 
     assert bridge(density, chains, np.ones(40, bool), rng) is None
+
+
+def test_many_coordinates_with_heavy_tails():
+    """A Gaussian is 14 nats from these, and would overlap them too little."""
+    rng = np.random.default_rng(0)
+    chains = rng.laplace(size=(8, 600, 200))
+    value, error = bridge(lambda x: -np.abs(x).sum(axis=1), chains, np.ones(200, bool), rng)
+    assert abs(value - 200 * np.log(2)) < 4 * error < 0.2

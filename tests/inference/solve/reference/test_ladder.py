@@ -1,5 +1,6 @@
 """`reference` as users meet it: the rung it takes, its budget, its workers, and its file."""
 
+import pickle
 import threading
 import time
 from dataclasses import replace
@@ -10,6 +11,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from distributed import LocalCluster
+from random_models.sampled_sabotage import Stubborn
 from rungs import forced
 from scipy import stats
 
@@ -17,7 +19,8 @@ import answerkey as ak
 from answerkey.inference.common import budget
 from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.posterior.stored import attach
-from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve import reference as policy
+from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.reference import find
 from answerkey.inference.solve.rungs.importance import workers
 from answerkey.inference.solve.rungs.importance.estimate import RatioEstimate
@@ -133,7 +136,7 @@ def test_time_is_not_blamed_for_a_limit():
 def test_a_costly_adaptation_waits_until_the_next_rung_has_failed():
     order = []
 
-    class Failing:
+    class Failing(Rung):
         name = "next rung"
 
         def solve(self, problem, budget):
@@ -145,10 +148,40 @@ def test_a_costly_adaptation_waits_until_the_next_rung_has_failed():
     assert found.method == "importance sampling" and order[0] == "next rung" and "modes" in order[1]
 
 
+def test_a_rung_that_overruns_its_share_leaves_the_next_most_of_the_time_and_is_tried_again(monkeypatch):
+    shares = []
+
+    class Failing(Rung):
+        name = "next rung"
+
+        def solve(self, problem, budget):
+            shares.append(budget.left / 900)
+            raise Unsuited("it fails")
+
+    rungs = [ImportanceRung(rival=lambda graph, error: np.inf), Failing()]
+    progress = jumping(monkeypatch, "modes", 226)
+    monkeypatch.setattr(policy, "time", budget.time)
+    found = find(logistic(), rungs=rungs, error=0.05, seconds=900, progress=progress).truth()
+    assert found.method == "importance sampling" and 0.5 < shares[0] < 0.75
+
+
+def test_a_refusal_has_each_rungs_reason(monkeypatch):
+    def decline(self, problem, budget):
+        raise Unsuited(f"no {self.name} today.")
+
+    for rung in policy.SAMPLED:
+        monkeypatch.setattr(type(rung), "solve", decline)
+    with pytest.raises(ak.NoExactAnswer, match="Long run: no long run today") as refusal:
+        ak.reference(logistic())
+    reasons = pickle.loads(pickle.dumps(refusal.value)).reasons
+    assert list(reasons) == ["exact route", "importance sampling", "long run"]
+    assert reasons["long run"] == "no long run today"
+
+
 def test_an_answer_with_no_evidence_is_kept_while_a_rung_that_was_passed_over_is_tried(monkeypatch):
     found = ImportanceRung().solve(Problem(logistic()), budget.Budget(0.05, np.inf))
     found.figures = replace(found.figures, log_normaliser=None, log_normaliser_error=None)
-    rungs = [ImportanceRung(rival=lambda *_: 1e6), SimpleNamespace(name="next rung", solve=lambda *_: found)]
+    rungs = [ImportanceRung(rival=lambda *_: 1e6), Stubborn(found)]
     assert find(logistic(), rungs=rungs, error=0.05).truth().log_evidence is not None
     monkeypatch.setattr(RatioEstimate, "failure", lambda *_: "it fails")
     assert find(logistic(), rungs=rungs, error=0.05).truth().log_evidence is None

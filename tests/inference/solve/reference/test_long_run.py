@@ -1,4 +1,4 @@
-"""The third rung is labelled, has an evidence with its error, and refuses chains that disagree."""
+"""The third rung is labelled, has an evidence with its error, and weighs its modes or refuses."""
 
 import multiprocessing
 import threading
@@ -11,16 +11,18 @@ import numpy as np
 import pymc as pm
 import pytest
 from arviz_stats.base import array_stats
+from random_models import one_hyperparameter
+from random_models.nested_grids import faults
 from rungs import forced
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 import answerkey as ak
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.fit import standardise
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.problem import Problem
-from answerkey.inference.solve.rungs.long_run import chains, run, workers
-from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose
+from answerkey.inference.solve.rungs.long_run import chains, parametrisation, run, sampling, survey, workers
+from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose, narrowing
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace
 
@@ -55,6 +57,22 @@ def test_chains_that_stall_in_a_funnel_are_not_trusted():
     found = chains.Nuts(model, ["step"]).run([np.zeros(51)] * 8, range(8), settings, Budget(0, np.inf))
     with pytest.raises(chains.Unmixed, match="stalled"):
         chains.require_few_stalls(found, settings)
+
+
+@pytest.mark.slow
+def test_a_neck_is_refused_even_if_no_chain_stalls_or_diverges(monkeypatch):
+    monkeypatch.setattr(parametrisation, "centred", lambda _: [])
+    monkeypatch.setattr(sampling, "require_few_stalls", lambda *_: None)
+    monkeypatch.setattr(sampling, "require_few_divergences", lambda *_: None)
+    with pytest.raises(ak.NoExactAnswer, match="neck is too narrow"):
+        long_run(hard_models.twins("random walk, as a field", 0)[0], error=0.03)
+
+
+@pytest.mark.slow
+def test_an_autoregression_is_run_non_centred():
+    case = one_hyperparameter.Case("centred autoregression", (0.3,), 0.8, np.array([3, 2, 4, 3, 5, 1, 3, 3, 2, 4] * 2))
+    truth = long_run(case.model(), error=0.03)
+    assert "non-centred" in truth.derivation and faults(truth, one_hyperparameter.Oracle(case)) == []
 
 
 def test_discrete_variables():
@@ -103,12 +121,94 @@ def test_compiling_is_stopped_at_the_deadline(monkeypatch):
     assert not [x for x in multiprocessing.active_children() if "Loky" in x.name]
 
 
-@pytest.mark.slow
-def test_chains_in_different_modes_are_a_refusal():
+def two_roots():
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("root") ** 2, 0.05, observed=4.0)
-    with pytest.raises(ak.NoExactAnswer, match=r"Long run.*disagree about root"):
-        long_run(model)
+        pm.Normal("y", pm.Normal("root", 0.25, 1) ** 2, 0.05, observed=4.0)
+    return model
+
+
+@pytest.mark.slow
+def test_chains_in_different_modes_are_weighed():
+    grid = np.linspace(-3, 3, 60_001)
+    density = stats.norm.pdf(grid, 0.25) * stats.norm.pdf(4, grid**2, 0.05)
+    weights = density / density.sum()
+    mean, sd = weights @ grid, np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+    truth = long_run(two_roots(), error=0.02)
+    assert truth.error <= 0.02 and "2 regions" in truth.derivation
+    assert [float(truth.mean()["root"]), float(truth.std()["root"])] == pytest.approx(
+        [mean, sd], abs=5 * truth.error * sd
+    )
+    assert truth.log_evidence == pytest.approx(np.log(np.trapezoid(density, grid)), abs=5 * truth.log_normaliser_error)
+    assert truth.cdf("root", 0) == pytest.approx(weights[grid < 0].sum(), abs=0.02)
+
+
+@pytest.mark.slow
+def test_modes_that_cannot_be_weighed_are_a_refusal(monkeypatch):
+    monkeypatch.setattr(run, "bridge", lambda *_: None)
+    with pytest.raises(ak.NoExactAnswer, match=r"could not be weighed.*disagree about root"):
+        long_run(two_roots(), error=0.05)
+
+
+@pytest.mark.slow
+def test_a_mode_that_one_chain_alone_reached_is_a_refusal(monkeypatch):
+    sent = []
+
+    def one_below(self, count, rng):
+        sent.append(count)
+        return [np.array([-2.0 if len(sent) == 1 and i == 0 else 2.0]) for i in range(count)]
+
+    monkeypatch.setattr(Parametrisation, "from_the_prior", one_below)
+    monkeypatch.setattr(Parametrisation, "images_of", lambda *_: [])
+    with pytest.raises(ak.NoExactAnswer, match=r"only one of .* chains"):
+        long_run(two_roots(), error=0.05)
+
+
+@pytest.mark.slow
+def test_a_scale_whose_spike_is_high_and_light():
+    """The spike has 0.07% of the mass, and a quarter of the variance. Non-centred chains tend to fall into it."""
+    rng = np.random.default_rng(1)
+    design = np.linalg.qr(rng.normal(size=(128, 104)))[0]
+    seen = design.T @ (design @ rng.laplace(0, 0.55, 104) + rng.normal(size=128))
+    with pm.Model() as model:
+        log_tau = pm.NormalMixture("log_tau", w=[0.5, 0.5], mu=[-4.5, -0.5], sigma=0.3)
+        pm.Normal("y", pm.Laplace("w", 0, pm.math.exp(log_tau), shape=104), 1, observed=seen)
+    grid = np.linspace(-6, 1, 1401)
+    rate = np.exp(-grid)[:, None]
+    rows = (
+        np.logaddexp(*(x * rate + special.log_ndtr(-x - rate) for x in (seen, -seen))) + rate**2 / 2 + np.log(rate / 2)
+    )
+    logs = rows.sum(axis=1) + np.log(stats.norm.pdf(grid[:, None], [-4.5, -0.5], 0.3).mean(axis=1))
+    weights = special.softmax(logs)
+    mean, sd = weights @ grid, np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+    truth = long_run(model, error=0.03, seconds=3000)
+    row = truth.summary(["log_tau"]).iloc[0]
+    assert [row["mean"], row["sd"]] == pytest.approx([mean, sd], abs=4 * truth.error * sd)
+    evidence = special.logsumexp(logs) + np.log(0.005)
+    assert truth.log_evidence == pytest.approx(evidence, abs=5 * truth.log_normaliser_error)
+
+
+def test_regions_fill_the_space_and_a_chain_between_two_joins_them():
+    def at(*place):
+        return survey.Region((survey.Visit(None, None, np.array(place, float), np.ones(2), None, None, 0.0),))
+
+    corners = [at(0, 0), at(1, 0), at(5, 0), at(0, 20), at(5, 20)]
+    regions = survey.partition(corners)
+    assert sorted(len(x.pilots) for x in regions) == [1, 1, 1, 2]
+    assert all(x.holds(pilot.median) for x in regions for pilot in x.pilots)
+    anywhere = np.random.default_rng(0).normal(0, 20, (500, 2))
+    assert (np.sum([x.holds(anywhere) for x in regions], axis=0) == 1).all()
+    assert sorted(len(x.pilots) for x in survey.partition([*corners, at(3, 0)])) == [1, 1, 4]
+
+
+@pytest.mark.parametrize(("spread", "low", "high"), [(0.01, 0.5, 1.1), (0.7, 4.5, 7.5)])
+def test_the_narrowing_of_a_funnel(spread, low, high):
+    """The highest 1% of the draws have their median 2.58 sds down the log scale: exp(2.58 × 0.7) = 6.1."""
+    with pm.Model() as model:
+        pm.Normal("x", 0, pm.math.exp(pm.Normal("log_scale", 0, spread)), shape=40)
+    rng = np.random.default_rng(0)
+    log_scale = rng.normal(0, spread, (8, 500, 1))
+    values = np.concatenate([log_scale, np.exp(log_scale) * rng.normal(size=(8, 500, 40))], axis=2)
+    assert low < narrowing(SamplerSpace(model).density, lambda x: x, values, rng) < high
 
 
 @pytest.mark.slow
@@ -188,24 +288,23 @@ def test_chains_start_from_a_wide_prior():
     with pm.Model() as model:
         pm.Normal("x", 500, 100)
     form, rng = Parametrisation(Problem(model), model, ""), np.random.default_rng(0)
-    starts = np.array([form.from_the_prior(rng) for _ in range(20)])
-    assert starts.shape == (20, 8, 1)
-    plain = starts[:, :2].ravel()  # each of the others is the best of several draws
+    plain = np.reshape(form.from_the_prior(8, rng)[:5] + form.from_the_prior(160, rng)[:140:7], -1)
     assert stats.kstest(plain, stats.norm(500, 100).cdf).pvalue > 0.01
 
 
 @pytest.mark.slow
-def test_a_low_mode_that_holds_the_mass_is_not_set_aside(monkeypatch):
+def test_a_low_mode_that_holds_the_mass_is_not_set_aside():
     """The spike is 77 nats above the slab, and has a millionth of its mass."""
     with pm.Model() as model:
         x = pm.Normal("x", 0, 2, shape=20)
         spike, slab = (pm.logp(pm.Normal.dist(*law), x).sum() for law in ((0, 0.01), (2, 1)))
         pm.Potential("both", pm.math.logaddexp(spike + np.log(1e-6), slab) - pm.logp(pm.Normal.dist(0, 2), x).sum())
-    right = Parametrisation.from_the_prior
-    monkeypatch.setattr(Parametrisation, "from_the_prior", lambda *args: [*right(*args)[:4], *np.zeros((4, 20))])
-    monkeypatch.setattr(SamplerSpace, "jittered", lambda *_: np.zeros(20))
-    with pytest.raises(ak.NoExactAnswer, match="finds mass"):
-        long_run(model, error=0.05)
+    with pytest.MonkeyPatch.context() as patch:  # half of the chains start in the spike
+        right = Parametrisation.from_the_prior
+        patch.setattr(
+            Parametrisation, "from_the_prior", lambda *x: [y * 0.001 ** (i % 2) for i, y in enumerate(right(*x))]
+        )
+        np.testing.assert_allclose(long_run(model, error=0.05).mean()["x"], 2, atol=0.2)
 
 
 @pytest.mark.slow
@@ -217,23 +316,6 @@ def test_a_scale_that_depends_on_a_discrete_variable():
     truth = long_run(model, error=0.05)
     assert "non-centred" in truth.derivation
     assert float(truth.mean()["wide"]) == pytest.approx(chances[1] / chances.sum(), abs=0.1)
-
-
-@pytest.mark.slow
-def test_modes_that_an_earlier_run_saw_reach_the_witness(monkeypatch):
-    """The first run's chains are in two modes, and the second run's are all moved into one."""
-    warm_up, runs = Parametrisation.warm_up, []
-
-    def later_in_one_mode(self, *args):
-        self.starts = [np.abs(x) if runs else (-1) ** i * (1 + np.abs(x)) for i, x in enumerate(self.starts)]
-        runs.append(self)
-        return warm_up(self, *args)
-
-    monkeypatch.setattr(Parametrisation, "warm_up", later_in_one_mode)
-    with pm.Model() as model:
-        pm.Normal("y", pm.Normal("root") ** 2, 0.05, observed=4.0)
-    found = run.LongRun().solve(Problem(model), Budget(0.05, np.inf, lambda line: None))
-    assert found.mean[0] > 1.9 and found.figures.set_aside.min() < -1.9
 
 
 def test_a_potential_that_takes_a_prior_away_does_not_look_improper():

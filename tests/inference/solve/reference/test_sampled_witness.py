@@ -7,8 +7,9 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from random_models import sampled_sabotage
+from random_models.nested_grids import log_student
 from random_models.sampled_sabotage import Stubborn
-from scipy import stats
+from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.common.errors import SeveralModes
@@ -40,6 +41,25 @@ def two_modes(dims, share, far, together):
     rng = np.random.default_rng(0)
     noise = rng.normal(size=(DRAWS, dims))
     return model, noise, noise + far * (rng.random((DRAWS, 1 if together else dims)) < share)
+
+
+@pytest.mark.parametrize(("count", "vagueness", "lost"), [(60, 3.0, True), (60, 1.0, False), (400, 3.0, False)])
+def test_a_faint_tail_that_holds_a_variance(count, vagueness, lost):
+    """The draws are right, but under the vague prior a few data leave nearly all the variance beyond any of them."""
+    y, logs = stats.t.ppf((np.arange(count) + 0.5) / count, 3.5), np.arange(-2, 36, 0.002)
+    with pm.Model() as model:
+        pm.StudentT("y", pm.LogNormal("x", 1, vagueness, shape=1), observed=y)
+    grid = np.exp(logs)
+    density = log_student(y[:, None], grid).sum(axis=0) + stats.norm.logpdf(logs, 1, vagueness)
+    weights = special.softmax(density)
+    draws = np.random.default_rng(0).choice(grid, (DRAWS, 1), p=weights)
+    sd = np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+    assert (sd > 1.5 * draws.std()) == lost
+    if lost:
+        with pytest.raises(ak.NoExactAnswer, match=r"x\[0\] has a faint, far tail"):
+            offered(model, draws, None)
+    else:
+        assert offered(model, draws, None).error < 0.02
 
 
 @pytest.fixture
@@ -107,7 +127,8 @@ def test_mass_too_slight_to_object_to_is_added_to_the_error():
 
 
 def test_the_reason_for_an_earlier_refusal_is_kept():
-    refusing = mock.Mock(solve=mock.Mock(side_effect=SeveralModes("it has several peaks")))
+    refusing = Stubborn(None)
+    refusing.solve = mock.Mock(side_effect=SeveralModes("it has several peaks"))
     model, _, right = two_modes(2, 0.3, 3.0, True)
     derivation = offered(model, right, None, refusing).derivation
     assert "it has several peaks" in derivation and "tempering" in derivation
