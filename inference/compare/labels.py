@@ -66,6 +66,7 @@ def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tu
     elif name in effects:
         dims = dict(enumerate(model.named_vars_to_dims.get(name, ())))
         axes = [(dims.get(axis), places) for axis, places in _places_in(graph.latents[name], factors).items()]
+        axes = [(None if pd.Index(model.coords.get(dim) or ()).has_duplicates else dim, at) for dim, at in axes]
         if not axes:
             raise BadInput(f"Not every datum depends on just one element of {name}, so it cannot group them.")
     else:

@@ -189,15 +189,16 @@ def _matches(y: Array, x: Array) -> Iterator[Pairs]:
     levels, counts = np.unique(y[np.isfinite(y)], return_counts=True)
     if min(len(y), len(x)) < _FEWEST or len(levels) < 2 or len(np.unique(x[np.isfinite(x)])) < 2:
         return
-    _, rows, terms = np.intersect1d(np.where(y != y.round(5), y, np.nan), x, return_indices=True)
-    if len(levels) == len(y) and len(rows) >= max(_FEWEST_EXACT, _LEAST_SHARE * len(x)):
+    telling = (y != y.round(5)) & np.isin(y, levels[counts == 1])
+    _, rows, terms = np.intersect1d(np.where(telling, y, np.nan), x, return_indices=True)
+    if len(rows) >= max(_FEWEST_EXACT, _LEAST_SHARE * np.count_nonzero(x)):  # a design is zero outside a column's unit
         yield rows, terms
     ties = counts @ (counts - 1) / len(y) / (len(y) - 1)
     unit = _SAME * 10 ** np.floor(np.log10(np.ptp(levels)))
     step = unit * np.gcd.reduce(np.round(np.diff(levels) / unit).astype(int))  # to which the data were rounded
     least_rate = float(max(ties, step / (np.ptp(levels) + step), _SAME))  # of a match by chance
     with np.errstate(all="ignore"):
-        shifted = [_shifted(scale, x, least_rate) for scale in (y, np.log(y), np.log1p(y))]
+        shifted = [_shifted(scale, x, least_rate) for scale in (y, np.log(y), np.log1p(y), np.exp(y))]
     yield from filter(None, shifted)
 
 

@@ -95,9 +95,15 @@ def index_key(node: Any) -> tuple[Any, ...]:
     return tuple(unflatten_index_variables(node.inputs[1 + writes :], node.op.idx_list))
 
 
+def is_copy(x: Any) -> bool:
+    """Whether its numbers are those of its first input, and of one kind, as a table's columns may not be."""
+    picks = op_name(x) in ("Subtensor", "AdvancedSubtensor") and x.owner.inputs[0].ndim == 1
+    return picks or op_name(x) in (*COPIES, "DimShuffle", "Reshape")
+
+
 def index_source(index: Any) -> Any:
     """The array from which an index takes its numbers, unchanged."""
-    while op_name(index) in (*COPIES, "DimShuffle", "Reshape", "Subtensor", "AdvancedSubtensor"):
+    while is_copy(index):
         index = index.owner.inputs[0]
     return index
 

@@ -21,6 +21,7 @@ from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadabl
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import UNFIT, resized
 from answerkey.inference.graph.dimensions import (
+    COPIES,
     SHAPES,
     Dimension,
     Dimensions,
@@ -202,6 +203,8 @@ class Extender:
             return None
         if isinstance(node.op, CAReduce) and then is not now and not self.changes(x):
             self._require_no_statistic(x, result)
+        if then is not now:
+            self._require_same_history(x, result)
         if isinstance(node.op, BaseSubtensor):
             self._require_usable_indices(x)
         if x in self._full._repeated if self._full else self._is_left_behind(x, now, along):
@@ -295,6 +298,19 @@ class Extender:
             raise BadInput(
                 f"The model reads a sum or another statistic of {listing(y.name for y in result.reads)}, and it is not "
                 "clear whether that should stay as it was fitted. Give the statistic a pm.Data of its own."
+            )
+
+    def _require_same_history(self, x: Any, result: _Extended) -> None:
+        """A new setting that has not yet reached the rows would be carried through the old steps of a series too."""
+        node = x.owner
+        growing = {key for key in self.dims.sequences if key in self.new.changes and self.new.changes[key].added}
+        looks_up = op_name(x) == "AdvancedSubtensor"
+        if isinstance(node.op, Elemwise) or looks_up or op_name(x) in (*COPIES, "DimShuffle"):
+            return
+        if any(growing.intersection(self.dims.of(y)) for y in (x, *node.inputs)):
+            raise BadInput(
+                f"A new value of {listing(sorted(y.name for y in result.reads))} would change the past of a series "
+                "too. Give the input a value for each step, so that only the new steps have the new one."
             )
 
     def _is_left_behind(self, x: Any, now: Any, along: Mapping[int, Change]) -> bool:

@@ -11,11 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import places_among
-from answerkey.inference.graph.dimensions import Dimension, Dimensions, ModelVariable, index_source
+from answerkey.inference.graph.dimensions import (
+    SHAPES,
+    Dimension,
+    Dimensions,
+    ModelVariable,
+    index_key,
+    index_source,
+    is_copy,
+    op_name,
+)
 
 _SAY_WHICH = (
     "Give the rows a dimension with labels other than 0, 1, 2 and so on, and give the new rows' labels in coords: an "
@@ -245,11 +255,23 @@ class _Reader:
                 f"The new {x.name} holds {new[outside][0]}, but it counts among {len(places)} elements, from 0. An "
                 "index is a place in the labels that are given in coords, and a new group needs a label there."
             )
-        if len(looked_up) > 1 and not changes[0].in_order:
+        if changes[0].in_order:
+            return new
+        if len(looked_up) > 1 or self._is_also_a_number(x):
             raise BadInput(
-                f"{x.name} is an index into arrays of different lengths. Give the old labels first, in order."
+                f"The model reads {x.name} as a place among the labels and in another way too. Give the old labels "
+                "first, in their order, and then the new."
             )
         return np.asarray(places[new.astype(int)])
+
+    def _is_also_a_number(self, x: Any) -> bool:
+        """Whether an index is read in any other way, as in `effect[t] + slope * t`."""
+        for y in self.dims.order:
+            indices = index_key(y.owner) if y.owner and isinstance(y.owner.op, BaseSubtensor) else ()
+            numbers = [z for z in self.dims.inputs(y) if not any(z is index for index in indices)]
+            if op_name(y) not in SHAPES and not is_copy(y) and any(index_source(z) is x for z in numbers):
+                return True
+        return False
 
     def checked(self) -> dict[Dimension, Change]:
         """The changes, once none is left that could mean two things."""
@@ -257,14 +279,15 @@ class _Reader:
             if change.in_order:
                 continue
             indices = [index for index, key in self.dims.lookups if key == dimension]
-            computed = self.dims.read_by(x for x in map(index_source, indices) if x.owner)
+            sources = [index_source(x) for x in indices if not change.rows or getattr(x, "ndim", 0)]
+            computed = self.dims.read_by(x for x in sources if x.owner and op_name(x) not in ("ARange", "Nonzero"))
             direct = any(index_source(x) in self.values for x in indices)
             along = any(dimension in self.dims.of(x) for x in self.values)
             unseen = not change.rows and self.values and not direct and not along
-            if unseen or (not change.rows and not computed.isdisjoint(self.values)):
+            if unseen or not computed.isdisjoint(self.values):
                 raise BadInput(
-                    f"The new data do not show how the rows refer to {self._named_by[dimension]}, which are in a new "
-                    "order. Give the old labels first, in their order, and then the new."
+                    f"The new data do not show how the rows refer to {self._named_by[dimension]}, as the model works "
+                    "that out. Give the old labels first, in their order, and then the new."
                 )
         return {
             key: replace(x, rows=False) if x.labels is None and not x.added else x for key, x in self.changes.items()
@@ -317,6 +340,6 @@ def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
 
 def _is_regular(labels: pd.Index) -> bool:
     if isinstance(labels, pd.DatetimeIndex):
-        return len(labels) > 2 and labels.inferred_freq is not None
+        return len(labels) > 2 and pd.DatetimeIndex(list(labels), freq="infer").freq is not None
     steps = np.diff(np.asarray(labels, float))
     return len(steps) > 1 and bool(np.allclose(steps, steps[0]))

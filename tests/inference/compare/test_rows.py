@@ -358,3 +358,21 @@ def test_any_other_potential_counts_as_prior():
 def test_a_constant_prior_potential_leaves_the_evidence_alone():
     table = ak.compare({"m": tilted(lambda _: pm.Data("level", -3.0) + 0)}, as_prior="tilt")
     assert table.loc["m", "log_evidence"] == approx(stats.multivariate_normal.logpdf(SERIES, cov=1 + np.eye(8)))
+
+
+@pytest.mark.parametrize("written", ["before its log", "for each unit", "shuffled, with a tie"])
+def test_more_numpy_lags_are_seen(written):
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=(4, 13))
+    y, lag = series[:, 1:].ravel(), series[:, :-1].ravel()[:, None]
+    if written == "before its log":
+        y, lag = series[0, 1:].round(3), np.exp(series[0, :-1].round(3))[:, None]
+    elif written == "for each unit":
+        lag = lag * np.repeat(np.eye(4), 12, axis=0)
+    else:
+        order = rng.permutation(48)
+        y, lag = np.r_[y[order], 0, 0], np.r_[lag[order], [[1.0], [2.0]]]
+    with pm.Model() as model:
+        pm.Normal("y", lag @ pm.Normal("b", shape=lag.shape[1]), observed=y)
+    with pytest.raises((ak.BadInput, ak.NoExactAnswer)):
+        ak.loo(model)

@@ -362,3 +362,35 @@ def test_a_row_that_reads_the_rows_after_it_is_refused():
     for new in ([12.0], [13.0, 12]):
         with pytest.raises(ak.NoExactAnswer, match="alone than among"):
             ak.predict(line(last_doubled), {"x": new})
+
+
+def test_a_new_setting_does_not_rewrite_the_past_of_a_series():
+    with pm.Model(coords={"week": range(1, 4)}) as weekly:
+        level = (pm.Normal("step", dims="week") + pm.Data("drift", 1.0)).cumsum()
+        pm.Normal("y", level[pm.Data("number", SITE)], NOISE, observed=Y)
+    with pytest.raises(ak.BadInput, match="change the past"):
+        ak.predict(weekly, {"number": [3], "drift": 0.0}, coords={"week": range(1, 5)})
+
+    def stock(x):
+        start, decay = [np.float64(0)], [pm.Data("decay", 0.5)]
+        return pytensor.scan(lambda u, s, d: u + d * s, [x], start, decay, return_updates=False)
+
+    with pytest.raises(ak.BadInput, match="change the past"):
+        ak.predict(line(stock), {"x": NEW, "decay": 0.9})
+
+
+def test_only_what_is_wholly_an_index_is_translated():
+    with pm.Model(coords={"site": list("abc")}) as table:
+        columns = pm.Data("columns", np.c_[SITE, X])
+        level = pm.Normal("z", dims="site")[columns[:, 0].astype(int)]
+        pm.Normal("y", level + pm.Normal("b") * columns[:, 1], NOISE, observed=Y)
+    new = {"columns": [[3, 1.7]]}
+    right = law(np.c_[np.eye(4)[np.r_[SITE, 3]], np.r_[X, 1.7]])
+    assert_law(ak.predict(table, new, coords={"site": list("abcd")}), right)
+    with pytest.raises(ak.BadInput, match="old labels first"):
+        ak.predict(table, new, coords={"site": list("dcba")})
+    with pm.Model(coords={"year": [2000, 2001, 2002]}) as trend:
+        t = pm.Data("t", SITE)
+        pm.Normal("y", pm.Normal("z", dims="year")[t] + pm.Normal("b") * t, NOISE, observed=Y)
+    with pytest.raises(ak.BadInput, match="in another way too"):
+        ak.predict(trend, {"t": [0, 1]}, coords={"year": [2004, 2003]})
