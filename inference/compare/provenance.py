@@ -214,7 +214,7 @@ def _shifted(y: Array, x: Array, least_rate: float) -> Pairs | None:
         offsets, hits = _commonest(moved - slopes[:, None] * y[:size], tolerance)
         best, trials = np.argmax(hits), np.maximum(size - np.abs(shifts) - fitted_numbers, 1)
         beyond_fit = hits[best] - fitted_numbers
-        if beyond_fit < _LEAST_SHARE * trials[best]:
+        if beyond_fit < _LEAST_SHARE * min(trials[best], np.count_nonzero(x[:size])):
             continue
         rivals = np.maximum(hits, _commonest(moved - slopes[best] * y[:size], tolerance)[1])
         rate = np.delete((rivals - fitted_numbers - 1) / trials, best).max()  # the best rival has one hit by luck

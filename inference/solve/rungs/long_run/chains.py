@@ -20,14 +20,20 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import OutOfTime, Unsuited
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.commas import with_commas
-from answerkey.inference.fit.samplers import compile_nutpie, is_low_rank, panics_as_errors, sample_nutpie, sample_pymc
+from answerkey.inference.fit.samplers import (
+    MOST_STALLED,
+    STALLED,
+    compile_nutpie,
+    is_low_rank,
+    panics_as_errors,
+    sample_nutpie,
+    sample_pymc,
+)
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace
 
 _FEWEST_DRAWS = 100  # in each chain, for an unfinished run to be kept
 _RARE = 0.005  # of the draws; a funnel that another form would cure diverges more often
-_STALLED = 0.01  # a transition's mean acceptance, below which its steps are too long for where the chain is
-_MOST_STALLED = 0.001  # of the draws; chains that miss 1% of a centred random walk's mass stall on 0.4% or more
 _POLL = 0.2  # seconds between looks at the clock
 
 
@@ -40,16 +46,14 @@ class Settings:
     pilot: bool = True  # only a pilot runs on after a divergence, since its chain may be a stuck one
     depth: int = 10  # doublings of a trajectory, at most
     deepest: float = np.inf  # the narrowing of a funnel's neck that these steps can be trusted with
-    divergent: float = 0.0  # the share of the transitions that may diverge, if the posterior has no neck
 
 
 CHAINS = REPLICATES // 2
 SCOUT = Settings(100, 50, 0.8, False, depth=6)
 PILOTS = [
     Settings(400, 250, 0.9, True, deepest=2.0),
-    # Steps of any length now and then diverge where the density falls to zero, as x² does. That hides no mass.
-    Settings(400, 250, 0.99, False, deepest=4.0, divergent=_MOST_STALLED / 3),
-    Settings(400, 250, 0.999, False, deepest=8.0, divergent=_MOST_STALLED),
+    Settings(400, 250, 0.99, False, deepest=4.0),
+    Settings(400, 250, 0.999, False, deepest=8.0),
 ]
 
 
@@ -73,7 +77,7 @@ def _chain(tree: xr.DataTree, names: Sequence[str], end: Array, log_density: flo
     values = np.hstack([x.reshape(len(x), -1) for x in parts], dtype=float)
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
     acceptances = [stats[name] for name in ("mean_tree_accept", "acceptance_rate") if name in stats]  # nutpie's, PyMC's
-    return Chain(values, divergences, sum(int((x < _STALLED).sum()) for x in acceptances), end, log_density)
+    return Chain(values, divergences, sum(int((x < STALLED).sum()) for x in acceptances), end, log_density)
 
 
 class Unmixed(Unsuited):
@@ -84,8 +88,8 @@ class RareDivergence(Unmixed):
     """The parametrisation all but works, so shorter steps are likelier to help than another one."""
 
 
-def require_few_divergences(count: int, draws: int, settings: Settings) -> None:
-    if count > settings.divergent * draws:
+def require_no_divergences(count: int, draws: int, settings: Settings) -> None:
+    if count:
         kind = RareDivergence if count <= _RARE * draws else Unmixed
         raise kind(f"transitions diverged at a target acceptance of {settings.target_accept}")
 
@@ -93,7 +97,7 @@ def require_few_divergences(count: int, draws: int, settings: Settings) -> None:
 def require_few_stalls(chains: Sequence[Chain], settings: Settings) -> None:
     """A funnel of many dimensions narrows slowly. Chains then stall, and turn back, before any step fails so badly that
     it counts as a divergence."""
-    if sum(x.stalls for x in chains) > _MOST_STALLED * sum(len(x.values) for x in chains):
+    if sum(x.stalls for x in chains) > MOST_STALLED * sum(len(x.values) for x in chains):
         raise RareDivergence(f"the chains stalled, as in a funnel, at a target acceptance of {settings.target_accept}")
 
 
@@ -121,8 +125,8 @@ class Nuts:
         try:
             running.extend(map(begin, range(len(starts))))
             while running and budget.left > 0:
-                if not settings.pilot and diverged.sum() > 2 * settings.divergent * settings.draws * len(starts):
-                    require_few_divergences(int(diverged.sum()), int(done.sum()), settings)
+                if not settings.pilot:
+                    require_no_divergences(int(diverged.sum()), int(done.sum()), settings)
                 try:
                     with panics_as_errors():
                         trees.append(running[0].wait(timeout=_POLL))

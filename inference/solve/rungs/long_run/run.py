@@ -227,12 +227,11 @@ def _steps(mixture: WeighedModes, scouts: int) -> list[str]:
     runs = mixture.runs
     kind = "NUTS chains" if runs[0].form.density.continuous.all() else "chains of PyMC's step methods"
     forms = " or ".join(dict.fromkeys(x.form.words for x in runs))
-    draws, divergences = sum(x.values[:, :, 0].size for x in runs), sum(x.divergences for x in runs)
+    draws = sum(x.values[:, :, 0].size for x in runs)
     found, each, bridged = "one region of mass", "It", "The log evidence was"
     if len(runs) > 1:
         masses = listing(f"{100 * x:.3g}%" for x in sorted(mixture.weights, reverse=True))
         found, each, bridged = f"{len(runs)} regions, with masses of {masses}", "Each", "Masses and log evidence were"
-    diverged = f"{divergences} diverged, with no funnel in sight" if divergences else "no transition diverged"
     evidence = f"{bridged} estimated by bridge sampling."
     if mixture.modes[0].log_mass is None:
         evidence = "Its log evidence is unknown: bridge sampling gave no estimate that could be trusted in the time."
@@ -240,7 +239,7 @@ def _steps(mixture: WeighedModes, scouts: int) -> list[str]:
         f"{scouts} short chains found {found}.",
         f"{each} was sampled by {CHAINS} separately seeded {kind}, {forms}, with {draws:,} draws in all.",
         f"The smallest bulk ESS is {min(x.ess for x in runs):,.0f}, split R-hat is at most "
-        f"{max(x.rhat for x in runs):.3f}, and {diverged}.",
+        f"{max(x.rhat for x in runs):.3f}, and no transition diverged.",
         "This reference is MCMC too: it can miss whatever its chains and the search for lost mass all miss.",
         evidence,
     ]

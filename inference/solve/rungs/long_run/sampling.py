@@ -26,8 +26,8 @@ from answerkey.inference.solve.rungs.long_run.chains import (
     RareDivergence,
     Settings,
     Unmixed,
-    require_few_divergences,
     require_few_stalls,
+    require_no_divergences,
 )
 from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose, narrowing
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
@@ -46,7 +46,6 @@ _MARGIN = 1.15  # times the draws that seem needed, since an ESS is noisy
 _GROWTH = 10  # times the draws made, at most, in one round
 _FEWEST_DRAWS = 250  # in each chain; with fewer, a divergence has had little chance to show
 _NEXT_RUN = 0.8  # of the time left, since the pace varies
-_NO_NECK = 1.25  # a narrowing that noise alone can give
 _MOST_EXITS = 0.01  # for each draw in a region; with more, its border is no barrier, or cuts through a mode
 
 
@@ -71,7 +70,6 @@ class RegionDraws:
     errors: Array  # of the means and the sds, in sds
     rhat: float
     ess: float
-    divergences: int
     exits: float  # from the region, for each draw in it
 
 
@@ -142,7 +140,7 @@ class RegionRun:
         while True:
             began, every = time.monotonic(), [x for chains in self._rounds for x in chains]
             divergences, made = sum(x.divergences for x in every), sum(len(x.values) for x in every)
-            require_few_divergences(divergences, made, pilot)
+            require_no_divergences(divergences, made, pilot)
             require_few_stalls(every, pilot)
             values, exits, stayed = self._within(region)
             rhat, ess, errors = diagnose(values, ~form.density.continuous)
@@ -153,7 +151,7 @@ class RegionRun:
                 doubt = Unmixed if pilot is PILOTS[0] else SeveralModes
                 raise doubt(f"chains from different starts disagree about {labels[rhat.argmax()]}")
             neck = narrowing(form.space.density, form.points_at, values, self._rng)
-            if neck > (_NO_NECK if divergences else pilot.deepest):
+            if neck > pilot.deepest:
                 raise Unmixed(f"a funnel's neck is too narrow for a target acceptance of {pilot.target_accept}")
             # How many times the draws would do. R-hat's excess over one falls as 1/n too.
             have, mixing = values.shape[1], (rhat.max() - 1) / (RHAT - 1)
@@ -190,7 +188,7 @@ class RegionRun:
             k = float(array_stats.pareto_khat(np.abs(values[:, :, i] - np.median(values[:, :, i])), tail="right"))
             if k > _HEAVY_K:
                 raise Unsuited(f"the tail of {labels[i]} is too heavy for its sd to be found (Pareto k = {k:.2f})")
-        return RegionDraws(form, values, errors, float(rhat.max()), ess, divergences, exits)
+        return RegionDraws(form, values, errors, float(rhat.max()), ess, exits)
 
     def _within(self, region: Region) -> tuple[Array, float, Array]:
         """The draws in the region, as (chain, draw, scalar); the rate of exits; and which chains ended in it."""

@@ -63,7 +63,7 @@ def test_chains_that_stall_in_a_funnel_are_not_trusted():
 def test_a_neck_is_refused_even_if_no_chain_stalls_or_diverges(monkeypatch):
     monkeypatch.setattr(parametrisation, "centred", lambda _: [])
     monkeypatch.setattr(sampling, "require_few_stalls", lambda *_: None)
-    monkeypatch.setattr(sampling, "require_few_divergences", lambda *_: None)
+    monkeypatch.setattr(sampling, "require_no_divergences", lambda *_: None)
     with pytest.raises(ak.NoExactAnswer, match="neck is too narrow"):
         long_run(hard_models.twins("random walk, as a field", 0)[0], error=0.03)
 
