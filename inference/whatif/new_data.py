@@ -23,6 +23,7 @@ from answerkey.inference.graph.dimensions import (
     ModelVariable,
     index_key,
     index_source,
+    is_array,
     is_copy,
     op_name,
 )
@@ -279,7 +280,7 @@ class _Reader:
             if change.in_order:
                 continue
             indices = [index for index, key in self.dims.lookups if key == dimension]
-            sources = [index_source(x) for x in indices if not change.rows or getattr(x, "ndim", 0)]
+            sources = [index_source(x) for x in indices if not change.rows or (is_array(x) and x.ndim > 0)]
             computed = self.dims.read_by(x for x in sources if x.owner and op_name(x) not in ("ARange", "Nonzero"))
             direct = any(index_source(x) in self.values for x in indices)
             along = any(dimension in self.dims.of(x) for x in self.values)
