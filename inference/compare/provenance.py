@@ -199,7 +199,12 @@ def _matches(y: Array, x: Array) -> Iterator[Pairs]:
     least_rate = float(max(ties, step / (np.ptp(levels) + step), _SAME))  # of a match by chance
     with np.errstate(all="ignore"):
         shifted = [_shifted(scale, x, least_rate) for scale in (y, np.log(y), np.log1p(y), np.exp(y))]
+        steps = [np.diff(scale) for scale in (x, np.log(x))]
+        steps = [step for step in steps if np.isfinite(step).sum() >= _FEWEST]
+        differenced = [_shifted(y, step, least_rate) for step in steps]
     yield from filter(None, shifted)
+    for rows, terms in filter(None, differenced):  # the level after a step holds that step
+        yield rows, terms + 1
 
 
 def _shifted(y: Array, x: Array, least_rate: float) -> Pairs | None:

@@ -160,7 +160,12 @@ class _Outputs:
         steps = [x for x in self._steps(output) if not self._is_source(x)]
         taken = [x for x in steps if not self._grows(x) and any(map(self._grows, x.owner.inputs))]
         frozen = {x: dims.read_by([x], dims.variables) & given for x in self.extender.frozen}
-        kept = [x for x in self.sources(output) if x not in self.extender.arrays]
+        # A parameter such as `mu` is what it is, however its data were scaled.
+        kept = [
+            x
+            for x in self.sources(output)
+            if x not in self.extender.arrays or dims.read_by([x]).isdisjoint(dims.variables)
+        ]
         if taken and any(frozen.get(x) for x in dims.read_by(kept, dims.variables)):
             raise BadInput("It reads one statistic as it was fitted and another of the new rows.")
         read = dims.read_by(taken)

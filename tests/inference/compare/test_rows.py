@@ -360,13 +360,15 @@ def test_a_constant_prior_potential_leaves_the_evidence_alone():
     assert table.loc["m", "log_evidence"] == approx(stats.multivariate_normal.logpdf(SERIES, cov=1 + np.eye(8)))
 
 
-@pytest.mark.parametrize("written", ["before its log", "for each unit", "shuffled, with a tie"])
+@pytest.mark.parametrize("written", ["before its log", "for each unit", "differenced", "shuffled, with a tie"])
 def test_more_numpy_lags_are_seen(written):
     rng = np.random.default_rng(0)
     series = rng.normal(size=(4, 13))
     y, lag = series[:, 1:].ravel(), series[:, :-1].ravel()[:, None]
     if written == "before its log":
         y, lag = series[0, 1:].round(3), np.exp(series[0, :-1].round(3))[:, None]
+    elif written == "differenced":
+        y, lag = np.diff(series[0].round(2)), series[0, :-1, None].round(2)
     elif written == "for each unit":
         lag = lag * np.repeat(np.eye(4), 12, axis=0)
     else:

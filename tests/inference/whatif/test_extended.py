@@ -295,6 +295,7 @@ def test_replicates_of_the_old_rows_keep_every_old_element():
     ("fitted", "output"),
     [
         (lambda x: x / x.sum(), lambda b, x: b * x.mean()),
+        (lambda x: x / x.sum(), lambda b, x: (x / x.sum()) @ (b * x)),
         (lambda x: x / x.std(), lambda b, x: b / x.var()),
         (lambda x: x - x.mean(keepdims=True), lambda b, x: b * x.max()),
         (lambda x: x / x.sum(), lambda b, x: (b * x).sum() / x.sum()),
