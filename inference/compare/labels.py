@@ -32,6 +32,13 @@ def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> t
     elif isinstance(by, Mapping):
         if lacking := [x.name for x in factors if x.name not in by]:
             raise BadInput(f"`by` has no labels for {listing(lacking)}.")
+        frame = from_bambi.fitted_rows(model)
+        indices = [x.index for x in by.values() if isinstance(x, pd.Series)]
+        if frame is not None and not all(map(frame.index.equals, indices)):
+            raise BadInput(
+                "The labels in `by` have another index than the rows that were fitted. Give the name of a column, or a "
+                "plain array in the order of those rows."
+            )
         labels = np.hstack([_in_place(np.asarray(by[x.name], object), [x]) for x in factors])
         rows = np.arange(len(labels))
     else:

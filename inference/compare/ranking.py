@@ -21,6 +21,7 @@ from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExac
 from answerkey.inference.common.progress import shown
 from answerkey.inference.compare import scores
 from answerkey.inference.compare.held_out import HeldOut, declared
+from answerkey.inference.compare.provenance import arrays_in, reads
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import model_variables
@@ -270,12 +271,26 @@ def _require_same_data(entries: list[_Entry]) -> None:
     first, *others = (_data(x.name, x.data) for x in entries)
     missing = [_missing(x.data) for x in entries]
     for entry, own, masks in zip(entries[1:], others, missing[1:]):
-        if not _same(own, first) or (masks and missing[0] and masks != missing[0]):
+        other_rows = (masks and missing[0] and masks != missing[0]) or _shuffles(entry.data) != _shuffles(
+            entries[0].data
+        )
+        if other_rows or not _same(own, first):
             raise BadInput(
                 f"The data differ between {entries[0].name} and {entry.name}, so they cannot be compared. "
                 "Both must observe the same values in the same order, and give each value the same kind of term: a "
                 "density, or a probability, as a count or a censored value has."
             )
+
+
+def _shuffles(data: HeldOut) -> list[list[int]]:
+    """The orders into which the graph puts observed values, other than their own. Ties can hide these."""
+    orders = []
+    for factor in (x for x in data.factors if x.role == "observed"):
+        for array in arrays_in(data.graph, factor, of_value=True):
+            terms, places = reads(data.graph, factor, array, of_value=True).nonzero()
+            if len(terms) == factor.logp.size and (np.diff(places) < 0).any():
+                orders.append(places.tolist())
+    return sorted(orders)
 
 
 def _missing(data: HeldOut) -> list[list[int]]:

@@ -210,3 +210,14 @@ def test_models_with_other_rows_missing_are_not_compared():
 
     with pytest.raises(ak.BadInput, match="data differ"):
         ak.compare({"second": coin([0, np.nan, 1]), "third": coin([0, 1, np.nan])})
+
+
+def test_rows_that_one_model_reorders_within_ties_are_not_paired():
+    def line(order):
+        with pm.Model() as model:
+            x, y = pm.Data("x", [0.0, 1, 2, 3]), pm.Data("seen", [1.0, 1, 3, 3])
+            pm.Normal("y", pm.Normal("b") * x[order], observed=y[order])
+        return model
+
+    with pytest.raises(ak.BadInput, match="same order"):
+        ak.compare({"plain": line([0, 1, 2, 3]), "sorted": line([1, 0, 3, 2])}, loo=True)
