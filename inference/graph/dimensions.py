@@ -160,6 +160,14 @@ class Dimensions:
         """Each index of whole numbers, with the dimension in which it looks elements up."""
         return [(index, self._dimension(axis)) for index, axis in self._lookups]
 
+    def lengths_looked_up(self, source: Any) -> set[int]:
+        """Of the axes in which the numbers of this array look elements up."""
+        return {
+            self.shapes[x][axis]
+            for index, (x, axis) in self._lookups
+            if index_source(index) is source and self.shapes[x]
+        }
+
     def require_whole_law(self, variable: ModelVariable) -> None:
         """A Potential that reads an observed variable, or has a term for each of its rows, is part of its law."""
         rows = set(zip(self.of(variable.node), self.shapes[variable.node][: variable.batch]))

@@ -251,6 +251,10 @@ class _Reader:
         if not changes:
             return new
         places = changes[0].places
+        if self.dims.lengths_looked_up(x) != {changes[0].length}:  # as where a control group is put in front
+            if changes[0].in_order:
+                return new
+            raise BadInput(f"{x.name} does not count the labels one for one. Give the old ones first, in their order.")
         if (outside := (new < 0) | (new >= len(places))).any():
             raise BadInput(
                 f"The new {x.name} holds {new[outside][0]}, but it counts among {len(places)} elements, from 0. An "

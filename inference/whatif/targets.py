@@ -62,6 +62,9 @@ def extension(extender: Extender) -> Extension:
 def _in_users_order(extender: Extender, x: Any, extended: Any, *, rows: bool | None = None) -> Any:
     """Along the dimensions of rows, or along the others, or by default along both."""
     changes = {axis: own for axis, own in extender.changes(x).items() if rows in (None, own.rows)}
+    reordered = [extender.dims.of(x)[axis] for axis, change in changes.items() if not (change.rows or change.in_order)]
+    if len(set(reordered)) < len(reordered):
+        raise BadInput("Two of its axes run over labels that are in a new order. Give the old ones first, in order.")
     places = extender.asked(x, extender.shape(extended), changes)
     for axis in changes:
         extended = extended.take(unsized(places[axis]), axis)
@@ -105,7 +108,8 @@ class _Outputs:
 
     def __init__(self, extender: Extender) -> None:
         self.extender, self.dims = extender, extender.dims
-        self._feeding, keys = set(self.dims.feeding), _computations(self.dims)
+        self._feeding = set(self.dims.feeding)
+        self._keys = keys = _computations(self.dims)
         statistics = set()
         for x in (x for x in self.dims.feeding if x in extender.arrays):
             for y in self.dims.inputs(x):
@@ -168,6 +172,11 @@ class _Outputs:
         ]
         if taken and any(frozen.get(x) for x in dims.read_by(kept, dims.variables)):
             raise BadInput("It reads one statistic as it was fitted and another of the new rows.")
+        summed = {
+            self._keys[y] for x in frozen for y in x.owner.inputs if not dims.read_by([y]).isdisjoint(dims.variables)
+        }
+        if any(self._keys[y] in summed and self._grows(y) for x in taken for y in x.owner.inputs):
+            raise BadInput("It sums up effects that the model also centres, which may mean the old rows' or the new.")
         read = dims.read_by(taken)
         if read.isdisjoint(dims.variables) and not read.isdisjoint(set().union(*frozen.values())):
             raise BadInput("It reads a statistic of data that the model also scales, which may mean the old rows'.")
@@ -205,6 +214,9 @@ class _Outputs:
             raise BadInput("It sums up a dimension of which coords has only some labels.")
         if op_name(x) in ("CumOp", "Scan", "ARange") and (reordered | partial.keys()) & self._series(x):
             raise BadInput("It runs along the rows, and could start at the first old one or at the first new one.")
+        counts_places = op_name(x) in ("Argmax", "ArgSortOp", "Nonzero")
+        if counts_places and any(not (change.rows or change.in_order) for change in changes.values()):
+            raise BadInput("It gives places among labels that are in a new order.")
         inputs = [built[y] for y in node.inputs]
         if op_name(x) == "SpecifyShape":
             return inputs[0]

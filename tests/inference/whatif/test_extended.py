@@ -395,3 +395,25 @@ def test_only_what_is_wholly_an_index_is_translated():
         pm.Normal("y", pm.Normal("z", dims="year")[t] + pm.Normal("b") * t, NOISE, observed=Y)
     with pytest.raises(ak.BadInput, match="in another way too"):
         ak.predict(trend, {"t": [0, 1]}, coords={"year": [2004, 2003]})
+
+
+def test_an_index_that_counts_a_control_first_is_not_translated():
+    with pm.Model(coords={"arm": list("ab")}) as model:
+        effect = pt.concatenate([[0.0], pm.Normal("d", dims="arm")])
+        pm.Normal("y", effect[pm.Data("number", SITE)], NOISE, observed=Y)
+    table = ak.predict(model, {"number": [3, 1]}, coords={"arm": list("abc")})
+    assert_law(table, law(np.eye(4)[np.r_[SITE, 3, 1], 1:]))
+    with pytest.raises(ak.BadInput, match="one for one"):
+        ak.predict(model, {"number": [0, 1]}, coords={"arm": list("ba")})
+
+
+def test_outputs_that_a_new_order_or_new_rows_make_ambiguous_are_left_out():
+    with pm.Model(coords={"site": list("abc")}) as model:
+        z, site = pm.Normal("z", dims="site") * pm.Data("gain", 1.0), pm.Data("number", SITE)
+        pm.Normal("y", z[site] - z[site].mean(), NOISE, observed=Y)
+        pm.Deterministic("best", z.argmax())
+        pm.Deterministic("gaps", z[:, None] - z)
+        pm.Deterministic("centred", z[site] - z[site].sum() / site.shape[0])
+    table = ak.predict(model, {"number": [0], "gain": 2.0}, coords={"site": list("cab")})
+    assert list(table.index) == ["y[0]"]
+    assert [x.partition(" is left out")[0] for x in table.about.notes] == ["best", "gaps", "centred"]
