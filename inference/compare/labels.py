@@ -27,6 +27,9 @@ IMPUTED = "_observed"  # what PyMC adds to the name of a variable with missing v
 
 def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
     """The group of each row of the factors, and the groups' labels in order of first appearance."""
+    for given in by.values() if isinstance(by, Mapping) else [by]:
+        if isinstance(given, pd.Series) and from_bambi.fitted_rows(model) is None:
+            _require_models_order(given.index, model, factors)
     if isinstance(by, str):
         labels, rows = _named(by, model, graph, factors)
     elif isinstance(by, Mapping):
@@ -52,6 +55,12 @@ def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> t
         raise BadInput(f"`by` has no label for the datum at position {blank[0]}.")
     groups, names = pd.factorize(labels)
     return groups[rows], names
+
+
+def _require_models_order(index: pd.Index, model: Any, factors: Sequence[Factor]) -> None:
+    for dim in {dim for x in factors for dim in model.named_vars_to_dims.get(x.name, ()) if model.coords.get(dim)}:
+        if set(index) == set(model.coords[dim]) and list(index) != list(model.coords[dim]):
+            raise BadInput(f"The index of `by` has the labels of {dim} in another order. Put it in the model's order.")
 
 
 def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Any, Array]:

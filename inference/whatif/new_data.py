@@ -4,6 +4,7 @@ Each dimension keeps its old elements in their old order, and the new ones follo
 output, so an index into a dimension is translated to that order.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -287,7 +288,9 @@ class _Reader:
             sources = [index_source(x) for x in indices if not change.rows or (is_array(x) and x.ndim > 0)]
             computed = self.dims.read_by(x for x in sources if x.owner and op_name(x) not in ("ARange", "Nonzero"))
             direct = any(index_source(x) in self.values for x in indices)
-            along = any(dimension in self.dims.of(x) for x in self.values)
+            # A matrix with a column for each label shows it too. A covariate of the groups says nothing of the rows.
+            by_row = [x for x in self.values if not self._observed.isdisjoint(self.dims.of(x))]
+            along = any(dimension in self.dims.of(x) for x in by_row or self.values)
             unseen = not change.rows and self.values and not direct and not along
             if unseen or not computed.isdisjoint(self.values):
                 raise BadInput(
@@ -330,17 +333,31 @@ def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     rising = before.is_monotonic_increasing
     if after is None or not new or not (rising or before.is_monotonic_decreasing):
         follows, ranks = bool((np.diff((places < 0).astype(int)) >= 0).all()), np.arange(len(new))
+        if after is None and _is_sorted_text(old):
+            follows &= _is_sorted_text([*old, *new])
     else:
         order = after.argsort()[:: 1 if rising else -1]
         every, ranks = before.append(after[order]), order.argsort()
         in_order = every.is_monotonic_increasing if rising else every.is_monotonic_decreasing
-        follows = in_order and (_is_regular(every) or not _is_regular(before))
+        follows = in_order and (_is_regular(every) if _is_regular(before) else _has_no_wider_gap(every, len(old)))
     if not follows:
         raise BadInput(
             f"The model runs along {name} one step at a time, so new labels must come next after {old[-1]}, with none "
             f"left out; got {listing(new)}."
         )
     return np.asarray(ranks)
+
+
+def _is_sorted_text(labels: list[Any]) -> bool:
+    """With the numbers in them read as numbers, so that week 10 follows week 9."""
+    keys = [[int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(label)))] for label in labels]
+    return keys == sorted(keys)
+
+
+def _has_no_wider_gap(labels: pd.Index, count: int) -> bool:
+    """Than any between the first `count`, each of which the model took as one step."""
+    gaps = np.abs(np.diff(labels.to_numpy()))
+    return count < 2 or bool(gaps[count - 1 :].max() <= gaps[: count - 1].max())
 
 
 def _is_regular(labels: pd.Index) -> bool:

@@ -378,3 +378,10 @@ def test_more_numpy_lags_are_seen(written):
         pm.Normal("y", lag @ pm.Normal("b", shape=lag.shape[1]), observed=y)
     with pytest.raises((ak.BadInput, ak.NoExactAnswer)):
         ak.loo(model)
+
+
+def test_a_series_with_the_rows_labels_in_another_order_is_refused():
+    with pm.Model(coords={"row": list("pqrs")}) as model:
+        pm.Normal("y", pm.Normal("mu"), observed=[0.1, 0.9, 2.2, 2.9], dims="row")
+    with pytest.raises(ak.BadInput, match="another order"):
+        ak.loo(model, by=pd.Series([0, 0, 1, 1], list("prqs")))

@@ -204,7 +204,14 @@ def test_a_changed_scalar_leaves_the_past_of_a_walk_alone():
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(range(2010, 2018), [2020]), (MONTHS[:8], MONTHS[9:]), (range(8), [0, 1]), (range(17, 9, -1), [18])],
+    [
+        (range(2010, 2018), [2020]),
+        (MONTHS[:8], MONTHS[9:]),
+        (range(8), [0, 1]),
+        (range(17, 9, -1), [18]),
+        ([1, 2, 3, 5, 6, 7, 8, 9], [14]),
+        (MONTHS[:8].strftime("%Y-%m"), ["2020-10", "2020-09"]),
+    ],
 )
 def test_labels_that_do_not_come_next_are_refused(old, new):
     with pytest.raises(ak.BadInput):
@@ -417,3 +424,11 @@ def test_outputs_that_a_new_order_or_new_rows_make_ambiguous_are_left_out():
     table = ak.predict(model, {"number": [0], "gain": 2.0}, coords={"site": list("cab")})
     assert list(table.index) == ["y[0]"]
     assert [x.partition(" is left out")[0] for x in table.about.notes] == ["best", "gaps", "centred"]
+
+
+def test_a_group_covariate_does_not_show_how_dummies_refer_to_reordered_labels():
+    with pm.Model(coords={"site": list("abc")}) as model:
+        level = pm.Normal("z", dims="site") + pm.Data("height", HEIGHT, dims="site")
+        pm.Normal("y", pt.eq(pm.Data("number", SITE)[:, None], np.arange(3)) @ level, NOISE, observed=Y)
+    with pytest.raises(ak.BadInput, match="old labels first"):
+        ak.predict(model, {"number": [0, 1], "height": HEIGHT[[2, 0, 1]]}, coords={"site": list("cab")})
