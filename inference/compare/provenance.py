@@ -34,6 +34,7 @@ _FEWEST = 5  # rows; in fewer, no copy can be told from chance
 _CHANCE = 1e-5  # of as many matches at one shift; there are up to 200 shifts, but the chance is overstated
 _LEAST_SHARE = 1 / 3  # of the rows, that must match: in a panel, the first of each series does not
 _SAME = 1e-6  # of the range of the values, so that a copy in single precision matches
+_MOST_LOG_RANGE = 7  # of data that may be logs; over a wider one the smallest, as levels, would all match each other
 _FINE = 0.1  # the chance of a match, below which the data are not a few levels that come in runs
 _FEWEST_EXACT = 8  # distinct numbers of many digits that two columns cannot share by chance
 
@@ -198,7 +199,10 @@ def _matches(y: Array, x: Array) -> Iterator[Pairs]:
     step = unit * np.gcd.reduce(np.round(np.diff(levels) / unit).astype(int))  # to which the data were rounded
     least_rate = float(max(ties, step / (np.ptp(levels) + step), _SAME))  # of a match by chance
     with np.errstate(all="ignore"):
-        shifted = [_shifted(scale, x, least_rate) for scale in (y, np.log(y), np.log1p(y), np.exp(y))]
+        scales = [y, np.log(y), np.log1p(y)]
+        if np.ptp(levels) < _MOST_LOG_RANGE:
+            scales.append(np.exp(y))
+        shifted = [_shifted(scale, x, least_rate) for scale in scales]
         steps = [np.diff(scale) for scale in (x, np.log(x))]
         steps = [step for step in steps if np.isfinite(step).sum() >= _FEWEST]
         differenced = [_shifted(y, step, least_rate) for step in steps]
