@@ -138,7 +138,7 @@ class Survey:
         each = int(_IMAGES * count / len(parents)) if parents else 0
         for form, runner in zip(self.forms, self.runners):
             runner.compile(budget)
-            starts = form.from_the_prior((count - each * len(parents)) // len(self.forms), self.rng)
+            starts = form.from_the_prior(max(1, (count - each * len(parents)) // len(self.forms)), self.rng)
             scouts += self._scouts(runner, starts, budget)
         for parent in parents:
             starts = self.forms[-1].images_of(parent.heaviest.last, each, self.rng)

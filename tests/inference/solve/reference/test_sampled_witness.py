@@ -144,7 +144,8 @@ def test_a_planted_fault_that_changes_the_answer_is_refused(fault, seed):
 @pytest.mark.parametrize("fault", [sampled_sabotage.hold_the_chains, sampled_sabotage.non_centre_wrongly])
 @pytest.mark.slow
 def test_a_fault_planted_in_the_long_run_is_refused(fault, monkeypatch):
-    monkeypatch.setattr(sampled_sabotage, "SECONDS", 150)  # so that a busy machine does not choose the seed
+    if fault is sampled_sabotage.non_centre_wrongly:  # on a busy machine, no seed has an answer in the usual time
+        monkeypatch.setattr(sampled_sabotage, "SECONDS", 150)
     outcomes = (sampled_sabotage.outcome(fault, seed)[1] for seed in range(1000, 1010))
     assert next(filter(None, outcomes)) == "refused"
 
