@@ -115,8 +115,7 @@ def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]
     for at in _evaluations(dims, own, points):
         for twin in own.twins:
             name = twin.variable.name
-            if not np.isfinite(at.log_density(twin.rv)).any():
-                raise BadInput(f"The new data give {name} a parameter outside its range.")
+            _require_in_range(name, at.log_density(twin.rv))
             if not _has_old_law(at, twin):
                 raise _refusal(name, "with the new rows or labels beside them, its old elements have another law")
             if twin.fresh.any() and not twin.fresh.all():
@@ -125,6 +124,12 @@ def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]
             before = at.of(dims.model[name])
             if not _same(at.of(x)[tuple(map(slice, before.shape))], before):
                 raise _refusal(name, "with the new rows or labels beside them, its old elements have other values")
+
+
+def _require_in_range(name: str, log_densities: Array) -> None:
+    """One parameter out of range, in any row, makes PyMC's density zero in all of them."""
+    if not np.isfinite(log_densities).any():
+        raise BadInput(f"The new data give {name} a parameter outside its range.")
 
 
 def _require_independent_of_old(at: _Evaluation, twin: Twin) -> None:
@@ -224,6 +229,7 @@ def hold_to_bambi(dims: Dimensions, own: Extension, rows: from_bambi.NewRows, po
     """A few old rows, given again, have the parameters that they were fitted with, and the new rows have Bambi's."""
     evaluations, again = _evaluations(dims, own, points), rows.again
     response = own.twins[-1]
+    _require_same_priors(dims, own, points)
     for at in evaluations:
         for name, x in own.fitted.items():
             if not _same(at.of(x)[: len(again)], at.of(dims.model[name])[again]):
@@ -233,7 +239,8 @@ def hold_to_bambi(dims: Dimensions, own: Extension, rows: from_bambi.NewRows, po
             observed = at.of(response.rv).copy()
             observed[: len(again)] = at.of(response.variable.node)[again]
             after = at.log_density(response.rv, observed)[: len(again)]
-            if np.isfinite(after).any() and not _same(after, before):
+            _require_in_range(response.variable.name, after)
+            if not _same(after, before):
                 raise _refusal(response.variable.name, "an old row, given again, has another law than in the fit")
     named = {x.name: x for x in (*dims.model.free_RVs, *dims.model.deterministics)}
     draws = {name: np.stack([at.of(x) for at in evaluations]) for name, x in named.items()}
