@@ -6,12 +6,12 @@ It gets as many draws as a default run of MCMC gives, but from the truth, so any
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.compare.held_out import HeldOut
+from answerkey.inference.montecarlo.tails import pareto_smoothed
 from answerkey.inference.posterior.distribution import Distribution
 
 DRAWS = 4000
@@ -33,7 +33,7 @@ class Psis:
         with quiet():
             for i, own in enumerate(logp.T):
                 tick()
-                log_weights, k_hat[i] = _smoothed(own)
+                log_weights, k_hat[i] = pareto_smoothed(-own)
                 elpd[i] = log_sum(log_weights + own)
                 influence += np.exp(log_weights) * np.expm1(own - elpd[i])
         return cls(elpd, k_hat, float(np.linalg.norm(influence) * np.sqrt(1 + DRAWS / solution.ess)))
@@ -46,12 +46,3 @@ class Psis:
         if gap + error <= TOLERANCE:
             return "agrees"
         return "differs" if gap > TOLERANCE + _SIGNIFICANT * np.hypot(self.error, error) else "inconclusive"
-
-
-def _smoothed(logp: Array) -> tuple[Array, float]:
-    """The normalised log weights that `arviz.loo` uses, and their Pareto k."""
-    try:
-        log_weights, k_hat = array_stats.psislw(logp, r_eff=1.0)
-    except ValueError:  # the largest weights are equal, as under a discrete posterior, so there is no tail to smooth
-        return -logp - log_sum(-logp), np.nan
-    return log_weights, float(k_hat)

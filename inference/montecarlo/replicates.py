@@ -42,12 +42,26 @@ def jackknife_error(left_out: Sequence[Array | float]) -> Array:
     return np.asarray(np.std(np.array(left_out), axis=0) * np.sqrt(len(left_out) - 1))
 
 
+def effective_size(weights: Array) -> Array:
+    """(Σ w)² / Σ w² along the last axis: the number of equally weighted draws that these are worth (Kish 1965)."""
+    return np.asarray(weights.sum(axis=-1) ** 2 / np.square(weights).sum(axis=-1))
+
+
+def systematic_resample(weights: Array, count: int, offset: float) -> Array:
+    """So many row numbers, each as often as its weight asks, to within one (Kitagawa 1996).
+
+    The weights may have any scale. With an offset that is uniform on (0, 1), each expected count is exact.
+    """
+    running = np.cumsum(weights)
+    chosen = np.searchsorted(running, (np.arange(count) + offset) / count * running[-1])
+    return np.asarray(np.minimum(chosen, len(weights) - 1))
+
+
 def resample(weights: Array) -> Array:
-    """Row numbers by systematic resampling (Kitagawa 1996), of each replicate by itself, to keep them independent."""
-    running = np.cumsum(weights.reshape(REPLICATES, -1), axis=1)
-    each = running.shape[1]
-    levels = (np.arange(each) + 0.5) / each
-    return np.concatenate([i * each + np.searchsorted(x, levels * x[-1]) for i, x in enumerate(running)])
+    """Row numbers that resample each replicate by itself, to keep them independent."""
+    each = len(weights) // REPLICATES
+    replicates = enumerate(weights.reshape(REPLICATES, each))
+    return np.concatenate([i * each + systematic_resample(x, each, 0.5) for i, x in replicates])
 
 
 @dataclass(frozen=True)
@@ -72,7 +86,7 @@ class ReplicatedDraws:
         """As many draws of equal weight. The effective size falls by Kish's (1965) factor."""
         if self.weights is None:
             return self
-        efficiency = self.weights.mean() ** 2 / np.mean(self.weights**2)
+        efficiency = effective_size(self.weights) / len(self.weights)
         return ReplicatedDraws(self.values[resample(self.weights)], self.ess * float(efficiency))
 
     def estimate(self, statistic: Callable[[Array], Array]) -> tuple[Array, Array]:
