@@ -91,7 +91,9 @@ class Posterior:
     (2, 100)
     """
 
-    def __init__(self, model: Any, solution: Distribution, far: Far | None = None) -> None:
+    def __init__(
+        self, model: Any, solution: Distribution, far: Far | None = None, *, warnings: Sequence[str] = ()
+    ) -> None:
         self.model, self._solution, self._far, graph = model, solution, far, solution.natural
         graphs = [graph, solution.graph if isinstance(solution, Solution) else None]
         self._snapshot = None if model is None else Snapshot(model, filter(None, graphs))
@@ -101,7 +103,7 @@ class Posterior:
         self.method = solution.method
         self.error: float = solution.error
         self.warnings: list[str] = broadcast_warnings(graph) if graph else []
-        self.warnings += filter(None, [solution.prior_mass.doubt])
+        self.warnings += filter(None, [solution.prior_mass.doubt, *warnings])
 
     @property
     def log_prior_mass(self) -> float | None:

@@ -1,10 +1,11 @@
 """The interface of a posterior, whichever rung found it: moments, marginals and draws of the flat vector of scalars."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -72,6 +73,12 @@ class Distribution(ABC):
     graph: Graph | None = None  # and with its transforms
     axes = Axes({}, {})
     prior_mass = PriorMass(0.0)
+
+    def with_model(self, graph: Graph, natural: Graph, axes: Axes, prior_mass: PriorMass) -> Self:
+        """The same answer, with all that its users need to know of the model."""
+        whole = copy.copy(self)
+        whole.graph, whole.natural, whole.axes, whole.prior_mass = graph, natural, axes, prior_mass
+        return whole
 
     @property
     def evidence_fault(self) -> str | None:

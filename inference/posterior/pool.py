@@ -101,7 +101,7 @@ class Pooled(Distribution):
         self.mean, self.sd, self.errors, self.exact = figures.mean, figures.sd, figures.errors, figures.exact
         self.log_normaliser, self.log_normaliser_error = figures.log_normaliser, figures.log_normaliser_error
         self.size, self.positions = values.shape[1], end_to_end({n: int(np.prod(x)) for n, x in shapes.items()})
-        self.natural = None
+        self.natural, self.work, self.set_aside = None, figures.work, figures.set_aside
         self.probes: Probes | None = None  # these two stand in for the model of a loaded truth
         self.deterministics: dict[str, Array] = {}
 

@@ -66,6 +66,10 @@ class Solution(Distribution):
         for x in self._mixtures:
             self.mean[x.scalars], self.sd[x.scalars], self.errors[:, x.scalars] = x.mean, x.sd, x.errors
 
+    @classmethod
+    def of(cls, graph: Graph, mixtures: Sequence[PartPosterior], constant: float, rounding: float) -> "Solution":
+        return cls(graph, mixtures, constant, rounding)
+
     def independent(self, some: Set[str], others: Set[str]) -> bool:
         """Whether no part of the posterior holds variables of both sets."""
         parts = (mixture.given.scalars.keys() for mixture in self._mixtures)
