@@ -1,42 +1,44 @@
 """The new data for a prediction, from a user's table."""
 
-from collections.abc import Mapping, Sequence
+import datetime
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from answerkey import cells, totals
+from answerkey import totals
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.from_bambi import columns_of, is_bambi
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.solve.problem import read_graph
+from answerkey.inference.tables import cells
+from answerkey.inference.tables.sheet import Sheet, plain
 from answerkey.inference.whatif.new_data import row_inputs
-from answerkey.inference.whatif.predict import MOST_PREDICTED
-from answerkey.sheets import Sheet, plain
-from answerkey.tables import sheet_with
+from answerkey.tables import sheet_with, warn_of_guessed_letters
 
 
 def read(path: Path, model: Any, renamed: Sequence[str]) -> dict[str, Array]:
     """By the model's names. `renamed` has NAME=HEADER for each column that the file calls something else."""
     if is_bambi(model):
         labelled = columns_of(model)
-        sheet, places = _sheet(path, list(labelled), renamed)
-        old = {name: model.data[name].dropna().unique() for name in labelled if labelled[name]}
-        return {n: _labels(sheet, i, old[n]) if n in old else cells.numbers(sheet, i) for n, i in places.items()}
+        old = {name: model.data[name].dropna().drop_duplicates().tolist() for name in labelled}
+        groups = {name for name in labelled if labelled[name]}
+        return _columns(path, old, groups, renamed, list(map(str, model.data.columns)))
     model = on_all_data(model)
     inputs = row_inputs(Dimensions(model, read_graph(model, unconstrained=False)))
-    columns = {name: _headers(model, name) for name in inputs}
-    sheet, places = _sheet(path, [x for own in columns.values() for x in own], renamed)
-    found = {}
-    for name, own in columns.items():
-        values = np.column_stack([cells.numbers(sheet, places[x]) for x in own])
-        if model[name].dtype[0] != "f" and (bad := np.argwhere(values % 1)).size:
-            raise sheet.fault(bad[0, 0], places[own[bad[0, 1]]], f"the model's {name} holds whole numbers only.")
-        found[name] = values.reshape(-1, *model[name].get_value().shape[1:])
-    return found
+    headers = {name: _headers(model, name) for name in inputs}
+    values = {name: model[name].get_value() for name in inputs}
+    old = {x: column for name in inputs for x, column in zip(headers[name], np.atleast_2d(values[name].T))}
+    columns = _columns(path, old, (), renamed, [x.name for x in model.data_vars])
+    return {
+        name: np.column_stack([columns[x] for x in headers[name]]).reshape(-1, *values[name].shape[1:])
+        for name in inputs
+    }
 
 
 def _headers(model: Any, name: str) -> list[str]:
@@ -51,27 +53,81 @@ def _headers(model: Any, name: str) -> list[str]:
     return [str(x) for x in (dims and model.coords.get(dims[1])) or (f"{name}[{i}]" for i in range(shape[1]))]
 
 
-def _sheet(path: Path, names: Sequence[str], renamed: Sequence[str]) -> tuple[Sheet, Mapping[str, int]]:
-    if not names:
+def _columns(
+    path: Path,
+    old: Mapping[str, Any],
+    groups: Collection[str],
+    renamed: Sequence[str],
+    other_names: Collection[str],
+) -> dict[str, Array]:
+    """Each column is read as the kind of thing that its `old` values are. Those of `groups` are labels."""
+    if not old:
         raise BadInput("The model has no input with a value for each row. Write each predictor as pm.Data.")
-    headers = {name: name for name in names}
+    headers = {name: name for name in old}
     for name, equals, header in (x.partition("=") for x in renamed):
         if not equals or name not in headers:
-            raise BadInput(f"--column takes NAME=HEADER, where NAME is one of {listing(names, 12)}; got {name}.")
+            raise BadInput(f"--column takes NAME=HEADER, where NAME is one of {listing(old, 12)}; got {name}.")
         headers[name] = header
-    sheet, places = sheet_with(path, headers, names)
-    sheet = totals.without_summary(sheet)
-    if not 0 < len(sheet.rows) <= MOST_PREDICTED:
-        raise BadInput(f"{path} has {len(sheet.rows):,} rows; a prediction takes from 1 to {MOST_PREDICTED:,}.")
-    return sheet, places
+    sheet, places = sheet_with(path, headers, list(old), other_names)
+    known = {plain(str(label)) for name in groups for label in old[name]}
+    sheet = totals.without_summary(sheet, known)
+    found = {name: (_labels if name in groups else _numbers)(sheet, i, old[name]) for name, i in places.items()}
+    if numeric := [values for name, values in found.items() if name not in groups]:
+        totals.require_no_sums(sheet, numeric, known)
+    return found
+
+
+def _numbers(sheet: Sheet, place: int, old: Sequence[Any]) -> Array:
+    if np.isin(old, (0, 1)).all() and not any(map(cells.is_number, sheet.column(place))):
+        return _truths(sheet, place).astype(float)
+    values = cells.numbers(sheet, place)
+    # A pm.Data keeps its type, where a column of a Bambi model's data, which comes as a list, need not.
+    if isinstance(old, np.ndarray) and old.dtype.kind != "f" and (bad := np.flatnonzero(values % 1)).size:
+        raise sheet.fault(bad[0], place, "the model's input holds whole numbers only.")
+    return values
+
+
+def _truths(sheet: Sheet, place: int) -> Array:
+    """No coin is tossed here, so T and F are true and false, as R writes them."""
+    if set(words := [cell.upper() for cell in sheet.column(place)]) <= {"T", "F"}:
+        return np.array([word == "T" for word in words])
+    return cells.binary(sheet, place).astype(bool)
 
 
 def _labels(sheet: Sheet, place: int, old: Sequence[Any]) -> Array:
-    """One that differs from a model's label only in case, in spaces or in how a number is written is that label."""
+    typed = cells.text(sheet, place)
     if all(isinstance(x, bool | np.bool_) for x in old):
-        return cells.binary(sheet, place).astype(bool)
-    if all(isinstance(x, int | float | np.number) for x in old) and all(cells.is_number(x[place]) for x in sheet.rows):
+        return _truths(sheet, place)
+    if all(isinstance(x, datetime.date) for x in old):
+        return _times(sheet, place, old)
+    if all(isinstance(x, int | float | np.number) for x in old) and all(map(cells.is_number, typed)):
+        if all(cell.isdecimal() for cell in typed):  # of any length, which a float could not hold
+            return np.array([int(cell) for cell in typed], object)
         return np.array([int(x) if x.is_integer() else x for x in cells.numbers(sheet, place).tolist()], object)
-    exact, loose = {str(x): x for x in old}, {plain(str(x)): x for x in old}
-    typed = zip((row[place].strip() for row in sheet.rows), cells.labels(sheet, place))
-    return np.array([exact.get(cell, loose.get(plain(label), label)) for cell, label in typed], object)
+    exact = {str(x).strip(): x for x in old}
+    sheet.require_legible(typed, exact)
+    # Case, spaces and zeros are ignored, unless they are all that tells two of the model's own labels apart.
+    key = next((key for key in (_loosest, plain) if len(set(map(key, exact))) == len(exact)), str)
+    labels = {key(text): label for text, label in exact.items()}
+    found = [labels.setdefault(key(cell), " ".join(cell.split())) for cell in typed]
+    warn_of_guessed_letters(sheet, list(labels.values())[len(exact) :])
+    return np.array(found, object)
+
+
+def _loosest(label: str) -> str:
+    """A spreadsheet turns the label 007 into 7, and pandas turns 7 into 7.0."""
+    number = re.fullmatch(r"0*(\d+)(\.0+)?", label)
+    return number[1] if number else plain(label)
+
+
+def _times(sheet: Sheet, place: int, old: Sequence[Any]) -> Array:
+    """One with no time zone is in the model's. Only the year can come first, since 01/02/2020 is two days."""
+    known, zone, found = {pd.Timestamp(x): x for x in old}, pd.Timestamp(old[0]).tz, []
+    for row, cell in enumerate(sheet.column(place)):
+        time = pd.to_datetime(cell, format="ISO8601", errors="coerce")
+        if time is not pd.NaT and not time.tz:
+            time = time.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+        if time is pd.NaT or (time.tz and not zone):
+            raise sheet.fault(row, place, f"{cell[:40]!r} is not a date like the model's. Write it as in {old[0]}.")
+        found.append(known.get(time, time if isinstance(old[0], datetime.datetime) else time.date()))
+    return np.array(found, object)

@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from answerkey import cells
 from answerkey.course import Doubt
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput
-from answerkey.sheets import Sheet, plain
+from answerkey.inference.tables.sheet import Sheet, plain
 
 _TOTAL = r"(grand |sub-? ?|overall )?(totals?|sums?)|summe|gesamt|somme|suma|totale|totaal"
 _SUMMARY = re.compile(rf"({_TOTAL}|mean|average|avg|median|count|sd|st\.? ?dev|min|max)( ?\(.*\))? ?[:=.]?")
@@ -24,12 +23,16 @@ def is_total(label: str) -> bool:
     return bool(re.fullmatch(rf"({_TOTAL}) ?:?", plain(label)))
 
 
-def without_summary(sheet: Sheet) -> Sheet:
-    """Leave out, with a warning, the last rows if each has a label such as Total or Mean that no row above it has."""
+def without_summary(sheet: Sheet, known: Collection[str] = ()) -> Sheet:
+    """Leave out, with a warning, the last rows if each has a label such as Total or Mean that no row above it has.
+
+    A label that the model has, such as SD for South Dakota, is `known`, in `plain` form, and marks no summary.
+    """
     end, labels = len(sheet.rows), list[str]()
     while end > 1:
-        own = [(i, cell) for i, cell in enumerate(sheet.rows[end - 1]) if _SUMMARY.fullmatch(plain(cell))]
-        new = [cell for i, cell in own if all(plain(row[i]) != plain(cell) for row in sheet.rows[: end - 1])]
+        words = [(i, cell) for i, cell in enumerate(sheet.rows[end - 1]) if _SUMMARY.fullmatch(plain(cell))]
+        words = [(i, cell) for i, cell in words if plain(cell) not in known]
+        new = [cell for i, cell in words if all(plain(row[i]) != plain(cell) for row in sheet.rows[: end - 1])]
         if not new:
             break
         end, labels = end - 1, [new[0].strip(), *labels]
@@ -38,7 +41,7 @@ def without_summary(sheet: Sheet) -> Sheet:
     return replace(sheet, numbers=sheet.numbers[:end], rows=sheet.rows[:end])
 
 
-def require_no_sums(sheet: Sheet, columns: Collection[Array]) -> None:
+def require_no_sums(sheet: Sheet, columns: Collection[Array], known: Collection[str] = ()) -> None:
     """Refuse a row that is called a total, and holds the sums of the rows above it, back to the last such row.
 
     With any other label, or none, a last row of sums may be chance. It is kept, with a warning.
@@ -50,11 +53,10 @@ def require_no_sums(sheet: Sheet, columns: Collection[Array]) -> None:
 
     start = 0
     for i, row in enumerate(sheet.rows):
-        if _NAMED_TOTAL.search(" ".join(row)):
+        if labels := [cell.split() for cell in row if _NAMED_TOTAL.search(cell) and plain(cell) not in known]:
             if i - start > 1 and sums(start, i):
-                label = next(cell for cell in row if cell.strip() and not cells.is_number(cell)).split()
                 raise BadInput(
-                    f"{sheet.path}, row {sheet.numbers[i]}: {' '.join(label)[:40]} is the sum of the rows above "
+                    f"{sheet.path}, row {sheet.numbers[i]}: {' '.join(labels[0])[:40]} is the sum of the rows above "
                     "it, which would be counted twice. Delete the row."
                 )
             start = i + 1

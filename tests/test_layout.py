@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = ["inference", "reports", "models", "frontend"]
 PARTS = [
     "common",
+    "tables",
     "montecarlo",
     "graph",
     "fit",

@@ -18,6 +18,7 @@ from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.options import CHAINS, DRAWS
 from answerkey.inference.grade import frames, walkers
 from answerkey.inference.grade.layout import Layout
+from answerkey.inference.tables.rows import WORKBOOKS
 
 _CONVERTERS = {"CmdStanMCMC": "from_cmdstanpy", "InferenceData": "convert_to_datatree"}  # ArviZ's, by class
 
@@ -67,10 +68,10 @@ def from_approximation(approximation: Any) -> xr.DataTree:
 
 def _from_files(paths: Sequence[Path], layout: Layout) -> xr.DataTree:
     for path in paths:
-        if not path.exists():
+        if not os.path.exists(path):
             raise BadInput(f"There is no file {path}.")
-    if all(path.suffix.lower() == ".csv" for path in paths):
-        return frames.from_csv(paths, layout)
+    if all(path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS) for path in paths):
+        return frames.from_files(paths, layout)
     if len(paths) > 1:
         raise BadInput(f"Only CSV files can be the chains of one fit; got {listing(paths)}.")
     return as_tree(_from_zarr(paths[0]) if paths[0].is_dir() else _from_netcdf(paths[0]), layout)

@@ -1,4 +1,4 @@
-"""Draws as a table with a column for each scalar: a DataFrame, or CSV files."""
+"""Draws as a table with a column for each scalar: a DataFrame, or files of one."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,24 +12,61 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.grade import stan
 from answerkey.inference.grade.layout import Layout
+from answerkey.inference.tables import cells
+from answerkey.inference.tables.rows import Row
+from answerkey.inference.tables.sheet import read_sheet
 
 # As CmdStanPy, R's posterior and ArviZ name them. The plain words come last, since a quantity may have such a name.
 _CHAIN, _DRAW = ("chain__", ".chain", "chain"), ("iter__", ".iteration", "draw__", ".draw", "draw")
 _STATISTICS = {"divergent__": "diverging", "diverging": "diverging", "energy__": "energy"}
 _STANS = ("lp__", "log_p__", "lp_approx__", "chain__", "iter__", "draw__")  # each of its methods writes one of these
 
-type Cells = dict[tuple[str, ...], Array]  # one variable's draws, by the words in each column's brackets
+type Elements = dict[tuple[str, ...], Array]  # one variable's draws, by the words in each column's brackets
 
 
-def from_csv(paths: Sequence[Path], layout: Layout) -> xr.DataTree:
+def from_files(paths: Sequence[Path], layout: Layout) -> xr.DataTree:
     """A file for each chain, unless a column says which chain a row is of."""
-    tables, configs = zip(*map(stan.read_csv, paths))
+    tables, configs = zip(*(_read(path, layout) for path in paths))
     if len({frozenset(table) for table in tables}) > 1:
         raise BadInput(f"{listing(paths)} have different columns, so they are not the chains of one fit.")
     if len(set(map(stan.run_of, configs))) > 1:
         raise BadInput(f"{listing(paths)} are of different models or methods, so they are not the chains of one fit.")
     chains = [x if set(_CHAIN) & set(x) else x.assign(chain=i) for i, x in enumerate(tables, 1)]
     return from_frame(pd.concat(chains, ignore_index=True), layout)
+
+
+def _read(path: Path, layout: Layout) -> tuple[pd.DataFrame, stan.Config]:
+    names = set(layout.names)
+
+    def find_header(rows: Sequence[Row]) -> int | None:
+        """The first row with the most of the model's names, since a title may have one too."""
+        counts = [sum(_parse(cell.strip(), names)[0] in names for cell in row) for row in rows]
+        return int(np.argmax(counts)) if any(counts) else None
+
+    lacks = f"lacks {listing(layout.shapes)}. Names must match the model's."
+    sheet = read_sheet(path, find_header, lambda _: lacks, comment=stan.COMMENT)
+    if sheet.cut_short:
+        raise BadInput(f"The last row of {path} is cut short. Is the sampler still running?")
+    parsed = [_parse(header, names) for header in sheet.header]
+    labels = [str(label) for labels in layout.axes.coords.values() for label in labels]
+    sheet.require_legible([word for name, words in parsed for word in (name, *words)], [*names, *labels])
+    columns = {}
+    for i, (name, _) in enumerate(parsed):
+        try:
+            columns[i] = cells.draws(sheet, i)
+        except BadInput:
+            if name in layout.shapes or name in _STATISTICS:
+                raise
+            columns[i] = np.array(sheet.column(i), object)  # such as notes, or the chains' names
+    table = pd.DataFrame(columns).set_axis(sheet.header, axis=1).drop(columns="", errors="ignore")
+    config = stan.config_in(sheet.source.comments)
+    return stan.draws_in(_with_unique_columns(table), config, path), config
+
+
+def _with_unique_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    if not frame.columns.is_unique:
+        raise BadInput(f"The draws have more than one column named {frame.columns[frame.columns.duplicated()][0]}.")
+    return frame
 
 
 def _index(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
@@ -41,9 +78,7 @@ def _index(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
 def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False) -> xr.DataTree:
     """Columns are named as `w[0]`, `w[left]`, `w[1]` counting from one, or `w.1`."""
     frame = frame.reset_index([x for x in frame.index.names if x in (*_CHAIN, *_DRAW) and x not in frame])
-    frame = frame.rename(columns=lambda name: str(name).strip())
-    if not frame.columns.is_unique:
-        raise BadInput(f"The draws have more than one column named {frame.columns[frame.columns.duplicated()][0]}.")
+    frame = _with_unique_columns(frame.rename(columns=lambda name: str(name).strip()))
     chain, draw = _index(frame, _CHAIN), _index(frame, _DRAW)
     if draw and frame.duplicated([x for x in (chain, draw) if x]).any():
         raise BadInput(
@@ -54,20 +89,20 @@ def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False)
     chains, lengths = np.unique(frame[chain].to_numpy() if chain else np.zeros(len(frame), int), return_counts=True)
     if len(set(lengths)) != 1:
         raise BadInput(f"The chains must have the same number of draws; they have {listing(lengths) or 'none'}.")
-    variables: dict[str, Cells] = {}
+    variables: dict[str, Elements] = {}
     names, statistics = set(layout.names), {}
     for column in frame.columns.drop([x for x in (*_CHAIN, *_DRAW) if x in frame]):
         values = frame[column].to_numpy().reshape(len(chains), -1)
+        name, words = _parse(column, names)
         if column in _STATISTICS and column not in names:
             statistics[_STATISTICS[column]] = ("chain", "draw"), values
-        elif "/" not in column:  # no name in a DataTree, or in a model, has one
-            name, words = _parse(column, names)
+        elif "/" not in name:  # no name in a DataTree, or in a model, has one
             variables.setdefault(name, {})[words] = values
             positional |= bool(words) and not column.endswith("]")  # as in w.1
     positional |= any(x in frame for x in _STANS)  # Stan knows no labels
     from_r = any(x in frame for x in (".chain", ".iteration", ".draw"))
-    posterior = {name: _assemble(name, cells, layout, positional, from_r) for name, cells in variables.items()}
-    coords = {"chain": chains}
+    posterior = {name: _assemble(name, columns, layout, positional, from_r) for name, columns in variables.items()}
+    coords = {"chain": chains.astype(int) if chains.dtype.kind == "f" else chains}
     return xr.DataTree.from_dict(
         {"posterior": xr.Dataset(posterior, coords), "sample_stats": xr.Dataset(statistics, coords)}
     )
@@ -83,11 +118,11 @@ def _parse(column: str, names: Collection[str]) -> tuple[str, tuple[str, ...]]:
     return (dotted[1], tuple(dotted[2][1:].split("."))) if dotted and dotted[1] in names else (column, ())
 
 
-def _assemble(name: str, cells: Cells, layout: Layout, positional: bool, from_r: bool) -> xr.DataArray:
+def _assemble(name: str, columns: Elements, layout: Layout, positional: bool, from_r: bool) -> xr.DataArray:
     if name in layout.shapes and len(layout.shapes[name]) == 1:  # a label may hold a comma
-        cells = {(", ".join(words),) if words else (): values for words, values in cells.items()}
-    sides = [list(dict.fromkeys(words)) for words in zip(*cells)]
-    if len({len(words) for words in cells}) > 1 or len(cells) != np.prod([len(side) for side in sides]):
+        columns = {(", ".join(words),) if words else (): values for words, values in columns.items()}
+    sides = [list(dict.fromkeys(words)) for words in zip(*columns)]
+    if len({len(words) for words in columns}) > 1 or len(columns) != np.prod([len(side) for side in sides]):
         return xr.DataArray(np.nan)  # it has no draws to speak of, which is an error only if it is needed
     coords = {}
     dims = [f"{name}_column_{axis}" for axis in range(len(sides))]
@@ -104,5 +139,5 @@ def _assemble(name: str, cells: Cells, layout: Layout, positional: bool, from_r:
         else:
             coords[dim] = side
     shape = [len(side) for side in sides]
-    values = np.stack([cells[tuple(side[i] for side, i in zip(sides, at))] for at in np.ndindex(*shape)], axis=-1)
+    values = np.stack([columns[tuple(side[i] for side, i in zip(sides, at))] for at in np.ndindex(*shape)], axis=-1)
     return xr.DataArray(values.reshape(*values.shape[:2], *shape), coords, ["chain", "draw", *dims])

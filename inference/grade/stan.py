@@ -1,7 +1,6 @@
-"""CSV files of draws, and what Stan's comments in them say. ArviZ 1 cannot read them."""
+"""What the names of Stan's CSV files, and the comments in them, say of the draws. ArviZ 1 cannot read them."""
 
-import io
-import itertools
+import contextlib
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -9,18 +8,18 @@ from pathlib import Path
 import pandas as pd
 
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.tables.rows import readings
 
 # CmdStan and CmdStanPy end a name with the chain's number, and CmdStanR adds a random tag that the chains share.
 _CHAIN_NUMBER = re.compile(r"(?<=.)[-_]\d{1,3}(?=-[0-9a-f]{6}$|$)")
 _TIMESTAMP = re.compile(r"(?<!\d)(\d\d|\d{4})([-_])\d\d\2\d\d$")  # a date or a time of day, whose end is no chain
-_COMMENT = re.compile(r"#(?!N/A,|[A-Z/0]+[!?],)")  # and not a spreadsheet's error in the first cell
+COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?])")  # and not a spreadsheet's error in the first cell
 
 type Config = dict[str, str]
 
 
-def _config(lines: Iterable[str]) -> Config:
-    """The settings in the comments above the header: `# thin = 1` from CmdStan, and `# thin=1` from RStan."""
-    comments = itertools.takewhile(lambda line: line.startswith("#") or not line.strip(), lines)
+def config_in(comments: Iterable[str]) -> Config:
+    """The settings: `# thin = 1` from CmdStan, and `# thin=1` from RStan. A file that is not Stan's has none."""
     return dict(re.findall(r"^#\s*(\w+)\s*=\s*(\w+)", "\n".join(comments), re.M))
 
 
@@ -29,26 +28,15 @@ def run_of(config: Config) -> tuple[str, str]:
     return config.get("model", ""), config.get("method", "")
 
 
-def read_csv(path: Path) -> tuple[pd.DataFrame, Config]:
-    """The rows that are draws, and the settings. A file that is not Stan's has none."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        rows = [line for line in lines if line.strip(", \t") and not _COMMENT.match(line)]
-        table = pd.read_csv(io.StringIO("\n".join(rows)), skipinitialspace=True, index_col=False)
-    except (OSError, ValueError) as error:
-        raise BadInput(f"{path} cannot be read as a CSV file of draws: {str(error).strip()}") from error
-    if table.shape[1] == 1 and re.search("[;\t]", rows[0]):
-        raise BadInput(f"The columns of {path} must be separated by commas, as CmdStan writes them.")
-    if rows[-1].count(",") < table.shape[1] - 1:
-        raise BadInput(f"The last row of {path} is cut short. Is the sampler still running?")
-    table, config = table.rename(columns=str.strip), _config(lines)
+def draws_in(table: pd.DataFrame, config: Config, path: Path) -> pd.DataFrame:
+    """The rows that are draws."""
     if config.get("method") == "optimize":
         raise BadInput(f"{path} holds the result of Stan's optimiser, which is a point and not draws.")
     if (skipped := _rows_before_draws(config)) >= len(table):
         raise BadInput(f"{path} holds no draws{' after its warm-up' * (skipped > 1)}. Is the sampler still running?")
     if config and any(column.endswith("__") for column in table):  # Stan writes no index, so these are quantities
         table = table.drop(columns=["chain", "draw"], errors="ignore")
-    return table[skipped:], config
+    return table[skipped:]
 
 
 def _rows_before_draws(config: Config) -> int:
@@ -65,11 +53,12 @@ def _rows_before_draws(config: Config) -> int:
 
 def _run_in(path: Path) -> tuple[str, str] | None:
     """None unless the file is Stan's, which starts with comments, or without them with the column lp__."""
-    if path.suffix.lower() != ".csv" or not path.is_file():
-        return None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first = file.readline()
-        return run_of(_config(itertools.chain([first], file))) if first.startswith(("#", "lp__")) else None
+    if path.suffix.lower() == ".csv":
+        with contextlib.suppress(OSError, UnicodeError):  # which is named when the draws are read
+            text = readings(path, COMMENT)[0]
+            if text.comments or "".join(next(text.rows, [])).startswith("lp__"):
+                return run_of(config_in(text.comments))
+    return None
 
 
 def fits_in(files: Sequence[Path], taken: Collection[str]) -> dict[str, list[Path]]:

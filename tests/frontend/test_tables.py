@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 import answerkey as ak
-from answerkey import rows, tables
+from answerkey import tables
 from answerkey.course import Doubt
 from answerkey.models import Column
 from helpers import lesson_of
@@ -46,6 +46,7 @@ def read(tmp_path, content, kind="numbers", roles=("x", "t"), renamed=None):
         CLEAN.replace("x,t", " X , T "),
         CLEAN.replace(",", ", "),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",\n").replace("t,", "t"),
         CLEAN.replace("\n", ',"note, two\nlines"\n'),
         CLEAN.replace("\n", ',"spaces after\nthe quote" \n'),
         CLEAN.replace("\n", ',"big" dog\n'),
@@ -96,6 +97,7 @@ def test_tosses(tmp_path, words):
         ("x\tt\n1,234\t3\n", "row 2, column x: 1,234 is ambiguous"),
         ("x;t\n1.234;3\n987;4\n", "row 2, column x: 1.234 is ambiguous"),
         ("x,t\n1,234,3\n", "row 2, column 3"),
+        ("x,t,note\n1,2,\n1,234,3,\n", "row 3, column 4"),
         ("x;t\n1,5;3\n2.5;4\n", "row 3, column x: .* different decimal marks"),
         ("Title\nx,t\n\n1,\n", "row 4, column t: the cell is empty"),
         ("x,t\n1\n", "row 2, column t: the cell is empty"),
@@ -105,7 +107,7 @@ def test_tosses(tmp_path, words):
         ("x,t\n1,1e999\n", "beyond the limit"),
         ("x,t,X\n1,2,3\n", "row 1: the header x is repeated, in columns 1 and 3"),
         ("x,t\n1,2\nx,t\n3,4\n", "row 3, column x: the header is repeated"),
-        ("x,y\n1,2\n", "no column 't'.*x and y.*--column t="),
+        ("x,y\n1,2\n", "no column 't'.*--column t=.*x and y"),
         ("x,t\n", "no rows"),
         ("", "no rows"),
         ('x,t,note\n1,2,"open\n3,4,a\n5,6,b\n', "row 2: a quotation mark"),
@@ -132,9 +134,9 @@ def test_a_gap_in_a_single_column_is_never_silent(tmp_path):
 
 
 def test_size_limit(tmp_path):
-    assert rows.MOST_ROWS > 1_000_000
+    assert tables.MOST_ROWS > 1_000_000
     with pytest.raises(ak.BadInput, match="limit is 2,000,000 rows"):
-        read(tmp_path, "x,t\n" + "1,2\n" * (rows.MOST_ROWS + 1))
+        read(tmp_path, "x,t\n" + "1,2\n" * (tables.MOST_ROWS + 1))
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,37 @@ def test_cmdstan_files(truth, tmp_path, warmup, newline):
     np.testing.assert_allclose(grade.draws, FLAT, rtol=1e-5)
 
 
+SAVED = {
+    "semicolons": lambda table, path: table.to_csv(path, sep=";", decimal=","),
+    "tabs in UTF-16": lambda table, path: table.to_csv(path, sep="\t", encoding="utf-16"),
+    "Windows text": lambda table, path: table.to_csv(path, encoding="cp1252"),
+    "a title": lambda table, path: path.write_bytes(f"Draws of w, s\n\n{table.assign(note='ok').to_csv()}".encode()),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_tables_of_draws_as_people_save_them(tmp_path, way):
+    truth = solved(lambda: (pm.Normal("w", [0, 1], dims="city"), pm.Exponential("s", 1)), city=["Zürich", "N/A"])
+    SAVED[way](pd.DataFrame(FLAT[0][:, [1, 0, 6]], columns=["w[N/A]", "w[Zürich]", "s"]), tmp_path / "a.csv")
+    assert np.array_equal(ak.grade(tmp_path / "a.csv", truth).draws[0], FLAT[0][:, [0, 1, 6]])
+
+
+def test_a_comma_in_a_row_of_draws_never_cuts_or_shifts_it(normal, tmp_path):
+    path, w = tmp_path / "a.csv", W[0, :, 0, 0]
+    path.write_text("w\n" + "".join(f"{x}\n".replace(".", ",") for x in w))
+    assert np.array_equal(ak.grade(path, normal).draws.ravel(), w)
+    for text in ('"w","s"\n"1",0.5,2\n', '"w"\n"1",5\n'):  # R's row names
+        path.write_text(text)
+        with pytest.raises(ak.BadInput, match=r"row 2, column .*more cells"):
+            ak.grade(path, normal)
+
+
+def test_a_very_wide_table_and_a_missing_draw(normal, tmp_path):
+    table = pd.DataFrame(np.full((2, 8000), 1 / 3)).assign(w=[0.5, np.nan])
+    table.to_csv(tmp_path / "a.csv")
+    np.testing.assert_array_equal(ak.grade(tmp_path / "a.csv", normal).draws.ravel(), table["w"])
+
+
 def test_a_file_that_is_cut_short_is_no_fault_of_the_sampler(truth, tmp_path):
     files = stan_files(tmp_path)
     files[2].write_text(files[2].read_text().rpartition(",")[0])

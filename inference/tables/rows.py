@@ -6,18 +6,19 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import chardet
 import python_calamine
 
-from answerkey.inference.common.errors import BadInput
-
-MOST_ROWS, MOST_BYTES = 2_000_000, 200_000_000
 OPEN_XML, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".ods")
+WORKBOOKS = OPEN_XML + OTHER_WORKBOOKS
+# A table of numbers has too few letters to tell code pages apart: with a second one, "año" is read as Cyrillic or Thai.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+TITLE_ROWS = 200  # the header is looked for among so many
 _DEBRIS = re.compile(r'\x1b\[[\d;]*m|\0+(?=["\t;,|\r\n])')  # a terminal's colour codes, and NULs that pad a cell
 
 type Row = list[str]
@@ -35,26 +36,32 @@ class Unclosed(list[str]):
 class Interpretation:
     separator: str  # empty for a workbook's sheet
     rows: Iterator[Row]
+    comments: Sequence[str] = ()
+    unicode: bool = True  # if not, its letters beyond ASCII are a guess
 
 
-def readings(path: Path) -> list[Interpretation]:
-    """Each way to see the file as rows: a workbook's sheets, or a text split at each separator."""
-    too_large = BadInput(f"{path} is too large: the limit is {MOST_ROWS:,} rows and {MOST_BYTES // 10**6} MB.")
-    if path.stat().st_size > MOST_BYTES:
-        raise too_large
-    if path.suffix.lower() in OPEN_XML + OTHER_WORKBOOKS:
+def readings(path: Path, comment: re.Pattern[str] | None = None) -> list[Interpretation]:
+    """Each way to see the file as rows: a workbook's sheets, or a text split at each separator.
+
+    A line that starts with `comment` is an empty row.
+    """
+    if path.suffix.lower() in WORKBOOKS:
         book = python_calamine.load_workbook(path)
         return [Interpretation("", _sheet(path, book.get_sheet_by_name(name))) for name in book.sheet_names]
     data = path.read_bytes()
-    if max(data.count(b"\n"), data.count(b"\r")) > MOST_ROWS + 1:
-        raise too_large
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeError as error:
-        raise BadInput(f"{path} is not text. Save it as CSV, or give a workbook a name that ends in .xlsx.") from error
-    lines = io.StringIO(_DEBRIS.sub("", text), newline="").readlines()
-    return [Interpretation(separator, _split(lines, separator)) for separator in "\t;,|"]
+    with path.open(encoding=encoding, newline="") as file:
+        lines = [_DEBRIS.sub("", line) for line in file]
+    comments = {i: line for i, line in enumerate(lines) if comment and comment.match(line)}
+    for i in comments:
+        lines[i] = "\n"
+    # Split at the wrong separator, a line of thousands of draws is one cell.
+    csv.field_size_limit(max([csv.field_size_limit(), *map(len, lines)]))
+    # Under a header of one column, only a quotation mark can show that the row "1",5 is two cells and not one number.
+    top = "".join(lines[:TITLE_ROWS])
+    separators = sorted("\t;,|", key=lambda separator: f'"{separator}' not in top)
+    unicode = encoding != "Windows-1252"
+    return [Interpretation(x, _split(lines, x), list(comments.values()), unicode) for x in separators]
 
 
 def _split(lines: list[str], separator: str) -> Iterator[Row]:
@@ -69,8 +76,6 @@ def _split(lines: list[str], separator: str) -> Iterator[Row]:
             start = reader.line_num
             yield row
     except csv.Error:
-        if '"' not in lines[start]:
-            raise
         yield Unclosed()
 
 
@@ -108,11 +113,12 @@ def _valueless(path: Path, name: str) -> Iterator[Row]:
     for book in (saved, typed):
         book[name].reset_dimensions()  # some programs record a wrong size
     for results, sources in zip(saved[name].iter_rows(), typed[name].iter_rows()):
-        yield [
-            Valueless(result.value or "#N/A")
-            if result.data_type == "e"
-            else Valueless(getattr(source.value, "text", source.value))
-            if source.data_type == "f" and result.value is None and result.data_type == "n"
-            else ""
-            for result, source in zip(results, sources)
-        ]
+        yield [_without_value(result, source) for result, source in zip(results, sources)]
+
+
+def _without_value(result: Any, source: Any) -> str:
+    if result.data_type == "e":
+        return Valueless(result.value or "#N/A")
+    if source.data_type == "f" and result.value is None and result.data_type == "n":
+        return Valueless(getattr(source.value, "text", source.value))
+    return ""
