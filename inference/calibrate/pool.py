@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -11,10 +10,8 @@ from typing import Any
 
 from answerkey.inference.calibrate.simulate import KEYED, PACKAGES, Replicate, Versions
 from answerkey.inference.calibrate.worker import rank_truth
-from answerkey.inference.common.cluster import executor
-from answerkey.inference.common.errors import BadInput
-
-_RESTARTS = 3  # of a pool that loses a worker without finishing another replicate
+from answerkey.inference.common.errors import BadInput, WorkersDied
+from answerkey.inference.common.tasks import TaskPool
 
 
 class Store:
@@ -69,21 +66,18 @@ def run_all(
 ) -> tuple[list[dict[str, Any]], int]:
     """Each replicate's result, in order, and how many were found in the store."""
     results = {x.index: found for x in replicates if (found := store.load(x))}
-    resumed, restarts = len(results), 0
-    while pending := [x for x in replicates if x.index not in results]:
-        progress(f"{len(results)} of {len(replicates)} replicates")
-        try:
-            with executor(scheduler or None, min(workers, len(pending))) as pool:
-                jobs = {pool.submit(partial(rank_truth, pickled_model, method, x)): x for x in pending}
-                for job in pool.completed(jobs):
-                    result = results[jobs[job].index] = job.result() | {"versions": store.versions}
-                    store.save(jobs[job], result)
-                    progress(f"{len(results)} of {len(replicates)} replicates")
-                    restarts = 0
-        except futures.BrokenExecutor as error:
-            restarts += 1
-            if restarts > _RESTARTS:
-                raise BadInput(
-                    "Workers keep dying, perhaps for lack of memory. Finished replicates are kept: run again."
-                ) from error
+    resumed = len(results)
+    pending = [x for x in replicates if x.index not in results]
+    progress(f"{resumed} of {len(replicates)} replicates")
+    try:
+        with TaskPool(scheduler, processes=min(workers, len(pending))) as pool:
+            job = pool.given(partial(rank_truth, pickled_model, method))
+            for number, ranks in job.each([(x,) for x in pending], "calibrating"):
+                result = results[pending[number].index] = ranks | {"versions": store.versions}
+                store.save(pending[number], result)
+                progress(f"{len(results)} of {len(replicates)} replicates")
+    except WorkersDied as error:
+        raise BadInput(
+            "Workers keep dying, perhaps for lack of memory. Finished replicates are kept: run again."
+        ) from error
     return [results[x.index] for x in replicates], resumed

@@ -17,7 +17,7 @@ from pytensor.scalar import Cast
 from pytensor.tensor.shape import Shape, Shape_i
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
+from answerkey.inference.common.errors import BadInput, Unreadable, first_line, listing
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.model import read_model
@@ -99,7 +99,7 @@ def replicates(model: Any, method: str, count: int, seed: int, former: Sequence[
             own_seed = int(np.random.default_rng([seed, index]).integers(2**31))
             yield Replicate(index, own_seed, values, key, redrawn, tuple(zip(others, former)))
     except (NotImplementedError, ValueError) as error:
-        raise BadInput(f"Calibration draws from the prior, but PyMC cannot: {str(error).splitlines()[0]}") from error
+        raise BadInput(f"Calibration draws from the prior, but PyMC cannot: {first_line(error)}.") from error
 
 
 def _with_data(draw: Any, free: int, seed: list[int]) -> tuple[list[Array], int]:
@@ -116,7 +116,7 @@ def _with_data(draw: Any, free: int, seed: list[int]) -> tuple[list[Array], int]
                 return drawn, tries
             problem = "its data overflow"
         except ValueError as error:
-            problem = str(error).splitlines()[0]
+            problem = first_line(error)
         reseed_rngs(generators, [*seed, tries, 4])  # a failed draw does not move them on
     raise BadInput(f"Calibration draws from the prior, but {_MOST_TRIES} draws in a row failed: {problem}. Narrow it.")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+from answerkey.inference.common.thresholds import BATCH, HELD
+
 type Array = NDArray[Any]  # of any dtype
 type Matrix = Any  # one of SciPy's sparse arrays, which have no types, or a dense one in its place
 type Shape = tuple[int, ...]
 
 EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
-_BATCH_NUMBERS = 2e6  # in one batch by default: 16 MB of doubles
 LOG_2PI = float(np.log(2 * np.pi))
 
 
@@ -33,10 +34,39 @@ def log_sum(values: Array, axis: int | Shape | None = None) -> Array:
         return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
 
-def chunks(count: int, cost: float, budget: float = _BATCH_NUMBERS) -> Iterator[slice]:
+def chunks(count: int, cost: float, budget: float = BATCH) -> Iterator[slice]:
     """Cut `count` items, each of which takes `cost` numbers of memory, into runs that fit the budget."""
     step = max(1, int(budget // max(cost, 1)))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def how_many(size: float, fewest: float, most: float, budget: float = HELD) -> int:
+    """The count of items, each of `size` numbers, that fit the budget, but within these bounds."""
+    return int(np.clip(budget / max(size, 1), fewest, most))
+
+
+def by_halves(
+    function: Callable[[slice], Array], count: int, failed: Callable[[int], Array], *errors: type[Exception]
+) -> Array:
+    """`function(rows)` for all the rows, where one bad row makes a whole batch raise one of the errors.
+
+    Such a batch is halved until the bad rows stand alone. `failed(row)` takes the place of each, as (1, ...).
+    """
+
+    def attempt(start: int, stop: int) -> Array:
+        with contextlib.suppress(*errors):
+            return function(slice(start, stop))
+        if stop - start <= 1:
+            return failed(start)[: stop - start]
+        middle = (start + stop + 1) // 2
+        return np.concatenate([attempt(start, middle), attempt(middle, stop)])
+
+    return attempt(0, count)
+
+
+def rows_of(arrays: Mapping[str, Array], rows: slice | Array) -> dict[str, Array]:
+    """Of each array. One of length one stands for all the rows, and is kept."""
+    return {name: x[rows] if len(x) > 1 else x for name, x in arrays.items()}
 
 
 def end_to_end(sizes: Mapping[str, int]) -> dict[str, Array]:

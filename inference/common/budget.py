@@ -62,6 +62,10 @@ class Budget:
     stop: threading.Event = field(default_factory=threading.Event)  # tells other threads of an interruption
     trial_ends: float = math.inf  # by then a rung must have shown that it works, or leave the rest to the next
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """In a worker, whose clock may differ, it has the same error, and the seconds that it had left."""
+        return _received, (self.error, self.left)
+
     @property
     def left(self) -> float:
         return self.deadline - time.monotonic()
@@ -98,3 +102,7 @@ class Budget:
         """Show a progress bar, where `done` runs from 0 to 1."""
         full = int(_BAR * min(done, 1)) if done > 0 else 0
         self.say(f"{rung} {'█' * full}{'░' * (_BAR - full)} {detail}")
+
+
+def _received(error: float, seconds: float) -> Budget:
+    return Budget(error, time.monotonic() + seconds)

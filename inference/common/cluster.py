@@ -1,41 +1,28 @@
 """One interface for running jobs in other processes, local or on a Dask cluster, and for pickling what they need."""
 
 import contextlib
-import io
 import itertools
 import multiprocessing
 import pickle
-import pkgutil
-import site
-import sys
-import sysconfig
-import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
-
-import cloudpickle
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget, has_deadline, tick
 from answerkey.inference.common.errors import BadInput, Unsuited
+from answerkey.inference.common.pickling import pickled, unpickled
 from answerkey.inference.common.workers import DEPUTY, local_pool
+
+__all__ = ["Pool", "executor", "killably", "pickled", "unpickled"]
 
 PATIENCE = 60.0  # seconds that a scheduler may have no workers: time enough to start or replace one
 _POLL = 1.0  # seconds between checks on the workers
-_registering = threading.Lock()  # cloudpickle has one registry for all threads
 _GLANCE = 0.1  # seconds between looks at the deadline, while a user's code runs
 _CALLS = 256  # that are sent at once: enough to hide the millisecond that sending takes
 _held: list[Any] = []  # in the deputy, what it has been sent
-# PyMC keeps a distribution's methods in these registries, and not in its class.
-_DISPATCHERS = (
-    "pymc.logprob.abstract:_logprob", "pymc.logprob.abstract:_logcdf", "pymc.logprob.abstract:_logccdf",
-    "pymc.logprob.abstract:_icdf", "pymc.distributions.distribution:_support_point",
-    "pymc.distributions.shape_utils:_change_dist_size", "pymc.distributions.transforms:_default_transform",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -120,68 +107,6 @@ def executor(scheduler: str | None, workers: int) -> Iterator[Pool]:
             raise futures.BrokenExecutor from error
         except futures.CancelledError as error:
             raise BadInput(f"The scheduler at {scheduler} dropped the work. Run again.") from error
-
-
-def pickled(value: Any) -> bytes:
-    """A pickle that includes the code of the user's own modules, since a worker may not be able to import them."""
-    roots = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), *site.getsitepackages(), site.USER_SITE)
-    own = [
-        module
-        for name, module in list(sys.modules.items())
-        if (file := str(vars(module).get("__file__") if hasattr(module, "__dict__") else "")).endswith(".py")
-        and name == module.__name__
-        and name.partition(".")[0] not in ("answerkey", "__main__")
-        and not any(root and Path(file).is_relative_to(root) for root in roots)
-        and "site-packages" not in Path(file).parts
-    ]
-    try:
-        with _registering, contextlib.ExitStack() as stack:
-            for module in (x for x in own if x.__name__ not in cloudpickle.list_registry_pickle_by_value()):
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            with contextlib.suppress(pickle.PicklingError, TypeError):  # a module may hold a lock or an open file
-                return _dumps(value)
-        return _dumps(value)
-    except (pickle.PicklingError, TypeError) as error:
-        raise BadInput(f"The model or function cannot be sent to a worker: {error}.") from error
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO) -> None:
-        super().__init__(stream)
-        self.copied: list[type] = []  # the classes that a worker cannot import, such as each CustomDist's own
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value).__name__ == "FromFunctionOp":  # PyTensor would send only its name
-            return object.__new__, (type(value),), vars(value)
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented:
-            self.copied.append(value)
-        return reduced
-
-
-def _dumps(value: Any) -> bytes:
-    """The value, and after it each method that PyMC has registered for a class that was copied."""
-    pickler = _Pickler(stream := io.BytesIO())
-    pickler.dump(value)
-    for kind in pickler.copied:  # which may grow meanwhile
-        for dispatcher in _DISPATCHERS:
-            if method := pkgutil.resolve_name(dispatcher).registry.get(kind):
-                pickler.dump((dispatcher, kind, method))
-    return stream.getvalue()
-
-
-def unpickled(data: bytes) -> Any:
-    try:
-        stream = io.BytesIO(data)
-        unpickler = pickle.Unpickler(stream)
-        value = unpickler.load()
-        while stream.tell() < len(data):
-            dispatcher, kind, method = unpickler.load()
-            pkgutil.resolve_name(dispatcher).register(kind, method)
-        return value
-    except ImportError as error:
-        raise BadInput(f"A worker cannot import {error.name}. Install it where the workers run.") from error
 
 
 def killably[Result](function: Callable[..., Result], subject: Any, calls: Iterable[Sequence[Any]]) -> Iterator[Result]:

@@ -47,6 +47,10 @@ class Unsuited(Refusal):
     """A method does not suit the model, or failed one of its own checks."""
 
 
+class WorkersDied(Unsuited):
+    """Fresh workers were lost again and again before they finished a task, perhaps for lack of memory."""
+
+
 class SeveralModes(Unsuited):
     """The posterior has modes that a method cannot hold together."""
 
@@ -142,6 +146,11 @@ class Unreadable(Exception):
 
 class FormulaMismatch(Exception):
     """A lecture's textbook formula and the solver disagree, so one of them is wrong."""
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, with no full stop, to go into a sentence of ours. With no message, the error's class."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def listing(names: Iterable[object], limit: int = 6) -> str:

@@ -8,16 +8,14 @@ import contextlib
 import multiprocessing
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import loky
 import pytensor
 import xarray as xr
 
-from answerkey.inference.common.cluster import pickled, unpickled
-from answerkey.inference.common.errors import BadInput
-from answerkey.inference.common.workers import local_pool
+from answerkey.inference.common.tasks import TaskPool
 from answerkey.inference.fit.methods import fit_with
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.registry import METHODS
@@ -28,30 +26,32 @@ _FLAGS = ("floatX", "mode", "linker", "optimizer", "cxx")  # of PyTensor's, whic
 
 class HeadStart:
     def __init__(self) -> None:
-        self._jobs: dict[str, Future[xr.DataTree | None]] = {}
+        self._results: dict[str, Callable[[], xr.DataTree | None]] = {}
 
     def __contains__(self, method: object) -> bool:
-        return isinstance(method, str) and method in self._jobs
+        return isinstance(method, str) and method in self._results
 
     def take(self, method: object) -> xr.DataTree | None:
         """Wait for the worker's fit. None if there is none."""
-        job = self._jobs.get(method) if isinstance(method, str) else None
-        return None if job is None or job.exception() else job.result()
+        with contextlib.suppress(Exception):  # the fit that is then made here will raise it again, if it matters
+            return self._results[str(method)]() if method in self else None
+        return None
 
     @contextlib.contextmanager
     def during(
         self, stack: contextlib.ExitStack, model: Any, methods: Iterable[object], seed: int, sampling: Sampling
     ) -> Iterator[None]:
         """Start the worker if this block outlasts the patience. It lives as long as the stack."""
-        names = [x for x in methods if isinstance(x, str) and METHODS[x].compiles]
+        names = {x: None for x in methods if isinstance(x, str) and METHODS[x].compiles}
         spare_core = loky.cpu_count() > 1 and not multiprocessing.parent_process()
-        payload, flags = _sendable(model) if names and spare_core else None, _flags()
+        workers = stack.enter_context(TaskPool(processes=1 if names and spare_core else 0))
+        job = workers.given(partial(_fit, model, _flags(), seed, sampling))
 
         def start() -> None:
-            submit: Callable[..., Any] = stack.enter_context(local_pool(1)).submit
-            self._jobs = {x: submit(_fit, payload, flags, x, seed, sampling) for x in dict.fromkeys(names)}
+            if job.payload:
+                self._results = {name: partial(job.result, job.start(name)) for name in names}
 
-        timer = threading.Timer(_PATIENCE, start if payload else lambda: None)
+        timer = threading.Timer(_PATIENCE, start)
         timer.start()
         try:
             yield
@@ -60,16 +60,9 @@ class HeadStart:
             timer.join()
 
 
-def _sendable(model: Any) -> bytes | None:
-    try:
-        return pickled(model)
-    except (BadInput, RecursionError):
-        return None
-
-
 def _flags() -> list[str]:
     return [str(getattr(pytensor.config, name)) for name in _FLAGS]
 
 
-def _fit(payload: bytes, flags: list[str], method: str, seed: int, sampling: Sampling) -> xr.DataTree | None:
-    return fit_with(unpickled(payload), method, seed, sampling) if flags == _flags() else None
+def _fit(model: Any, flags: list[str], seed: int, sampling: Sampling, method: str) -> xr.DataTree | None:
+    return fit_with(model, method, seed, sampling) if flags == _flags() else None

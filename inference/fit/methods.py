@@ -20,8 +20,8 @@ from answerkey.inference.common.trees import pooled, quiet
 from answerkey.inference.fit.options import Fitter, Sampling, require_seed
 from answerkey.inference.fit.registry import METHODS, Method, require_method
 from answerkey.inference.fit.standardise import non_centred
-from answerkey.inference.graph.ancestral import to_leaves
 from answerkey.inference.graph.failures import excuse
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.graph.opaque import carrying_on
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.common.errors import CannotFit, first_line
 from answerkey.inference.graph.opaque import culprit, in_words
 
 
@@ -18,4 +18,4 @@ def library() -> Iterator[None]:
             raise CannotFit(f"the operation {op} fails at some values of the variables ({in_words(error)}).") from error
         if not isinstance(error, ArithmeticError | RuntimeError | TypeError | ValueError | IndexError):
             raise
-        raise CannotFit((str(error).strip() or type(error).__name__).splitlines()[0]) from error
+        raise CannotFit(f"{first_line(error)}.") from error

@@ -59,9 +59,8 @@ class Target:
         model, point = self.symbolic.model, self._density.flatten(self.symbolic.start)
         if self._density(point)[0] > -np.inf:
             return np.asarray(point[0])
-        whole = Density.of(graph := read_model(model))
-        prior = Prior(graph, np.zeros(whole.dims), np.ones(whole.dims))
-        drawn = whole.unflatten(np.nan_to_num(prior.draw(_PRIOR_DRAWS, np.random.default_rng(0))))
+        prior = Prior(read_model(model))
+        drawn = prior.density.unflatten(np.nan_to_num(prior.draw(_PRIOR_DRAWS, np.random.default_rng(0))))
         leaves = {model.rvs_to_values[rv].name: drawn[rv.name] for rv in model.free_RVs}
         points = np.vstack([point, self._density.flatten(leaves)])
         return np.asarray(points[self._density(points).argmax()])

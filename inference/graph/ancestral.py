@@ -9,9 +9,12 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.expr import Expr, walk
+from answerkey.inference.graph.flat import blank_leaves, to_leaf, to_leaves
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import Window
+
+__all__ = ["LARGEST_STATE", "numbers_in", "plain_draws", "prior_draws", "scattered", "to_leaf", "to_leaves"]
 
 LARGEST_STATE = 1e15  # whole numbers beyond this are not held exactly in the floats that they pass through
 _CANDIDATES = 24  # stand-in values for each draw, of which one of the likeliest is kept
@@ -25,8 +28,7 @@ def prior_draws(
     latents: Mapping[str, Latent], windows: Mapping[str, Window], count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Leaves as (draw, ...), each given its parents. Half the time a state is uniform, so that rare ones are seen."""
-    # An imputed variable's density may name the other half of the same distribution, before that is drawn.
-    leaves: dict[str, Array] = {name: np.zeros((1, *x.leaf.shape), x.leaf.dtype) for name, x in latents.items()}
+    leaves = blank_leaves(latents)
     with np.errstate(all="ignore"):
         for name, latent in latents.items():
             own = _own_draws(latent, leaves, count, rng)
@@ -53,18 +55,6 @@ def numbers_in(exprs: Iterable[Expr]) -> Array:
     constants = [x.detail.flat[:: 1 + x.size // _SAMPLED] for x in walk(exprs) if x.op == "constant"]
     numbers = np.unique(np.concatenate([[1.0], *constants]).astype(float))
     return numbers[np.isfinite(numbers)]
-
-
-def to_leaf(latent: Latent, natural: Array, parents: Mapping[str, Array]) -> Array:
-    return Program([latent.forward]).over({**parents, latent.name: natural}, len(natural))[0].astype(float)
-
-
-def to_leaves(latents: Mapping[str, Latent], natural: Mapping[str, Array]) -> dict[str, Array]:
-    """The leaves of all the variables, from draws of the variables themselves."""
-    leaves: dict[str, Array] = {}
-    for name, latent in latents.items():
-        leaves[name] = to_leaf(latent, natural[name], leaves).astype(latent.leaf.dtype)
-    return leaves
 
 
 def plain_draws(latent: Latent, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:

@@ -9,20 +9,21 @@ import numpy as np
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.graph.gradient import Differentiable
 from answerkey.inference.graph.lower import Known, lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import CACHE_SIZED
 
 
-class Density:
+class Density(FlatLayout):
     """Points are (count, dims): the leaves, flattened and laid end to end, with whole numbers held as floats."""
 
     def __init__(self, leaves: Sequence[Expr], log_density: Expr) -> None:
-        self.leaves, self.program = {x.detail: x for x in leaves}, Differentiable([log_density])
-        sizes = [x.size for x in leaves]
-        self.columns = {x.detail: slice(end - x.size, end) for x, end in zip(leaves, np.cumsum(sizes).tolist())}
-        self.dims, self.cost = sum(sizes), self.program.cost  # roughly the nanoseconds that one point takes
+        super().__init__({x.detail: x.shape for x in leaves}, {x.detail: x.dtype for x in leaves})
+        self.leaves = {x.detail: x for x in leaves}
+        self.program = Differentiable([log_density])
+        self.cost = self.program.cost  # roughly the nanoseconds that one point takes
 
     @classmethod
     def of(cls, graph: Graph) -> "Density":
@@ -36,24 +37,8 @@ class Density:
         return cls(list(known.values()), lower([logp], known)[0]), known
 
     @cached_property
-    def owners(self) -> Array:
-        """The name of each coordinate's variable."""
-        return np.repeat(list(self.leaves), [x.size for x in self.leaves.values()])
-
-    @cached_property
     def continuous(self) -> Array:
         return np.isin(self.owners, [name for name, x in self.leaves.items() if x.kind == "f"])
-
-    def flatten(self, leaves: Mapping[str, Array]) -> Array:
-        """From leaves that are (count, ...)."""
-        return np.hstack([np.reshape(leaves[name], (-1, x.size)) for name, x in self.leaves.items()], dtype=float)
-
-    def unflatten(self, points: Array) -> dict[str, Array]:
-        """Any leading axes are kept."""
-        return {
-            name: points[..., self.columns[name]].reshape((*points.shape[:-1], *x.shape)).astype(x.dtype, copy=False)
-            for name, x in self.leaves.items()
-        }
 
     def __call__(self, points: Array) -> Array:
         """It is −∞ wherever it is not a finite number."""

@@ -34,6 +34,10 @@ class Expr:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.serial, self.op, self.args, self.shape, self.kind, self.detail, self.leaves)
 
+    def get_parents(self) -> tuple["Expr", ...]:
+        """Under PyTensor's name for it, so that both kinds of graph are pickled alike."""
+        return self.args
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

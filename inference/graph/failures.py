@@ -12,8 +12,9 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, NothingFound, Unreadable
 from answerkey.inference.graph import support
-from answerkey.inference.graph.ancestral import prior_draws, to_leaves
+from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.expr import Expr, substitute, walk
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.opaque import Subgraph
 from answerkey.inference.graph.program import Program

@@ -20,7 +20,7 @@ from pytensor.graph.utils import MethodNotDefined
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.cluster import killably
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.common.errors import Unreadable, first_line
 from answerkey.inference.graph.expr import Expr
 
 _MOST_KEPT = 10_000_000  # numbers, over all the inputs that are remembered: 80 MB
@@ -53,7 +53,7 @@ def culprit(error: BaseException) -> Any:
 
 
 def in_words(error: BaseException) -> str:
-    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+    return f"{type(error).__name__}: {first_line(error)}" if str(error).strip() else type(error).__name__
 
 
 def perform(node: Any, values: Sequence[Any]) -> list[Any]:

@@ -1,35 +1,36 @@
-"""A proper distribution over a model's leaves that can be both drawn from and evaluated: the prior, where it can.
+"""Draw a model's variables forwards, each given its parents, at many draws at once.
 
-A variable whose prior is improper, cut down by a transform, not normalised by PyMC or without a way to draw gets a
-wide Student-t as a stand-in. Unlike the points of `ancestral`, these draws follow the density exactly.
+`Forward` has a way to draw each variable. `Prior` joins those into a proper distribution that can be evaluated too.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.exceptions import TruncationError
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
-from scipy import stats
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, by_halves, rows_of
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.ancestral import LARGEST_STATE, plain_draws, to_leaf
+from answerkey.inference.graph.ancestral import LARGEST_STATE, plain_draws
 from answerkey.inference.graph.copies import UNFIT, resized
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dimensions import is_random, measured, op_name, parameters_of
 from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.flat import blank_leaves, layout_of, to_leaf
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program
+from answerkey.inference.montecarlo.proposal import student_log_density
 
 type _Draw = Callable[[Mapping[str, Array], int, np.random.Generator], Array]  # leaves, given the parents'
 
@@ -38,70 +39,97 @@ _FREEDOM = 3.0  # of a stand-in: heavy tails, but few wild points in many dimens
 _TRIALS = 4  # draws that show whether a variable can be drawn at all
 # A truncated law is given up when its waiting draws have had so many tries each, and so many in all: about a second.
 _FEWEST_TRIES, _MOST_TRIES = 100, 10**7
-_UNDRAWABLE = (ValueError, ArithmeticError, NotImplementedError, TypeError, Unreadable, np.linalg.LinAlgError)
+# How a generator fails, or PyMC in building one.
+UNDRAWABLE = (
+    ValueError, ArithmeticError, NotImplementedError, TypeError, Unreadable, np.linalg.LinAlgError, TruncationError,
+)  # fmt: skip
+
+
+class Forward:
+    """Draws each variable by the quickest way that it has, which is worked out when it is first needed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._compounds: dict[str, tuple[_Draw, bool]] = {}
+
+    def _compound(self, name: str) -> tuple[_Draw, bool]:
+        """The way to draw a variable that is not one of PyTensor's own, and whether it makes one draw at a time."""
+        if name not in self._compounds:
+            latent = self._graph.latents[name]
+            batched = batched_draws(self._graph, latent)
+            self._compounds[name] = batched or compound_draws(self._graph, latent), batched is None
+        return self._compounds[name]
+
+    def is_slow(self, names: Iterable[str]) -> bool:
+        """Whether any of these is drawn one draw at a time."""
+        return any(self._compound(name)[1] for name in names if not self._graph.latents[name].prior.params)
+
+    def draw(self, name: str, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
+        """A variable's leaf as (count, ...), in floats, given its parents' leaves. It may raise any of UNDRAWABLE."""
+        latent = self._graph.latents[name]
+        if latent.prior.params:
+            return plain_draws(latent, parents, count, rng)
+        return self._compound(name)[0](parents, count, rng)
 
 
 class Prior:
-    def __init__(self, graph: Graph, centre: Array, scale: Array) -> None:
-        """`centre` and `scale` are flat vectors, which place the stand-ins."""
-        self._graph, self._whole, rng = graph, Density.of(graph), np.random.default_rng(0)
-        centres, scales = (self._whole.unflatten(x[None]) for x in (centre, scale))
-        self._draws, factors, leaves = dict[str, _Draw](), list[ex.Expr](), self._whole.unflatten(centre[None])
+    """The prior over a model's leaves, where it can be both drawn from and evaluated.
+
+    A variable whose prior is improper, cut down by a transform, not normalised by PyMC or without a way to draw gets a
+    wide Student-t as a stand-in. Unlike the points of `ancestral`, these draws follow the density exactly.
+    """
+
+    def __init__(self, graph: Graph, centre: Array | float = 0.0, scale: Array | float = 1.0) -> None:
+        """`centre` and `scale` are numbers or flat vectors, which place the stand-ins."""
+        self._latents, self._forward = graph.latents, Forward(graph)
+        layout = layout_of(x.leaf for x in graph.latents.values())
+        centres, scales = (layout.unflatten(np.full((1, layout.dims), x)) for x in (centre, scale))
+        self._stand_ins: dict[str, tuple[Array, Array]] = {}  # the centre and scale of each
+        factors = []
         for name, latent in graph.latents.items():
-            if own := _drawing(graph, latent, leaves, rng):
-                self._draws[name] = own
+            if self._is_drawable(latent, centres):
                 factors += [latent.prior.logp, latent.log_jacobian]
             else:
-                place = centres[name][0].astype(float), np.maximum(scales[name][0], 1.0 * latent.discrete)
-                self._draws[name] = functools.partial(_student_draws, *place)
-                factors.append(_student_density(latent.leaf, *place))
-        self.density = Density(list(self._whole.leaves.values()), ex.total(factors))
+                width = np.maximum(scales[name][0], 1.0 if latent.discrete else 0.0)
+                self._stand_ins[name] = centres[name][0].astype(float), width
+                factors.append(_student_density(latent.leaf, *self._stand_ins[name]))
+        self.density = Density([x.leaf for x in graph.latents.values()], ex.total(factors))
+
+    def _is_drawable(self, latent: Latent, parents: Mapping[str, Array]) -> bool:
+        if latent.improper or latent.constrained or latent.prior.family in _UNNORMALISED:
+            return False
+        with contextlib.suppress(*UNDRAWABLE), np.errstate(all="ignore"):
+            return bool(np.isfinite(self._forward.draw(latent.name, parents, _TRIALS, np.random.default_rng(0))).any())
+        return False
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """As flat points. One that overflowed is NaN throughout."""
-        whole, broken = self._whole, np.zeros(count, bool)
-        leaves = whole.unflatten(np.zeros((1, whole.dims)))
-        for name, draw in self._draws.items():
-            own, latent = _by_halves(draw, leaves, count, rng, whole.leaves[name].shape), self._graph.latents[name]
-            usable = np.abs(own) < (LARGEST_STATE if latent.discrete else np.inf)
+        leaves, broken = blank_leaves(self._latents), np.zeros(count, bool)
+        for name, latent in self._latents.items():
+            drawn = self._draw_leaf(latent, leaves, count, rng)
+            usable = np.abs(drawn) < (LARGEST_STATE if latent.discrete else np.inf)
             broken |= ~usable.reshape(count, -1).all(axis=1)
-            own = np.where(usable, own, 0)
-            leaves[name] = own.round().astype(int) if latent.discrete else own
-        return np.where(broken[:, None], np.nan, whole.flatten(leaves))
+            drawn = np.where(usable, drawn, 0)
+            leaves[name] = drawn.round().astype(int) if latent.discrete else drawn
+        return np.where(broken[:, None], np.nan, self.density.flatten(leaves))
 
+    def _draw_leaf(self, latent: Latent, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
+        """NaN where a parameter is out of range."""
+        if latent.name in self._stand_ins:
+            centre, scale = self._stand_ins[latent.name]
+            return np.asarray(centre + scale * rng.standard_t(_FREEDOM, (count, *centre.shape)))
 
-def _by_halves(
-    draw: _Draw, parents: Mapping[str, Array], count: int, rng: np.random.Generator, shape: tuple[int, ...]
-) -> Array:
-    """One parameter out of range fails a whole batch, so the others are drawn without it."""
-    with contextlib.suppress(*_UNDRAWABLE), np.errstate(all="ignore"):
-        return draw(parents, count, rng)
-    if count == 1:
-        return np.full((1, *shape), np.nan)
-    halves = np.array_split(np.arange(count), 2)
-    own = [{name: x[rows] if len(x) > 1 else x for name, x in parents.items()} for rows in halves]
-    return np.concatenate([_by_halves(draw, x, len(rows), rng, shape) for x, rows in zip(own, halves)])
+        def draw(rows: slice) -> Array:
+            return self._forward.draw(latent.name, rows_of(parents, rows), rows.stop - rows.start, rng)
 
-
-def _student_draws(centre: Array, scale: Array, _: object, count: int, rng: np.random.Generator) -> Array:
-    return np.asarray(centre + scale * rng.standard_t(_FREEDOM, (count, *centre.shape)))
+        with np.errstate(all="ignore"):
+            return by_halves(draw, count, lambda _: np.full((1, *latent.leaf.shape), np.nan), *UNDRAWABLE)
 
 
 def _student_density(leaf: ex.Expr, centre: Array, scale: Array) -> ex.Expr:
     score = apply("truediv", apply("sub", leaf, ex.constant(centre)), ex.constant(scale * np.sqrt(_FREEDOM)))
     kernel = apply("mul", apply("log1p", apply("sqr", score)), -(_FREEDOM + 1) / 2)
-    return apply("add", kernel, ex.constant(stats.t.logpdf(0, _FREEDOM) - np.log(scale)))
-
-
-def _drawing(graph: Graph, latent: Latent, parents: Mapping[str, Array], rng: np.random.Generator) -> _Draw | None:
-    """The way to draw a variable from its own prior, if there is one."""
-    if latent.improper or latent.constrained or latent.prior.family in _UNNORMALISED:
-        return None
-    with contextlib.suppress(*_UNDRAWABLE), np.errstate(all="ignore"):
-        own = functools.partial(plain_draws, latent) if latent.prior.params else compound_draws(graph, latent)
-        if np.isfinite(own(parents, _TRIALS, rng)).any():
-            return own
-    return None
+    return apply("add", kernel, ex.constant(student_log_density(np.zeros(()), _FREEDOM) - np.log(scale)))
 
 
 def batched_draws(graph: Graph, latent: Latent) -> _Draw | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, chunks
+from answerkey.inference.common.arrays import Array, chunks, rows_of
 from answerkey.inference.common.budget import tick
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.expr import Expr, walk
@@ -46,7 +46,7 @@ class Program:
         results = [np.empty((count, *out.shape), kernels.DTYPES[out.kind]) for out in self.outputs]
         needed = {expr.detail: draws[expr.detail][:, None] for expr in self.leaves}
         for rows in chunks(count, self.width, CACHE_SIZED):
-            values = self({name: value[rows] if len(value) > 1 else value for name, value in needed.items()})
+            values = self(rows_of(needed, rows))
             for result, value in zip(results, values):
                 result[rows] = value[:, 0]
         return results

@@ -17,8 +17,13 @@ from pytensor.compile.ops import wrap_py
 import answerkey as ak
 from answerkey.inference.common import cluster
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.common.errors import BadInput, OutOfTime, Unsuited, WorkersDied
+from answerkey.inference.common.pickling import pickled, unpickled
+from answerkey.inference.common.tasks import TaskPool
 from answerkey.inference.common.workers import local_pool
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.program import Program
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 PARENT = """
@@ -82,9 +87,7 @@ def test_a_worker_gets_a_custom_density_and_a_local_operation():
     with pm.Model() as model:
         pm.CustomDist("y", twice(pm.Flat("x")), logp=lambda y, mu: -((y - mu) ** 2), observed=5.0)
     with local_pool(1) as pool:
-        job = pool.submit(
-            lambda x: cluster.unpickled(x).compile_logp(mode="FAST_COMPILE")({"x": 1.0}), cluster.pickled(model)
-        )
+        job = pool.submit(lambda x: unpickled(x).compile_logp(mode="FAST_COMPILE")({"x": 1.0}), pickled(model))
         assert job.result() == -9
 
 
@@ -117,3 +120,61 @@ def test_code_that_crashes_its_process_is_a_refusal():
         assert next(cluster.killably(lambda _: os.getpid(), "subject", [()])) != os.getpid()
         with pytest.raises(Unsuited, match="crashed"):
             next(cluster.killably(os._exit, 1, [()]))
+
+
+def ample():
+    return Budget(0, 0).within(600)
+
+
+@pytest.mark.parametrize("where", [{}, {"threads": 2}, {"processes": 2}])
+def test_a_map_keeps_its_order_and_raises_the_first_error(where):
+    def slowly(seconds, text):
+        time.sleep(seconds)
+        return int(text), os.getpid()
+
+    with TaskPool(**where) as pool:
+        job = pool.given(slowly)
+        numbers, pids = zip(*job.map([(0.3, "1"), (0, "2"), (0, "3")], ample(), "testing"))
+        assert numbers == (1, 2, 3) and (os.getpid() in pids) == ("processes" not in where)
+        with pytest.raises(ValueError, match="first"):
+            job.map([(0.3, "first"), (0, "second")], ample(), "testing")
+
+
+def test_what_cannot_be_sent_runs_here_unless_there_is_a_scheduler():
+    lock = threading.Lock()
+    with TaskPool(processes=1) as pool:
+        assert pool.given(lambda: (lock.locked(), os.getpid())).map([()], ample(), "testing") == [(False, os.getpid())]
+    with TaskPool("never reached") as pool, pytest.raises(BadInput):
+        pool.given(lambda: lock.locked())
+
+
+def test_a_lost_task_is_run_again_but_not_for_ever(tmp_path):
+    def mortal(lives):
+        with (tmp_path / "deaths").open("a") as file:
+            died = file.tell()
+            file.write("x")
+        return died if died >= lives else os._exit(1)
+
+    with TaskPool(processes=1) as pool:
+        assert pool.given(mortal).map([(1,)], ample(), "testing") == [1]
+        with pytest.raises(WorkersDied):
+            pool.given(mortal).map([(99,)], ample(), "testing")
+
+
+@on_linux
+def test_the_deadline_ends_a_map_and_a_budget_travels():
+    before = workers()
+    with TaskPool(processes=1) as pool:
+        assert 0 < pool.given(lambda budget: budget.left).map([(ample(),)], ample(), "testing")[0] <= 600
+        with pytest.raises(OutOfTime):
+            pool.given(time.sleep).map([(600,)], ample().within(0.1), "testing")
+    assert eventually(lambda: workers() <= before)
+
+
+def test_graphs_of_any_depth_are_pickled():
+    ours, theirs = ex.leaf("x", ()), pt.dscalar("x")
+    for _ in range(3000):
+        ours, theirs = apply("add", ours, 1.0), pt.neg(theirs)
+    ours, theirs, same = unpickled(pickled((ours, theirs, theirs.owner.inputs[0])))
+    assert Program([ours]).over({"x": np.array([0.5])}, 1)[0] == 3000.5
+    assert theirs.owner.inputs[0] is same and theirs.owner.outputs[0] is theirs

@@ -1,7 +1,5 @@
 """Calibration of the models and samplers that people bring."""
 
-import contextlib
-from concurrent import futures
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +9,14 @@ from distributed import LocalCluster
 
 import answerkey as ak
 from answerkey.inference.calibrate import pool
-from answerkey.inference.common import cluster
+from answerkey.inference.common import tasks
 
 
 @pytest.fixture
 def here(monkeypatch):
     """Replicates run in this process, which spares starting another."""
 
-    @contextlib.contextmanager
-    def executor(*_):
-        with futures.ThreadPoolExecutor(1) as threads:
-            yield cluster.Pool(threads.submit)
-
-    monkeypatch.setattr(pool, "executor", executor)
+    monkeypatch.setattr(pool, "TaskPool", lambda *_, **__: tasks.TaskPool())
 
 
 def chances(x):
@@ -110,13 +103,13 @@ def test_a_script_and_a_sampler_that_import_their_neighbours(cli):
 
 
 def test_losing_the_last_dask_worker_ends_the_wait(monkeypatch):
-    monkeypatch.setattr(cluster, "PATIENCE", 1)
+    monkeypatch.setattr(tasks, "PATIENCE", 1)
     with (
         LocalCluster(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as local,
         pytest.raises(ak.BadInput, match="no workers"),
-        cluster.executor(local.scheduler_address, 1) as remote,
+        tasks.TaskPool(local.scheduler_address) as remote,
     ):
-        assert [job.result() for job in remote.completed([remote.submit(abs, -1)])] == [1]
+        assert list(remote.given(abs).each([(-1,)], "testing")) == [(0, 1)]
         local.scale(0)
         local.sync(local._correct_state)
-        list(remote.completed([remote.submit(abs, -2)]))
+        list(remote.given(abs).each([(-2,)], "testing"))

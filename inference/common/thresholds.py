@@ -1,0 +1,57 @@
+"""The numbers that decide whether an answer or a fit is trusted, and the limits of size and memory.
+
+A number that only tunes an algorithm stays beside it. The sources:
+
+- Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization, folding, and localization".
+- Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling".
+"""
+
+# An answer's error, in posterior sds
+EXACT_ERROR = 1e-5  # an exact answer whose estimated error is larger is declined
+REFERENCE_ERROR = 0.01  # that a sampled answer aims at by default: that of 10,000 independent draws
+ROUGHEST_ERROR = 0.1  # of a sampled answer; with a larger error, a mean that is off by 0.3 sd could pass
+ROUGHEST_BRIDGE = 0.1  # nats; a larger error means that under a hundred terms carry a mean, too few to show a spread
+
+# Pareto's k, of the tail of some terms (Vehtari et al. 2024)
+HEAVY_K = 0.5  # above it the terms have no variance, so their mean has no standard error
+UNRELIABLE_K = 0.7  # above it their mean settles too slowly to be used, even when smoothed. ArviZ warns here
+
+# R-hat and the effective sample size (Vehtari et al. 2021)
+REFERENCE_RHAT = 1.01  # of a long run: their recommendation, and posteriordb's rule
+FIT_RHAT = 1.05  # of a graded fit. It is looser, since a sound run of the least ESS often exceeds 1.01 in some scalar
+REFERENCE_ESS = 1000  # of draws that stand for the truth, or are reweighted; fewer show too little of their errors
+FIT_ESS = 400  # of a graded fit: the least at which R-hat and the ESS can themselves be trusted
+TOLERANCE_ESS = 200  # with fewer, all the draws may lie on one side of an interval's end, with a chance above YES_LEVEL
+
+# Standard errors at which a witness objects
+MOMENT_SIGMAS = 7.0  # draws against stated moments: skewed scalars reach 5 by chance among a large model's thousands
+EXACT_MASS_SIGMAS = 5.0  # mass that an exact answer lacks, where a false alarm would cost the answer
+SAMPLED_MASS_SIGMAS = 3.0  # and a sampled one: it is a mean of positive terms, whose law is skewed the safe way
+FALSE_ALARM = 1e-3  # the chance that one check objects to a sound sampled answer, which costs only another attempt
+STORED_FALSE_ALARM = 1e-9  # the same for a saved truth, so that a right one is never refused in practice
+
+# Grading. docs/verdicts.md gives the rates that these lead to
+GRADE_LEVEL = 0.002  # the chance of a false `differs`, over all the tests of one grade
+YES_LEVEL = 0.01  # of each one-sided test that a fit is within the tolerance
+EVIDENCE_LEVEL = 0.001  # of the t test of a fit's evidence, over its chains' estimates
+CALIBRATION_LEVEL = 0.01  # the chance of a false `differs` in calibration, over all quantities together
+APPROXIMATION_TOLERANCE = 0.1  # sds by which an approximation may be off by default: too little to see in a figure
+MATERIAL = 0.25  # sds; a smaller move of a posterior, or error of a prediction, changes no conclusion
+MOVE_SIGMAS = 3.0  # standard errors by which a move must clear that, or fall short of it
+LOO_TOLERANCE = 0.1  # nats: too few to change a ranking
+
+# The size and work beyond which the exact solver declines. docs/exact.md states the same figures
+DIMENSIONS = 3  # continuous dimensions left to quadrature, in each independent part
+STATES = 2**18  # joint states of the discrete variables that closed forms depend on
+STRATA = {1: 600, 2: 100, 3: 12}  # by dimensions: states in each of which a quadrature is done by itself
+TABLE = 2**24  # cells in one table of variable elimination
+DENSE_BLOCK = 3_000  # scalars in a Gaussian block without a narrow band
+SPARSE_WIDTH = 200  # bandwidth plus border of a larger block
+NODES = 8_000_000  # evaluations in one quadrature
+WORK = 4e10  # of one quadrature, in units of about a nanosecond
+COVARIANCE = 3_000  # scalars in one covariance matrix
+
+# Memory, in doubles. Any other allowance is a share of the first
+MEMORY = 8e7  # 640 MB: the most that one set of draws may take, so that a few copies fit a laptop
+HELD = MEMORY / 8  # in the draws that are held to answer one question
+BATCH = MEMORY / 40  # in one array of a batch, of which a computation has many
