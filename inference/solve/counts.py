@@ -3,7 +3,7 @@
 The range that is summed is the count's window. The model is solved, the answer is tested for mass at and beyond the
 window's ends, and the model is solved again with a wider window if there is any. The exact rung and importance sampling
 share that loop, and the probes of far states. They differ in how they see mass at the ends: the first in its table of
-probabilities (`wider_windows`), and the second in its draws (`rungs/importance/windows.py`).
+probabilities (`wider_windows`), and the second in its draws (`wider_by_draws`).
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import ImpossibleData, NothingFound, Unsuited, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.ancestral import LARGEST_STATE, numbers_in
+from answerkey.inference.graph.ancestral import LARGEST_STATE, numbers_in, prior_draws
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import FAR_STATES, Window
@@ -28,9 +28,12 @@ _REMAINDER = 1e-11  # the share of the mass, weighted for second moments, that a
 _FAR_REMAINDER = 1e-8  # the same for one far state, whose weight is judged from a few draws
 _LEAST_VARIANCE = 1e-3  # a floor for the weighting, since a state that is all but certain has no variance
 _DRAWS = 6  # of the other variables, at which far states are probed
+_PRIOR_DRAWS = 400  # a count whose parents are sampled can have mass wherever they may take it
+_CHEAP = 1000  # states of all of a variable's scalars, up to which a window covers its prior without being asked
+_RELEVANT = 20.0  # nats below the least likely of the answer's draws, within which a point from the prior counts
 
 
-def open_windows(cluster: Cluster, windows: Windows) -> dict[str, Window]:
+def _open_windows(cluster: Cluster, windows: Windows) -> dict[str, Window]:
     """Those of the cluster's counts that may have possible states beyond them."""
     return {name: x for name in cluster.latents if (x := windows.get(name)) and x.open}
 
@@ -54,7 +57,7 @@ def solve_widening[T](
         try:
             answer, wider = solve(windows)
         except (ImpossibleData, NothingFound) as refusal:
-            unbounded = open_windows(cluster, windows)
+            unbounded = _open_windows(cluster, windows)
             if isinstance(refusal, ImpossibleData) and not unbounded:  # every state was tried
                 raise
             refute(cluster, windows)
@@ -80,7 +83,7 @@ def wider_windows(cluster: Cluster, mixtures: Sequence[PartPosterior], windows: 
 
     Each state is weighted by what it adds to the variances, since those depend on the tail more than the mass does.
     """
-    names = open_windows(cluster, windows).keys()
+    names = _open_windows(cluster, windows).keys()
     if not names:
         return {}
     weighted = [(x.tables, _weighted_tables(x)) for x in mixtures if x.tables.keys() & names]
@@ -90,7 +93,7 @@ def wider_windows(cluster: Cluster, mixtures: Sequence[PartPosterior], windows: 
         table, others = (np.vstack([pair[i][name] for pair in weighted if name in pair[i]]) for i in (0, 1))
         squares = (window.states - (table @ window.states)[:, None]) ** 2
         table = others + table * squares / np.maximum((table * squares).sum(axis=1, keepdims=True), _LEAST_VARIANCE)
-        beyond = far_states(cluster, name, window, points).tolist()
+        beyond = _far_states(cluster, name, window, points).tolist()
         if window.open_low and table[:, :edge].sum(axis=1).max() > _REMAINDER:
             beyond.append(window.low - window.count // 2 - 1)
         if window.open_high and table[:, -edge:].sum(axis=1).max() > _REMAINDER:
@@ -124,7 +127,7 @@ def _draws(cluster: Cluster, mixtures: Sequence[PartPosterior]) -> dict[str, Arr
     return {name: x.reshape(_DRAWS, *cluster.latents[name].leaf.shape) for name, x in leaves.items()}
 
 
-def far_states(cluster: Cluster, name: str, window: Window, points: Mapping[str, Array]) -> Array:
+def _far_states(cluster: Cluster, name: str, window: Window, points: Mapping[str, Array]) -> Array:
     """States outside the window at which the joint density, with all else at posterior draws, is not negligible."""
     latent = cluster.latents[name]
     factors = [x for x in summands(cluster.latents, cluster.factors) if name in x.leaves]
@@ -149,3 +152,43 @@ def far_states(cluster: Cluster, name: str, window: Window, points: Mapping[str,
         ratios = log_sum(np.where(np.isnan(ratios), -np.inf, ratios), 0)
         heavy |= ratios > np.log(_FAR_REMAINDER) + max(ratios.max(), 0)  # relative to the best state of all
     return np.asarray(states[heavy])
+
+
+def windows_over_the_prior(cluster: Cluster, windows: Windows, rng: np.random.Generator) -> dict[str, Window]:
+    """Windows that hold draws from the prior, where that is cheap."""
+    if not (unbounded := _open_windows(cluster, windows)):
+        return {}
+    drawn = prior_draws(cluster.latents, windows, _PRIOR_DRAWS, rng)
+    wider = {name: x.widened(drawn[name].ravel()) for name, x in unbounded.items()}
+    return {name: x for name, x in wider.items() if x.count * cluster.latents[name].leaf.size <= _CHEAP}
+
+
+def wider_by_draws(
+    cluster: Cluster, windows: Windows, leaves: Mapping[str, Array], rng: np.random.Generator
+) -> dict[str, Window]:
+    """New windows for the counts that have draws in the outer quarter of theirs, or mass beyond."""
+    found = {}
+    for name, window in _open_windows(cluster, windows).items():
+        far = _far_states(cluster, name, window, {n: own[:_DRAWS] for n, own in leaves.items()})
+        seen = np.concatenate([far, _from_the_prior(cluster, name, windows, leaves, rng), np.unique(leaves[name])])
+        down = window.open_low and seen.min() < window.low + window.count // 4
+        up = window.open_high and seen.max() > window.high - window.count // 4
+        if down or up:
+            ends = [window.low - window.count * down, window.high + window.count * up]
+            found[name] = window.widened(np.append(seen, ends))
+    return found
+
+
+def _from_the_prior(
+    cluster: Cluster, name: str, windows: Windows, leaves: Mapping[str, Array], rng: np.random.Generator
+) -> Array:
+    """States beyond the window that are about as likely as the answer's draws, once their parents have moved too."""
+    density = Program(summands(cluster.latents, cluster.factors))
+    drawn, held = (
+        prior_draws(cluster.latents, windows, _PRIOR_DRAWS, rng),
+        {n: x[:_PRIOR_DRAWS] for n, x in leaves.items()},
+    )
+    crossed = held | {n: drawn[n] for n in cluster.latents[name].prior.logp.leaves}
+    least, *logps = (np.sum(density.over(x, _PRIOR_DRAWS), axis=0) for x in (held, drawn, crossed))
+    states: Array = drawn[name][np.fmax(*logps) > least.min() - _RELEVANT].ravel()
+    return states[(states < windows[name].low) | (states > windows[name].high)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from answerkey.inference.common.progress import shown
 from answerkey.inference.graph.model import Factor, Graph, on_all_data
-from answerkey.inference.posterior.answer import ExactPosterior
+from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.distribution import PriorMass
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.problem import Problem
@@ -30,7 +30,7 @@ def solve_prior_mass(graph: Graph, potentials: Collection[Factor]) -> PriorMass:
     return prior_mass(graph, potentials)
 
 
-def exact(model: Any = None) -> ExactPosterior:
+def exact(model: Any = None) -> Posterior:
     """Derive a model's posterior without sampling, or decline.
 
     Gaussian, conjugate and discrete variables are integrated out in closed form. Up to three other continuous
@@ -76,7 +76,7 @@ def exact(model: Any = None) -> ExactPosterior:
     """
     model = on_all_data(model)
     with shown(doing="solving exactly"):
-        posterior = ExactPosterior(model, solve_model(model))
+        posterior = Posterior(model, solve_model(model))
     for message in posterior.warnings:
         warnings.warn(message, stacklevel=2)
     return posterior

@@ -1,4 +1,4 @@
-"""Refusals that need no integration: models that have no density, and proofs that the data have probability zero.
+"""Refusals that need no integration: models that have no density, and proofs that data or states have no mass.
 
 The proofs use interval arithmetic (Moore, Kearfott and Cloud 2009), which bounds each term of the log density over a
 whole box of values.
@@ -12,16 +12,22 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import ImpossibleData, NoExactAnswer, listing
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
-from answerkey.inference.graph.ranges import ranges
+from answerkey.inference.graph.ranges import Range, ranges
 from answerkey.inference.graph.support import Window, leaf_ranges
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.solve.blocks.block import Cluster
+from answerkey.inference.solve.conditional import Conditional
 
 _MOST_BOXES = 4096
 _MOST_CUT = 4  # scalars whose ranges are cut into pieces; with more, there is one box
-_MOST_NUMBERS = 2e7  # in all the arrays of one proof
+_MOST_NUMBERS = 4e7  # in all the arrays of one proof
+_WHOLE_LINE = 711.0  # boxes are cut evenly in asinh of the leaves, and sinh of this is infinite
+_PARTS = 8  # of a box, at each cut
+_CUTS = 20  # along each axis: 8²⁰ pieces of the line are as narrow as floats can be
+_MOST_ALIVE = 20_000  # boxes at a time
 
 
 def require_density(graph: Graph, terms: Sequence[Term]) -> None:
@@ -92,3 +98,37 @@ def _pieces(window: Window | None, count: int) -> Array:
         return np.column_stack([edges[:-1], edges[1:]])
     starts = np.unique(np.linspace(window.low, window.high, count).round())
     return np.column_stack([[window.bounds[0], *starts[1:]], [*(starts[1:] - 1), window.bounds[1]]])
+
+
+def is_empty(given: Conditional) -> bool:
+    """Whether the part's density, in its state 0, is proved to be zero at every value of its other variables.
+
+    This is branch and bound: a box on which some term is −∞ throughout is discarded, and the others are subdivided.
+    """
+    terms = [term.expr if rows is None else ex.take([term.expr], rows) for term, rows in given.part.terms]
+    most = max(_PARTS**2, min(_MOST_ALIVE, _MOST_NUMBERS / (Program(terms).cost + 1)))
+    low, high = (np.full((1, given.dims), end) for end in (-_WHOLE_LINE, _WHOLE_LINE))
+    for cut in range(_CUTS * given.dims):
+        alive = np.ones(len(low), bool)
+        for _, greatest in ranges(terms, _leaves(given, np.sinh(low), np.sinh(high))):
+            alive &= (greatest != -np.inf).reshape(len(greatest), -1).all(axis=1)
+        if not alive.any():
+            return True
+        if alive.sum() * _PARTS > most:
+            break
+        axis = cut % given.dims
+        edges = np.linspace(low[alive, axis], high[alive, axis], _PARTS + 1, axis=1)
+        low, high = (np.repeat(x[alive], _PARTS, axis=0) for x in (low, high))
+        low[:, axis], high[:, axis] = edges[:, :-1].ravel(), edges[:, 1:].ravel()
+    return False
+
+
+def _leaves(given: Conditional, low: Array, high: Array) -> dict[str, Range]:
+    """Ranges of all the leaves, in each box. A scalar that the nodes do not set may take any value."""
+    found = leaf_ranges(given.latents, given.windows)
+    corners = [given.leaves(x, np.zeros(len(low), int)) for x in (low, high)]
+    for name, own in {**given.continuous, **given.listed}.items():
+        chosen = np.isin(ex.positions(given.latents[name].leaf.shape), own)
+        least, greatest = found.get(name, (-np.inf, np.inf))
+        found[name] = np.where(chosen, corners[0][name], least), np.where(chosen, corners[1][name], greatest)
+    return found

@@ -11,7 +11,7 @@ import answerkey as ak
 from answerkey.inference.graph import elementwise, model, support
 from answerkey.inference.posterior import laws
 from answerkey.inference.solve.rungs.exact import solver
-from answerkey.inference.solve.rungs.exact.quadrature import preparation
+from answerkey.inference.solve.rungs.exact.quadrature import rules
 from random_models.oracle import Oracle, element
 
 SHIFT, LOSS = 0.2, 0.1  # sds of a mean, and the share of the mass, from which a fault must be caught
@@ -30,7 +30,7 @@ def corrupt_a_kernel(seed):
 
 def drop_a_mode(seed):
     """The integrator sees nothing around the second mode, in any of its own checks."""
-    right = preparation.find_modes
+    right = rules.find_modes
 
     def wrong(f, *args):
         modes, function = right(f, *args), f.function
@@ -38,7 +38,7 @@ def drop_a_mode(seed):
             f.function = lambda x: np.where(modes[1].distance(x) < modes[0].distance(x), -np.inf, function(x))
         return modes[:1] + modes[2:]
 
-    return [mock.patch.object(preparation, "find_modes", wrong)]
+    return [mock.patch.object(rules, "find_modes", wrong)]
 
 
 def cut_a_window(seed):

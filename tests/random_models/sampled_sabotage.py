@@ -18,7 +18,7 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.fit import standardise
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.reference import ROUGHEST, find
-from answerkey.inference.solve.rungs.importance import estimate, groups, modes, predictors, routes, structure
+from answerkey.inference.solve.rungs.importance import estimate, field, groups, modes, predictors, routes
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run import parametrisation, space, survey
 from answerkey.inference.solve.rungs.long_run.run import LongRun
@@ -75,7 +75,7 @@ def drop_a_groups_mode(seed):
         mock.patch.object(groups.Groups, "tuned", lambda *args: replace(tuned(*args), modes=0)),
         mock.patch.object(groups.Groups, "_misses_mass", lambda *_: False),
         mock.patch.object(groups.Groups, "_require_light_tails", lambda *_: None),
-        mock.patch.object(structure, "members", lambda *_: []),
+        mock.patch.object(field, "members", lambda *_: []),
         mock.patch.object(routes, "MOST_OUTER", 2),
         *no_doubts(),
     ]

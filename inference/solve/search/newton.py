@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from answerkey.inference.common.arrays import LOG_2PI, TINY, Array
+from answerkey.inference.montecarlo.proposal import triangular
 
 type Density = Callable[[Array], Array]
 type WithGradient = Callable[[Array], tuple[Array, Array]]
@@ -56,8 +57,7 @@ class LocalMode:
     @property
     def lower(self) -> Array:
         """The Cholesky factor of the approximation's covariance, whose diagonal holds the conditional sds."""
-        triangle = np.linalg.qr(self.root.T, mode="r").T
-        return np.asarray(triangle * np.sign(np.diag(triangle)))
+        return triangular(self.root)
 
     @cached_property
     def inverse(self) -> Array:

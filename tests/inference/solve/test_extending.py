@@ -15,8 +15,8 @@ from answerkey.inference.posterior.integral import Nodes
 from answerkey.inference.posterior.laws import Law
 from answerkey.inference.solve.blocks.block import Block, Offer
 from answerkey.inference.solve.exact import solve_model
+from answerkey.inference.solve.rungs.exact.integrators import Summation
 from answerkey.inference.solve.rungs.exact.solver import EXACT, Solver
-from answerkey.inference.solve.rungs.exact.summation import Summation
 from helpers import assert_draws_match, assert_moments
 
 

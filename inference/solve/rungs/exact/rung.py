@@ -10,9 +10,8 @@ from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.rungs.exact.evidence import prior_mass
-from answerkey.inference.solve.rungs.exact.quadrature.integrator import Quadrature
+from answerkey.inference.solve.rungs.exact.integrators import Quadrature, Summation
 from answerkey.inference.solve.rungs.exact.solver import EXACT, Solver
-from answerkey.inference.solve.rungs.exact.summation import Summation
 
 _LEAST_SAVING = 3e8  # nanoseconds of quadrature, about as long as the least that importance sampling takes
 _SAMPLED_NODES = 10  # over error²: five times the nodes that importance sampling usually needs
@@ -38,10 +37,8 @@ def thrifty(error: float) -> Solver:
 
 
 def solve_exactly(problem: Problem, solver: Solver = EXACT) -> Solution:
-    solution = solver.solve(problem.graph)
-    solution.natural, solution.axes = problem.natural, Axes.of(problem.model)
-    solution.prior_mass = prior_mass(solution.graph)
-    return solution
+    graph = problem.graph
+    return solver.solve(graph).with_model(graph, problem.natural, Axes.of(problem.model), prior_mass(graph))
 
 
 @dataclass(frozen=True)

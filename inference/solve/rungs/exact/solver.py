@@ -36,9 +36,7 @@ from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.counts import LONGEST_SUM, Windows, solve_widening, wider_windows
 from answerkey.inference.solve.plan import BLOCKS, Part, Planner, clusters
 from answerkey.inference.solve.possible import require_density
-from answerkey.inference.solve.rungs.exact.integrator import Integrator
-from answerkey.inference.solve.rungs.exact.quadrature.integrator import Quadrature
-from answerkey.inference.solve.rungs.exact.summation import Summation
+from answerkey.inference.solve.rungs.exact.integrators import Integrator, Quadrature, Summation
 from answerkey.inference.solve.witness.witness import Witness
 
 _LONGEST_WORK = 1.5e9  # nanoseconds, about, of a solve that may still be done again with a longer sum
@@ -64,7 +62,7 @@ class Solver:
                 for cluster in clusters(graph, terms):
                     mixtures += _ClusterSolver(self, cluster, starts, witness).solve(windows)
                 rounding = witness.finish()
-                solution = Solution(graph, mixtures, graph.log_constant, rounding)
+                solution = Solution.of(graph, mixtures, graph.log_constant, rounding)
                 vouch(solution.draw)
         except Unreadable as error:
             raise NoExactAnswer(f"The density of {listing(graph.latents)} cannot be evaluated: {error}.") from error

@@ -19,10 +19,9 @@ from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.rungs.importance import workers
 from answerkey.inference.solve.rungs.importance.adapt import Adaptation, adapt, usual_work
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
-from answerkey.inference.solve.rungs.importance.region import SearchRegion
 from answerkey.inference.solve.rungs.importance.routes import Route, routes
 from answerkey.inference.solve.rungs.importance.sampler import Pair, SampledCluster, refine
-from answerkey.inference.solve.rungs.importance.starts import StartingPoints
+from answerkey.inference.solve.rungs.importance.starts import SearchRegion, StartingPoints
 from answerkey.inference.solve.search.newton import LocalMode
 
 _ADAPTING = "searching for modes and fitting proposals"
@@ -127,7 +126,9 @@ class _Attempts:
             flat = np.hstack([lost[name].reshape(len(lost[name]), -1) for name in integrand.given.latents])
             root = np.diag(_LOST_STEP * np.minimum(starts_from.scale, 1))
             modes += [LocalMode(point, root, -np.inf) for point in integrand.points_of(flat)]
-        work = workers.Work(partial(adapt, integrand, starts_from, modes, effort), [integrand], _ADAPTING, self.allowed)
+        work = workers.Work(
+            partial(adapt, integrand, starts_from, modes, effort, self.allowed), [integrand], _ADAPTING, self.allowed
+        )
         try:
             with workers.running(work, self.trial) as each:
                 pair, spent = zip(*each(self.rng.integers(2**62, size=2).tolist()))
@@ -135,7 +136,7 @@ class _Attempts:
             self.allowed = 0
             raise
         self.allowed -= max(spent)
-        parts = [part for x in pair if x.sampler.proposal for part in x.sampler.proposal.per_mode]
+        parts = [part for x in pair if x.proposal for part in x.proposal.per_mode]
         if not (_relative_ess(pair) > _HOPELESS and all(part.resolved for part in parts)):
             raise Unsuited(f"no proposal was found that fits {listing(integrand.given.latents)}")
         return pair

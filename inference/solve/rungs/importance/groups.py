@@ -21,11 +21,18 @@ from scipy import special
 from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
 from answerkey.inference.common.errors import SeveralModes, Unsuited, listing
 from answerkey.inference.posterior.forms import Leaves
-from answerkey.inference.solve.rungs.importance.grouping import GroupDensity, Grouping, PriorComponents
-from answerkey.inference.solve.rungs.importance.integrand import InnerNodes
-from answerkey.inference.solve.rungs.importance.laplace import LaplaceFits, Scan, newton, some, stencil
-from answerkey.inference.solve.rungs.importance.region import SearchRegion, covering
-from answerkey.inference.solve.search.line import LineModes
+from answerkey.inference.solve.rungs.importance.grouping import (
+    GroupDensity,
+    Grouping,
+    LaplaceFits,
+    PriorComponents,
+    Scan,
+    newton,
+    stencil,
+)
+from answerkey.inference.solve.rungs.importance.integrand import InnerNodes, some
+from answerkey.inference.solve.rungs.importance.starts import SearchRegion
+from answerkey.inference.solve.search.modes import LineModes, covering
 
 LARGEST_GROUP = 5  # scalars; a lattice of a few hundred nodes does not fill more dimensions
 _TAIL = 0.15  # the rule's density falls like that of a Student-t with 1 / _TAIL degrees of freedom

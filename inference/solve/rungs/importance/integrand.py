@@ -16,11 +16,10 @@ from answerkey.inference.common.arrays import Array, choose, chunks, end_to_end,
 from answerkey.inference.common.budget import tick
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.model import summands
+from answerkey.inference.graph.model import Latent, summands
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.posterior.forms import Leaves
-from answerkey.inference.solve.conditional import Conditional
-from answerkey.inference.solve.rungs.importance.cholesky import CholeskyCoordinates
+from answerkey.inference.solve.conditional import Conditional, without_failed_states
 from answerkey.inference.solve.search.newton import WithGradient
 
 _FEWEST_POINTS = 6  # in a batch, or Python's own time outweighs what the cache saves
@@ -28,6 +27,52 @@ _MOST_NUMBERS = 8e6  # in one array, however few points that leaves
 # How far a weight may be from the unsplit density: nats that no error here could show, a share of the terms for the
 # rounding of their sum, and roundings that a Gaussian block's condition number magnifies.
 _GAP, _RELATIVE_GAP, _ROUNDINGS = 1e-4, 1e-10, 2e3
+
+
+@dataclass(frozen=True)
+class CholeskyCoordinates:
+    """A change of variables for the Cholesky factors of covariance matrices. Other outer coordinates are left alone.
+
+    PyMC samples a factor's off-diagonal entries as they are, so a row whose sd may be small is a funnel. Here a row is
+    the log of its length, which is that sd, and the inverse hyperbolic sines of the ratios that set its direction.
+    """
+
+    rows: tuple[slice, ...]  # of packed factors; the last leaf of each is the log of its diagonal entry
+
+    @classmethod
+    def of(cls, given: Conditional) -> "CholeskyCoordinates":
+        rows, start = list[slice](), 0
+        for name, own in given.continuous.items():
+            latent = given.latents[name]
+            if latent.prior.family == "LKJCholeskyCov" and len(latent.leaf.shape) == 1 and not latent.constrained:
+                ends = start + np.cumsum(np.arange(1, int(np.sqrt(2 * len(own))) + 1))
+                rows += map(slice, ends[:-1].tolist(), ends[1:].tolist())
+            start += len(own)
+        return cls(tuple(rows))
+
+    def outward(self, points: Array) -> tuple[Array, Array]:
+        """The leaves, and the log Jacobian."""
+        leaves, log_jacobian = points.copy(), np.zeros(len(points))
+        for row in self.rows:
+            log_length = points[:, row.stop - 1].copy()  # of what is left of the row
+            for column in range(row.start, row.stop - 1):
+                angle = points[:, column]
+                log_cosh = np.logaddexp(angle, -angle) - np.log(2)
+                leaves[:, column] = np.exp(log_length) * np.tanh(angle)
+                log_jacobian += log_length
+                log_length -= log_cosh
+            leaves[:, row.stop - 1] = log_length
+        return leaves, log_jacobian
+
+    def inward(self, leaves: Array) -> Array:
+        points = leaves.copy()
+        for row in self.rows:
+            length = np.exp(leaves[:, row.stop - 1])
+            for column in reversed(range(row.start, row.stop - 1)):
+                points[:, column] = np.arcsinh(leaves[:, column] / length)
+                length = np.hypot(length, leaves[:, column])
+            points[:, row.stop - 1] = np.log(length)
+        return points
 
 
 @dataclass(frozen=True)
@@ -89,6 +134,15 @@ class Integrand:
     @property
     def dims(self) -> int:
         return self.given.dims
+
+    @property
+    def outer(self) -> list[Latent]:
+        return [self.given.latents[name] for name in self.given.continuous]
+
+    @property
+    def owners(self) -> Array:
+        """The name of each outer coordinate's variable."""
+        return np.array([x.name for x in self.outer for _ in range(x.leaf.size)], str)
 
     @property
     def noise(self) -> int:
@@ -159,7 +213,7 @@ class Integrand:
         if given.blocks or given.listed or self.inner or self.coordinates.rows:
             return None
         whole = ex.total(summands(given.latents, given.cluster.factors))
-        return Density([given.latents[name].leaf for name in given.continuous], whole).with_gradient
+        return Density([x.leaf for x in self.outer], whole).with_gradient
 
     def weigh(self, points: Array, uniforms: Array, rng: np.random.Generator, each: int = 0) -> WeightedPoints:
         """The exponential of the log mass is unbiased. It is NaN where no state can be computed."""
@@ -190,9 +244,7 @@ class Integrand:
         draws = np.concatenate([drawn[name] for name in given.latents], axis=2) if each else np.empty((count, 0, 0))
         if states == 1:
             return WeightedPoints(log_mass, mean, variance, draws)
-        log_mass = log_mass.reshape(-1, states)
-        broken = np.isnan(log_mass)
-        log_mass = np.where(broken & ~broken.all(axis=1, keepdims=True), -np.inf, log_mass)
+        log_mass = without_failed_states(log_mass.reshape(-1, states))
         total, shape = log_sum(log_mass, 1), (len(points), states, self.size)
         shares = np.exp(log_mass - total[:, None])[:, :, None]
         chosen = choose(np.repeat(log_mass[:, None], each, axis=1), rng) + states * np.arange(len(points))[:, None]
@@ -239,3 +291,7 @@ def _pick(inner: Inner, nodes: InnerNodes, chosen: Array) -> dict[str, Array]:
         name: np.take_along_axis(x.reshape(*x.shape[:2], -1), chosen[:, :, inner.groups[name]], axis=1)
         for name, x in nodes.leaves.items()
     }
+
+
+def some(leaves: Leaves, nodes: Array | slice) -> dict[str, Array]:
+    return {name: x[nodes] if len(x) > 1 else x for name, x in leaves.items()}

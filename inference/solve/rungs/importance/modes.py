@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from answerkey.inference.common.errors import CountlessModes, NothingFound, Unsuited
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import CountlessModes, NothingFound, PassedOver, Unsuited
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
-from answerkey.inference.solve.rungs.importance.starts import StartingPoints
-from answerkey.inference.solve.rungs.importance.symmetry import symmetries
+from answerkey.inference.solve.rungs.importance.starts import StartingPoints, symmetries
 from answerkey.inference.solve.search.modes import ModeSearch
 from answerkey.inference.solve.search.newton import LocalMode, evaluations
 
-MOST_MODES = 130  # five components that can swap labels have 120
+_MOST_MODES = 130  # five components that can swap labels have 120
 _NEGLIGIBLE = 16.0  # nats below the heaviest mode; even 100 sds away, such a mode moves no sd by 0.1%
 _WORK = 1.5e8  # estimated nanoseconds for one round of starts
 _FEWEST, _MOST = 4, 24  # starts in a round
@@ -33,19 +33,25 @@ class NoPoint(NothingFound, Unsuited):
 
 
 class Exploration:
-    def __init__(self, integrand: Integrand, starts_from: StartingPoints, rng: np.random.Generator) -> None:
-        self.given, self.density, self.cost = integrand.given, integrand.log_density, integrand.cost
+    """Raises PassedOver before it would do more work than is `allowed`, in estimated nanoseconds."""
+
+    def __init__(
+        self, integrand: Integrand, starts_from: StartingPoints, rng: np.random.Generator, allowed: float = np.inf
+    ) -> None:
+        def density(points: Array) -> Array:
+            nonlocal allowed
+            allowed -= len(points) * integrand.cost
+            if allowed < 0:
+                raise PassedOver
+            return integrand.log_density(points)
+
+        self.given, self.density, self.cost = integrand.given, density, integrand.cost
         self.starts_from, self.rng = starts_from, rng
-        self.search = ModeSearch(self.density, _NEGLIGIBLE, integrand.with_gradient)
+        self.search = ModeSearch(density, _NEGLIGIBLE, integrand.with_gradient)
 
     def _round_size(self, effort: int) -> int:
-        return effort * int(
-            np.clip(
-                _WORK / (10 * evaluations(self.given.dims, self.search.with_gradient is not None) * self.cost),
-                _FEWEST,
-                _MOST,
-            )
-        )
+        run = 10 * evaluations(self.given.dims, self.search.with_gradient is not None) * self.cost
+        return effort * int(np.clip(_WORK / run, _FEWEST, _MOST))
 
     def from_prior(self, count: int, search: ModeSearch | None = None) -> list[LocalMode]:
         """Newton's method from `count` prior draws: half are the best of many, and half any with positive density."""
@@ -83,11 +89,11 @@ class Exploration:
         self.from_prior(count)
         self._along_axes(count)
         reflect()
-        kept = search.complete(explore, _ROUNDS * effort, MOST_MODES)[0]
+        kept = search.complete(explore, _ROUNDS * effort, _MOST_MODES)[0]
         if not kept:
             raise Unsuited("no mode was found")
-        if len(kept) > MOST_MODES:
-            raise CountlessModes(f"there are more than {MOST_MODES} modes")
+        if len(kept) > _MOST_MODES:
+            raise CountlessModes(f"there are more than {_MOST_MODES} modes")
         return kept
 
     def _require_saturated(self, count: int) -> None:
@@ -160,7 +166,7 @@ class Exploration:
         """Swap labels or flip signs in each mode not yet `done`, and start from images that are not far lower."""
         search, maps, found = self.search, np.array(list(symmetries(self.given))), 0
         waiting = [x for x in search.heavy if x not in done]
-        while waiting and len(maps) and found <= MOST_MODES:
+        while waiting and len(maps) and found <= _MOST_MODES:
             done.append(mode := waiting.pop())
             images = maps @ mode.centre
             close = self.density(images) > mode.log_density - 3 * _NEGLIGIBLE - _ROUNDING * abs(mode.log_density)

@@ -18,11 +18,10 @@ from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.blocks.gaussian.block import GaussianBlock
 from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.plan import BLOCKS, Part, Planner
-from answerkey.inference.solve.rungs.importance import groups, structure
-from answerkey.inference.solve.rungs.importance.field import Field
+from answerkey.inference.solve.rungs.importance import field, groups
 from answerkey.inference.solve.rungs.importance.grouping import Grouping
 from answerkey.inference.solve.rungs.importance.integrand import Inner, Integrand
-from answerkey.inference.solve.rungs.importance.region import SearchRegion
+from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 
 MOST_OUTER = 80  # dimensions; beyond them a fitted covariance needs more points than the integral does
 MOST_STATES = 2**12  # of the discrete variables, each of which is a node of its own at every point
@@ -64,19 +63,20 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
         return outer(groups.Groups.of(grouping, region))
 
     def latent() -> Integrand:
-        field, inside = ({name: cluster.latents[name] for name in own} for own in (members, nested))
+        gaussian, inside = ({name: cluster.latents[name] for name in own} for own in (members, nested))
         example = {
             n: np.full((1, 1, *x.leaf.shape), 0.1 * (n not in nested)).astype(x.leaf.dtype)
             for n, x in cluster.latents.items()
         }
-        return outer(Field(structure.Structure(field, inside, _touching(cluster, members + nested), example), region))
+        structure = field.Structure(gaussian, inside, _touching(cluster, members + nested), example)
+        return outer(field.Field(structure, region))
 
     def saving(names: Collection[str]) -> bool:
         return _without(cluster, plans[0], set(names)).dims <= plans[0].dims - _FEWEST_INNER
 
     closed = [name for name, family in plans[0].families.items() if family is GaussianBlock]
-    grouping, members = _grouping(cluster), structure.members(cluster.latents, cluster.terms, closed)
-    nested = structure.nested_in(members, closed, cluster.terms)
+    grouping, members = _grouping(cluster), field.members(cluster.latents, cluster.terms, closed)
+    nested = field.nested_in(members, closed, cluster.terms)
     nested = nested if sum(cluster.latents[name].leaf.size for name in nested) >= _FEWEST_INNER else []
     as_field = [Route(latent, _GOOD_FIELD)] if saving(members + nested) else []
     as_groups = [Route(grouped, _GOOD)] if grouping and saving(grouping.latents) else []

@@ -27,13 +27,12 @@ from answerkey.inference.posterior.pool import (
 )
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.blocks.block import Cluster
-from answerkey.inference.solve.counts import Windows, solve_widening
+from answerkey.inference.solve.counts import Windows, solve_widening, wider_by_draws, windows_over_the_prior
 from answerkey.inference.solve.plan import clusters
 from answerkey.inference.solve.problem import Problem, Rung
-from answerkey.inference.solve.rungs.importance import windows as counts
 from answerkey.inference.solve.rungs.importance.attempts import integrate
-from answerkey.inference.solve.rungs.importance.region import SearchRegion
 from answerkey.inference.solve.rungs.importance.sampler import SampledCluster
+from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 
 _WIDENINGS = 8  # of a sum over counts; each at least doubles it
 _LONGEST_SEARCH = 5000  # states, up to which a window is widened only because nothing in it was possible
@@ -78,13 +77,13 @@ def _sample(
     cluster: Cluster, region: SearchRegion, room: int, budget: Budget, allowed: float, rng: np.random.Generator
 ) -> Piece:
     windows = support.windows(cluster.latents)
-    windows |= counts.covering(cluster, windows, rng)
+    windows |= windows_over_the_prior(cluster, windows, rng)
     windows |= {n: x.widened(region.lost[n].ravel()) for n, x in windows.items() if x.open and n in region.lost}
 
     def sample(windows: Windows) -> tuple[Piece, Windows]:
         found = integrate(cluster, windows, region, room, budget, int(rng.integers(2**62)), allowed)
         leaves = unflatten(cluster.latents, found.draws.reshape(REPLICATES * room, -1))
-        return Piece(cluster.latents, leaves, _figures(found)), counts.wider(cluster, windows, leaves, rng)
+        return Piece(cluster.latents, leaves, _figures(found)), wider_by_draws(cluster, windows, leaves, rng)
 
     return solve_widening(cluster, windows, sample, lambda _, n: n < _WIDENINGS, lambda x: x.count <= _LONGEST_SEARCH)
 
@@ -110,9 +109,9 @@ def _figures(found: SampledCluster) -> Figures:
 def _modes(found: SampledCluster) -> list[Modes]:
     """Each mode's mass is its mean share of the proposal's density over the posterior draws."""
     adapted, given = found.adapted, found.adapted.integrand.given
-    if adapted.sampler.proposal is None:
+    if adapted.proposal is None:
         return []
-    parts = adapted.sampler.proposal.by_mode(adapted.integrand.points_of(np.concatenate(found.draws[:, :_MODE_DRAWS])))
+    parts = adapted.proposal.by_mode(adapted.integrand.points_of(np.concatenate(found.draws[:, :_MODE_DRAWS])))
     masses = np.nanmean(np.exp(parts - log_sum(parts, 0)), axis=1)
     order = [i for i in np.argsort(-masses) if masses[i] > 1 / parts.shape[1]]
     centres = adapted.integrand.coordinates.outward(np.array([adapted.modes[i].centre for i in order]))[0]

@@ -1,20 +1,47 @@
-"""Starting points for the search for modes: from the priors, and from the data and other constants in the model."""
+"""Where the searches for modes start: at the priors, at the data and the model's other numbers, wherever the witness
+found lost mass, and at the mirror images of known modes."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
-from answerkey.inference.graph.model import Latent
+from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.model import Graph, Latent
+from answerkey.inference.graph.prior import Prior
 from answerkey.inference.graph.program import Program
+from answerkey.inference.posterior.forms import Leaves
+from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
-from answerkey.inference.solve.search.newton import Density, newton
+from answerkey.inference.solve.search.newton import newton
 
+_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 192, 24, 1e6
+_STAND_IN = 3.0  # the scale of a leaf whose prior cannot be drawn from: wide for a log or a logit
 _PRIOR_DRAWS, _PRIOR_NUMBERS = 200, 2e5
 _LARGEST_PRIOR = 60  # scalars in a variable whose prior mode is sought; a larger variable starts around zero
+_LONGEST_SWAP = 8  # labels of a mixture
+
+
+@dataclass(frozen=True)
+class SearchRegion:
+    """The range that the searches for inner modes cover. Leaves are (point, ...)."""
+
+    graph: Graph
+    lost: Leaves  # where the witness found mass that an earlier answer lacked
+
+    @cached_property
+    def prior(self) -> dict[str, Array]:
+        """Draws from the prior, with the lost points, and the origin in case all else overflowed."""
+        density = Density.of(self.graph)
+        count, origin = int(np.clip(_MOST_NUMBERS / density.dims, _FEWEST_DRAWS, _DRAWS)), np.zeros(density.dims)
+        drawn = Prior(self.graph, origin, origin + _STAND_IN).draw(count, np.random.default_rng(5))
+        lost = [density.flatten(self.lost)] if self.lost else []
+        return density.unflatten(np.vstack([drawn[np.isfinite(drawn).all(axis=1)], *lost, origin]))
 
 
 @dataclass(frozen=True)
@@ -74,7 +101,7 @@ class StartingPoints:
         return points.reshape(-1, dims)
 
 
-def _prior(latent: Latent, leaves: Mapping[str, Array]) -> Density:
+def _prior(latent: Latent, leaves: Mapping[str, Array]) -> Callable[[Array], Array]:
     program = Program([ex.reduce("sum", latent.prior.logp), ex.reduce("sum", latent.log_jacobian)])
 
     def density(points: Array) -> Array:
@@ -82,3 +109,40 @@ def _prior(latent: Latent, leaves: Mapping[str, Array]) -> Density:
         return np.where(total < np.inf, total, -np.inf)
 
     return density
+
+
+def symmetries(given: Conditional) -> Iterator[Array]:
+    """Matrices that swap labels or flip signs. Each is only a candidate: the search tests it on the density."""
+    latents = [given.latents[name] for name in given.continuous]
+    ends = np.cumsum([x.leaf.size for x in latents])
+    places = {x.name: slice(end - x.leaf.size, end) for x, end in zip(latents, ends)}
+    for length in sorted({n for x in latents for n in x.value.shape if 1 < n <= _LONGEST_SWAP}):
+        for i, j in itertools.combinations(range(length), 2):
+            order = np.arange(length)
+            order[[i, j]] = j, i
+            whole = np.eye(given.dims)
+            for x in latents:
+                whole[places[x.name], places[x.name]] = _swapped(x, order)
+            yield whole
+            if length == 2:  # the share of one of two components is often a lone probability
+                lone = [places[x.name].start for x in latents if x.link == "logit" and x.leaf.size == 1]
+                yield whole * np.where(np.isin(np.arange(given.dims), lone), -1, 1)
+    signed = [x.name for x in latents if x.link == "identity"]
+    for names in ([name] for name in signed) if len(signed) < 2 else (signed, *([name] for name in signed)):
+        signs = np.ones(given.dims)
+        for name in names:
+            signs[places[name]] = -1
+        yield np.diag(signs)
+
+
+def _swapped(latent: Latent, order: Array) -> Array:
+    """The map of a leaf that reorders every axis of the variable that has the order's length."""
+    size = latent.leaf.size
+    basis = np.eye(size).reshape(size, *latent.leaf.shape)
+    if latent.link == "simplex":  # its leaf is the centred logs, less the last
+        basis = np.concatenate([basis, -basis.sum(axis=-1, keepdims=True)], axis=-1)
+    if basis.shape[1:] != latent.value.shape or latent.constrained:
+        return np.eye(size)
+    for axis in (axis for axis in range(1, basis.ndim) if basis.shape[axis] == len(order)):
+        basis = np.take(basis, order, axis)
+    return (basis[..., :-1] if latent.link == "simplex" else basis).reshape(size, size).T

@@ -15,8 +15,7 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import OutOfTime
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.blocks.gaussian.system import System
-from answerkey.inference.solve.rungs.importance import attempts, estimate, field, fitting, modes, proposal
-from answerkey.inference.solve.rungs.importance.sums import TAIL
+from answerkey.inference.solve.rungs.importance import adapt, attempts, field, modes, proposal
 from answerkey.inference.solve.search.newton import LocalMode
 
 ERROR = 0.025  # asked for, to keep these quick
@@ -186,13 +185,13 @@ def test_a_ridge_that_is_level_gets_no_reference(prior):
 
 
 def test_a_mode_that_one_adaptation_misses_is_a_refusal(monkeypatch):
-    adapt, calls = attempts.adapt, []
+    calls = []
 
     def every_other_keeps_one_mode(*args, **options):
-        found = adapt(*args, **options)
+        found = adapt.adapt(*args, **options)
         calls.append(found)
-        lone = proposal.Proposal(found.sampler.proposal.per_mode[:1], np.ones(1))
-        return replace(found, sampler=replace(found.sampler, proposal=lone)) if len(calls) % 2 else found
+        lone = proposal.Proposal(found.proposal.per_mode[:1], np.ones(1))
+        return replace(found, proposal=lone) if len(calls) % 2 else found
 
     monkeypatch.setattr(attempts, "adapt", every_other_keeps_one_mode)
     with pm.Model() as model:
@@ -215,12 +214,6 @@ def test_weights_that_do_not_match_the_model_are_a_refusal(monkeypatch):
     monkeypatch.setattr(field.Field, "nodes", heavier)
     with pytest.raises(ak.NoExactAnswer, match="do not match PyMC's own density"):
         hard_models.sampled(model, error=0.05)
-
-
-@pytest.mark.parametrize("k", [0.2, 0.9])
-def test_pareto_k_from_the_largest_terms_alone(k):
-    terms = np.sort(stats.genpareto(k).ppf((np.arange(20_000) + 0.5) / 20_000))[-TAIL:]
-    assert estimate.pareto_k(terms) == pytest.approx(k, abs=0.05)
 
 
 def test_no_component_collapses_on_a_thin_curved_ridge():
@@ -247,10 +240,10 @@ def test_effects_that_are_pinned_by_heavy_tailed_data_are_no_field():
 
 def test_fitting_a_proposal_stops_at_the_deadline():
     points, budget = np.random.default_rng(0).normal(size=(500, 2)), Budget(0.01, np.inf)
-    start = fitting.around(LocalMode(np.zeros(2), np.eye(2), 0.0), np.array([], int))
+    start = proposal.around(LocalMode(np.zeros(2), np.eye(2), 0.0), np.array([], int))
     with pytest.raises(OutOfTime), budget.enforced("fitting"):
         budget.stop.set()
-        fitting.fit(start, points, np.ones(500), np.random.default_rng(0))
+        proposal.fit(start, points, np.ones(500), np.random.default_rng(0))
 
 
 def test_a_fields_discarded_matrices_are_freed_at_once():
@@ -269,12 +262,12 @@ def test_a_fields_discarded_matrices_are_freed_at_once():
 
 
 def test_a_component_narrower_than_rounding_is_a_refusal(monkeypatch):
-    def with_a_spike(*arguments, fit=fitting.fit):
+    def with_a_spike(*arguments, fit=proposal.fit):
         found = fit(*arguments)
         spike = replace(found.overall, mean=found.overall.mean + 0.1, root=1e-30 * found.overall.root)
         return replace(found, fitted=(found.overall, spike), shares=np.array([0.98, 0.02]))
 
-    monkeypatch.setattr(fitting, "fit", with_a_spike)
+    monkeypatch.setattr(adapt, "fit", with_a_spike)
     with pm.Model() as model:
         pm.SkewNormal("x", mu=0.3, alpha=4, shape=2)
         pm.Potential("tie", -((model["x"][0] - model["x"][1]) ** 4))

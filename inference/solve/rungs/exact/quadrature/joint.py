@@ -19,11 +19,10 @@ from answerkey.inference.posterior.integral import Nodes, ScalarDistribution
 from answerkey.inference.posterior.laws import LINKS, Law
 from answerkey.inference.posterior.phrases import QUADRATURE
 from answerkey.inference.solve.rungs.exact.quadrature import marginals
-from answerkey.inference.solve.rungs.exact.quadrature.distributions import TransformedMarginal
+from answerkey.inference.solve.rungs.exact.quadrature.curve import TransformedMarginal
 from answerkey.inference.solve.rungs.exact.quadrature.integrand import NEGLIGIBLE, LogIntegrand
 from answerkey.inference.solve.rungs.exact.quadrature.modes import maximise
-from answerkey.inference.solve.rungs.exact.quadrature.preparation import FoundModes, find_rules
-from answerkey.inference.solve.rungs.exact.quadrature.rules import integrate_again
+from answerkey.inference.solve.rungs.exact.quadrature.rules import FoundModes, find_rules, integrate_again
 from answerkey.inference.solve.search.newton import LocalMode
 
 _DROPPED_POINT, _DROPPED_STATE = 40, 60  # nats below the whole, and below a point, at which a node is left out

@@ -8,6 +8,9 @@ first, by the change of variables
 where g is monotone in xₖ. The second integral must have the same mass as the first, which checks it.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import optimize, special
 from scipy.optimize import elementwise
@@ -16,17 +19,78 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.posterior.integral import ScalarDistribution
 from answerkey.inference.posterior.laws import LINKS, Map
 from answerkey.inference.solve.rungs.exact.quadrature import curve
-from answerkey.inference.solve.rungs.exact.quadrature.distributions import Fixed, Folded, TransformedMarginal
+from answerkey.inference.solve.rungs.exact.quadrature.curve import Fixed, Folded, TransformedMarginal
 from answerkey.inference.solve.rungs.exact.quadrature.integrand import LogIntegrand, Rule
-from answerkey.inference.solve.rungs.exact.quadrature.inversion import LOG_SLOPES, Inverse
 from answerkey.inference.solve.rungs.exact.quadrature.modes import maximise
 from answerkey.inference.solve.rungs.exact.quadrature.rules import integrate_again
 from answerkey.inference.solve.search.newton import LocalMode
 
+_END = 200.0  # a log or a logit at which a variable has reached the end of its range
+_FARTHEST = 1e30  # the same for any other coordinate
+_TRIAL = np.array([-2.3, 0.7, 1.9])  # coordinates at which a formula is tried
+_SAME = 1e-7  # of a step along the coordinate, within which the formula and the variable agree
+_LARGE = 100  # a coordinate beyond which the step grows with it
+_STEP = 1e-4  # of a central difference; long, since the variable's rounding can be large beside its changes
+_LOG_SLOPES: dict[str, Map] = {
+    "identity": np.zeros_like,
+    "log": np.asarray,
+    "logit": lambda s: special.log_expit(s) + special.log_expit(-s),
+}
 _LEVELS = special.ndtr(np.linspace(-6.5, 6.5, 261))  # quantiles between which turning points of g are looked for
 _LEAST_COVERAGE = 0.2  # of the variable's range that an axis must reach, for its quick inverse to be preferred
 _FLAT_TOP = 1e-6  # an extremum is located only to the square root of rounding, so one this near zero is put at zero
 _LOST = 1e-13  # relative: a step that is lost in rounding
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """The inverse of a monotone function `along(s, rest)` of one coordinate s, at many values of the others at once.
+
+    It is usually a + b·h(s), where h is the inverse of a `link`. Any other is inverted by bisection.
+    """
+
+    along: Callable[[Array, Array], Array]
+    reach: float
+    link: str | None
+
+    @classmethod
+    def of(cls, variable: Map, axis: int, logged: bool, sample: Array) -> "Inverse":
+        """Try each link at a sample of points. Intervals, bounds and orderings all match one, and need no bisection."""
+
+        def along(s: Array, rest: Array) -> Array:
+            return variable(np.insert(rest, axis, s, axis=1))
+
+        rest, reach = np.delete(sample, axis, axis=1), _END if logged else _FARTHEST
+        for link, (_, outward) in LINKS.items():
+            offset, slope = (found := cls(along, reach, link))._line(rest)
+            gaps = [along(np.full(len(rest), s), rest) - offset - slope * outward(s) for s in _TRIAL]
+            if (np.abs(gaps) <= _SAME * np.abs(slope) + 16 * np.spacing(np.abs(offset))).all():
+                return found
+        return cls(along, reach, None)
+
+    def _line(self, rest: Array) -> tuple[Array, Array]:
+        """The offset a and the slope b."""
+        assert self.link is not None
+        ends = np.array({"identity": [0.0, 1.0], "log": [-_END, 0.0], "logit": [-_END, _END]}[self.link])
+        low, high = self.along(np.repeat(ends, len(rest)), np.tile(rest, (2, 1))).reshape(2, -1)
+        return low, high - low
+
+    def ends(self, rest: Array) -> Array:
+        """The variable's values at both ends of the coordinate, as (end, point)."""
+        return self.along(np.repeat([-self.reach, self.reach], len(rest)), np.tile(rest, (2, 1))).reshape(2, -1)
+
+    def __call__(self, values: Array, rest: Array) -> tuple[Array, Array]:
+        """The coordinate, or the nearest end; and the log of its slope in the variable, −∞ beyond the ends."""
+        if self.link:
+            offset, slope = self._line(rest)
+            s = np.clip(LINKS[self.link][0]((values - offset) / slope), -self.reach, self.reach)
+            s = np.nan_to_num(s, nan=self.reach)
+            return s, np.where(np.abs(s) < self.reach, -np.log(np.abs(slope)) - _LOG_SLOPES[self.link](s), -np.inf)
+        reach = np.full(len(values), self.reach)
+        s, reached = curve.bisect(lambda s: self.along(s, rest), values, -reach, reach)
+        step = _STEP * np.maximum(1, np.abs(s) / _LARGE)
+        slope = np.abs(self.along(s + step, rest) - self.along(s - step, rest)) / (2 * step)
+        return s, np.where(reached, -np.log(slope), -np.inf)
 
 
 def marginal(
@@ -101,7 +165,7 @@ def compound(f: LogIntegrand, modes: list[LocalMode], rule: Rule, variable: Map,
 
         values = outward(points[:, 0])
         s, log_slope = inverses[axis](values, points[:, 1:])
-        return np.insert(points[:, 1:], axis, s, axis=1), log_slope + LOG_SLOPES[link](points[:, 0])
+        return np.insert(points[:, 1:], axis, s, axis=1), log_slope + _LOG_SLOPES[link](points[:, 0])
 
     def coverage(axis: int) -> float:
         """The share of sampled points from which a move along this axis reaches another point's value."""

@@ -17,9 +17,9 @@ from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Nodes, ScalarDistribution
 from answerkey.inference.posterior.laws import Law
 from answerkey.inference.solve.conditional import Conditional
-from answerkey.inference.solve.rungs.exact.quadrature.empty import is_empty
+from answerkey.inference.solve.possible import is_empty
 from answerkey.inference.solve.rungs.exact.quadrature.joint import JointQuadrature, doubling_error
-from answerkey.inference.solve.rungs.exact.quadrature.preparation import search
+from answerkey.inference.solve.rungs.exact.quadrature.rules import search
 
 _UNDERFLOW = 300.0  # nats below the best state at which one cannot matter to any moment that a float holds
 _ROOT = 1e-13  # of a CDF, at a quantile

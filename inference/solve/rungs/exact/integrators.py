@@ -1,6 +1,11 @@
-"""Exact enumeration, for a part with no continuous dimension left: p(y) = Σₛ p(s, y) over the joint discrete states."""
+"""The ways to integrate over what no closed form takes. A new one is an `Integrator`, and a line in `solver.py`.
+
+With no continuous dimension left, p(y) = Σₛ p(s, y) is summed over the joint discrete states. Otherwise it takes
+`quadrature`: one rule for all the states, or one for each.
+"""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -8,12 +13,24 @@ from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.posterior.forms import Solved
-from answerkey.inference.posterior.integral import Nodes, ScalarDistribution
+from answerkey.inference.posterior.integral import Integral, Nodes, ScalarDistribution
 from answerkey.inference.posterior.laws import Law
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.solve.conditional import Conditional
+from answerkey.inference.solve.rungs.exact.quadrature.joint import JointQuadrature
+from answerkey.inference.solve.rungs.exact.quadrature.rules import search
+from answerkey.inference.solve.rungs.exact.quadrature.strata import Strata
 
 _UNDERFLOW = 700  # nats below the whole at which a weight is no longer a number
+_TYPICAL_NODES = {1: 1e3, 2: 2e4, 3: 3e5}  # by number of dimensions
+
+
+class Integrator(Protocol):
+    def cost(self, dims: int, states: float) -> float:
+        """Typical nodes for so many continuous dimensions and listed states; infinite if they are beyond it."""
+
+    def integrate(self, given: Conditional) -> Integral:
+        """Raises `Unsettled` if more dimensions would fail too, and another NoExactAnswer otherwise."""
 
 
 class Summation:
@@ -71,3 +88,13 @@ def _require_finite(given: Conditional, log_normaliser: float) -> None:
         raise NoExactAnswer(
             f"The density of {names} is not a number. Look for NaN in the data and for invalid parameters."
         )
+
+
+class Quadrature:
+    def cost(self, dims: int, states: float) -> float:
+        nodes = _TYPICAL_NODES.get(dims, np.inf) * states
+        return nodes if states <= limits.STATES and nodes <= 4 * limits.NODES else np.inf
+
+    def integrate(self, given: Conditional) -> Integral:
+        apart = given.moving or (given.careful and given.states <= limits.STRATA[given.dims])
+        return Strata(given) if apart and given.states > 1 else JointQuadrature(search(given))
