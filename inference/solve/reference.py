@@ -58,18 +58,31 @@ IMPORTANCE_SAMPLING = ImportanceRung(lambda graph, error: thrifty(error).solve(g
 SAMPLED: tuple[Rung, ...] = (IMPORTANCE_SAMPLING, LongRun())
 EXACTLY: tuple[Rung, ...] = (ExactRung(),)
 LADDER = (*EXACTLY, *SAMPLED)
-_THRIFTY = (ExactRung(thrifty=True), *SAMPLED)
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a caller asks of an answer, and what it already knows. The rungs follow from that."""
+
+    exact: bool = False  # only an exact answer will do
+    thrifty: bool = False  # sampling may answer in place of a quadrature that would cost far more
+    evidence: bool = False  # an exact answer is passed over if its prior's mass is unknown
+    marginals: bool = False  # an exact answer is refused if its CDFs cannot be worked out
+    near_sampled: bool = False  # a model much like this one had to be sampled, so a quadrature would be costly here too
+    shortcut: Rung | None = None  # from that model's answer; it comes before any sampling
+
+    @property
+    def rungs(self) -> tuple[Rung, ...]:
+        exact, shortcuts = ExactRung(thrifty=self.thrifty), [self.shortcut] if self.shortcut else []
+        if self.exact:
+            return (exact,)
+        if self.near_sampled:
+            return (*shortcuts, SAMPLED[0], exact, *SAMPLED[1:])
+        return (exact, *shortcuts, *SAMPLED)
 
 
 def rungs_near(solved: Distribution, shortcut: Rung | None = None) -> tuple[Rung, ...]:
-    """For a model that differs little from one that is solved. A `shortcut` from its answer comes before any sampling.
-
-    If that answer was sampled, a quadrature would be costly here too, so it waits for importance sampling.
-    """
-    shortcuts = [shortcut] if shortcut else []
-    if solved.exact:
-        return (*EXACTLY, *shortcuts, *SAMPLED)
-    return (*shortcuts, SAMPLED[0], *EXACTLY, *SAMPLED[1:])
+    return Need(near_sampled=not solved.exact, shortcut=shortcut).rungs
 
 
 @dataclass(frozen=True)
@@ -88,11 +101,11 @@ class Outcome:
 
     def truth(self) -> Posterior:
         """The answer with the model's labels. Its warnings go to whoever called the caller."""
-        truth = Posterior(self.model, self.answer())
-        if truth.error > self.error and not truth.is_exact:
-            truth.warnings.append(
-                f"The reference stopped at an error of {truth.error:.2g} sd, above the {self.error:g} asked for."
-            )
+        answer = self.answer()
+        rough = f"The reference stopped at an error of {answer.error:.2g} sd, above the {self.error:g} asked for."
+        truth = Posterior(
+            self.model, answer, warnings=[rough] if answer.error > self.error and not answer.exact else []
+        )
         for message in truth.warnings:
             warnings.warn(message, stacklevel=3)
         return truth
@@ -102,7 +115,8 @@ def find(
     model: Any,
     seed: int = 1,
     *,
-    rungs: Sequence[Rung] = LADDER,
+    need: Need | None = None,
+    rungs: Sequence[Rung] = (),
     error: float = ERROR,
     seconds: float = SECONDS,
     scheduler: str | None = None,
@@ -110,19 +124,19 @@ def find(
     release: Collection[str] = (),
     evidence: bool = False,
 ) -> Outcome:
-    """Try the rungs in turn. With `evidence`, an exact answer is passed over if its prior's mass is unknown."""
+    """Try in turn the rungs that the need calls for. Only a test or a benchmark names `rungs` of its own."""
+    need = need or Need(evidence=evidence)
     require_seed(seed)
     if not (isinstance(error, numbers.Real) and 0 < error <= 1):
         raise BadInput(f"The error is in posterior sds, and must be above 0 and at most 1; got {error!r}.")
     require_seconds(seconds)
     problem = Problem(on_all_data(model), seed, release)
     with shown(progress) as say, numerics(), DEPUTY.kept():
-        ladder = _Ladder(
-            problem, Budget(float(error), time.monotonic() + float(seconds), say, scheduler), float(seconds)
-        )
+        budget = Budget(float(error), time.monotonic() + float(seconds), say, scheduler)
+        ladder = _Ladder(problem, need, budget, float(seconds))
         found: Distribution | NoExactAnswer
         try:
-            found = ladder.descend(rungs, evidence)
+            found = ladder.descend(rungs or need.rungs)
         except NoExactAnswer as refusal:
             found = refusal
     return Outcome(problem.model, error, found, ladder.not_exact)
@@ -131,13 +145,14 @@ def find(
 @dataclass
 class _Ladder:
     problem: Problem
+    need: Need
     budget: Budget
     seconds: float
     not_exact: str | None = None
     refusals: dict[str, Refusal] = field(default_factory=dict)  # the latest of each rung, by its name
     witness: SampledWitness | None = None
 
-    def descend(self, rungs: Sequence[Rung], evidence: bool) -> Distribution:
+    def descend(self, rungs: Sequence[Rung]) -> Distribution:
         """An answer with no normaliser is kept in hand, while a rung that had to wait may still find one."""
         waiting, deferred = list(rungs), list[Rung]()
         in_hand: Distribution | None = None
@@ -155,7 +170,7 @@ class _Ladder:
                     deferred.append(fallback)
                     waiting.insert(1, fallback)
                 continue
-            if evidence and answer.exact and answer.prior_mass.doubt:
+            if self.need.evidence and answer.exact and answer.prior_mass.doubt:
                 continue
             if answer.log_normaliser is None and any(x in deferred for x in waiting):
                 in_hand = answer
@@ -170,9 +185,12 @@ class _Ladder:
     def _answer(self, rung: Rung, trial: float) -> Distribution:
         trial_ends = time.monotonic() + trial
         try:
-            if rung.exact:
-                return rung.solve(self.problem, replace(self._overtime, trial_ends=trial_ends))
-            return self._sampled(rung, replace(self.budget, trial_ends=trial_ends))
+            if not rung.exact:
+                return self._sampled(rung, replace(self.budget, trial_ends=trial_ends))
+            answer = rung.solve(self.problem, replace(self._overtime, trial_ends=trial_ends))
+            if self.need.marginals:
+                _require_marginals(answer)
+            return answer
         except Unreadable as error:
             raise NoExactAnswer(f"The density cannot be evaluated: {error}.") from error
 
@@ -216,9 +234,8 @@ class _Ladder:
         with self._overtime.enforced("checking the answer"), excusing(graph) as vouch:
             answer = self._witnessed(rung, budget)
             vouch(among(graph, answer.values))
-        if answer.log_normaliser is not None:
-            answer.prior_mass = self._prior_mass()
-        return answer
+        mass = answer.prior_mass if answer.log_normaliser is None else self._prior_mass()
+        return answer.with_model(graph, self.problem.natural, answer.axes, mass)
 
     def _witnessed(self, rung: Rung, budget: Budget) -> Pooled:
         """Mass that the witness finds goes back to the rung as new starts. If the rung cannot hold it, it refuses."""
@@ -259,10 +276,7 @@ class _Ladder:
                     f"rounding alone moves the log density by {testimony.rounding:.1g}; centre and scale the data"
                 )
             history = [f"An earlier attempt was refused: {str(x).rstrip('.')}." for x in doubts]
-            answer = answer.amended(testimony.errors, testimony.rounding, [*history, *testimony.steps])
-            answer.natural = problem.natural
-            answer.graph = problem.graph
-            return answer
+            return answer.amended(testimony.errors, testimony.rounding, [*history, *testimony.steps])
 
     def _prior_mass(self) -> PriorMass:
         """An answer that has passed its checks is not lost for want of time for this."""
@@ -289,6 +303,14 @@ class _Ladder:
             return found
         assert mass.log_normaliser is not None  # importance sampling always has one
         return judged_mass(graph, mass.log_normaliser, mass.log_normaliser_error or 0)
+
+
+def _require_marginals(answer: Distribution) -> None:
+    """They are worked out only when first asked for, and may need a finer quadrature than the moments did."""
+    try:
+        answer.evaluate("cdf", np.zeros((1, answer.size)), np.arange(answer.size))
+    except NoExactAnswer as error:
+        raise Unsuited(str(error)) from error
 
 
 def reference(
@@ -357,5 +379,5 @@ def reference(
     >>> round(float(truth.mean()["p"]), 6)
     0.6
     """
-    outcome = find(model, seed, rungs=_THRIFTY, error=error, seconds=seconds, scheduler=scheduler, progress=progress)
-    return outcome.truth()
+    need = Need(thrifty=True)
+    return find(model, seed, need=need, error=error, seconds=seconds, scheduler=scheduler, progress=progress).truth()

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -93,6 +93,7 @@ def predict(
     ci_prob: float = 0.95,
     seed: int = 1,
     seconds: float = SECONDS,
+    progress: Callable[[str], None] | None = None,
 ) -> pd.DataFrame:
     """Predict the observed variables, and the Deterministics that depend on the data, at new data.
 
@@ -117,6 +118,8 @@ def predict(
     seconds : float, default 600
         Wall-clock time, in seconds, for the truth and its predictions. It may be overrun by a quarter, to
         reach a first answer. Any fits take their own time.
+    progress : callable, optional
+        Called with each line of progress, as a str. By default a terminal or a notebook shows a bar.
 
     Returns
     -------
@@ -157,7 +160,7 @@ def predict(
     require_seed(seed)
     require_seconds(seconds)
     deadline, model, fits = time.monotonic() + seconds, model_for(truth, "a prediction"), _named(fits)
-    with shown(doing="reading the new data") as say:
+    with shown(progress, doing="reading the new data") as say:
         budget = Budget(ERROR, deadline, say)
         with budget.enforced("reading the new data"):
             forecast = _forecast(model, data, coords)
@@ -195,7 +198,11 @@ def _named(fits: Any) -> dict[str, Any]:
 def _forecast(model: Any, data: Any, coords: Any) -> Forecast:
     forecast = Forecast.of(model, data, coords)
     if (size := sum(x.size for x in forecast.targets.values())) > MOST_PREDICTED:
-        raise BadInput(f"This would predict {size:,} scalars; give the new data in parts of up to {MOST_PREDICTED:,}.")
+        rows = next(iter(forecast.shapes.values()))[:1] or (1,)
+        raise BadInput(
+            f"This would predict {size:,} scalars, and the limit is {MOST_PREDICTED:,}. Give the new data in parts of "
+            f"up to {max(MOST_PREDICTED * rows[0] // size, 1):,} rows."
+        )
     return forecast
 
 

@@ -14,12 +14,12 @@ covers the posterior poorly usually gives too little.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 from scipy.spatial import KDTree
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import MissedMass, listing
 from answerkey.inference.graph.ancestral import LARGEST_STATE
+from answerkey.inference.montecarlo.proposal import student_log_density, student_scores
 from answerkey.inference.solve.witness import newton
 from answerkey.inference.solve.witness.target import WitnessTarget
 
@@ -173,14 +173,12 @@ def _estimate_mass(target: WitnessTarget, at: _Iterates, samples: int, rng: np.r
     """The whole mass and its standard error. Raises MissedMass if it, or the mass near any mode, is too large."""
     count, dims = len(at.logps), target.dims
     each = max(samples // count, _SAMPLES[0] // 2) if dims else 1
-    z = rng.normal(size=(count, each, dims)) / np.sqrt(rng.chisquare(_DEGREES, (count, each, 1)) / _DEGREES)
+    z = student_scores((count, each, dims), _DEGREES, rng)
     points = (at.points[:, None] + z @ at.roots.mT).reshape(count * each, dims)
     logps = target.checked(points, np.repeat(at.states, each, axis=0), rng).reshape(count, each)
-    log_gammas = special.gammaln((_DEGREES + dims) / 2) - special.gammaln(_DEGREES / 2)
-    constant = log_gammas - dims / 2 * np.log(_DEGREES * np.pi)
     squares = np.square(at.offsets(points)).sum(axis=2)
-    kernels = -(_DEGREES + dims) / 2 * np.log1p(squares / _DEGREES)
-    kernels = (kernels + constant - np.linalg.slogdet(at.roots)[1][:, None]).reshape(count, count, each)
+    kernels = student_log_density(squares, _DEGREES, dims) - np.linalg.slogdet(at.roots)[1][:, None]
+    kernels = kernels.reshape(count, count, each)
     pooled = np.exp(logps - log_sum(np.where(at.same_state()[..., None], kernels, -np.inf), 0))
     whole, error = pooled.mean(axis=1).sum(), np.sqrt(pooled.var(axis=1).sum() / each)
     own = np.exp(logps - kernels[np.arange(count), np.arange(count)])  # weights under each draw's own component alone

@@ -23,12 +23,12 @@ from answerkey.inference.graph.concavity import is_concave
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.terms import split_graph
+from answerkey.inference.montecarlo.bridge import MOST_DIMS, bridge
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.phrases import LONG_RUN
 from answerkey.inference.posterior.pool import DISCRETE_UNIT, Pooled, room_for
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.rungs.long_run import workers
-from answerkey.inference.solve.rungs.long_run.bridge import MOST_DIMS, bridge
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS, PILOTS
 from answerkey.inference.solve.rungs.long_run.mixing import GRADIENTS, WeighedMode, WeighedModes
 from answerkey.inference.solve.rungs.long_run.parametrisation import forms_of

@@ -14,6 +14,7 @@ from scipy import special
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.graph.density import Density
+from answerkey.inference.montecarlo.replicates import effective_size, systematic_resample
 from answerkey.inference.solve.witness.sampled.claims import spread
 
 type Ends = Callable[[Array], tuple[Array, Array]]  # log q and log p as (end, particle), and their gradients
@@ -70,10 +71,7 @@ class Particles:
         return moved
 
     def resample(self, log_weights: Array) -> None:
-        """Systematic resampling."""
-        count = len(log_weights)
-        levels = (np.arange(count) + self.rng.random()) / count
-        chosen = np.minimum(np.searchsorted(np.cumsum(special.softmax(log_weights)), levels), count - 1)
+        chosen = systematic_resample(special.softmax(log_weights), len(log_weights), self.rng.random())
         self.points, self.logs, self.gradients = self.points[chosen], self.logs[:, chosen], self.gradients[:, chosen]
 
 
@@ -138,5 +136,5 @@ def _next_beta(ratios: Array, beta: float) -> float:
     """The longest of a ladder of steps that keeps enough of the effective sample size."""
     steps = (1 - beta) * 0.7 ** np.arange(120)
     weights = special.softmax(np.outer(steps, ratios[np.isfinite(ratios)]), axis=1)
-    best = int(np.argmax(np.append(1 / np.square(weights).sum(axis=1)[:-1] > _KEPT * weights.shape[1], True)))
+    best = int(np.argmax(np.append(effective_size(weights)[:-1] > _KEPT * weights.shape[1], True)))
     return 1.0 if best == 0 else max(beta + float(steps[best]), float(np.nextafter(beta, 1)))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from answerkey.inference.common.arrays import Array, Matrix, chunks, log_sum
 from answerkey.inference.common.errors import Unreadable, Unsuited
@@ -20,6 +20,7 @@ from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.graph.terms import Term
+from answerkey.inference.montecarlo.proposal import student_log_density
 from answerkey.inference.solve.witness.sampled.claims import Claims, at_least, spread
 
 _GRID = (40, 40, 16)  # points from the prior, at every distance from the answer's centre, and from its other draws
@@ -299,7 +300,7 @@ def _gibbs(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) 
         [here, np.take_along_axis(centre, chosen, 1) + np.take_along_axis(sd, chosen, 1) * noise], 1
     )
     z = (points[:, :, None] - centre[:, None]) / sd[:, None]
-    parts = stats.t.logpdf(0, _DF) - (_DF + 1) / 2 * np.log1p(z * z / _DF) - np.log(sd)[:, None]
+    parts = student_log_density(z * z, _DF) - np.log(sd)[:, None]
     log_weights = batch(draws, points) - log_sum(parts + np.log(shares)[:, None], 2)
     nearest = np.where(real[:, None], -(z * z)[:, :, :-1] / 2 - np.log(sd)[:, None, :-1], -np.inf).argmax(axis=2)
     sides = np.sign(np.take_along_axis(modes.centre, nearest, 1) - modes.centre[:, :1])

@@ -82,14 +82,14 @@ class SampledWitness:
         self, claims: Claims, answer: Pooled, doubts: Sequence[NoExactAnswer], tails: bool, rng: np.random.Generator
     ) -> str:
         """Raises MissedMass, and otherwise names the searches that ran."""
-        density, work = self._density, max(_SHARE * answer.figures.work, _LEAST_WORK)
+        density, work = self._density, max(_SHARE * answer.work, _LEAST_WORK)
         prior = Prior(self._graph, np.median(claims.draws, axis=0), _STAND_IN * spread(claims.draws))
         drawn = prior.draw(_PRIOR_DRAWS, rng)
         wide = np.vstack([drawn[np.isfinite(drawn).all(axis=1)], claims.draws[:2]])
         scanned = scan(claims, self._terms, wide, work, rng)
         search = MissedModeSearch(claims, wide, work, rng)
         known = [density.flatten(x.points) for x in doubts if isinstance(x, MissedMass) and x.points]
-        known += [] if answer.figures.set_aside is None else [claims.leaves(answer.figures.set_aside)]
+        known += [] if answer.set_aside is None else [claims.leaves(answer.set_aside)]
         known.append(
             density.flatten(
                 component_modes(self._graph.latents, self._graph.factors, density.unflatten(claims.draws[:POINTS]))

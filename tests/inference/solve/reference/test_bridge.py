@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal, special, stats
 
-from answerkey.inference.solve.rungs.long_run.bridge import bridge
+from answerkey.inference.montecarlo.bridge import bridge
 
 LOG_NORMALISER = -37.5
 

@@ -1,4 +1,4 @@
-"""The normaliser of a long run, by bridge sampling (Meng and Wong 1996).
+"""A normaliser from draws, by bridge sampling (Meng and Wong 1996).
 
 A proposal q is fitted to the first half of each chain: a Gaussian or a Gaussian copula for the continuous
 coordinates, and each discrete one's own frequencies. With l = log p − log q and σ the logistic function, log Z is the
@@ -105,6 +105,23 @@ def _log_frequency(sample: Array, values: Array) -> Array:
     )
 
 
+def optimal_bridge(under_q: Array, under_p: Array) -> tuple[float, Array, Array] | None:
+    """The root r, and the terms on each side there, from l at draws of q and of p. None if the two do not overlap."""
+
+    def sides(r: float) -> tuple[Array, Array]:
+        return special.expit(under_q - r), special.expit(r - under_p)
+
+    def gap(r: float) -> float:
+        left, right = sides(r)
+        return float(left.mean() - right.mean())
+
+    low, high = np.median(under_p) + np.array([-_BRACKET, _BRACKET])
+    if not (np.isfinite(low) and gap(low) > 0 > gap(high)):
+        return None
+    root = float(optimize.brentq(gap, low, high))
+    return root, *sides(root)
+
+
 def bridge(
     density: Callable[[Array], Array], chains: Array, continuous: Array, rng: np.random.Generator
 ) -> tuple[float, float] | None:
@@ -124,14 +141,8 @@ def bridge(
         return np.asarray(density(points) - proposal.log_density(points[:, continuous]) - states)
 
     under_q, under_p = log_ratio(proposed), log_ratio(held_out).reshape(len(chains), -1)
-
-    def gap(r: float) -> float:
-        return float(special.expit(under_q - r).mean() - special.expit(r - under_p).mean())
-
-    low, high = np.median(under_p) + np.array([-_BRACKET, _BRACKET])
-    if not gap(low) > 0 > gap(high):
+    if (joined := optimal_bridge(under_q, under_p)) is None:
         return None
-    found = float(optimize.brentq(gap, low, high))
-    left, right = special.expit(under_q - found), special.expit(found - under_p)
+    found, left, right = joined
     error = float(np.sqrt(left.var() / left.size + right.var() / array_stats.ess(right, method="mean")) / left.mean())
     return (found, error) if error < _ROUGHEST else None
