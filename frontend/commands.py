@@ -13,8 +13,8 @@ from answerkey.inference.common.errors import NoExactAnswer
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import DEFAULT_METHODS, require_method
 from answerkey.inference.fitting import AnyMethod, labelled
-from answerkey.inference.grade.stan import fits_in
-from answerkey.inference.grade.terms import Terms
+from answerkey.inference.grade.frames import fits_in
+from answerkey.inference.grade.layout import Terms
 from answerkey.inference.posterior.stored import load
 from answerkey.inference.query import answer
 from answerkey.inference.query.language import parse

@@ -18,11 +18,9 @@ from answerkey.inference.fit.options import Sampling, require_seed
 from answerkey.inference.fit.registry import DEFAULT_METHODS
 from answerkey.inference.fit.standardise import non_centred as non_centred_copy
 from answerkey.inference.fitting import Methods, fit_by, labelled
+from answerkey.inference.grade.diagnostics import origin_of
 from answerkey.inference.grade.draws import read
-from answerkey.inference.grade.layout import Layout
-from answerkey.inference.grade.origin import origin_of
-from answerkey.inference.grade.scope import values_of
-from answerkey.inference.grade.terms import Terms, Tolerance
+from answerkey.inference.grade.layout import Layout, Terms, Tolerance
 from answerkey.inference.grade.verdict import Grade, grade_on, ungraded
 from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.posterior.answer import Posterior
@@ -246,7 +244,7 @@ def read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) -> 
         given = {label: read(x, layout, names) for label, x in fits.items()}
         for draws in given.values():
             for quantity in quantities:
-                values_of(quantity, draws)
+                draws.of(quantity)
     return {label: draws.tree for label, draws in given.items()}
 
 

@@ -15,7 +15,7 @@ from answerkey.inference.calibrate.judging import LEVEL, finding
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.errors import NoExactAnswer, listing
-from answerkey.inference.grade.diagnostics import LEAST_ESS
+from answerkey.inference.common.thresholds import FIT_ESS
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.teach import convergence, curves
@@ -126,7 +126,7 @@ def _ranks(name: str, grade: Grade, labels: Sequence[str], model: Any) -> Figure
     )
     if strays := [label for label, own in found.items() if own.strays]:
         reading += f"Here they leave it for {listing(strays)}: the chains disagree."
-    elif grade.table["ess_bulk"][labels].min() < LEAST_ESS:
+    elif grade.table["ess_bulk"][labels].min() < FIT_ESS:
         reading += "Here they do, but they mix so slowly that the band is wide, and shows little."
     else:
         reading += "Here they do. That compares them with each other, and not with the truth."

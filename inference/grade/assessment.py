@@ -15,9 +15,9 @@ import pandas as pd
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.grade.bins import CUTS, VAST
-from answerkey.inference.grade.diagnostics import LEAST_DRAWS, LEAST_ESS, RHAT_LIMIT, Sample
-from answerkey.inference.grade.expected import DRAWS, Expected
+from answerkey.inference.common.thresholds import FIT_ESS, FIT_RHAT
+from answerkey.inference.grade.diagnostics import LEAST_DRAWS, Sample
+from answerkey.inference.grade.expected import CUTS, DRAWS, VAST, Expected
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.significance import Densities, Rejection, rejections, sd_is_tested
@@ -28,6 +28,7 @@ _SHOULD_HAVE_PARTED = 30  # the same for two scalars in lockstep, of which there
 _WILD_MEAN, _WILD_SD = 0.3, 10  # an error in sds, and a ratio, that may be insignificant but cannot be called right
 _STRIKING = 0.1  # an error in sds, or in an sd, that a reader would not expect beside `agrees`
 _AMPLE_ESS = 1000  # to aim for, so that a second run clears the least even if it mixes half as well
+_LEADS = {"unmixed": {"still", "r_hat"}, "open": {"undecided", "truth too rough"}}  # by the kinds of doubt
 _TOPICS = {"mean": "centre", "location": "centre", "sd": "width", "spread": "width"}
 
 
@@ -87,7 +88,7 @@ class Assessment:
         still = (np.ptp(sample.values, axis=(0, 1)) == 0) & (elsewhere * sample.count > _SHOULD_HAVE_MOVED)
         if (still := still & (self.truth.sd != 0)).any() and not sample.independent:
             doubts.append(found("still", names=list(names[still])))
-        if not sample.independent and table["r_hat"].max() > RHAT_LIMIT:
+        if not sample.independent and table["r_hat"].max() > FIT_RHAT:
             doubts.append(found("r_hat", name=names[table["r_hat"].idxmax()], r_hat=table["r_hat"].max()))
         if sample.sizes.min() < least:
             kind = "pooled" if sample.pool_ess < sample.count else "ess"
@@ -102,9 +103,9 @@ class Assessment:
     @cached_property
     def doubts(self) -> list[Finding]:
         """Why draws in which no error was found still cannot be said to agree."""
-        doubts, table, names, sizes = self._mixing(LEAST_ESS), self.table, self.truth.labels, self._sizes
-        if sizes.min() < LEAST_ESS <= self.sample.sizes.min() and self.sample.values.shape[1] >= LEAST_DRAWS:
-            doubts.append(found("rough", name=names[sizes.argmin()], ess=sizes.min(), least=LEAST_ESS))
+        doubts, table, names, sizes = self._mixing(FIT_ESS), self.table, self.truth.labels, self._sizes
+        if sizes.min() < FIT_ESS <= self.sample.sizes.min() and self.sample.values.shape[1] >= LEAST_DRAWS:
+            doubts.append(found("rough", name=names[sizes.argmin()], ess=sizes.min(), least=FIT_ESS))
         wild = table["mean_error"].abs() > self.tolerance + _WILD_MEAN
         wild |= table["sd_ratio"] > self.tolerance + _WILD_SD
         return doubts or ([found("wild", names=list(names[wild]))] if wild.any() else [])
@@ -118,20 +119,13 @@ class Assessment:
         unchecked = [x for x in self.known if x.role != "error"]
         if self.errors:
             wrong, total = int(self.table["differs"].sum()), len(self.table)
-            tally = (
-                [found("tally", count=wrong, total=total, free=self.truth.free.all())] if wrong and total > 1 else []
-            )
-            return [*self.errors, *tally, *(x for x in self.doubts if x.kind == "still"), *unchecked]
+            tally = found("tally", count=wrong, total=total, free=self.truth.free.all())
+            stuck = [x for x in self.doubts if x.kind == "still"]
+            return [*self.errors, *([tally] if wrong and total > 1 else []), *stuck, *unchecked]
         if not self.doubts:
             return [*self._assurance(), *unchecked]
         kinds = {x.kind for x in self.doubts}
-        lead = (
-            "unmixed"
-            if kinds & {"still", "r_hat"}
-            else "open"
-            if kinds & {"undecided", "truth too rough"}
-            else "hidden"
-        )
+        lead = next((lead for lead, reasons in _LEADS.items() if kinds & reasons), "hidden")
         return [found(lead), *self.doubts, *unchecked]
 
     def grade(self, findings: list[Finding], figures: dict[str, float], **details: Any) -> Grade:

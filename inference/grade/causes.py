@@ -15,15 +15,15 @@ from answerkey.inference.common.errors import listing
 from answerkey.inference.fit.approximation import LARGEST_FULL
 from answerkey.inference.fit.options import MOST_DRAWS, STEPS, TARGET_ACCEPT, settings_of
 from answerkey.inference.fit.samplers import LOW_RANK
-from answerkey.inference.grade import deterministics, pathologies
+from answerkey.inference.grade import deterministics
 from answerkey.inference.grade.assessment import Assessment
+from answerkey.inference.grade.diagnostics import Origin, group_of
 from answerkey.inference.grade.draws import ROUNDING, Draws
 from answerkey.inference.grade.findings import Finding, found
-from answerkey.inference.grade.geometry import Geometry
+from answerkey.inference.grade.geometry import Funnel, Geometry, stuck_chains
 from answerkey.inference.grade.layout import Quantity
-from answerkey.inference.grade.origin import Origin
 from answerkey.inference.grade.relabel import Relabelled
-from answerkey.inference.grade.remedies import Remedy, round_up
+from answerkey.inference.grade.result import Remedy, round_up
 from answerkey.inference.graph import from_bambi
 
 _PLAIN = {
@@ -111,7 +111,7 @@ class Case:
         assessment, geometry, figures = self.assessment, self.geometry, self.figures
         if not assessment.errors:
             return [], Remedy(changes=self._draws(assessment.shortfall))
-        if mode := pathologies.missed_mode(geometry.key, self.draws.free):
+        if mode := geometry.missed_mode(self.draws):
             return [mode], self._across_modes()
         causes = []
         if self.origin.converged is not False or figures.get("kl_family", 0) > figures.get("kl_optimiser", 0):
@@ -133,9 +133,8 @@ class Case:
         wrong = [x.name for x in self.quantities if x.free and table["differs"][x.labels].any()]
         wrong = wrong or list(geometry.key.free)  # an error in a function of the variables may come from any
         lost = None if too_wide else geometry.independence(self.draws.pooled, wrong, paired)
-        funnel = (
-            self._funnel() if geometry.funnel and {geometry.funnel.name, geometry.funnel.child} & {*wrong} else None
-        )
+        in_funnel = geometry.funnel and {geometry.funnel.name, geometry.funnel.child} & {*wrong}
+        funnel = self._funnel() if in_funnel else None
         if funnel and lost and lost.fields["name"] == funnel.fields["name"]:
             return [funnel]  # its scale is too narrow for any Gaussian, however correlated
         shape = funnel or geometry.misshapen(wrong)
@@ -149,7 +148,7 @@ class Case:
         neck = funnel.fields(self.draws.pooled)
         return found("funnel", **neck) if troubled or neck["share"] < _NECK_MISSED * neck["true"] else None
 
-    def _diverges_in(self, funnel: pathologies.Funnel) -> bool:
+    def _diverges_in(self, funnel: Funnel) -> bool:
         """Whether the divergent draws lie toward its neck."""
         if not self.figures.get("divergences") or funnel.name not in self.draws.free:
             return False
@@ -158,47 +157,71 @@ class Case:
         return len(diverging) == len(depths) and np.median(depths[diverging]) > np.quantile(depths, _TOWARD_NECK)
 
     def _of_sampler(self) -> Explanation:
-        assessment, geometry = self.assessment, self.geometry
-        posterior = self.draws.tree["posterior"].to_dataset()
-        chains = posterior["chain"].values.tolist() if "chain" in posterior.dims else [0]
-        stuck = pathologies.stuck_chains(assessment, chains)
+        return self._of_exploration() or self._of_mixing() or self._of_density()
+
+    @cached_property
+    def _slow(self) -> list[str]:
+        """The scalars with the worst R-hat and ESS, if those are bad."""
+        return [x.fields["name"] for x in self.assessment.doubts if x.kind in ("r_hat", "ess")]
+
+    @cached_property
+    def _longer(self) -> dict[str, Any]:
+        """The change that would make up for too few draws, or for chains that never moved."""
+        if "still" in self._kinds:
+            return self._tuning()
+        return self._draws(self.assessment.shortfall if self._slow or not self.assessment.errors else _LONGER)
+
+    def _divergences(self) -> list[Finding]:
+        """They say nothing of a discrete variable's step."""
+        table, count = self.assessment.table, self.figures.get("divergences")
+        faulty = table["differs"] | table.index.isin(self._slow)
+        only_discrete = faulty.any() and self.assessment.truth.discrete[faulty].all()
+        return [found("divergences", count=count)] if count and not only_discrete else []
+
+    def _of_exploration(self) -> Explanation | None:
+        """The chains did not reach all of the posterior."""
+        stuck = stuck_chains(self.assessment, self.draws)
+        frozen = stuck and stuck.fields["still"]
         causes = [stuck] if stuck else []
-        if not (stuck and stuck.fields["still"]) and (mode := pathologies.missed_mode(geometry.key, self.draws.free)):
+        if not frozen and (mode := self.geometry.missed_mode(self.draws)):
             return [*causes, mode], self._across_modes()
-        slow = [x.fields["name"] for x in assessment.doubts if x.kind in ("r_hat", "ess")]
-        faulty = assessment.table["differs"] | assessment.table.index.isin(slow)
-        count = 0 if faulty.any() and assessment.truth.discrete[faulty].all() else self.figures.get("divergences")
-        diverged = [found("divergences", count=count)] if count else []  # they say nothing of a discrete step
-        troubled = geometry.funnel is not None and (geometry.funnel.label in slow or self._diverges_in(geometry.funnel))
-        if (troubled or not stuck) and (funnel := self._funnel(troubled=troubled)):
-            return [*causes, funnel, *diverged], self._in_funnel()
-        if stuck and not stuck.fields["still"]:
+        funnel, diverged = self.geometry.funnel, self._divergences()
+        troubled = funnel is not None and (funnel.label in self._slow or self._diverges_in(funnel))
+        if (troubled or not stuck) and (neck := self._funnel(troubled=troubled)):
+            return [*causes, neck, *diverged], self._in_funnel()
+        if frozen:
+            return [*causes, *diverged], Remedy(changes=self._tuning() | self._shorter_steps())
+        if stuck:
             return [*causes, *diverged], replace(self._across_modes(), advice="starts")
-        changes = self._draws(assessment.shortfall if slow or not assessment.errors else _LONGER)
-        if stuck or "still" in self._kinds:
-            changes = self._tuning()
-        if causes or diverged:
-            return [*causes, *diverged], Remedy(changes=changes | self._shorter_steps())
-        continuous = not geometry.key.solution.discrete.any()
-        if slow and (ridge := geometry.ridge(slow[0])):
-            follows = continuous and self._method not in ("mcmc", None) and geometry.key.solution.size <= LOW_RANK
-            return [ridge], Remedy("mcmc") if follows else Remedy(changes=changes)
-        if self._method == "smc" and assessment.errors:
+        return (diverged, Remedy(changes=self._longer | self._shorter_steps())) if diverged else None
+
+    def _of_mixing(self) -> Explanation | None:
+        """They move too slowly, or are too short."""
+        solution, errors = self.geometry.key.solution, self.assessment.errors
+        if self._slow and (ridge := self.geometry.ridge(self._slow[0])):
+            adapts = not solution.discrete.any() and solution.size <= LOW_RANK  # mcmc's metric follows a ridge
+            if adapts and self._method not in ("mcmc", None):
+                return [ridge], Remedy("mcmc")
+            return [ridge], Remedy(changes=self._longer)
+        if self._method == "smc" and errors:
             return [], self._sampler()
-        if slow or not assessment.errors:
-            return [], Remedy(changes=changes | (self._tuning() if "r_hat" in self._kinds else {}))
-        if self._method:  # PyMC ran it, on the model's own density
-            return [found("unknown")], Remedy(changes=changes | self._shorter_steps())
+        if self._slow or not errors:
+            return [], Remedy(changes=self._longer | (self._tuning() if "r_hat" in self._kinds else {}))
+        return None
+
+    def _of_density(self) -> Explanation:
+        """They mix well and are wrong, so they may be draws of some other density."""
+        if self._method:  # PyMC ran it, on the model's own
+            return [found("unknown")], Remedy(changes=self._longer | self._shorter_steps())
         if self._kinds <= {"correlation", "density"}:
             return [found("joint")], Remedy(advice="iterations")
-        if jacobian := geometry.jacobian(self.draws.pooled):
+        if jacobian := self.geometry.jacobian(self.draws.pooled):
             return [jacobian], Remedy(advice="jacobian", about={"names": listing(jacobian.fields["names"])})
         return [found("unknown")], Remedy(advice="density")
 
     def _other_data(self) -> str | None:
         """An observed variable whose values, as the draws record them, are not the model's."""
-        natural, tree = self.draws.layout.natural, self.draws.tree
-        recorded = tree["observed_data"].data_vars if "observed_data" in tree else {}
+        natural, recorded = self.draws.layout.natural, group_of(self.draws.tree, "observed_data").data_vars
         for factor in natural.factors if natural else ():
             if factor.name in recorded and factor.value and not factor.value.leaves:
                 theirs, ours = np.ravel(recorded[factor.name]), np.ravel(factor.value.detail)

@@ -1,4 +1,4 @@
-"""ArviZ's diagnostics of a fit, which need no truth.
+"""What can be told of a fit with no truth: what made it, and ArviZ's diagnostics.
 
 - Rank-normalised split R-hat compares the variance between half chains with that within them. The effective sample
   size (ESS) is the number of independent draws that would be as precise, and gives the Monte Carlo standard errors
@@ -20,21 +20,26 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.thresholds import FIT_ESS, REFERENCE_RHAT, UNRELIABLE_K
+from answerkey.inference.fit.options import Sampling, asked_of
+from answerkey.inference.fit.recipe import Recipe
+from answerkey.inference.fit.registry import METHODS
+from answerkey.inference.montecarlo.tails import pareto_k_of_log_ratios
 
-RHAT_LIMIT, LEAST_ESS = 1.05, 400
 LEAST_DRAWS = 8  # in a chain, for ArviZ to have halves to compare
 TAIL = 0.05  # the tail ESS is of this quantile and its mirror (Vehtari et al. 2021); az.summary follows its ci_prob
 _MOST_SCALARS = 300  # of independent draws, whose ESS and R-hat are known anyway
-_EVEN_RATIOS = 1e-4  # log importance ratios within this range have no tail to fit
-_OVERFLOW = 700  # the largest log that exp can take
 _THRESHOLDS = {  # the range that ArviZ usually asks for
-    "r_hat": (0, 1.01, "R-hat is {:.3f}"),
-    "ess_bulk": (LEAST_ESS, np.inf, "bulk ESS is {:.0f}"),
-    "ess_tail": (LEAST_ESS, np.inf, "tail ESS is {:.0f} (at 5% and 95%, unlike az.summary)"),
+    "r_hat": (0, REFERENCE_RHAT, "R-hat is {:.3f}"),
+    "ess_bulk": (FIT_ESS, np.inf, "bulk ESS is {:.0f}"),
+    "ess_tail": (FIT_ESS, np.inf, "tail ESS is {:.0f} (at 5% and 95%, unlike az.summary)"),
     "divergences": (0, 0, "{:.0f} transitions diverged"),
     "bfmi": (0.3, np.inf, "BFMI is {:.2f}"),
-    "k_hat": (-np.inf, 0.7, "k-hat is {:.2f}"),
+    "k_hat": (-np.inf, UNRELIABLE_K, "k-hat is {:.2f}"),
 }
+_STAN = {"log_g__": "ADVI", "log_q__": "Laplace approximation", "lp_approx__": "Pathfinder"}  # by CmdStan's columns
+_SAMPLERS = {"pymc": "nuts", "nutpie": "nuts", "numpyro": "numpyro", "blackjax": "blackjax"}
 
 
 def is_independent(tree: xr.DataTree) -> bool:
@@ -104,31 +109,16 @@ def _diagnose(x: Array) -> Array:
 def fit_diagnostics(tree: xr.DataTree, table: pd.DataFrame) -> dict[str, float]:
     """The worst of the scalars' diagnostics, and those of the fit as a whole that it has the statistics for."""
     found = {"r_hat": table["r_hat"].max(), "ess_bulk": table["ess_bulk"].min(), "ess_tail": table["ess_tail"].min()}
-    stats = tree["sample_stats"].to_dataset() if "sample_stats" in tree else xr.Dataset()
+    stats = group_of(tree, "sample_stats")
     if "diverging" in stats:
         found["divergences"] = stats["diverging"].sum()
     if "energy" in stats and set(stats["energy"].dims) == {"chain", "draw"}:
         found["bfmi"] = array_stats.bfmi(stats["energy"].transpose("chain", "draw").values).min()
     if "log_q" in stats and "lp" in stats:
-        found["k_hat"] = _k_hat((stats["lp"] - stats["log_q"]).values.ravel())
+        found["k_hat"] = pareto_k_of_log_ratios((stats["lp"] - stats["log_q"]).values.ravel())
     attrs = tree["posterior"].attrs
     found |= {x: attrs[x] for x in ("elbo", "log_evidence", "sweeps", "damping", "moment_gap") if x in attrs}
     return {name: float(value) for name, value in found.items() if not np.isnan(value)}
-
-
-def _k_hat(log_ratios: Array) -> float:
-    """NaN where the ratios have no tail to fit: they are all but constant, or take a few values."""
-    if (
-        not np.isfinite(log_ratios).all()
-        or np.ptp(log_ratios) < _EVEN_RATIOS
-        or len(np.unique(log_ratios)) < len(log_ratios) / 10
-    ):
-        return np.nan
-    try:
-        k_hat = float(array_stats.psislw(-log_ratios, r_eff=1, axis=-1)[1])  # psislw negates its input
-    except ValueError:
-        k_hat = np.nan
-    return np.inf if np.isnan(k_hat) and np.ptp(log_ratios) > _OVERFLOW else k_hat  # one draw outweighs the others
 
 
 def complaints(found: Mapping[str, float]) -> list[str]:
@@ -138,3 +128,60 @@ def complaints(found: Mapping[str, float]) -> list[str]:
         for name, (low, high, text) in _THRESHOLDS.items()
         if name in found and not low <= found[name] <= high
     ]
+
+
+@dataclass(frozen=True)
+class Origin:
+    words: str | None = None
+    approximate: bool = False
+    recipe: Recipe | None = None  # that makes such draws again
+    converged: bool | None = None  # an approximation's optimiser, if it says
+    stan: bool = False  # whether it is Stan's sampler
+
+
+def origin_of(tree: xr.DataTree) -> Origin:
+    """By what each library records beside its draws. That words a verdict, and never changes one."""
+    posterior, attrs = tree["posterior"], tree["posterior"].attrs
+    converged = bool(attrs["converged"]) if "converged" in attrs else None
+    if isinstance(name := attrs.get("method"), str) and name in METHODS:
+        method = METHODS[name]
+        return Origin(method.words, method.approximate, Recipe(name, asked_of(tree) or Sampling()), converged)
+    for column, words in _STAN.items():
+        if column in posterior.data_vars:
+            return Origin(f"Stan's {words}", approximate=True)
+    if "lp__" in posterior.data_vars:
+        return Origin("MCMC, by Stan", stan=True)
+    if extra := _of_extras(tree):
+        success = group_of(tree, "optimizer_result").get("success")
+        return Origin(f"{extra}, by pymc-extras", True, None, None if success is None else bool(success))
+    library, stats = str(attrs.get("inference_library")), group_of(tree, "sample_stats")
+    sizes = {"draws": posterior.sizes.get("draw"), "chains": posterior.sizes.get("chain")}
+    if library == "pymc" and "log_marginal_likelihood" in stats:
+        return Origin("sequential Monte Carlo, by PyMC", recipe=_again("smc", **sizes))
+    if library in _SAMPLERS and "sampling_time" in attrs:  # which only pm.sample records
+        recipe = _again(_SAMPLERS[library], **sizes, tune=attrs.get("tuning_steps") or None)
+        return Origin("MCMC, by pm.sample()", recipe=recipe)
+    if library == "pymc" and "sample_stats" in tree and not stats:  # as Approximation.sample leaves it
+        return Origin("VI, by pm.fit()", approximate=True)
+    return Origin(None, bool(attrs.get("approximate")), None, converged)
+
+
+def _again(method: str, **settings: Any) -> Recipe | None:
+    try:
+        return Recipe(method, Sampling(**settings))
+    except BadInput:  # a longer run than answerkey would make
+        return None
+
+
+def _of_extras(tree: xr.DataTree) -> str | None:
+    fit = group_of(tree, "fit")
+    if "pathfinder" in tree:
+        return "Pathfinder"
+    if "covariance_matrix" in fit:
+        return "Laplace's approximation"
+    return "ADVI" if "elbo" in fit else "deterministic ADVI" if "optimizer_result" in tree else None
+
+
+def group_of(tree: xr.DataTree, name: str) -> xr.Dataset:
+    """Empty if there is none."""
+    return tree.children[name].to_dataset() if name in tree.children else xr.Dataset()

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.common.netcdf import stored_labels
 from answerkey.inference.common.trees import Axes
-from answerkey.inference.grade import walkers
-from answerkey.inference.grade.diagnostics import is_independent
-from answerkey.inference.grade.formats import as_tree
+from answerkey.inference.grade.diagnostics import Sample, group_of, is_independent, pool_ess
+from answerkey.inference.grade.formats import as_chains, as_tree, interleaved
 from answerkey.inference.grade.layout import Layout, Quantity
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.from_bambi import CENTRED, ROWS, made_draws, reported_name
+from answerkey.inference.query.quantities import Estimand, resolve
 
 _RECOVERED = 1e-6  # how closely a recovered variable must give back its Deterministic; only rounding may part them
 _WEIGHTS = (".log_weight", "log_weight", "log_weights", "logwt", "weight", "weights")
@@ -34,6 +35,11 @@ class Draws:
     @property
     def attrs(self) -> dict[Any, Any]:
         return self.tree["posterior"].attrs
+
+    @property
+    def size(self) -> Shape:
+        """The number of chains, and of draws in each. It needs some free variable."""
+        return next(iter(self.free.values())).shape[:2]
 
     @property
     def pooled(self) -> dict[str, Array]:
@@ -62,6 +68,8 @@ class Draws:
     def of(self, quantity: Quantity) -> Array:
         """As (chain, draw, element). A Deterministic that is not among the draws is worked out from them."""
         name = quantity.name
+        if quantity.expression:
+            return self._expression(quantity.expression)
         if name in self.free:
             return quantity.of(self.free[name])
         if self.holds(name):
@@ -71,7 +79,26 @@ class Draws:
             values = self.layout.compute(quantity, self.pooled)
         except Unreadable as error:
             raise BadInput(f"The draws lack {name}, and {error}.") from error
-        return values.reshape(*next(iter(self.free.values())).shape[:2], -1)
+        return values.reshape(*self.size, -1)
+
+    def _expression(self, expression: Estimand) -> Array:
+        """It takes any Deterministic in it from the draws, if they hold it."""
+        layout, names = self.layout, self.layout.vocabulary
+        held = [name for name in layout.deterministics if name in expression.names and self.holds(name)]
+        values = {name: self.of(layout.quantity(name)) for name in held}
+        stand_ins = {name: ex.leaf(name, names[name].shape, names[name].kind) for name in held}
+        (estimand,) = resolve(expression.text, replace(names, leaves={**names.leaves, **stand_ins}))
+        self.require(sorted(estimand.expr.leaves - {*self.free, *held}))
+        leaves = self.pooled | {name: x.reshape(-1, *names[name].shape) for name, x in values.items()}
+        try:
+            return estimand.at(leaves).reshape(*next(iter((self.free | values).values())).shape[:2], -1)
+        except Unreadable as error:
+            raise BadInput(f"{expression.text} cannot be worked out from the draws: {error}.") from error
+
+    def sample(self, values: Array, paired: Array) -> Sample:
+        """These scalars, which were worked out from the draws, and so are as independent as they."""
+        approximate = bool(self.attrs.get("approximate"))
+        return Sample(values, paired, is_independent(self.tree), approximate, pool_ess(self.tree))
 
 
 def read(given: Any, layout: Layout, var_names: Sequence[str] | None = None) -> Draws:
@@ -93,7 +120,7 @@ def _lined_up(tree: xr.DataTree, layout: Layout) -> Draws:
 
 def _require_unweighted(tree: xr.DataTree, layout: Layout) -> None:
     from_stan = "lp__" in tree["posterior"].data_vars  # whose quantities can have any of these names but the first
-    for group in (tree.children[x].to_dataset() for x in ("posterior", "sample_stats") if x in tree.children):
+    for group in (group_of(tree, "posterior"), group_of(tree, "sample_stats")):
         for name in (x for x in _WEIGHTS[: 1 if from_stan else None] if x in group.data_vars and x not in layout.names):
             if not (group[name].values == group[name].values.flat[:1]).all():  # equal weights are none
                 raise BadInput(
@@ -104,10 +131,10 @@ def _require_unweighted(tree: xr.DataTree, layout: Layout) -> None:
 
 def _untangled(draws: Draws) -> Draws:
     """A single chain in which several walkers take turns becomes a chain for each."""
-    if not draws.free or len(next(iter(draws.free.values()))) > 1 or is_independent(draws.tree):
+    if not draws.free or draws.size[0] > 1 or is_independent(draws.tree):
         return draws
-    count = walkers.interleaved(np.hstack([x.reshape(x.shape[1], -1) for x in draws.free.values()]))
-    return draws if count == 1 else _lined_up(walkers.as_chains(draws.tree, count), draws.layout)
+    count = interleaved(np.hstack([x.reshape(x.shape[1], -1) for x in draws.free.values()]))
+    return draws if count == 1 else _lined_up(as_chains(draws.tree, count), draws.layout)
 
 
 def _reported(name: str, layout: Layout) -> str | None:
@@ -122,9 +149,7 @@ def _before_bambi(draws: Draws) -> Draws:
     """
     layout, tree = draws.layout, draws.tree
     names = {x.removesuffix(CENTRED): x for x in layout.shapes if x.endswith(CENTRED) and x not in draws.free}
-    if ROWS not in layout.axes.coords or not names or not all(map(draws.holds, names)):
-        return draws
-    if made_draws(draws.attrs):
+    if ROWS not in layout.axes.coords or not names or not all(map(draws.holds, names)) or made_draws(draws.attrs):
         return draws
     centred = _lined_up(_with_posterior(tree, tree["posterior"].to_dataset().rename(names)), layout)
     few = centred.first(_COMPARED)
@@ -161,7 +186,7 @@ def _recovered(draws: Draws, name: str) -> Draws:
         return draws
     if not (np.abs(again - wanted) <= _RECOVERED * (np.abs(wanted) + np.abs(zero))).all():
         return draws
-    values = values.reshape(*next(iter(draws.free.values())).shape[:2], *shape)
+    values = values.reshape(*draws.size, *shape)
     posterior = draws.tree["posterior"].to_dataset()
     posterior = posterior if "chain" in posterior.dims else posterior.expand_dims("chain")
     posterior[name] = ("chain", "draw", *(f"{name}_axis_{i}" for i in range(len(shape)))), values

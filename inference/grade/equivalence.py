@@ -5,8 +5,8 @@ quantile's lies between two order statistics, by the binomial law on the ESS of 
 The truth's own standard error is added to each side in quadrature.
 
 `agrees` takes two one-sided tests of each figure (Lauzon and Caffo 2009). All must pass, so a fit with any figure at
-or beyond its tolerance passes with a chance of at most YES, with no correction for their number. `differs` needs only
-one figure outside, so those tests share the level of `significance.LEVEL` by Bonferroni's correction.
+or beyond its tolerance passes with a chance of at most YES_LEVEL, with no correction for their number. `differs` needs
+only one figure outside, so those tests share GRADE_LEVEL by Bonferroni's correction.
 """
 
 from collections.abc import Iterator
@@ -19,22 +19,21 @@ import pandas as pd
 from scipy import stats
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import GRADE_LEVEL, TOLERANCE_ESS, YES_LEVEL
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.assessment import Assessment, untestable
 from answerkey.inference.grade.diagnostics import LEAST_DRAWS
 from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import Expected
 from answerkey.inference.grade.findings import Finding, found
-from answerkey.inference.grade.remedies import round_up
-from answerkey.inference.grade.significance import ESS_CAP, ESS_DISCOUNT, LEVEL, Rejection
+from answerkey.inference.grade.result import round_up
+from answerkey.inference.grade.significance import ESS_CAP, ESS_DISCOUNT, Rejection
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
-YES = 0.01  # the level of each one-sided test
 _LEVELS = np.array([[0.5], [0.025], [0.975]])  # the median stands in for a mean that has no standard error
 _SLACK = 0.005  # a count's quantile jumps, so any value that is a true quantile within this of the level is right
-_LEAST_ESS = 200  # with fewer, all the draws may lie on one side of an end, with a chance above YES
 _UNSETTLED = 0.05  # the chance that the number of draws asked for still leaves some figure undecided
 _JUMP = 4  # times the draws, to settle a count's quantile, whose error does not shrink smoothly
 _NORMAL_WIDTH, _NORMAL_END = 3.92, 2.67  # sds: a normal 95% interval, and the standard error of an end times √n
@@ -134,7 +133,7 @@ class Equivalence(Assessment):
 
     @cached_property
     def _no(self) -> float:
-        return LEVEL / 2 / int(self.margins.tested.sum())
+        return GRADE_LEVEL / 2 / int(self.margins.tested.sum())
 
     def _fields(self, shares: Array) -> dict[str, Any]:
         """Of the figure with the largest of these."""
@@ -142,7 +141,7 @@ class Equivalence(Assessment):
         value, true = self._estimates[row, i], self.margins.true[row, i]
         figure = ("median" if self.margins.by_median[i] else "mean", "2.5% point", "97.5% point")[row]
         fields = {"name": self.truth.labels[i], "figure": figure, "value": value, "true": true, "error": value - true}
-        return fields | {"tolerance": self.margins.tolerance[i], "most": self._bounds(YES)[1][row, i]}
+        return fields | {"tolerance": self.margins.tolerance[i], "most": self._bounds(YES_LEVEL)[1][row, i]}
 
     @cached_property
     def rejections(self) -> list[Rejection]:
@@ -161,12 +160,12 @@ class Equivalence(Assessment):
 
     @cached_property
     def doubts(self) -> list[Finding]:
-        doubts = self._mixing(_LEAST_ESS)
+        doubts = self._mixing(TOLERANCE_ESS)
         if any(x.kind == "short" for x in doubts):
             return doubts
-        shares = self._bounds(YES)[1] / self.margins.tolerance
+        shares = self._bounds(YES_LEVEL)[1] / self.margins.tolerance
         if (shares > 1).any():
-            blur = np.where(self.margins.tested, stats.t.isf(YES, REPLICATES - 1) * self.margins.error, 0)
+            blur = np.where(self.margins.tested, stats.t.isf(YES_LEVEL, REPLICATES - 1) * self.margins.error, 0)
             rough = blur / self.margins.tolerance
             if rough.max() >= 1:
                 return [*doubts, found("truth too rough", **self._fields(rough))]
@@ -181,8 +180,8 @@ class Equivalence(Assessment):
 
         An error that has not been shown to exist is taken to be zero, and any other to be as estimated.
         """
-        margins, z_yes, z_no = self.margins, stats.norm.isf(YES), stats.norm.isf(self._no)
-        own = self._reach(YES).mean(axis=0) / z_yes
+        margins, z_yes, z_no = self.margins, stats.norm.isf(YES_LEVEL), stats.norm.isf(self._no)
+        own = self._reach(YES_LEVEL).mean(axis=0) / z_yes
         own = np.where(np.isfinite(own), own, _NORMAL_END * margins.unit / np.sqrt(self._counts))
         error = np.where(self._bounds(self._no)[0] > 0, np.abs(self._estimates - margins.true), 0)
         z = np.where(error < margins.tolerance, z_yes, z_no) + stats.norm.isf(_UNSETTLED / 2 / margins.tested.sum())
@@ -190,7 +189,7 @@ class Equivalence(Assessment):
         factors = np.where(margins.tested, np.where(room > 0, own**2 / room, np.inf), 0)
         factors[1:] = np.where(self.truth.discrete, np.minimum(factors[1:], _JUMP), factors[1:])
         outside = factors[margins.tested & (error > margins.tolerance)].min(initial=np.inf)  # one such would settle it
-        return float(max(2, min(factors.max(), outside), 2 * _LEAST_ESS / self.sample.sizes.min()))
+        return float(max(2, min(factors.max(), outside), 2 * TOLERANCE_ESS / self.sample.sizes.min()))
 
     @cached_property
     def by_scalar(self) -> pd.DataFrame:
@@ -199,13 +198,13 @@ class Equivalence(Assessment):
         gaps = np.maximum(self._estimates - margins.highest, margins.lowest - self._estimates).clip(0)
         unit = np.maximum(margins.unit, DISCRETE_UNIT * self.truth.discrete)
         gap = np.where(margins.tested, gaps, 0).max(axis=0) / np.where(unit > 0, unit, np.inf)
-        trusted = not (untestable(self.truth, self.sample.values) or self._mixing(_LEAST_ESS))
-        inside = trusted and (self._bounds(YES)[1] <= margins.tolerance).all(axis=0)
+        trusted = not (untestable(self.truth, self.sample.values) or self._mixing(TOLERANCE_ESS))
+        inside = trusted and (self._bounds(YES_LEVEL)[1] <= margins.tolerance).all(axis=0)
         verdict = np.where(self.table["differs"], "differs", np.where(inside, "agrees", "inconclusive"))
         return pd.DataFrame({"gap": gap, "verdict": verdict}, self.table.index)
 
     def _assurance(self) -> Iterator[Finding]:
-        shares = self._bounds(YES)[1] / self.margins.tolerance
+        shares = self._bounds(YES_LEVEL)[1] / self.margins.tolerance
         by_median, by_mean_alone = self.margins.by_median, ~self.margins.tested[1]
         graded = {
             "by_median": list(self.truth.labels[by_median]),

@@ -13,10 +13,11 @@ import xarray as xr
 from scipy import special, stats
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import EVIDENCE_LEVEL
+from answerkey.inference.grade.diagnostics import group_of
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.posterior.answer import Posterior
 
-_LEVEL = 0.001  # of the t test over the chains' estimates
 _MOST_ERRORS = 30  # standard errors: with two chains, the t test alone would forgive nearly anything
 _FORGIVEN = 3.0  # nats, over the square of the number of chains, since a few chains can agree by luck
 _TRUE_ERRORS = 4  # of the truth's own standard errors
@@ -25,9 +26,8 @@ _KL_ERRORS, _KL_ROUNDING = 6, 1e-3  # a KL further below zero is of some other m
 
 def estimates(tree: xr.DataTree) -> Array:
     """Each chain's log evidence. pm.sample_smc leaves a row of stages for each, of any length, the estimate last."""
-    if "sample_stats" not in tree or "log_marginal_likelihood" not in tree["sample_stats"]:
+    if (stages := group_of(tree, "sample_stats").get("log_marginal_likelihood")) is None:
         return np.empty(0)
-    stages = tree["sample_stats"].to_dataset()["log_marginal_likelihood"]
     by_chain = stages.transpose("chain", ...).values if "chain" in stages.dims else [stages.values]
     rows = [np.hstack([np.empty(0), *np.ravel(row)]).astype(float) for row in by_chain]
     return np.array([row[~np.isnan(row)][-1] for row in rows if not np.isnan(row).all()])
@@ -47,7 +47,7 @@ def compare(tree: xr.DataTree, truth: Posterior | None, tolerance: float) -> tup
     )
     allowed = _FORGIVEN / len(chains) ** 2
     if len(chains) > 1 and np.isfinite(chains).all():
-        allowed = max(allowed, min(stats.t.isf(_LEVEL / 2, len(chains) - 1), _MOST_ERRORS) * stats.sem(chains))
+        allowed = max(allowed, min(stats.t.isf(EVIDENCE_LEVEL / 2, len(chains) - 1), _MOST_ERRORS) * stats.sem(chains))
     allowed += tolerance + _TRUE_ERRORS * (truth.log_normaliser_error or 0)
     kind = "evidence agrees" if abs(estimate - true) <= allowed else "evidence"
     figures = {"log_evidence": estimate, "evidence_error": estimate - true}

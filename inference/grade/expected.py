@@ -2,6 +2,10 @@
 
 A free variable's come from the truth itself. A Deterministic's are Monte Carlo estimates from true draws, and their
 sampling variance is added to that of the fit in each test. All are worked out once, and serve every fit.
+
+The normal score of x is Φ⁻¹(F(x)), where F is the true CDF, so right draws of a continuous scalar have standard normal
+scores. Binning needs F only at the edges. A bin between the normal quantiles a and b gets its mean score,
+(φ(a) − φ(b)) / (Φ(b) − Φ(a)).
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,14 +13,13 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.common.trees import pooled
-from answerkey.inference.grade import bins
-from answerkey.inference.grade.bins import Bins
 from answerkey.inference.grade.layout import Layout, Quantity
-from answerkey.inference.graph import expr as ex
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.query.existence import orders_by_density
@@ -24,14 +27,67 @@ from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand, resolve
 from answerkey.inference.query.summaries import summarise
 
+STEP = 0.24
+CUTS = STEP * np.arange(-11, 12)  # bin edges, as normal quantiles; the eighth either side leaves a tail of 2.7%
+_EMPTY, _TOP_SCORE = 1e-9, 4  # a bin with less mass has no mean to speak of, and takes the score of its edge
+_DIGITS = 1e-4  # edges are rounded to this share of their size: far coarser than single precision or Stan's six digits
+_FINEST = 1e-2  # but to no more than this share of the posterior's width
+TINY, VAST = 1e-30, 1e30  # beyond these, single precision may underflow or overflow
 DRAWS = 6000
 _FOR_DETERMINISTICS = 24_000  # they are known only through draws, whose noise should be small beside a fit's
-_MOST_NUMBERS = 12_000_000  # in the true draws of a large model
 _SEED = 2**40  # one that no fit is likely to share
 _FAR, _FAR_MASS = 8, 1e-4  # a tail with more mass than this beyond so many sds is heavy
 _NO_MOMENTS = 50  # a kurtosis above which draws cannot estimate a mean and an sd, which may not even exist
 _FEW_VALUES = 30  # a Deterministic with no more is treated as discrete
 ROUNDING = 1e-12  # a relative spread that is only rounding
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A bin's score is the mean normal score within it.
+
+    Scores are bounded and near normal whatever the posterior, so tests on them hold for skewed, discrete and
+    heavy-tailed scalars alike.
+    """
+
+    edges: Array  # (edge, scalar)
+    below: Array  # the probability of being at or below each edge
+
+    @cached_property
+    def chances(self) -> Array:
+        return np.diff(self.below, axis=0, prepend=0, append=1)
+
+    @cached_property
+    def scores(self) -> Array:
+        densities = np.exp(-(special.ndtri(self.below) ** 2) / 2) / np.sqrt(2 * np.pi)
+        means = -np.diff(densities, axis=0, prepend=0, append=0) / np.maximum(self.chances, _EMPTY)
+        edges = special.ndtri(np.clip(np.cumsum(self.chances, axis=0), 0, 1))
+        return np.asarray(np.clip(np.where(self.chances > _EMPTY, means, edges), -_TOP_SCORE, _TOP_SCORE))
+
+    def index(self, x: Array) -> Array:
+        index = np.zeros(x.shape, np.int8)
+        for edge in self.edges:
+            index += x > edge
+        return index
+
+    def score(self, index: Array) -> Array:
+        return np.asarray(self.scores[index, np.arange(index.shape[-1])])
+
+
+def edges_for(draws: Array, sd: Array) -> Array:
+    """Quantiles of true draws, moved up to halfway between round numbers.
+
+    Right draws pile up on round numbers when they underflow to 0, are rounded to 1, or sit on an atom. No edge lies
+    near one, so rounding moves no draw to another bin.
+    """
+    edges = np.quantile(draws, special.ndtr(CUTS), axis=0, method="inverted_cdf")
+    edges = np.where(np.abs(edges).min(axis=0) < VAST, np.clip(edges, -VAST, VAST), edges)
+    width = np.fmax(np.ptp(edges, axis=0), sd)
+    wanted = np.minimum(_DIGITS * np.abs(edges) + TINY, np.where(width > 0, _FINEST * width, np.inf))
+    step = 10.0 ** np.floor(np.log10(wanted))
+    moved = (np.ceil(edges / step) + 0.5) * step
+    moved[0] = np.where(edges[0] == edges[-1], moved[0] - 2 * step[0], moved[0])  # one value has a bin to itself
+    return np.maximum.accumulate(np.where(np.isfinite(moved), moved, edges), axis=0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +129,7 @@ def from_draws(labels: Sequence[str], draws: Array, truth_ess: float, unit: floa
     draws, sd = np.where(fixed, mean, draws), np.where(fixed, 0, sd)
     kurtosis, discrete = (((draws - mean) / sd) ** 4).mean(axis=0), values <= _FEW_VALUES
     known = discrete | fixed | (kurtosis < _NO_MOMENTS)
-    edges, noise = bins.edges_for(draws, sd), np.full(size, 1 / len(draws) + 1 / truth_ess)
+    edges, noise = edges_for(draws, sd), np.full(size, 1 / len(draws) + 1 / truth_ess)
     return Expected(
         np.array(labels, object), np.where(known, mean, np.nan), np.where(known, sd, np.nan), kurtosis, discrete,
         np.zeros(size, bool), edges, np.array([(draws <= edge).mean(axis=0) for edge in edges]), draws,
@@ -88,7 +144,7 @@ class PreparedTruth:
         self.solution = solution = solution_of(truth)
         natural, stored = solution.natural, {}
         count = _FOR_DETERMINISTICS if natural is None or natural.deterministics else DRAWS
-        self.count = count = int(np.clip(_MOST_NUMBERS / solution.size, DRAWS // 3, count))
+        self.count = count = int(np.clip(HELD / solution.size, DRAWS // 3, count))
         if natural is None:
             tree = truth.sample(count, 1, _SEED)
             stored = {str(name): pooled(tree, str(name)).astype(float) for name in tree["posterior"].data_vars}
@@ -114,8 +170,7 @@ class PreparedTruth:
     def _estimand(self, quantity: Quantity) -> Estimand:
         if quantity.expression:
             return resolve(quantity.name, self._names)[0]
-        expr = ex.take([self._names[quantity.name]], np.array(quantity.elements, int))
-        return Estimand(quantity.name, quantity.labels, expr, {quantity.name})
+        return quantity.estimand(self._names[quantity.name])
 
     def summaries(self, quantities: Sequence[Quantity]) -> Summaries:
         """Each scalar's true mean and interval, as precisely as the truth can give them."""
@@ -152,7 +207,7 @@ class PreparedTruth:
         solution = self.solution
         own = np.concatenate([solution.positions[x.name][list(x.elements)] for x in quantities])
         mean, sd, discrete, draws = solution.mean[own], solution.sd[own], solution.discrete[own], self.flat[:, own]
-        edges = bins.edges_for(draws, sd)
+        edges = edges_for(draws, sd)
         far = np.nan_to_num(mean + np.array([[-_FAR], [_FAR]]) * sd, posinf=0, neginf=0)
         below, beyond = np.split(solution.evaluate("cdf", np.vstack([edges, far]), own), [len(edges)])
         kurtosis = _kurtosis(((draws - mean) / sd) ** 2, beyond[0] + 1 - beyond[1], solution.ess)

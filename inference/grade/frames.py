@@ -1,7 +1,8 @@
-"""Draws as a table with a column for each scalar: a DataFrame, or files of one."""
+"""Draws as a table with a column for each scalar: a DataFrame, or files such as Stan's, which ArviZ 1 cannot read."""
 
+import contextlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,9 @@ import xarray as xr
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, listing
-from answerkey.inference.grade import stan
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.tables import cells
-from answerkey.inference.tables.rows import Row
+from answerkey.inference.tables.rows import Row, readings
 from answerkey.inference.tables.sheet import read_sheet
 
 # As CmdStanPy, R's posterior and ArviZ name them. The plain words come last, since a quantity may have such a name.
@@ -22,6 +22,12 @@ _STATISTICS = {"divergent__": "diverging", "diverging": "diverging", "energy__":
 _STANS = ("lp__", "log_p__", "lp_approx__", "chain__", "iter__", "draw__")  # each of its methods writes one of these
 
 type Elements = dict[tuple[str, ...], Array]  # one variable's draws, by the words in each column's brackets
+# CmdStan and CmdStanPy end a name with the chain's number, and CmdStanR adds a random tag that the chains share.
+_CHAIN_NUMBER = re.compile(r"(?<=.)[-_]\d{1,3}(?=-[0-9a-f]{6}$|$)")
+_TIMESTAMP = re.compile(r"(?<!\d)(\d\d|\d{4})([-_])\d\d\2\d\d$")  # a date or a time of day, whose end is no chain
+_COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?])")  # and not a spreadsheet's error in the first cell
+
+type Config = dict[str, str]
 
 
 def from_files(paths: Sequence[Path], layout: Layout) -> xr.DataTree:
@@ -29,13 +35,13 @@ def from_files(paths: Sequence[Path], layout: Layout) -> xr.DataTree:
     tables, configs = zip(*(_read(path, layout) for path in paths))
     if len({frozenset(table) for table in tables}) > 1:
         raise BadInput(f"{listing(paths)} have different columns, so they are not the chains of one fit.")
-    if len(set(map(stan.run_of, configs))) > 1:
+    if len(set(map(_run_of, configs))) > 1:
         raise BadInput(f"{listing(paths)} are of different models or methods, so they are not the chains of one fit.")
     chains = [x if set(_CHAIN) & set(x) else x.assign(chain=i) for i, x in enumerate(tables, 1)]
     return from_frame(pd.concat(chains, ignore_index=True), layout)
 
 
-def _read(path: Path, layout: Layout) -> tuple[pd.DataFrame, stan.Config]:
+def _read(path: Path, layout: Layout) -> tuple[pd.DataFrame, Config]:
     names = set(layout.names)
 
     def find_header(rows: Sequence[Row]) -> int | None:
@@ -44,7 +50,7 @@ def _read(path: Path, layout: Layout) -> tuple[pd.DataFrame, stan.Config]:
         return int(np.argmax(counts)) if any(counts) else None
 
     lacks = f"lacks {listing(layout.shapes)}. Names must match the model's."
-    sheet = read_sheet(path, find_header, lambda _: lacks, comment=stan.COMMENT)
+    sheet = read_sheet(path, find_header, lambda _: lacks, comment=_COMMENT)
     if sheet.cut_short:
         raise BadInput(f"The last row of {path} is cut short. Is the sampler still running?")
     parsed = [_parse(header, names) for header in sheet.header]
@@ -59,8 +65,8 @@ def _read(path: Path, layout: Layout) -> tuple[pd.DataFrame, stan.Config]:
                 raise
             columns[i] = np.array(sheet.column(i), object)  # such as notes, or the chains' names
     table = pd.DataFrame(columns).set_axis(sheet.header, axis=1).drop(columns="", errors="ignore")
-    config = stan.config_in(sheet.source.comments)
-    return stan.draws_in(_with_unique_columns(table), config, path), config
+    config = _config_in(sheet.source.comments)
+    return _draws_in(_with_unique_columns(table), config, path), config
 
 
 def _with_unique_columns(frame: pd.DataFrame) -> pd.DataFrame:
@@ -141,3 +147,65 @@ def _assemble(name: str, columns: Elements, layout: Layout, positional: bool, fr
     shape = [len(side) for side in sides]
     values = np.stack([columns[tuple(side[i] for side, i in zip(sides, at))] for at in np.ndindex(*shape)], axis=-1)
     return xr.DataArray(values.reshape(*values.shape[:2], *shape), coords, ["chain", "draw", *dims])
+
+
+def _config_in(comments: Iterable[str]) -> Config:
+    """The settings: `# thin = 1` from CmdStan, and `# thin=1` from RStan. A file that is not Stan's has none."""
+    return dict(re.findall(r"^#\s*(\w+)\s*=\s*(\w+)", "\n".join(comments), re.M))
+
+
+def _run_of(config: Config) -> tuple[str, str]:
+    """What all the chains of one fit have in common."""
+    return config.get("model", ""), config.get("method", "")
+
+
+def _draws_in(table: pd.DataFrame, config: Config, path: Path) -> pd.DataFrame:
+    """The rows that are draws."""
+    if config.get("method") == "optimize":
+        raise BadInput(f"{path} holds the result of Stan's optimiser, which is a point and not draws.")
+    if (skipped := _rows_before_draws(config)) >= len(table):
+        raise BadInput(f"{path} holds no draws{' after its warm-up' * (skipped > 1)}. Is the sampler still running?")
+    if config and any(column.endswith("__") for column in table):  # Stan writes no index, so these are quantities
+        table = table.drop(columns=["chain", "draw"], errors="ignore")
+    return table[skipped:]
+
+
+def _rows_before_draws(config: Config) -> int:
+    if config.get("method") == "variational":  # the first row is the approximation's mean
+        return 1
+    sampler = config.get("algorithm", config.get("sampler_t", "")).lower()
+    if config.get("save_warmup", "").lower() not in ("1", "true") or sampler == "fixed_param":
+        return 0
+    warmup, thin = config.get("num_warmup", config.get("warmup", "1000")), config.get("thin", "1")
+    if not (warmup.isdecimal() and thin.isdecimal() and int(thin)):
+        raise BadInput(f"The comments give a warm-up of {warmup} and a thinning of {thin}, which are not counts.")
+    return -(-int(warmup) // int(thin))
+
+
+def _run_in(path: Path) -> tuple[str, str] | None:
+    """None unless the file is Stan's, which starts with comments, or without them with the column lp__."""
+    if path.suffix.lower() == ".csv":
+        with contextlib.suppress(OSError, UnicodeError):  # which is named when the draws are read
+            text = readings(path, _COMMENT)[0]
+            if text.comments or "".join(next(text.rows, [])).startswith("lp__"):
+                return _run_of(_config_in(text.comments))
+    return None
+
+
+def fits_in(files: Sequence[Path], taken: Collection[str]) -> dict[str, list[Path]]:
+    """The files of each fit, under a name that is not `taken`.
+
+    Stan's files are the chains of one fit if their names differ only in a chain's number, as `fit_1.csv` and
+    `fit_2.csv` do, and their comments name one model and one method.
+    """
+    groups: dict[Path, list[Path]] = {}
+    runs = {file: _run_in(file) for file in files}
+    for file, run in runs.items():
+        stem = file.stem if run is None or _TIMESTAMP.search(file.stem) else _CHAIN_NUMBER.sub("", file.stem)
+        groups.setdefault(file.with_name(stem + file.suffix), []).append(file)
+    for shared, own in list(groups.items()):
+        if len({runs[file] for file in own}) > 1:
+            del groups[shared]
+            groups |= {file: [file] for file in own}
+    stems = [x.stem for x in groups]
+    return {x.stem if stems.count(x.stem) == 1 and x.stem not in taken else str(x): own for x, own in groups.items()}

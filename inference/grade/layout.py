@@ -1,5 +1,7 @@
-"""What a model has to be graded: its free variables and its Deterministics, and which of them a grade is about."""
+"""What a model has to be graded, and the terms of a grade: which quantities, and what error is forgiven in them."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +19,7 @@ from answerkey.inference.query.quantities import Estimand, resolve
 
 MOST_NAMED = 2000  # scalars of a named Deterministic, each of which needs thousands of true draws
 _MOST_WORK = 1e10  # nanoseconds to work out one Deterministic at every draw
+type Tolerance = float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Quantity:
             return labels(self.name, self.shape)
         return [f"{self.name}[{','.join(map(str, x))}]" for x in zip(*np.unravel_index(self.elements, self.shape))]
 
+    def estimand(self, variable: ex.Expr) -> Estimand:
+        """Its elements, of this formula for the whole variable."""
+        return Estimand(self.name, self.labels, ex.take([variable], np.array(self.elements, int)), {self.name})
+
     def of(self, values: Array) -> Array:
         """Its elements, along the last axis, of draws of the whole variable."""
         return values.reshape(*values.shape[: values.ndim - len(self.shape)], self.size)[..., list(self.elements)]
@@ -58,7 +65,8 @@ class Layout:
         try:
             graph = read_model(model, unconstrained=False)
         except Unreadable:
-            return cls(variable_shapes(model), Axes.of(model), None)
+            lengths = model.eval_rv_shapes()
+            return cls({rv.name: tuple(map(int, lengths[rv.name])) for rv in model.free_RVs}, Axes.of(model), None)
         return cls({name: x.value.shape for name, x in graph.latents.items()}, Axes.of(model), graph)
 
     @property
@@ -94,13 +102,10 @@ class Layout:
             return quantity.expression.at(free)
         if self.natural is None:
             raise Unreadable("there is no model to work it out from")
-        expr = ex.take([self.natural.deterministic(quantity.name)], np.array(quantity.elements, int))
-        if lacking := expr.leaves - free.keys():
-            raise Unreadable(f"it depends on {listing(sorted(lacking))}, of which there are no draws")
-        program, count = Program([expr]), max(map(len, free.values()), default=1)
-        if program.cost * count > _MOST_WORK:
+        estimand = quantity.estimand(self.natural.deterministic(quantity.name))
+        if Program([estimand.expr]).cost * max(map(len, free.values()), default=1) > _MOST_WORK:
             raise Unreadable("it would take too long to work out")
-        return program.over(self.leaves(free), count)[0].astype(float)
+        return estimand.at(free)
 
     def leaves(self, free: Mapping[str, Array]) -> dict[str, Array]:
         assert self.natural is not None
@@ -124,6 +129,41 @@ class Layout:
         return [*variables, *expressions.values()]
 
 
-def variable_shapes(model: Any) -> dict[str, Shape]:
-    lengths = model.eval_rv_shapes()
-    return {rv.name: tuple(map(int, lengths[rv.name])) for rv in model.free_RVs}
+@dataclass(frozen=True)
+class Terms:
+    names: list[str] | None = None
+    tolerance: float | None = None  # in posterior sds; None leaves it to the kind of fit
+    by_quantity: dict[str, float] | None = None  # in each one's own units
+    equivalence: bool = False  # whether errors must be shown to be within the tolerance, not just not shown beyond it
+
+    @classmethod
+    def of(cls, tolerance: Tolerance, var_names: str | Sequence[str] | None, *, equivalence: bool = False) -> "Terms":
+        """Raises BadInput."""
+        names = None if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
+        if not isinstance(tolerance, Mapping):
+            if equivalence and not _positive(tolerance):
+                raise BadInput(f"The tolerance must be above zero, or a dict by quantity; got {tolerance!r}.")
+            is_zero = isinstance(tolerance, numbers.Real) and tolerance == 0
+            if not (tolerance is None or is_zero or _positive(tolerance)):
+                raise BadInput(f"The tolerance must be zero or more, or a dict by quantity; got {tolerance!r}.")
+            return cls(names, tolerance, None, equivalence)
+        if not tolerance:
+            raise BadInput("The tolerance names no quantity, so there is nothing to grade.")
+        for name, value in tolerance.items():
+            if not _positive(value):
+                raise BadInput(f"The tolerance of {name} must be a number above zero; got {value!r}.")
+        if lacking := [name for name in names or () if name not in tolerance]:
+            raise BadInput(f"Only quantities with a tolerance are graded, so give one for {listing(lacking)} too.")
+        return cls(list(tolerance), 0.0, {name: float(value) for name, value in tolerance.items()}, True)
+
+    def margins(self, labels: Sequence[str], layout: Layout) -> Array | float:
+        """Each scalar's tolerance in its own units, the least if it is named twice; or else one for all, in sds."""
+        if self.by_quantity is None:
+            return self.tolerance or 0.0
+        widest_first = sorted(self.by_quantity.items(), key=lambda x: -x[1])
+        own = {label: value for name, value in widest_first for label in layout.named([name])[0].labels}
+        return np.array([own[label] for label in labels])
+
+
+def _positive(value: object) -> bool:
+    return isinstance(value, numbers.Real) and 0 < float(value) < math.inf

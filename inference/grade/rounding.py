@@ -7,14 +7,14 @@ A probability is often worked out as one less some others, as in the stick-break
 error is then absolute, and values far below the precision of 1 cannot be told apart. Those share one bin.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput
-from answerkey.inference.grade.bins import STEP
-from answerkey.inference.grade.expected import Expected
+from answerkey.inference.grade.draws import ROUNDING
+from answerkey.inference.grade.expected import STEP, Expected
 from answerkey.inference.grade.findings import Finding, found
 
 _LEAST_PROBABILITY = 1e-6  # some ten times the precision of 1 in float32
@@ -27,20 +27,26 @@ _LARGEST = 8  # distinct values that are looked at; by chance they lie on a coar
 _QUARTILE = 3  # bins from the median to about a quartile, which gives a width where there is no sd
 
 
-@dataclass(frozen=True)
-class Allowance:
-    truth: Expected  # with its bins no finer than the draws
-    tolerance: float
-    findings: list[Finding]  # if there are any, the draws' joint density is not to be trusted
+def allow(values: Array, truth: Expected) -> tuple[Expected, float, list[Finding]]:
+    """The truth with its bins no finer than these (chain, draw, scalar) draws, the tolerance, and what to say of it.
 
-
-def allow(values: Array, truth: Expected) -> Allowance:
-    """For draws shaped (chain, draw, scalar). Raises BadInput if they are too coarse to grade."""
+    If there is anything to say, their joint density is not to be trusted. Raises BadInput if they are too coarse.
+    """
+    _snap(values, truth)
     draws = np.concatenate(values)
-    (tolerance, name, step), (truth, merged) = _coarsest(draws, truth), _censored(draws, truth)
+    tolerance, name, step = _coarsest(draws, truth)
+    truth, merged = _censored(draws, truth)
     findings = [found("rounded", name=name, step=step, tolerance=tolerance)] if tolerance else []
     findings += [found("censored", names=merged, least=_LEAST_PROBABILITY)] if merged else []
-    return Allowance(truth, tolerance, findings)
+    return truth, tolerance, findings
+
+
+def _snap(values: Array, truth: Expected) -> None:
+    """Rounding in an element that never varies is no error, so it is undone, in place."""
+    fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[np.isfinite(truth.sd) & (truth.sd > 0)]
+    drawn, value = values[:, :, fixed], truth.mean[fixed]
+    close = np.isclose(drawn, value, rtol=ROUNDING, atol=ROUNDING * sds.min(initial=1.0))
+    values[:, :, fixed] = np.where(close, value, drawn)
 
 
 def _is_single(draws: Array) -> Array:

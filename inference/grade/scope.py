@@ -1,20 +1,18 @@
 """Choose the scalars to grade, and gather a fit's draws of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.grade.deterministics import with_suspects
-from answerkey.inference.grade.diagnostics import Sample, is_independent, pool_ess
+from answerkey.inference.grade.diagnostics import Sample
 from answerkey.inference.grade.draws import Draws
 from answerkey.inference.grade.expected import PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.layout import Quantity
-from answerkey.inference.graph import expr as ex
-from answerkey.inference.query.quantities import resolve
 
 MOST_UNNAMED, _IN_ALL, _LEAST = 100, 600, 10  # scalars of one Deterministic: each costs time, and dilutes every test
 
@@ -36,9 +34,7 @@ def choose(draws: Draws, var_names: Sequence[str] | None, key: PreparedTruth | N
     # Correlations are tested among free variables, and among Deterministics that are named or stand in for them.
     pair_all = var_names is not None or len(draws.free) < len(draws.layout.shapes)
     paired = np.concatenate([np.full(len(x.elements), pair_all or x.free) for x in values])
-    joined, approximate = np.concatenate(list(values.values()), axis=2), bool(draws.attrs.get("approximate"))
-    sample = Sample(joined, paired, is_independent(draws.tree), approximate, pool_ess(draws.tree))
-    return Scope(list(values), sample, notes)
+    return Scope(list(values), draws.sample(np.concatenate(list(values.values()), axis=2), paired), notes)
 
 
 def _named(draws: Draws, var_names: Sequence[str], key: PreparedTruth | None) -> dict[Quantity, Array]:
@@ -48,24 +44,7 @@ def _named(draws: Draws, var_names: Sequence[str], key: PreparedTruth | None) ->
             key and key.derived(quantity)
         except Unreadable as error:
             raise BadInput(f"{quantity.name} cannot be graded: {error}.") from error
-    return {x: values_of(x, draws) for x in quantities}
-
-
-def values_of(quantity: Quantity, draws: Draws) -> Array:
-    """As (chain, draw, element). An expression takes any Deterministic in it from the draws, if they hold it."""
-    if quantity.expression is None:
-        return draws.of(quantity)
-    layout, names = draws.layout, draws.layout.vocabulary
-    held = [name for name in layout.deterministics if name in quantity.expression.names and draws.holds(name)]
-    values = {name: draws.of(layout.quantity(name)) for name in held}
-    stand_ins = {name: ex.leaf(name, names[name].shape, names[name].kind) for name in held}
-    (own,) = resolve(quantity.name, replace(names, leaves={**names.leaves, **stand_ins}))
-    draws.require(sorted(own.expr.leaves - {*draws.free, *held}))
-    leaves = draws.pooled | {name: x.reshape(-1, *names[name].shape) for name, x in values.items()}
-    try:
-        return own.at(leaves).reshape(*next(iter((draws.free | values).values())).shape[:2], -1)
-    except Unreadable as error:
-        raise BadInput(f"{quantity.name} cannot be worked out from the draws: {error}.") from error
+    return {x: draws.of(x) for x in quantities}
 
 
 def _all(draws: Draws, key: PreparedTruth | None) -> tuple[dict[Quantity, Array], list[Finding]]:

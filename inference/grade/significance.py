@@ -8,8 +8,8 @@ error is within the tolerance. Most are z tests,
 
 which rest on the central limit theorem for Markov chains. The ESS is that of the feature's own series. The variances
 of a log sd, (kurtosis − 1) / 4, and of a correlation come from the delta method. A CDF's value has a binomial test on
-the effective counts. By Bonferroni's correction, each of m tests has the two-sided level LEVEL / m, so right draws
-fail any with a chance of about LEVEL at most, however the tests depend on each other.
+the effective counts. By Bonferroni's correction, each of m tests has the two-sided level GRADE_LEVEL / m, so right
+draws fail any with a chance of about GRADE_LEVEL at most, however the tests depend on each other.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,12 +20,11 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import GRADE_LEVEL
 from answerkey.inference.grade import diagnostics
-from answerkey.inference.grade.bins import CUTS, STEP
 from answerkey.inference.grade.diagnostics import Sample
-from answerkey.inference.grade.expected import DRAWS, Expected
+from answerkey.inference.grade.expected import CUTS, DRAWS, STEP, Expected
 
-LEVEL = 0.002  # the family-wise error rate, over all the tests of one grade
 _INDICATORS = np.array([3, 6, 11, 16, 19])  # edges near the 3%, 12%, 50%, 88% and 97% points
 ESS_DISCOUNT = 0.85  # an ESS is itself an estimate, and a false alarm is likeliest where it is too high
 ESS_CAP = 1.25  # of the bulk ESS: an indicator's own is too high when a chain has seldom visited the tail
@@ -77,7 +76,7 @@ def rejections(
     """`truth_ess` is the effective sample size of the source of the true draws."""
     tests = list(_tests(truth, sample, tolerance, truth_ess))
     tests += [_density_test(densities, sample.values, truth_ess)] if densities else []
-    threshold = -special.ndtri(LEVEL / 2 / sum(len(test.found) for test in tests))
+    threshold = -special.ndtri(GRADE_LEVEL / 2 / sum(len(test.found) for test in tests))
     result = []
     for test in tests:
         sizes = np.full(len(test.found), sample.max_ess)

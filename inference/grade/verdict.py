@@ -6,57 +6,38 @@ quantity's own units), and explain it (`causes`).
 """
 
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.thresholds import APPROXIMATION_TOLERANCE
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.options import settings_of
 from answerkey.inference.grade import deterministics, evidence, rounding, scope
 from answerkey.inference.grade.assessment import Assessment, untestable
 from answerkey.inference.grade.causes import Case
-from answerkey.inference.grade.diagnostics import complaints, fit_diagnostics
-from answerkey.inference.grade.draws import ROUNDING, Draws, read
+from answerkey.inference.grade.diagnostics import complaints, fit_diagnostics, origin_of
+from answerkey.inference.grade.draws import Draws, read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
-from answerkey.inference.grade.expected import Expected, PreparedTruth
+from answerkey.inference.grade.expected import PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.geometry import Geometry
-from answerkey.inference.grade.origin import origin_of
+from answerkey.inference.grade.layout import Terms, Tolerance
 from answerkey.inference.grade.relabel import relabelled
 from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.support import Support
-from answerkey.inference.grade.terms import Terms, Tolerance
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.phrases import LONG_RUN
 
 __all__ = ["Grade", "grade", "ungraded"]
 
-APPROXIMATION_TOLERANCE = 0.1
 
-
-@dataclass(frozen=True)
-class _Prepared:
-    key: PreparedTruth
-    support: Support | None
-    geometry: Geometry
-
-
-_prepared: "weakref.WeakKeyDictionary[Posterior, _Prepared]" = weakref.WeakKeyDictionary()
-
-
-def _prepare(truth: Posterior) -> _Prepared:
-    """Once for each truth, however many fits are graded."""
-    if truth not in _prepared:
-        key = PreparedTruth(truth)
-        support = Support(key, truth.model) if key.layout.natural else None
-        _prepared[truth] = _Prepared(key, support, Geometry(key, truth.model))
-    return _prepared[truth]
+_prepared: "weakref.WeakKeyDictionary[Posterior, tuple[Geometry, Support | None]]" = weakref.WeakKeyDictionary()
 
 
 def grade(
@@ -121,117 +102,125 @@ def grade(
 
 def grade_on(fit: Any, truth: Posterior, terms: Terms) -> Grade:
     with quiet(), numerics():
-        return _grade(read(fit, _prepare(truth).key.layout, terms.names), truth, terms)
+        if truth not in _prepared:  # once for each truth, however many fits are graded
+            key = PreparedTruth(truth)
+            _prepared[truth] = Geometry(key, truth.model), Support(key, truth.model) if key.layout.natural else None
+        geometry, support = _prepared[truth]
+        draws = read(fit, geometry.key.layout, terms.names)
+        return _Grading(draws, truth, terms, geometry, support).grade()
 
 
-def _grade(draws: Draws, truth: Posterior, terms: Terms) -> Grade:
-    ready, names, origin = _prepare(truth), terms.names, origin_of(draws.tree)
-    usual = APPROXIMATION_TOLERANCE * bool(draws.attrs.get("approximate"))
-    tolerance = usual if terms.tolerance is None else terms.tolerance
-    chosen = scope.choose(draws, names, ready.key)
-    notes, figures = evidence.compare(draws.tree, truth, tolerance)
-    if names is not None or terms.equivalence:  # the evidence is none of the named quantities
-        notes = [replace(x, kind="evidence aside") if x.role == "error" else x for x in notes]
-    if terms.equivalence:
-        assessment: Assessment = _equate(chosen, truth, terms)
-    else:
-        assessment = _assess(chosen, draws, truth, tolerance, [x for x in notes if x.role == "error"])
-        if names is None and not assessment.errors and (detached := deterministics.detached(chosen.quantities, draws)):
-            assessment = replace(assessment, known=[*assessment.known, *detached])
-    if assessment.errors and _moved_by_bambi(draws, truth):
-        raise BadInput(
-            "Bambi moves the intercept after sampling, so its draws are not those of model.backend.model. "
-            "Give answerkey the Bambi model itself."
-        )
-    figures = _worst(assessment.table) | fit_diagnostics(draws.tree, assessment.table) | figures
-    odd, divergence = evidence.divergence(draws.attrs, truth)
-    figures |= divergence
-    findings = [*assessment.findings, *(x for x in notes if x.role != "error"), *odd, *chosen.notes]
-    if origin.converged is False and assessment.verdict == "agrees":
-        findings.insert(0, found("stopped close"))
-    if origin.approximate and assessment.errors and terms.tolerance is None and not usual:
-        findings.append(found("approximation", words=origin.words, usual=APPROXIMATION_TOLERANCE))
-    findings += _extent(assessment, chosen, draws, truth, names, usual if terms.by_quantity else tolerance)
-    inner, funnel = None, ready.geometry.funnel
-    if assessment.verdict != "agrees":
-        swap = relabelled(assessment, chosen.quantities)
-        findings += Case(assessment, chosen.quantities, draws, origin, ready.geometry, figures, swap).explain()
-        if swap:
-            inner = swap.assessment.grade(swap.assessment.findings, _worst(swap.assessment.table))
-            detail = "".join(f": {x[0].lower()}{x[1:]}" for x in inner.said("error", "doubt")[:1]) or "."
-            findings.append(found("relabelled", name=swap.key, verdict=inner.verdict, detail=detail))
-    elif funnel and funnel.label in assessment.table.index:
-        findings.append(found("neck reached", **funnel.fields(draws.pooled)))
-    if figures.get("divergences") and not any(x.kind == "divergences" for x in findings):
-        findings.append(found("diverged", count=figures["divergences"]))
-    details = {"var_names": names, "relabelled": inner, "tolerances": terms.by_quantity, "origin": origin.words}
-    return assessment.grade(findings, figures, settings=settings_of(draws.tree), **details)
+class _Grading:
+    """One fit, against one truth, on these terms."""
 
+    def __init__(self, draws: Draws, truth: Posterior, terms: Terms, geometry: Geometry, support: Support | None):
+        self.draws, self.truth, self.terms = draws, truth, terms
+        self.key, self.geometry, self.support = geometry.key, geometry, support
+        self.origin = origin_of(draws.tree)
+        self.usual_tolerance = APPROXIMATION_TOLERANCE if draws.attrs.get("approximate") else 0.0
+        self.tolerance = self.usual_tolerance if terms.tolerance is None else terms.tolerance
+        self.chosen = scope.choose(draws, terms.names, self.key)
 
-def _equate(chosen: scope.Scope, truth: Posterior, terms: Terms) -> Equivalence:
-    key = _prepare(truth).key
-    expected = key.expected(chosen.quantities)
-    _snap(chosen.sample.values, expected)
-    expected = rounding.allow(chosen.sample.values, expected).truth
-    margins = Margins.of(key.summaries(chosen.quantities), expected, terms.margins(chosen.labels, key.layout))
-    return Equivalence(
-        expected, chosen.sample, terms.tolerance or 0.0, key.solution.ess, truth.is_exact, margins=margins
-    )
+    def grade(self) -> Grade:
+        draws, terms = self.draws, self.terms
+        of_evidence, evidence_figures = evidence.compare(draws.tree, self.truth, self.tolerance)
+        if terms.names is not None or terms.equivalence:  # the evidence is none of the named quantities
+            of_evidence = [replace(x, kind="evidence aside") if x.role == "error" else x for x in of_evidence]
+        of_elbo, kl_figures = evidence.divergence(draws.attrs, self.truth)
 
+        assessment = self._assessment([x for x in of_evidence if x.role == "error"])
+        if assessment.errors and self._moved_by_bambi():
+            raise BadInput(
+                "Bambi moves the intercept after sampling, so its draws are not those of model.backend.model. "
+                "Give answerkey the Bambi model itself."
+            )
+        table = assessment.table
+        figures = _worst(table) | fit_diagnostics(draws.tree, table) | evidence_figures | kl_figures
 
-def _assess(chosen: scope.Scope, draws: Draws, truth: Posterior, tolerance: float, known: list[Finding]) -> Assessment:
-    ready = _prepare(truth)
-    expected, densities = ready.key.expected(chosen.quantities), None
-    _snap(chosen.sample.values, expected)
-    rounded = rounding.allow(chosen.sample.values, expected)
-    expected, tolerance, known = rounded.truth, max(tolerance, rounded.tolerance), [*known, *rounded.findings]
-    if ready.support and not untestable(expected, chosen.sample.values):
-        pooled = draws.pooled
-        whole = {x.name: pooled[x.name] for x in chosen.quantities if x.free and len(x.elements) == x.size}
-        impossible, densities = ready.support.examine(whole, tolerance)
-        known = [*impossible, *known]
-    # One scalar has no joint distribution to test.
-    densities = densities if ready.key.solution.size > 1 and not rounded.findings else None
-    return Assessment(expected, chosen.sample, tolerance, ready.key.solution.ess, truth.is_exact, densities, known)
+        findings = [*assessment.findings, *(x for x in of_evidence if x.role != "error"), *of_elbo, *self.chosen.notes]
+        if self.origin.converged is False and assessment.verdict == "agrees":
+            findings.insert(0, found("stopped close"))
+        if self.origin.approximate and assessment.errors and terms.tolerance is None and not self.usual_tolerance:
+            findings.append(found("approximation", words=self.origin.words, usual=APPROXIMATION_TOLERANCE))
+        explanation, sorted_grade = self._explanation(assessment, figures)
+        findings += [*self._extent(assessment), *explanation]
+        if figures.get("divergences") and not any(x.kind == "divergences" for x in findings):
+            findings.append(found("diverged", count=figures["divergences"]))
+        details = {"var_names": terms.names, "tolerances": terms.by_quantity, "origin": self.origin.words}
+        return assessment.grade(findings, figures, settings=settings_of(draws.tree), relabelled=sorted_grade, **details)
 
+    def _assessment(self, known: list[Finding]) -> Assessment:
+        chosen, key = self.chosen, self.key
+        if self.terms.equivalence:
+            expected = rounding.allow(chosen.sample.values, key.expected(chosen.quantities))[0]
+            tolerances = self.terms.margins(chosen.labels, key.layout)
+            margins = Margins.of(key.summaries(chosen.quantities), expected, tolerances)
+            ess, exact = key.solution.ess, self.truth.is_exact
+            return Equivalence(expected, chosen.sample, self.terms.tolerance or 0.0, ess, exact, margins=margins)
+        assessment = self._tested(chosen, self.tolerance, known)
+        if self.terms.names is not None or assessment.errors:
+            return assessment
+        detached = deterministics.detached(chosen.quantities, self.draws)
+        return replace(assessment, known=[*assessment.known, *detached]) if detached else assessment
 
-def _snap(values: Array, truth: Expected) -> None:
-    """Rounding in an element that never varies is no error."""
-    fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[np.isfinite(truth.sd) & (truth.sd > 0)]
-    own, value = values[:, :, fixed], truth.mean[fixed]
-    close = np.isclose(own, value, rtol=ROUNDING, atol=ROUNDING * sds.min(initial=1.0))
-    values[:, :, fixed] = np.where(close, value, own)
+    def _tested(self, chosen: scope.Scope, tolerance: float, known: list[Finding]) -> Assessment:
+        solution, values = self.key.solution, chosen.sample.values
+        expected, forgiven, rounded = rounding.allow(values, self.key.expected(chosen.quantities))
+        tolerance = max(tolerance, forgiven)
+        impossible, densities = list[Finding](), None
+        if self.support and not untestable(expected, values):
+            pooled = self.draws.pooled
+            whole = {x.name: pooled[x.name] for x in chosen.quantities if x.free and len(x.elements) == x.size}
+            impossible, densities = self.support.examine(whole, tolerance)
+        if rounded or solution.size == 1:  # one scalar has no joint distribution to test
+            densities = None
+        known = [*impossible, *known, *rounded]
+        return Assessment(expected, chosen.sample, tolerance, solution.ess, self.truth.is_exact, densities, known)
 
+    def _moved_by_bambi(self) -> bool:
+        """The bare PyMC model does not say how far Bambi moved the intercept, so a mismatch may be no fault."""
+        layout, model = self.draws.layout, self.truth.model
+        converted = from_bambi.is_converted(model) or any(x.endswith(from_bambi.CENTRED) for x in layout.shapes)
+        return from_bambi.made_draws(self.draws.attrs) and from_bambi.ROWS in layout.axes.coords and not converted
 
-def _moved_by_bambi(draws: Draws, truth: Posterior) -> bool:
-    """The bare PyMC model does not say how far Bambi moved the intercept, so a mismatch may be no fault of the fit."""
-    layout = draws.layout
-    converted = from_bambi.is_converted(truth.model) or any(x.endswith(from_bambi.CENTRED) for x in layout.shapes)
-    return from_bambi.made_draws(draws.attrs) and from_bambi.ROWS in layout.axes.coords and not converted
+    def _extent(self, assessment: Assessment) -> Iterator[Finding]:
+        """How far the verdict reaches."""
+        if self.terms.names is not None:
+            others = self._wrong_elsewhere() if assessment.verdict == "agrees" else []
+            names = self.terms.names
+            yield found("good enough", names=names, others=others) if others else found("named", names=names)
+        if self.truth.method == LONG_RUN and not self.draws.attrs.get("approximate"):
+            yield found("long run")
+        if not self.draws.layout.natural:
+            yield found("no model")
+        if self.terms.names is None and assessment.rejections and all(x.kind == "wild" for x in assessment.doubts):
+            differs = assessment.table["differs"]
+            if sound := [x.name for x in self.chosen.quantities if not x.free and not differs[x.labels].any()]:
+                yield found("sound parts", names=sound)
 
+    def _wrong_elsewhere(self) -> list[str]:
+        """What differs if the whole fit is graded, and not only the named quantities."""
+        if self.draws.lacking or self._moved_by_bambi():
+            return []
+        tolerance = self.usual_tolerance if self.terms.by_quantity else self.tolerance
+        overall = self._tested(scope.choose(self.draws, None, self.key), tolerance, [])
+        if not overall.errors:
+            return []
+        return list(overall.table.index[overall.table["differs"]]) or ["its joint distribution"]
 
-def _extent(
-    assessment: Assessment,
-    chosen: scope.Scope,
-    draws: Draws,
-    truth: Posterior,
-    names: list[str] | None,
-    tolerance: float,
-) -> list[Finding]:
-    """How far the verdict reaches."""
-    findings = [found("long run")] if truth.method == LONG_RUN and not draws.attrs.get("approximate") else []
-    findings += [] if draws.layout.natural else [found("no model")]
-    if names is not None:
-        if assessment.verdict == "agrees" and not draws.lacking and not _moved_by_bambi(draws, truth):
-            overall = _assess(scope.choose(draws, None, _prepare(truth).key), draws, truth, tolerance, [])
-            if overall.errors:
-                others = list(overall.table.index[overall.table["differs"]]) or ["its joint distribution"]
-                return [found("good enough", names=names, others=others), *findings]
-        return [found("named", names=names), *findings]
-    if assessment.rejections and all(doubt.kind == "wild" for doubt in assessment.doubts):
-        sound = [x.name for x in chosen.quantities if not x.free and not assessment.table["differs"][x.labels].any()]
-        findings += [found("sound parts", names=sound)] if sound else []
-    return findings
+    def _explanation(self, assessment: Assessment, figures: dict[str, float]) -> tuple[list[Finding], Grade | None]:
+        """The causes and the remedy; and where a mixture's labels swap, the grade with its components sorted."""
+        if assessment.verdict == "agrees":
+            if (funnel := self.geometry.funnel) and funnel.label in assessment.table.index:
+                return [found("neck reached", **funnel.fields(self.draws.pooled))], None
+            return [], None
+        swap = relabelled(assessment, self.chosen.quantities)
+        case = Case(assessment, self.chosen.quantities, self.draws, self.origin, self.geometry, figures, swap)
+        if swap is None:
+            return case.explain(), None
+        grade = swap.assessment.grade(swap.assessment.findings, _worst(swap.assessment.table))
+        detail = "".join(f": {x[0].lower()}{x[1:]}" for x in grade.said("error", "doubt")[:1]) or "."
+        return [*case.explain(), found("relabelled", name=swap.key, verdict=grade.verdict, detail=detail)], grade
 
 
 def _worst(table: pd.DataFrame) -> dict[str, float]:

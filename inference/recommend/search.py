@@ -22,9 +22,9 @@ from answerkey.inference.fit.options import CHAINS, Sampling, require_seed
 from answerkey.inference.fit.recipe import Recipe
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.fitting import AnyMethod, Methods, fit_by, labelled
+from answerkey.inference.grade.findings import graded_figures
+from answerkey.inference.grade.layout import Terms, Tolerance
 from answerkey.inference.grade.result import Grade
-from answerkey.inference.grade.terms import Terms, Tolerance
-from answerkey.inference.grade.wording import graded_figures
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.recommend.result import Recommendation, code_calling, code_for

@@ -19,7 +19,8 @@ WORKBOOKS = OPEN_XML + OTHER_WORKBOOKS
 # A table of numbers has too few letters to tell code pages apart: with a second one, "año" is read as Cyrillic or Thai.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 TITLE_ROWS = 200  # the header is looked for among so many
-_DEBRIS = re.compile(r'\x1b\[[\d;]*m|\0+(?=["\t;,|\r\n])')  # a terminal's colour codes, and NULs that pad a cell
+# A terminal's colour codes, NULs that pad a cell, and the fence around a table that was copied from Markdown.
+_DEBRIS = re.compile(r'\x1b\[[\d;]*m|\0+(?=["\t;,|\r\n])|^```\w*(?=\s*$)')
 
 type Row = list[str]
 

@@ -41,6 +41,7 @@ def read(tmp_path, content, kind="numbers", roles=("x", "t"), renamed=None):
         COMMAS.encode("utf-16-le"),
         f"Größe in €;;\n{COMMAS}".encode("cp1252"),
         f"My data, 2024\n\n{CLEAN}",
+        f"```csv\n{CLEAN}```\n",
         f"sep=;\n{COMMAS}",
         CLEAN.replace("\n", "\n\n,\n"),
         CLEAN.replace("x,t", " X , T "),

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import signal
 
 import answerkey as ak
-from answerkey.inference.grade import stan, walkers
+from answerkey.inference.grade import formats, frames
 
 MEANS = np.arange(6.0).reshape(2, 3)
 RNG = np.random.default_rng(0)
@@ -194,7 +194,7 @@ def test_walkers_that_take_turns_become_chains(normal, form, lost):
 
 @pytest.mark.parametrize("rho", [-0.8, 0, 0.5, 0.99])
 def test_a_single_chain_stays_one(rho):
-    assert {walkers.interleaved(autoregressive(rho, (2000, 2), seed)) for seed in range(50)} == {1}
+    assert {formats.interleaved(autoregressive(rho, (2000, 2), seed)) for seed in range(50)} == {1}
 
 
 def test_more_walkers_than_steps_are_told_from_more_draws_than_chains(normal):
@@ -290,13 +290,13 @@ def test_weighted_draws_are_refused(truth):
 )
 def test_files_that_are_chains_and_files_that_are_runs(tmp_path, names, fits):
     files = [written(tmp_path / f"{name}.csv", ["method = sample"], {"lp__": [0]}) for name in names]
-    assert {name: len(x) for name, x in stan.fits_in(files, ()).items()} == (fits or dict.fromkeys(names, 1))
+    assert {name: len(x) for name, x in frames.fits_in(files, ()).items()} == (fits or dict.fromkeys(names, 1))
 
 
 def test_runs_of_different_methods_are_never_pooled(normal, tmp_path):
     columns = {"lp__": S[0], "w": S[0]}
     files = [written(tmp_path / f"m_{i}.csv", [f"method = {x}"], columns) for i, x in enumerate(["sample", "laplace"])]
-    assert list(stan.fits_in(files, ())) == ["m_0", "m_1"]
+    assert list(frames.fits_in(files, ())) == ["m_0", "m_1"]
     with pytest.raises(ak.BadInput, match="different models or methods"):
         ak.grade(files, normal)
 
