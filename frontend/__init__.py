@@ -17,6 +17,7 @@ predict     Predictions at new data, and a grade of any fits' own.
 calibrate   Simulation-based calibration of a method, which needs no truth.
 report      A page for a result, such as that of `check`.
 
+The results' classes are Posterior, Comparison, Grade, Answer, Recommendation, LeaveOneOut and Calibration.
 For a test suite there is `answerkey.testing.assert_agrees`, and for writing a worked example, `answerkey.models`.
 
 Examples
@@ -34,18 +35,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer
-from answerkey.inference.common.notebook import Shown
 
 if TYPE_CHECKING:
-    from answerkey.inference.calibrate.run import calibrate
-    from answerkey.inference.checking import check
-    from answerkey.inference.compare.loo import loo
+    from answerkey.inference.calibrate.run import Calibration, calibrate
+    from answerkey.inference.checking import Comparison, check
+    from answerkey.inference.compare.loo import LeaveOneOut, loo
     from answerkey.inference.compare.ranking import compare
     from answerkey.inference.fitting import fit
-    from answerkey.inference.grade.verdict import grade
+    from answerkey.inference.grade.verdict import Grade, grade
+    from answerkey.inference.posterior.answer import Posterior
     from answerkey.inference.posterior.stored import load
-    from answerkey.inference.query.answer import query
-    from answerkey.inference.recommend.search import recommend
+    from answerkey.inference.query.answer import Answer, query
+    from answerkey.inference.recommend import Recommendation, recommend
     from answerkey.inference.solve.exact import exact
     from answerkey.inference.solve.reference import reference
     from answerkey.inference.whatif.predict import predict
@@ -53,52 +54,38 @@ if TYPE_CHECKING:
     from answerkey.reports.dispatch import report
 
 __all__ = [
-    "BadInput",
-    "InvalidPosterior",
-    "NoExactAnswer",
-    "calibrate",
-    "check",
-    "compare",
-    "exact",
-    "fit",
-    "grade",
-    "load",
-    "loo",
-    "predict",
-    "query",
-    "recommend",
-    "reference",
-    "report",
-    "sensitivity",
-]
+    "Answer", "BadInput", "Calibration", "Comparison", "Grade", "InvalidPosterior", "LeaveOneOut", "NoExactAnswer",
+    "Posterior", "Recommendation", "calibrate", "check", "compare", "exact", "fit", "grade", "load", "loo", "predict",
+    "query", "recommend", "reference", "report", "sensitivity",
+]  # fmt: skip
 
 # Imported on first use, so that `answerkey --help` does not wait for PyMC.
 _HOMES = {
-    "calibrate": "inference.calibrate.run",
-    "check": "inference.checking",
-    "compare": "inference.compare.ranking",
-    "exact": "inference.solve.exact",
-    "fit": "inference.fitting",
-    "grade": "inference.grade.verdict",
-    "load": "inference.posterior.stored",
-    "loo": "inference.compare.loo",
-    "predict": "inference.whatif.predict",
-    "query": "inference.query.answer",
-    "recommend": "inference.recommend.search",
-    "reference": "inference.solve.reference",
-    "report": "reports.dispatch",
-    "sensitivity": "inference.whatif.sensitivity",
+    "inference.calibrate.run": ["calibrate", "Calibration"],
+    "inference.checking": ["check", "Comparison"],
+    "inference.compare.loo": ["loo", "LeaveOneOut"],
+    "inference.compare.ranking": ["compare"],
+    "inference.fitting": ["fit"],
+    "inference.grade.verdict": ["grade", "Grade"],
+    "inference.posterior.answer": ["Posterior"],
+    "inference.posterior.stored": ["load"],
+    "inference.query.answer": ["query", "Answer"],
+    "inference.recommend": ["recommend", "Recommendation"],
+    "inference.solve.exact": ["exact"],
+    "inference.solve.reference": ["reference"],
+    "inference.whatif.predict": ["predict"],
+    "inference.whatif.sensitivity": ["sensitivity"],
+    "reports.dispatch": ["report"],
 }
-
-Shown.view = lambda result: importlib.import_module("answerkey.reports.dispatch").notebook_html(result)
 
 
 def __getattr__(name: str) -> Any:
     if name == "testing":
         return importlib.import_module("answerkey.testing")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'answerkey' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"answerkey.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"answerkey.{home}"), name)
+    raise AttributeError(f"module 'answerkey' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

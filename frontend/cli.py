@@ -1,39 +1,26 @@
-"""The command line. Heavy imports wait until a command needs them, so that --help and --list are quick."""
+"""The commands. Heavy imports wait until one needs them, so that --help and --list are quick."""
 
 import json
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
-from answerkey import leaving_out, questions
-from answerkey.batch import Batch
-from answerkey.course import COURSE, Inputs, script_of, title_of
+import answerkey as ak
+from answerkey import shell
+from answerkey.course import COURSE, Doubt, Inputs, script_of, title_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.common.workers import settle
 from answerkey.inference.fit.options import Sampling
-from answerkey.inference.fit.registry import METHODS
-from answerkey.shell import (
-    AnyMethods,
-    Json,
-    Methods,
-    Out,
-    Quantities,
-    Reference,
-    Scheduler,
-    Script,
-    Seconds,
-    Seed,
-    Tolerances,
-    show,
-    tolerance_of,
-    working,
-)
+from answerkey.inference.fit.registry import DEFAULT_METHODS
+from answerkey.shell import Done, Job, command, spread, tolerance_of
 
 app = typer.Typer(
     help="Find a PyMC model's true posterior, and grade MCMC and variational fits against it.",
@@ -44,7 +31,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_FLAGS = ("--json", "--no-reference")  # the options of check that take no value
 _NEED_A_REFERENCE = {"reference", "recommend", "loo", "sensitivity", "predict"}
 _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
 
@@ -57,57 +43,60 @@ def lectures(
     ] = None,
     show_list: Annotated[bool, typer.Option("--list", help="Name the lectures, and stop.")] = False,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own data, as CSV, TSV or xlsx.")] = None,
-    column: Annotated[
-        list[str] | None, typer.Option(metavar="ROLE=HEADER", help="Take a column from another header.")
-    ] = None,
+    column: shell.Columns = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
-    method: Methods = None,
-    out: Out = None,
-    seed: Seed = 1,
-    as_json: Json = False,
+    method: shell.Methods = None,
+    out: shell.Out = None,
+    seed: shell.Seed = 1,
+    as_json: shell.Json = False,
 ) -> None:
     """Run lecture examples, and write a report on each."""
     if show_list:
         titles = {name: title_of(script_of(name)) for name in COURSE}
-        print(
-            json.dumps(titles, indent=1)
-            if as_json
-            else "\n".join(f"{name:25}{title}" for name, title in titles.items())
-        )
+        lines = (f"{name:25}{title}" for name, title in titles.items())
+        print(json.dumps(titles, indent=1) if as_json else "\n".join(lines))
         return
     if not names and (data or column or settings):
         raise BadInput("--data, --column and --set need the name of a lecture.")
     chosen, folder = list(dict.fromkeys(map(script_of, names or COURSE))), out or Path("out")
-    with working(as_json) as progress:
-        batch = Batch(Inputs(data, column or (), settings or ()), method or (), seed, folder)
-        done = batch.run(chosen, progress)
+    with shell.working(as_json) as progress:
+        from answerkey.lessons import Batch
+        from answerkey.reports import terminal
+
+        done = Batch(Inputs(data, column or (), settings or ()), method or (), seed, folder).run(chosen, progress)
     if as_json:
         print(json.dumps(done if len(done) > 1 else done[0], indent=1))
     else:
-        for results in done:
-            show(
-                results if len(done) == 1 else results | {"answers": {}}, folder / results["name"], False, reasons=False
-            )
+        for stored in done:
+            brief = stored if len(done) == 1 else stored | {"answers": {}}
+            terminal.show(Console(highlight=False), brief, reasons=False)
+            terminal.paths(folder / stored["name"])
             print()
         print(f"Index: {folder / 'index.html'}")
-    for results in done:
-        if results["refusal"] and not results.get("reference"):
-            raise NoExactAnswer(results["refusal"])
+    for stored in done:
+        if stored["refusal"] and not stored["reference"]:
+            raise NoExactAnswer(stored["refusal"])
 
 
-@app.command()
+def _done(result: Any, status: int = 0, refusal: str | None = None) -> Done:
+    from answerkey.reports.dispatch import report_of
+
+    return Done(report_of(result), status, refusal)
+
+
+@command(app, suffix="")
 def check(
-    script: Script,
-    method: AnyMethods = None,
+    job: Job,
+    method: shell.Methods = None,
     fit: Annotated[
         list[Path] | None,
         typer.Option(
             metavar="FILE", help="Grade these draws, as netCDF, zarr or CSV, rather than sample. Takes several."
         ),
     ] = None,
-    var: Quantities = None,
-    tolerance: Tolerances = None,
-    reference: Reference = None,
+    var: shell.Quantities = None,
+    tolerance: shell.Tolerances = None,
+    reference: shell.Reference = None,
     no_reference: Annotated[
         bool, typer.Option("--no-reference", help="Without an exact answer, leave the fits ungraded.")
     ] = False,
@@ -117,166 +106,188 @@ def check(
     target_accept: Annotated[float | None, typer.Option(metavar="P", help="NUTS's target acceptance.")] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="ADVI's gradient steps.")] = None,
     non_centred: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Fit this variable in non-centred form. Repeat it for several."),
+        list[str] | None, typer.Option(metavar="NAME", help="Fit these in non-centred form.")
     ] = None,
-    seconds: Seconds = 600,
-    out: Out = None,
-    seed: Seed = 1,
-    as_json: Json = False,
-) -> None:
+    seconds: shell.Seconds = 600,
+) -> Done:
     """Find a model's true posterior, fit the model, and grade each fit."""
+    from answerkey import scripts
+    from answerkey.inference.checking import given_label
+    from answerkey.inference.grade.frames import fits_in
+    from answerkey.inference.grade.layout import Terms
+
     if reference and no_reference:
         raise BadInput("Give --reference or --no-reference, not both.")
-    sampling = Sampling(draws, tune, chains, target_accept, steps, non_centred)
-    with working(as_json) as progress:
-        from answerkey import commands
+    options = Sampling(draws, tune, chains, target_accept, steps, non_centred).given
+    options |= {"var_names": var or None, "tolerance": tolerance_of(tolerance), "seconds": seconds}
+    Terms.of(options["tolerance"], options["var_names"])  # a fault in them is reported before the script runs
+    options["reference"] = ak.load(reference) if reference else not no_reference
+    asked = scripts.methods(method)
+    name, model, own = job.loaded
+    given = fits_in(fit or (), own)
+    chosen = asked or ([] if fit else DEFAULT_METHODS)
+    result = ak.check(model, job.seed, methods=chosen, fits=own | given, name=name, progress=job.progress, **options)
+    if not result.reference:
+        return _done(result, refusal=" ".join(filter(None, [result.refusal, result.no_reference])))
+    deciding = {*asked, *(given_label(label, chosen) for label in given)} or {"mcmc"}
+    agreed = {label for label, grade in result.grades.items() if grade.verdict == "agrees"}
+    return _done(result, 0 if deciding <= agreed else 1)
 
-        done = commands.check(
-            script, method or (), fit or (), seed, out, progress,
-            reference=reference or not no_reference, var_names=var or None, tolerance=tolerance_of(tolerance),
-            seconds=seconds, **sampling.given,
-        )  # fmt: skip
-    show(done.results, done.folder, as_json)
-    if done.ungraded:
-        raise NoExactAnswer(done.ungraded)
-    if any(done.results["fits"].get(name, {}).get("verdict") != "agrees" for name in done.deciding):
-        raise typer.Exit(1)
 
-
-@app.command()
+@command(app, suffix="-recommendation")
 def recommend(
-    script: Script,
-    var: Quantities = None,
-    tolerance: Tolerances = None,
-    method: AnyMethods = None,
-    reference: Reference = None,
-    seconds: Annotated[float, typer.Option(metavar="S", help="The time for the truth and all the tries.")] = 600,
-    out: Out = None,
-    seed: Seed = 1,
-    as_json: Json = False,
-) -> None:
+    job: Job,
+    var: shell.Quantities = None,
+    tolerance: shell.Tolerances = None,
+    method: shell.Methods = None,
+    reference: shell.Reference = None,
+    seconds: shell.Seconds = 600,
+) -> Done:
     """Find the cheapest fit that is right for what you report. By default, the tolerance is 0.25 sd."""
-    allowed = {"tolerance": tolerance_of(tolerance)} if tolerance else {}
-    with working(as_json) as progress:
-        from answerkey import commands
-        from answerkey.reports.recommendation import in_terminal
+    from answerkey import scripts
 
-        results, folder = commands.recommend(
-            script, method or (), reference, seed, out, progress, var_names=var or None, seconds=seconds, **allowed
-        )
-    show(results, folder, as_json, view=in_terminal)
-    if results["recommendation"]["code"] is None:
-        raise typer.Exit(1)
+    options: dict[str, Any] = {"tolerance": tolerance_of(tolerance)} if tolerance else {}
+    options |= {"methods": scripts.methods(method) or None, "reference": ak.load(reference) if reference else True}
+    name, model, _ = job.loaded
+    result = ak.recommend(
+        model, var_names=var or None, seed=job.seed, seconds=seconds, name=name, progress=job.progress, **options
+    )
+    return _done(result, 0 if result.code else 1)
 
 
-@app.command("reference")
-def make_reference(
-    script: Script,
+@command(app, suffix="-reference")
+def reference(
+    job: Job,
     error: Annotated[float, typer.Option(metavar="E", help="The standard error to reach, in posterior sds.")] = 0.01,
-    seconds: Seconds = 600,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    seed: Seed = 1,
-    as_json: Json = False,
-) -> None:
+    seconds: shell.Seconds = 600,
+    scheduler: shell.Scheduler = None,
+) -> Done:
     """Find a model's posterior, exactly or with a stated error, and save it as reference.nc."""
-    with working(as_json) as progress:
-        from answerkey import commands
+    from answerkey.reports.comparison import TruthReport
 
-        results, folder = commands.reference(
-            script, seed, out, progress, error=error, seconds=seconds, scheduler=scheduler
-        )
-    show(results, folder, as_json)
-    if not as_json:
-        print(f"Reference: {folder / 'reference.nc'}")
+    name, model, _ = job.loaded
+    truth = ak.reference(model, job.seed, error=error, seconds=seconds, scheduler=scheduler, progress=job.progress)
+    return Done(TruthReport(truth, name, job.seed))
 
 
-@app.command()
-def exact(script: Script, out: Out = None, seed: Seed = 1, as_json: Json = False) -> None:
+@command(app, suffix="-exact")
+def exact(job: Job, seconds: shell.Seconds = 600) -> Done:
     """Derive a model's exact posterior, with no fits."""
-    with working(as_json) as progress:
-        from answerkey import commands
-
-        results, folder = commands.exact(script, seed, out, progress)
-    show(results, folder, as_json)
+    name, model, _ = job.loaded
+    result = ak.check(model, job.seed, methods=(), name=name, progress=job.progress, reference=False, seconds=seconds)
+    if result.refusal:
+        raise NoExactAnswer(result.refusal)
+    return _done(result)
 
 
 # Unknown options are let through, because an event may start with a minus.
-@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@command(app, suffix=None, context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 def query(
-    script: Script,
+    job: Job,
     event: Annotated[
         str, typer.Argument(metavar="EVENT", help='Such as "box == red", "0.4 < heads < 0.6" or "E(w[0])".')
     ],
     given: Annotated[str | None, typer.Option(metavar="EVENT", help="A condition.")] = None,
-    seconds: Seconds = 600,
-    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write a report here too.")] = None,
-    seed: Seed = 1,
-    as_json: Json = False,
-) -> None:
-    """Ask for a probability or an expectation under the posterior."""
-    with working(as_json):
-        from answerkey import commands
+    seconds: shell.Seconds = 600,
+) -> Done:
+    """Ask for a probability or an expectation under the posterior. A report is written only with --out."""
+    from answerkey.inference.query.language import parse
+    from answerkey.reports.comparison import AnswerReport, ComparisonReport
 
-        results, answer = commands.query(script, event, given, seed, out, seconds)
-    print(json.dumps(results, indent=1) if as_json else answer)
-    for warning in [] if as_json else answer.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    parse(event)
+    name, model, _ = job.loaded
+    within = None
+    if job.writes:
+        within = ComparisonReport(ak.check(model, job.seed, methods=(), name=name, seconds=seconds))
+        model = within.result.reference or model
+    return Done(AnswerReport(ak.query(model, event, given, seed=job.seed, seconds=seconds), name, job.seed, within))
 
 
-@app.command()
+@command(app, suffix="-calibration")
 def calibrate(
-    script: Script,
+    job: Job,
     method: Annotated[
         str, typer.Option(metavar="NAME", help="The method to test, or your own as FILE.py:FUNCTION.")
     ] = "mcmc",
     replicates: Annotated[int, typer.Option(metavar="N", help="Simulated data sets.")] = 200,
-    scheduler: Scheduler = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")
-    ] = None,
-    out: Out = None,
-    seed: Seed = 1,
-    as_json: Json = False,
-) -> None:
+    scheduler: shell.Scheduler = None,
+    workers: shell.Workers = None,
+) -> Done:
     """Test a method by simulation. A rerun resumes."""
-    with working(as_json) as progress:
-        from answerkey import commands
+    from answerkey import scripts
 
-        results, folder = commands.calibrate(
-            script, method, replicates, seed, out, progress, scheduler=scheduler, workers=workers
-        )
-    show(results, folder, as_json)
-    if any(fit["verdict"] != "agrees" for fit in results["fits"].values()):
-        raise typer.Exit(1)
-
-
-app.command()(leaving_out.loo)
-app.command()(questions.sensitivity)
-app.command()(questions.predict)
+    (fitter,) = scripts.methods([method]).values()
+    name, model, _ = job.loaded
+    options: dict[str, Any] = {"scheduler": scheduler, "workers": workers, "progress": job.progress}
+    with scripts.beside(method):
+        result = ak.calibrate(model, fitter, replicates, job.seed, folder=job.folder, name=name, **options)
+    return _done(result, 0 if result.verdict == "agrees" else 1)
 
 
-def _spread(arguments: list[str]) -> list[str]:
-    """Let one --fit take several files, as a shell's *.nc gives it, and one --method or --var several names."""
-    script_seen = False
-    takes: dict[str, Callable[[str], bool]] = {
-        "--fit": lambda word: word.lower().endswith((".nc", ".csv", ".zarr", ".zarr/")),
-        "--var": lambda word: script_seen and not word.startswith("-"),
-        "--method": lambda word: word in METHODS,
-    }
-    spread: list[str] = []
-    for word in arguments:
-        if len(spread) > 1 and spread[-2] in takes and takes[spread[-2]](word):
-            spread.append(spread[-2])
-        elif (
-            spread
-            and not word.startswith("-")
-            and (not spread[-1].startswith("-") or spread[-1] in _FLAGS or "=" in spread[-1])
-        ):
-            script_seen = True
-        spread.append(word)
-    return spread
+@command(app, suffix="-loo")
+def loo(
+    job: Job,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Leave out the groups of a pm.Data, a dimension, a Bambi column, or a variable of effects.",
+        ),
+    ] = None,
+    observed: Annotated[
+        str | None, typer.Option("--var", metavar="NAME", help="The observed variable to leave out. By default, all.")
+    ] = None,
+    likelihood: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Potentials that are likelihood.")
+    ] = None,
+    as_prior: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Potentials that are prior.")] = None,
+    seconds: shell.Seconds = 600,
+    scheduler: shell.Scheduler = None,
+    workers: shell.Workers = None,
+) -> Done:
+    """Find the true leave-one-out score, and grade ArviZ's."""
+    name, model, _ = job.loaded
+    options: dict[str, Any] = {"likelihood": likelihood or (), "as_prior": as_prior or (), "progress": job.progress}
+    options |= {"seed": job.seed, "seconds": seconds, "scheduler": scheduler, "workers": workers}
+    result = ak.loo(model, by, var_name=observed, **options)
+    return _done(replace(result, name=name), _STATUS[NoExactAnswer] if result.missing else 0)
+
+
+@command(app, suffix="-sensitivity")
+def sensitivity(
+    job: Job, var: shell.Quantities = None, ci_prob: shell.CiProb = 0.95, seconds: shell.Seconds = 600
+) -> Done:
+    """See which conclusions move when each prior is wider or narrower."""
+    name, model, _ = job.loaded
+    table = ak.sensitivity(model, var or None, ci_prob=ci_prob, seed=job.seed, seconds=seconds)
+    return _done(replace(table.about, name=name))
+
+
+@command(app, suffix="-prediction")
+def predict(
+    job: Job,
+    data: Annotated[Path, typer.Option(metavar="FILE", help="The new rows, with a column for each of the inputs.")],
+    column: shell.Columns = None,
+    method: shell.Methods = None,
+    ci_prob: shell.CiProb = 0.95,
+    seconds: shell.Seconds = 600,
+) -> Done:
+    """Predict at new data, and grade the predictions of any fits."""
+    from answerkey import new_rows, scripts
+    from answerkey.reports.prediction import TABLE
+
+    asked = scripts.methods(method)
+    name, model, own = job.loaded
+    with warnings.catch_warnings(record=True, action="always", category=Doubt) as caught:
+        rows = new_rows.read(data, model, column or [])
+    if os.path.exists(table := job.folder / TABLE) and table.samefile(data):
+        raise BadInput(f"{data} would be replaced by the predictions. Choose another --out.")
+    # `predict` runs a named method itself, once it has found the truth.
+    fits = own | {label: ak.fit(model, x, job.seed) if callable(x) else None for label, x in asked.items()}
+    result = ak.predict(model, rows, fits=fits, ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
+    notes = [*(str(x.message) for x in caught if x.category is Doubt), *result.notes]
+    agreed = all(result.fits[label].verdict == "agrees" for label in asked)
+    return _done(replace(result, name=name, notes=notes), 0 if agreed else 1)
 
 
 def main() -> None:
@@ -286,7 +297,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="backslashreplace")
     try:
-        app(_spread(sys.argv[1:]), prog_name="answerkey")
+        app(spread(app, sys.argv[1:]), prog_name="answerkey")
     except Exception as error:
         status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), None)
         if status is None:

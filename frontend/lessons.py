@@ -1,16 +1,24 @@
-"""Turn --set, --data and --column into a lesson. PyMC is imported only once they are known to be sound."""
+"""Turn --set, --data and --column into lessons, and run those side by side.
+
+PyMC is imported only once the inputs are known to be sound; and for several lectures, only by the workers.
+"""
 
 import inspect
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import loky
 import pydantic
 
-from answerkey.course import Doubt, Inputs, argument_for, name_of
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.course import Doubt, Inputs, argument_for, name_of, syllabus
+from answerkey.inference.common.errors import BadInput, WorkersDied, listing
+from answerkey.inference.common.progress import Say
+from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.fit.options import require_seed
 from answerkey.inference.teach.script import Lesson
 from answerkey.models.inputs import Column, Points
 from answerkey.signatures import Parameters, Script, read_parameters
@@ -19,6 +27,7 @@ if TYPE_CHECKING:
     from answerkey.inference.teach.lesson import Provenance
 
 SMALLEST, LARGEST, MOST_POINTS = 1e-30, 1e15, 10_000
+MOST_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -155,3 +164,75 @@ def read(path: Path, inputs: Inputs) -> Request:
     request = Request(script, inputs, typed, points, data, [str(x.message) for x in caught if x.category is Doubt])
     request.settings(parameters)
     return request
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Inputs
+    methods: Sequence[str]
+    seed: int
+    out: Path
+
+    def teach(self, request: Request, progress: Say = lambda step: None) -> None:
+        from answerkey import scripts
+        from answerkey.inference.common.trees import quiet
+        from answerkey.inference.teach.lesson import teach
+        from answerkey.reports.folder import require_writable
+        from answerkey.reports.lectures import LectureReport
+
+        def say(step: str) -> None:
+            progress(f"{request.name}: {step}")
+
+        require_seed(self.seed)
+        methods = scripts.methods(self.methods)
+        require_writable(self.out)
+        with quiet():
+            lesson, text = request.build(), request.script.names()["__doc__"] or request.name
+            with scripts.users_code(request.script.path):  # its pictures and tables are its own code too
+                shown, origin = request.shown(), request.origin()
+                result, taught = teach(lesson, request.name, text, shown, origin, self.seed, methods, say)
+                say("writing the report")
+                LectureReport(result, taught).write(self.out / request.name, self._command(request.script.path))
+
+    def _command(self, script: Path) -> list[str]:
+        """The words that make this one lecture's report again."""
+        options = [
+            *(("--data", path) for path in [self.inputs.data] if path),
+            *(("--column", text) for text in self.inputs.columns),
+            *(("--set", text) for text in self.inputs.settings),
+            *(("--method", name) for name in self.methods),
+            ("--seed", self.seed),
+            *(("--out", path) for path in [self.out] if path != Path("out")),
+        ]
+        return ["lectures", argument_for(script), *(str(word) for option in options for word in option)]
+
+    def index(self) -> None:
+        from answerkey.reports.index import write_index
+
+        write_index(self.out, syllabus())
+
+    def run(self, scripts: Sequence[Path], progress: Say) -> list[Any]:
+        """What each lecture's results.json holds, in order."""
+        if len({name_of(script) for script in scripts}) < len(scripts):
+            raise BadInput("Two of these scripts have the same name, so their reports would share a folder.")
+        requests = [read(script, self.inputs) for script in scripts]
+        if len(requests) == 1:
+            self.teach(requests[0], progress)
+            self.index()
+        else:
+            self._share(requests, progress)
+        return [json.loads((self.out / request.name / "results.json").read_bytes()) for request in requests]
+
+    def _share(self, requests: Sequence[Request], progress: Say) -> None:
+        progress(f"solving, fitting and grading {len(requests)} lectures")
+        try:
+            with TaskPool(processes=min(len(requests), loky.cpu_count(), MOST_WORKERS)) as pool:
+                # Later lectures tend to take longer, and a long one started last would leave the other cores idle.
+                calls = [[request] for request in reversed(requests)]
+                for done, (number, _) in enumerate(pool.given(self.teach).each(calls, "running the lectures"), 1):
+                    progress(f"{calls[number][0].name} is done ({done} of {len(calls)})")
+                list(pool.given(self.index).each([()], "writing the index"))
+        except WorkersDied as error:
+            raise BadInput(
+                "A worker was killed, perhaps for lack of memory. Run the lectures one at a time."
+            ) from error

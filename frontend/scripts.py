@@ -4,9 +4,9 @@ import contextlib
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pymc as pm
 import xarray as xr
@@ -14,6 +14,7 @@ import xarray as xr
 from answerkey.course import COURSE, name_of, script_of
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.fitting import AnyMethod, labelled
 from answerkey.inference.grade.formats import from_approximation
 from answerkey.inference.graph.from_bambi import as_pymc, built_model, is_bambi, reported_name
 from answerkey.inference.teach.script import Lesson
@@ -83,7 +84,7 @@ def beside(argument: str) -> Iterator[None]:
             sys.path.remove(home)
 
 
-def function(argument: str) -> Any:
+def _function(argument: str) -> Any:
     """The function that FILE.py:NAME names."""
     file, name = _split(argument)
     if not Path(file).is_file():
@@ -93,8 +94,19 @@ def function(argument: str) -> Any:
     return found
 
 
-def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
-    """The name, the model and the fits of FILE.py, FILE.py:NAME or a lecture."""
+def methods(words: Sequence[str] | None) -> dict[str, AnyMethod]:
+    """From each --method, which is a name or FILE.py:FUNCTION."""
+    return labelled([_function(word) if ":" in word else word for word in dict.fromkeys(words or ())])
+
+
+class Loaded(NamedTuple):
+    name: str
+    model: Any
+    fits: dict[str, xr.DataTree]  # those that the script made
+
+
+def load(argument: str) -> Loaded:
+    """From FILE.py, FILE.py:NAME or a lecture."""
     file, wanted = _split(argument)
     script = script_of(file) if file in COURSE and not Path(file).is_file() else Path(file)
     if not script.is_file():
@@ -104,7 +116,7 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
     found = run_script(script)
     if not wanted and not _models(found):
         if callable(found.get("lesson")):
-            return name_of(script), _chosen(script, found, "lesson"), {}
+            return Loaded(name_of(script), _chosen(script, found, "lesson"), {})
         if b"__main__" in script.read_bytes():  # the model may be built only when the script is run as a program
             found = run_script(script, "__main__")
     models = _models(found)
@@ -116,21 +128,23 @@ def load(argument: str) -> tuple[str, Any, dict[str, xr.DataTree]]:
         )
         raise BadInput(f"{file} {problem}. Name one, or a function that returns one, as {file}:NAME.")
     model = _chosen(script, found, wanted) if wanted else next(iter(models))
-    # Where several models share their variables' names, nothing tells whose fit is whose.
     model = next((other for other in models if built_model(other) is model), model)
-    names, others = _reported(model), [_reported(other) for other in models if other is not model]
-    trees = {id(x): (name, x) for name, x in reversed(found.items()) if isinstance(x, xr.DataTree) and "posterior" in x}
-    fits = {
-        name: tree
-        for name, tree in reversed(trees.values())
-        if names <= (held := set(tree["posterior"].data_vars))
-        and not any(other <= held and not other < names for other in others)
-    }
-    approximations = {
-        name: x for name, x in found.items() if isinstance(x, pm.variational.Approximation)
-    }  # from pm.fit
-    fits |= {name: from_approximation(x) for name, x in approximations.items() if x.model is built_model(model)}
-    return script.stem + f"-{wanted}" * bool(wanted), model, fits
+    return Loaded(f"{script.stem}-{wanted}" if wanted else script.stem, model, _fits_of(model, found))
+
+
+def _fits_of(model: Any, found: dict[str, Any]) -> dict[str, xr.DataTree]:
+    """Where several models share their variables' names, nothing tells whose fit is whose, and none is taken."""
+    names = _reported(model)
+    rivals = [theirs for other in _models(found) if other is not model and not (theirs := _reported(other)) < names]
+    fits: dict[str, xr.DataTree] = {}
+    for name, x in found.items():
+        if isinstance(x, xr.DataTree) and "posterior" in x and not any(x is fit for fit in fits.values()):
+            held = set(x["posterior"].data_vars)
+            if names <= held and not any(theirs <= held for theirs in rivals):
+                fits[name] = x
+        elif isinstance(x, pm.variational.Approximation) and x.model is built_model(model):  # from pm.fit
+            fits[name] = from_approximation(x)
+    return fits
 
 
 def _models(found: dict[str, Any]) -> dict[Any, str]:

@@ -1,23 +1,36 @@
-"""The options and the output that commands share. Nothing heavy is imported here."""
+"""What commands share: their options, and the runner that loads a script, and writes and shows what comes of it.
+
+Heavy imports wait until a command runs, so that --help is quick.
+"""
 
 import contextlib
+import inspect
 import json
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
-from answerkey.inference.common.errors import BadInput
+from answerkey.course import COURSE
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.common.news import News
-from answerkey.inference.common.progress import shown
+from answerkey.inference.common.progress import Say, shown
+from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import METHODS
-from answerkey.reports import terminal
+
+if TYPE_CHECKING:
+    from answerkey.reports.report import Report
+    from answerkey.scripts import Loaded
+
+_NAMING = ("--var", "--method")  # options that take several values in most commands, and so seem to in all
 
 Script = Annotated[
     str,
@@ -31,10 +44,6 @@ Seed = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print results.json, and nothing else.")]
 Methods = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}. Repeat it for several."),
-]
-AnyMethods = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}; or your own, as FILE.py:FUNCTION. Takes several."),
 ]
@@ -52,7 +61,12 @@ Tolerances = Annotated[
 ]
 Reference = Annotated[Path | None, typer.Option(metavar="FILE.nc", help="Grade against this saved reference.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")]
-Seconds = Annotated[float, typer.Option(metavar="S", help="The most time to spend on finding a truth.")]
+Seconds = Annotated[float, typer.Option(metavar="S", help="The most time to spend on the truth, and on what follows.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")]
+Columns = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=HEADER", help="Take a column from another header. Takes several.")
+]
+CiProb = Annotated[float, typer.Option(metavar="P", help="The probability of the intervals.")]
 
 
 def tolerance_of(words: Sequence[str] | None) -> float | dict[str, float] | None:
@@ -73,7 +87,7 @@ def tolerance_of(words: Sequence[str] | None) -> float | dict[str, float] | None
 
 
 @contextlib.contextmanager
-def working(silent: bool) -> Iterator[Callable[[str], None]]:
+def working(silent: bool) -> Iterator[Say]:
     """Progress on standard error: a spinner on a terminal, and otherwise a line for each step. Results stay."""
     console = Console(stderr=True, highlight=False)
 
@@ -89,17 +103,112 @@ def working(silent: bool) -> Iterator[Callable[[str], None]]:
         yield say
 
 
-def show(
-    results: Mapping[str, Any],
-    folder: Path,
-    as_json: bool,
-    *,
-    reasons: bool = True,
-    view: Callable[[Console, Mapping[str, Any]], None] | None = None,
-) -> None:
-    """`view` prints a command's own results, in place of the usual tables."""
-    if as_json:
-        print(json.dumps(results, indent=1))
-        return
-    (view or partial(terminal.show, reasons=reasons))(Console(highlight=False), results)
-    print(f"Report: {folder / 'report.html'}")
+@dataclass
+class Job:
+    """What a command is given. The script runs when it is first needed, so that a faulty option is met before that."""
+
+    script: str
+    seed: int
+    out: Path | None
+    suffix: str | None
+    progress: Say
+
+    @cached_property
+    def loaded(self) -> "Loaded":
+        from answerkey.scripts import load
+
+        self.progress("running the script")
+        return load(self.script)
+
+    @property
+    def folder(self) -> Path:
+        return self.out or Path("out", f"{self.loaded.name}{self.suffix or ''}")
+
+    @property
+    def writes(self) -> bool:
+        return self.out is not None or self.suffix is not None
+
+
+@dataclass(frozen=True)
+class Done:
+    """What a command returns."""
+
+    report: "Report[Any]"
+    status: int = 0
+    refusal: str | None = None  # why there is no truth, which is said once the report is out
+
+
+def command(app: typer.Typer, suffix: str | None, **settings: Any) -> Callable[[Callable[..., Done]], None]:
+    """Make a command of a function that takes a `Job`, and then its own options.
+
+    The report goes to out/SCRIPT with the `suffix`; or with None, only where --out says.
+    """
+
+    def register(work: Callable[..., Done]) -> None:
+        def run(script: Script, *, out: Out = None, seed: Seed = 1, as_json: Json = False, **options: Any) -> None:
+            with working(as_json) as progress:
+                job = Job(script, seed, out, suffix, progress)
+                done, stored = _carry_out(job, work, options)
+            if as_json:
+                print(json.dumps(stored, indent=1))
+            else:
+                done.report.in_terminal(Console(highlight=False), stored, job.folder)
+            if done.refusal:
+                raise NoExactAnswer(done.refusal)
+            raise typer.Exit(done.status)
+
+        script, *shared, _ = inspect.signature(run).parameters.values()
+        _, *own = inspect.signature(work).parameters.values()
+        run.__signature__ = inspect.Signature([script, *own, *shared])  # type: ignore[attr-defined]
+        app.command(work.__name__, help=work.__doc__, **settings)(run)
+
+    return register
+
+
+def _carry_out(job: Job, work: Callable[..., Done], options: Mapping[str, Any]) -> tuple[Done, Mapping[str, Any]]:
+    """With what results.json holds."""
+    from answerkey import scripts
+    from answerkey.reports import folder, results
+
+    require_seed(job.seed)
+    if job.writes:
+        folder.require_writable(job.out or Path("out"))
+    with scripts.beside(job.script):
+        done = work(job, **options)
+    if not job.writes:
+        return done, results.strict(done.report.results())
+    job.progress("writing the report")
+    return done, done.report.write(job.folder, sys.argv[1:])
+
+
+def spread(app: typer.Typer, words: Sequence[str]) -> list[str]:
+    """Repeat an option before each further value that follows it, as in --fit *.nc or --var a b.
+
+    Raises BadInput if an option that takes one value is given several, of which only the last would count.
+    """
+    words = [x for word in words for x in (word.split("=", 1) if re.match(r"--[\w-]+=", word) else [word])]
+    commands = getattr(typer.main.get_command(app), "commands")  # noqa: B009  (its type does not say that it has any)
+    if not words or words[0] not in commands:
+        return list(words)
+    options = {flag: x for x in commands[words[0]].params for flag in x.opts if flag[0] == "-" and not x.is_flag}
+    following: dict[int, str] = {}  # the option that each further value follows, by the value's place
+    values: dict[int, str] = {}  # the same for each first value
+    has_script = False
+    for i, word in enumerate(words[1:], 1):
+        if words[i - 1] in options and i - 1 not in values:
+            values[i] = words[i - 1]
+        elif word.startswith("-"):
+            continue
+        elif (flag := values.get(i - 1) or following.get(i - 1)) and (options[flag].multiple or flag in _NAMING):
+            following[i] = flag
+        else:
+            has_script = True
+    if words[0] == "lectures":
+        following = {i: x for i, x in following.items() if words[i] in METHODS or re.search(r"\.py:|=", words[i])}
+    elif following and not has_script:
+        scripts = [i for i in following if words[i] in COURSE or re.search(r"\.py(:\w+)?$", words[i])]
+        del following[max(scripts or following)]
+    for flag in (flag for flag, option in options.items() if not option.multiple):
+        if len(given := [words[i] for i, x in (values | following).items() if x == flag]) > 1:
+            raise BadInput(f"{words[0]} takes one {flag}; got {listing(given)}.")
+    return [x for i, word in enumerate(words) for x in ([following[i], word] if i in following else [word])]

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.progress import Say
 from answerkey.inference.grade.layout import Terms, Tolerance
 from answerkey.inference.grade.verdict import Grade, grade_on
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.stored import attach, load
-from answerkey.inference.solve.reference import find
+from answerkey.inference.solve.reference import SECONDS, find
 
 __all__ = ["assert_agrees"]
 
@@ -22,6 +23,9 @@ def assert_agrees(
     *,
     var_names: str | Sequence[str] | None = None,
     reference: Posterior | str | os.PathLike[str] | None = None,
+    seed: int = 1,
+    seconds: float = SECONDS,
+    progress: Say | None = None,
 ) -> Grade:
     """Fail a test unless the draws agree with the model's true posterior.
 
@@ -39,6 +43,12 @@ def assert_agrees(
         Base the verdict on only these quantities, such as "w", "w[0]" or "exp(w[1])".
     reference : Posterior or path, optional
         A saved truth, to use once it is shown to be of this model and of its present data.
+    seed : int, default 1
+        Seed of a sampled truth.
+    seconds : float, default 600
+        The most time to spend on finding a truth.
+    progress : callable, optional
+        Called with each line of progress. By default a terminal or a notebook shows the latest.
 
     Returns
     -------
@@ -75,8 +85,10 @@ def assert_agrees(
     """
     __tracebackhide__ = True
     terms = Terms.of(tolerance, var_names)
-    if reference is None:
-        truth = model if isinstance(model, Posterior) else find(model).truth()
+    if reference is None and isinstance(model, Posterior):
+        truth = model
+    elif reference is None:
+        truth = find(model, seed, seconds=seconds, progress=progress).truth()
     elif isinstance(model, Posterior) or not isinstance(reference, Posterior | str | os.PathLike):
         raise BadInput("reference is a truth, or the path of a saved one, and goes with the model that it is held to.")
     else:

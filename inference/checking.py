@@ -1,7 +1,7 @@
 """The whole job: find a model's true posterior, fit the model, and grade the fits."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,8 +25,7 @@ from answerkey.inference.grade.verdict import Grade, grade_on, ungraded
 from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.stored import attach
-from answerkey.inference.solve.problem import Rung
-from answerkey.inference.solve.reference import EXACTLY, LADDER, SAMPLED, SECONDS, find
+from answerkey.inference.solve.reference import SECONDS, Need, find
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Comparison(Shown):
         return {name: trees.pooled(fit, variable) for name, fit in self.fits.items()}
 
 
-def given_label(label: str, methods: Sequence[str]) -> str:
+def given_label(label: str, methods: Collection[str]) -> str:
     """The name under which given draws are graded, which must not be that of a fit made here."""
     return f"{label} (given)" if label in methods else label
 
@@ -197,41 +196,53 @@ def check(
     >>> {name: grade.verdict for name, grade in result.grades.items()}
     {'laplace': 'agrees', 'prior': 'differs'}
     """
-    chosen, terms = labelled(methods), Terms.of(tolerance, var_names)
+    chosen = labelled(methods)
+    terms = Terms.of(tolerance, var_names)
     sampling = Sampling(draws, tune, chains, target_accept, steps, non_centred)
     require_seed(seed)
-    own = on_all_data(model)
+    plain = on_all_data(model)
     if sampling.non_centred:  # so that a wrong name is reported before any work
-        non_centred_copy(own, read_model(own), sampling.non_centred)
-    given = read_given(own, {given_label(label, list(chosen)): x for label, x in (fits or {}).items()}, terms.names)
-    made, skipped, early = dict[str, xr.DataTree](), dict[str, str](), HeadStart()
+        non_centred_copy(plain, read_model(plain), sampling.non_centred)
+    given = read_given(plain, {given_label(label, chosen): x for label, x in (fits or {}).items()}, terms.names)
+    every, grades, skipped = dict[str, xr.DataTree](), dict[str, Grade](), dict[str, str]()
+
+    def add(label: str, tree: xr.DataTree) -> None:
+        every[label] = tree
+        if truth:
+            grades[label] = grade_on(tree, truth, terms)
+        else:
+            first = next(iter(grades.items()), None)
+            grades[label] = ungraded(read(tree, Layout.of_model(plain), terms.names), terms.names, first)
+        say(News(f"{label}: {grades[label].verdict}"))
+
+    early = HeadStart()
+    grading = bool(chosen or given)
     with shown(progress) as say, contextlib.ExitStack() as stack:
-        with early.during(stack, own, chosen.values(), seed, sampling):
-            grader = Grader(own, seed, terms, reference, seconds, say)
-        if grader.truth and (chosen or given):
-            say(News(f"truth: {grader.truth.method}"))
+        with early.during(stack, plain, chosen.values(), seed, sampling):
+            truth, refusal, no_reference = seek_truth(plain, seed, reference, seconds, say, grading=grading)
+        if truth and grading:
+            say(News(f"truth: {truth.method}"))
         for label, method in sorted(chosen.items(), key=lambda x: x[1] in early):
             say(f"fitting by {label}")
             try:
                 tree = early.take(method)
-                made[label] = (
-                    fit_by(model if callable(method) else own, method, seed, sampling) if tree is None else tree
-                )
+                if tree is None:
+                    tree = fit_by(model if callable(method) else plain, method, seed, sampling)
             except CannotFit as reason:
                 skipped[label] = str(reason)
-            say(News(f"{label}: {grader.add(label, made[label]).verdict if label in made else 'not run'}"))
+                say(News(f"{label}: not run"))
+            else:
+                add(label, tree)
         say("grading")
         for label, tree in given.items():
-            say(News(f"{label}: {grader.add(label, tree).verdict}"))
-    made, skipped = {x: made[x] for x in chosen if x in made}, {x: skipped[x] for x in chosen if x in skipped}
-    every, truth = made | given, grader.truth
-    fared = {x: (origin_of(tree).recipe, grader.grades[x]) for x, tree in every.items()}
+            add(label, tree)
+    every = {label: every[label] for label in (*chosen, *given) if label in every}  # in the order asked for
+    skipped = {label: skipped[label] for label in chosen if label in skipped}
+    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in every.items()}
     refused = [method for label in skipped if isinstance(method := chosen[label], str)]
-    return Comparison(
-        name, own, seed, truth if truth and truth.is_exact else None, grader.refusal, every,
-        {label: grade.beside(fared, refused) for label, (_, grade) in fared.items()}, list(chosen), skipped, truth,
-        grader.no_reference,
-    )  # fmt: skip
+    grades = {label: grades[label].beside(fared, refused) for label in every}
+    exact = truth if truth and truth.is_exact else None
+    return Comparison(name, plain, seed, exact, refusal, every, grades, list(chosen), skipped, truth, no_reference)
 
 
 def read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) -> dict[str, xr.DataTree]:
@@ -248,59 +259,18 @@ def read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) -> 
     return {label: draws.tree for label, draws in given.items()}
 
 
-class Grader:
-    """Finds a model's truth, or why there is none, and grades fits against it as they come."""
-
-    def __init__(
-        self, model: Any, seed: int, terms: Terms, reference: bool | Posterior, seconds: float, say: Say
-    ) -> None:
-        self._model, self._seed, self._terms, self._seconds, self._say = model, seed, terms, seconds, say
-        self._fits, self.grades = dict[str, xr.DataTree](), dict[str, Grade]()
-        self._may_sample = reference is not False
-        self.truth: Posterior | None = None
-        self.refusal: str | None = None  # why the truth is not exact
-        self.no_reference: str | None = None  # why it could not be sampled either
-        if isinstance(reference, Posterior):
-            self.truth = attach(reference, model)
-        elif isinstance(reference, bool):
-            self._find(LADDER if reference else EXACTLY)
-        else:
-            raise BadInput(
-                f"reference is True, False, or what answerkey.reference or answerkey.load gave; got {reference!r}."
-            )
-
-    def _find(self, rungs: Sequence[Rung]) -> None:
-        outcome = find(self._model, self._seed, rungs=rungs, seconds=self._seconds, progress=self._say)
-        self.refusal = self.refusal or outcome.not_exact
-        if not isinstance(outcome.found, NoExactAnswer):
-            self.truth = outcome.truth()
-        elif self._may_sample:
-            self.no_reference = str(outcome.found)
-
-    def require_truth(self) -> Posterior:
-        if self.truth is None:
-            raise NoExactAnswer(" ".join(filter(None, [self.refusal, self.no_reference])))
-        return self.truth
-
-    def add(self, label: str, tree: xr.DataTree) -> Grade:
-        """A marginal is derived only when a grade needs it. If it is beyond reach, all are graded again by sampling."""
-        self._fits[label] = tree
-        try:
-            self.grades[label] = self._grade(tree)
-        except NoExactAnswer as reason:
-            self.truth, self.refusal, self.grades = None, str(reason), {}
-            if self._may_sample:
-                self._find(SAMPLED)
-            for name, fit in self._fits.items():
-                self.grades[name] = self._grade(fit)
-        return self.grades[label]
-
-    def forget(self) -> None:
-        """Let go of the fits so far, and their grades."""
-        self._fits, self.grades = {}, {}
-
-    def _grade(self, tree: xr.DataTree) -> Grade:
-        if self.truth:
-            return grade_on(tree, self.truth, self._terms)
-        names = self._terms.names
-        return ungraded(read(tree, Layout.of_model(self._model), names), names, next(iter(self.grades.items()), None))
+def seek_truth(
+    model: Any, seed: int, reference: bool | Posterior, seconds: float, say: Say, *, grading: bool = True
+) -> tuple[Posterior | None, str | None, str | None]:
+    """The one truth for all of a model's fits; why it is not exact; and why none could be sampled either."""
+    if isinstance(reference, Posterior):
+        return attach(reference, model), None, None
+    if not isinstance(reference, bool):
+        raise BadInput(
+            f"reference is True, False, or what answerkey.reference or answerkey.load gave; got {reference!r}."
+        )
+    outcome = find(model, seed, need=Need(exact=not reference, marginals=grading), seconds=seconds, progress=say)
+    if isinstance(outcome.found, NoExactAnswer):
+        why = str(outcome.found)
+        return (None, outcome.not_exact, why) if reference else (None, outcome.not_exact or why, None)
+    return outcome.truth(), outcome.not_exact, None

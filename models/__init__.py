@@ -29,8 +29,17 @@ Examples
 import runpy
 import sys
 
-from answerkey.inference.teach.script import Lesson, Picture, Question, Slider, Spare, Table, scale_warning
-from answerkey.inference.teach.story import Exercise, Story
+from answerkey.inference.teach.script import (
+    Exercise,
+    Lesson,
+    Picture,
+    Question,
+    Slider,
+    Spare,
+    Story,
+    Table,
+    scale_warning,
+)
 from answerkey.models.inputs import Binary, Column, Counts, Numbers, Points, Positive, Probability, Shape
 
 __all__ = [

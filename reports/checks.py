@@ -11,20 +11,18 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
-from answerkey.inference.calibrate.judging import LEVEL, finding
-from answerkey.inference.calibrate.run import Calibration
+from answerkey.inference import convergence, curves
 from answerkey.inference.checking import Comparison
-from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.common.errors import NoExactAnswer, first_line, listing
 from answerkey.inference.common.thresholds import FIT_ESS
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
-from answerkey.inference.teach import convergence, curves
 from answerkey.reports import words
 from answerkey.reports.figures import Figure, embed, figure
 from answerkey.reports.panels import cut, name_of, state_of
 from answerkey.reports.plots import OTHERS, colour
 
-MOST_TRACES, MOST_RANKS = 3, 12
+MOST_TRACES = 3
 _FEWEST_DRAWS = 8
 _LEVEL_ELBO = 1e-3  # nats; a smaller rise means that the optimiser began at its best
 _FINEST_ELBO = 0.01  # nats, up to which its axis is linear
@@ -73,7 +71,7 @@ def elbo_trace(name: str, fit: xr.DataTree, truth: Posterior | None) -> Figure |
     return figure(f"ELBO of {name}", reading, draw, (5.2, 3.4))
 
 
-def _arviz(
+def by_arviz(
     plot: Callable[..., Any], tree: xr.DataTree, title: str, reading: str, height: float, **options: Any
 ) -> Figure:
     before, names = set(plt.get_fignums()), options.get("var_names") or next(iter(tree.children.values())).data_vars
@@ -92,7 +90,7 @@ def _arviz(
 
 def _state_shares(result: Comparison, name: str, label: str) -> Figure:
     """Traces and ranks make no sense of draws that are mostly ties."""
-    found, truth = curves.running_shares(curves.draws_of(result.grades[name], label)), result.reference
+    found, truth = convergence.running_shares(curves.draws_of(result.grades[name], label)), result.reference
     shares, sign = found.running, "=" if found.low == found.high else "≤"
     event = f"{name_of(label, result.model)} {sign} {state_of(label, found.high, result.model)}"
 
@@ -151,7 +149,7 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
     }
     posterior = {label.replace("/", "∕"): draws[label] for label in smooth}
     tree = az.from_dict({"posterior": posterior, **({"sample_stats": kept} if kept else {})})
-    show, height = partial(_arviz, tree=tree), 0.7 + 1.4 * len(smooth)
+    show, height = partial(by_arviz, tree=tree), 0.7 + 1.4 * len(smooth)
     reading = "One line for each chain, draw by draw. Healthy chains overlap like noise, with no drift or flat stretch."
     reading += f" These are the {len(smooth)} worst of {len(grade.table):,} scalars." * (len(grade.table) > len(smooth))
     reading += " Black ticks are divergences." * bool(grade.diagnostics.get("divergences"))
@@ -181,7 +179,7 @@ def predictive_plots(result: Comparison) -> list[Figure]:
     try:
         drawn = curves.predictions(result)
     except (NotImplementedError, ValueError, NoExactAnswer) as error:
-        reason = f"answerkey could not simulate new data from this model: {str(error).partition(chr(10))[0]}"
+        reason = f"answerkey could not simulate new data from this model: {first_line(error)}."
         return [Figure("Predictive check", reason, "", None)]
     if drawn is None:
         return []
@@ -204,24 +202,7 @@ def predictive_plots(result: Comparison) -> list[Figure]:
             reading = "The dot is the data's mean; the histogram shows the means of data sets"
             options |= {"t_stat": "mean", "kind": "hist"}
         reading += f" simulated from {source}. A good model surrounds the data."
-        found.append(_arviz(plot, tree, f"Predictive check of {name}", reading, 2.8, **options))
+        found.append(by_arviz(plot, tree, f"Predictive check of {name}", reading, 2.8, **options))
     if rest := [name for name, _ in observed[MOST_TRACES:]]:
         found.append(Figure("Not drawn", f"There is no check here of {listing(rest)}.", "", None))
-    return found
-
-
-def rank_plots(result: Calibration, count: int = MOST_RANKS) -> list[Figure]:
-    """ArviZ marks a line by the test that the verdict rests on, at the same level."""
-    found, level = [], LEVEL / len(result.table)
-    visuals = {
-        "ecdf_lines": {"color": colour(result.method)},
-        "suspicious_points": {"color": "black", "size": 12},
-        "p_value_text": False,
-        "xlabel": {"text": "rank of the true value among the draws"},
-        "ylabel": {"text": "excess share"},
-    }
-    for name, row in result.table[:count].iterrows():
-        tree = az.from_dict({"prior_sbc": {name.replace("/", "∕"): result.ranks[name].to_numpy()[None]}})
-        options = {"envelope_prob": 1 - level, "visuals": visuals}
-        found.append(_arviz(az.plot_ecdf_pit, tree, f"Ranks of {name}", finding(name, row), 2.8, **options))
     return found

@@ -1,31 +1,51 @@
-"""Which module reports which kind of result. Each has `write(result, folder)` and `notebook_html(result)`."""
+"""Which report belongs to which kind of result."""
 
-import importlib
 import os
 from pathlib import Path
 from typing import Any
 
+from answerkey.inference.calibrate.run import Calibration
+from answerkey.inference.checking import Comparison
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.progress import shown
+from answerkey.inference.compare.loo import LeaveOneOut
+from answerkey.inference.grade.verdict import Grade
+from answerkey.inference.posterior.answer import Posterior
+from answerkey.inference.query.answer import Answer
+from answerkey.inference.recommend import Recommendation
+from answerkey.inference.whatif.predict import Prediction
+from answerkey.inference.whatif.sensitivity import Sensitivity
+from answerkey.inference.whatif.tables import ReportedTable
+from answerkey.reports import calibration, comparison, figures, loo, prediction, recommendation, sensitivity
+from answerkey.reports.report import Report
 
-# By the name of the result's class, so that only the module that is needed is imported.
-_WRITERS = {
-    "Comparison": "folder",
-    "Calibration": "folder",
-    "Recommendation": "recommendation",
-    "LeaveOneOut": "loo",
-    "Sensitivity": "sensitivity",
-    "Prediction": "prediction",
+_REPORTS: dict[type, type[Report[Any]]] = {
+    Answer: comparison.AnswerReport,
+    Calibration: calibration.CalibrationReport,
+    Comparison: comparison.ComparisonReport,
+    Grade: comparison.GradeReport,
+    LeaveOneOut: loo.LooReport,
+    Posterior: comparison.TruthReport,
+    Prediction: prediction.PredictionReport,
+    Recommendation: recommendation.RecommendationReport,
+    Sensitivity: sensitivity.SensitivityReport,
 }
-_VIEWS = _WRITERS | dict.fromkeys(["Comparison", "Calibration", "Grade"], "pages")
 
 
-def _unwrapped(result: Any) -> Any:
-    return result.about if type(result).__name__ == "ReportedTable" else result
+def report_of(result: Any) -> Report[Any]:
+    result = result.about if isinstance(result, ReportedTable) else result
+    for kind, reporter in _REPORTS.items():
+        if isinstance(result, kind):
+            return reporter(result)
+    raise BadInput(
+        "report takes a truth, or the result of check, grade, query, calibrate, recommend, loo, sensitivity or predict "
+        f"as it was returned; got {type(result).__name__}."
+    )
 
 
 def notebook_html(result: Any) -> str:
-    result = _unwrapped(result)
-    return str(importlib.import_module(f"answerkey.reports.{_VIEWS[type(result).__name__]}").notebook_html(result))
+    with figures.drawing():
+        return report_of(result).notebook()
 
 
 def report(result: Any, folder: str | os.PathLike[str]) -> Path:
@@ -34,12 +54,12 @@ def report(result: Any, folder: str | os.PathLike[str]) -> Path:
     Parameters
     ----------
     result : object
-        What `check`, `calibrate`, `recommend`, `loo`, `sensitivity` or `predict` returned. A table must be that very
-        one, and not a part or a copy of it.
+        A truth; or what `check`, `grade`, `query`, `calibrate`, `recommend`, `loo`, `sensitivity` or `predict`
+        returned. A table must be whole.
     folder : str or path
         It is made if need be, and gets report.html and results.json. A comparison adds intervals.csv, METHOD.nc for
-        each fit that it made, and reference.nc if its truth is not exact; a table adds its CSV file. Files with those
-        names are replaced, and others are left.
+        each fit that it made, and reference.nc if its truth is not exact; a truth adds intervals.csv and
+        reference.nc; a table adds its CSV file. Files with those names are replaced, and others are left.
 
     Returns
     -------
@@ -61,11 +81,9 @@ def report(result: Any, folder: str | os.PathLike[str]) -> Path:
     >>> sorted(path.name for path in page.parent.iterdir())
     ['intervals.csv', 'laplace.nc', 'report.html', 'results.json']
     """
-    result = _unwrapped(result)
-    if (kind := type(result).__name__) not in _WRITERS:
-        raise BadInput(
-            "report takes the result of answerkey.check or answerkey.calibrate, or of recommend, loo, sensitivity or "
-            f"predict as it was returned; got {kind}."
-        )
-    importlib.import_module(f"answerkey.reports.{_WRITERS[kind]}").write(result, Path(folder))
+    chosen = report_of(result)
+    if not isinstance(folder, str | os.PathLike):
+        raise BadInput(f"report needs the path of a folder; got {folder!r}.")
+    with shown(doing="writing the report"):
+        chosen.write(Path(folder))
     return Path(folder) / "report.html"

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from answerkey.reports import introduction, lectures, pages, results
+from answerkey.reports import introduction, lectures, results
 from answerkey.reports.folder import replace_files
+from answerkey.reports.report import render
 
 _NEIGHBOURS = re.compile(r'(?<=<span class="neighbours">).*?(?=</span></nav>)')
 
@@ -38,7 +39,8 @@ def _link_neighbours(folder: Path, entries: Sequence[Entry]) -> None:
     present = [entry for entry in entries if (folder / entry.folder / "report.html").is_file()]
     for before, entry, after in zip([None, *present], present, [*present[1:], None]):
         page = (folder / entry.folder / "report.html").read_text(encoding="utf-8", errors="replace")
-        linked = pages.neighbours(before, after).join(_NEIGHBOURS.split(page))
+        links = render("neighbours.html", before=before, after=after).replace("\n", "")
+        linked = links.join(_NEIGHBOURS.split(page))
         if linked != page:
             replace_files(folder / entry.folder, {"report.html": linked})
 
@@ -59,8 +61,8 @@ def write_index(folder: Path, syllabus: Mapping[str, Mapping[str, Sequence[str]]
     parts |= {"Your own examples": list(stored.values())} if stored else {}
     _link_neighbours(folder, [entry for entries in parts.values() for entry in entries])
     out = "" if folder == Path("out") else f" --out {shlex.quote(str(folder))}"
-    index = pages.templates.get_template("index.html").render(
-        parts=parts, out=out, introduction=lectures.INTRODUCTION, title="Probability for machine learning"
+    index = render(
+        "index.html", parts=parts, out=out, introduction=lectures.INTRODUCTION, title="Probability for machine learning"
     )
     replace_files(folder, {"index.html": index} | _introduction(folder / lectures.INTRODUCTION))
     return folder / "index.html"

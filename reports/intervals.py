@@ -1,14 +1,15 @@
 """What the reports of `sensitivity` and `predict` share: tables of means and intervals with their errors."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.estimates import FIGURES, Summaries
-from answerkey.reports import results
+from answerkey.reports import words
+from answerkey.reports.figures import Figure
+from answerkey.reports.report import render
 
 _ROUNDING = 1e-9  # of an interval's width
 
@@ -40,11 +41,6 @@ def rows(found: Summaries) -> dict[str, dict[str, float]]:
     }
 
 
-def frame(name: str, seed: int, truth: Posterior) -> dict[str, Any]:
-    """What results.json says of any run with a truth."""
-    own = results.of_truth(truth)
-    return results.frame(name, seed) | {
-        "exact": own if truth.is_exact else None,
-        "reference": own,
-        "warnings": truth.warnings,
-    }
+def in_notebook(table: pd.DataFrame, most_rows: int, lines: Sequence[str], picture: Figure) -> str:
+    html = tidied(table).to_html(max_rows=most_rows, na_rep="–", float_format=words.number)
+    return render("intervals.html", table=html, lines=lines, picture=picture)

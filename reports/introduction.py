@@ -13,7 +13,8 @@ from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.teach import demonstrations
 from answerkey.inference.teach.demonstrations import CHAINS, DRAWS
 from answerkey.inference.teach.script import Slider
-from answerkey.reports import figures, pages, plots, prose
+from answerkey.reports import figures, plots, prose
+from answerkey.reports.report import render
 from answerkey.reports.sliders import Movable, movable
 
 type Numbers = dict[str, float]
@@ -149,6 +150,11 @@ def page() -> str:
             "climbing": _climbing(),
             "narrowing": _narrowing(),
         }
-    return pages.templates.get_template("introduction.html").render(
-        title="How the fits work", drawn=drawn, methods=METHODS, seed=demonstrations.SEED, glossary=prose.Glossary()
+    return render(
+        "introduction.html",
+        title="How the fits work",
+        drawn=drawn,
+        methods=METHODS,
+        seed=demonstrations.SEED,
+        glossary=prose.Glossary(),
     )

@@ -14,6 +14,10 @@ from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.teach.lesson import Taught, Worked, as_drawn
 from answerkey.inference.teach.script import Picture
 from answerkey.reports import figures, listing, notebooks, prose, sliders, words
+from answerkey.reports.comparison import ComparisonReport
+from answerkey.reports.folder import Files, as_csv
+from answerkey.reports.report import Making, render
+from answerkey.reports.results import Results
 
 INTRODUCTION = "how-the-fits-work.html"  # beside the index
 MOST_MOVED = 300  # rows of data; with more, the frames would take too long and make the page too large
@@ -41,10 +45,10 @@ def _exercise(worked: Worked) -> _Unfolding:
     return _Unfolding(question, working, command)
 
 
-def _story(result: Comparison, taught: Taught, render: Callable[[str, Mapping[str, Any]], str]) -> dict[str, str]:
+def _story(result: Comparison, taught: Taught, fill: Callable[[str, Mapping[str, Any]], str]) -> dict[str, str]:
     story, verdicts = taught.lesson.story, {name: grade.verdict for name, grade in result.grades.items()}
     facts = {"fits": verdicts, "spare": taught.spare, "truth": words.truth_name(result.reference)}
-    return {key: render(getattr(story, key), {**facts, **story.facts}) if story else "" for key in _SECTIONS}
+    return {key: fill(getattr(story, key), {**facts, **story.facts}) if story else "" for key in _SECTIONS}
 
 
 def _runnable(taught: Taught) -> str | None:
@@ -54,28 +58,46 @@ def _runnable(taught: Taught) -> str | None:
     return None
 
 
-def parts(result: Comparison, taught: Taught) -> dict[str, Any]:
-    pictures = taught.lesson.pictures if result.reference else ()
-    return {
-        "story": _story(result, taught, prose.tell),
-        "pictures": {
-            key: [_picture(x, result, taught) for x in pictures if x.section == key and (result.fits or key != "fits")]
-            for key in _SECTIONS
-        },
-        "exercises": [_exercise(worked) for worked in taught.exercises],
-        "runnable": _runnable(taught),
-        "notebook": notebooks.FILE,
-        "introduction": f"../{INTRODUCTION}",
-        "guide": {name: f"../{INTRODUCTION}#{_SHOWN_IN.get(name, 'names')}" for name in METHODS},
-        "glossary": prose.Glossary(),
-    }
+@dataclass
+class LectureReport(ComparisonReport):
+    taught: Taught
 
+    def warnings(self) -> list[str]:
+        return [*self.taught.lesson.warnings, *super().warnings()]
 
-def files(result: Comparison, taught: Taught) -> dict[str, str]:
-    """What is written beside the page, by name."""
-    found = {}
-    if (columns := listing.long_columns(taught.origin.given)) and _runnable(taught):
-        found[listing.DATA_FILE] = pd.DataFrame(columns).to_csv(index=False, lineterminator="\n")
-    with contextlib.suppress(listing.NotPlain):
-        found[notebooks.FILE] = notebooks.notebook(result, taught, _story(result, taught, prose.fill))
-    return found
+    def results(self) -> Results:
+        taught = self.taught
+        return {
+            **super().results(),
+            "title": taught.title,
+            "summary": "".join(taught.introduction[:1]),
+            "inputs": taught.inputs,
+            "answers": {row.label: row.value for row in taught.rows},
+            "tables": {table.title: rows.to_dict("records") for table, rows in taught.tables},
+        }
+
+    def files(self) -> Files:
+        result, taught = self.result, self.taught
+        found = {table.file: as_csv(rows) for table, rows in taught.tables if table.file}
+        if (columns := listing.long_columns(taught.origin.given)) and _runnable(taught):
+            found[listing.DATA_FILE] = as_csv(pd.DataFrame(columns))
+        with contextlib.suppress(listing.NotPlain):
+            found[notebooks.FILE] = notebooks.notebook(result, taught, _story(result, taught, prose.fill))
+        return {**super().files(), **found}
+
+    def page(self, making: Making) -> str:
+        result, taught = self.result, self.taught
+        pictures = [x for x in taught.lesson.pictures if result.reference and (result.fits or x.section != "fits")]
+        facts = self.facts() | {
+            "taught": taught,
+            "title": taught.title,
+            "story": _story(result, taught, prose.tell),
+            "pictures": {key: [_picture(x, result, taught) for x in pictures if x.section == key] for key in _SECTIONS},
+            "exercises": [_exercise(worked) for worked in taught.exercises],
+            "runnable": _runnable(taught),
+            "notebook": notebooks.FILE,
+            "introduction": f"../{INTRODUCTION}",
+            "guide": {name: f"../{INTRODUCTION}#{_SHOWN_IN.get(name, 'names')}" for name in METHODS},
+            "glossary": prose.Glossary(),
+        }
+        return render("lecture.html", making=making, **facts)

@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.teach.curves import PlottedMarginal
-from answerkey.inference.teach.priors import place_of
+from answerkey.inference.curves import PlottedMarginal, place_of
 from answerkey.reports.figures import Figure, embed
 from answerkey.reports.plots import colour
 from answerkey.reports.words import cell

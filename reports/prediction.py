@@ -1,7 +1,6 @@
-"""The page, the notebook view, the CSV file and the results of `predict`."""
+"""The report of `predict`."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,11 @@ from rich.console import Console
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.whatif.predict import TOLERANCE, Prediction
-from answerkey.reports import figures, folder, intervals, pages, plots, terminal, words
+from answerkey.reports import figures, intervals, plots, terminal, words
 from answerkey.reports.figures import Figure
+from answerkey.reports.folder import Files, as_csv
+from answerkey.reports.report import Making, Report, render
+from answerkey.reports.results import Results, frame
 
 TABLE = "predictions.csv"
 _LEAST_FOR_A_CURVE, _MOST_BARS, _MOST_ROWS = 8, 30, 50
@@ -101,53 +103,49 @@ def _table(result: Prediction) -> pd.DataFrame:
     return pd.concat([inputs.rename(columns=lambda x: f"new {x}" if x in result.table else x), result.table], axis=1)
 
 
-def _render(template: str, result: Prediction, **more: Any) -> str:
-    with figures.drawing():
-        return pages.templates.get_template(template).render(result=result, picture=_picture(result), **more)
+class PredictionReport(Report[Prediction]):
+    def results(self) -> Results:
+        result = self.result
+        return {
+            **frame(result.name, result.seed, result.truth),
+            "prediction": {
+                "ci_prob": result.ci_prob,
+                "draws": result.draws,
+                "notes": result.notes,
+                "predictions": intervals.rows(result.found),
+                "fits": {
+                    name: {"verdict": x.verdict, "reasons": x.reasons, "predictions": x.rows.to_dict("index")}
+                    for name, x in result.fits.items()
+                },
+            },
+        }
 
+    def files(self) -> Files:
+        table = _table(self.result)
+        table.insert(0, "label", table.index, allow_duplicates=True)
+        return {TABLE: as_csv(table)}
 
-def _page(result: Prediction, making: pages.Making) -> str:
-    whole = intervals.headed(_table(result), result.ci_prob).rename(
-        columns={f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")}
-    )
-    whole = whole.round({f"{x} gap": 2 for x in result.fits})
-    tables = {name: whole.iloc[own[:_MOST_ROWS]] for name, own in result.places.items()}
-    return _render(
-        "prediction.html", result, making=making, title=f"Predictions of {result.name}", tables=tables,
-        tolerance=TOLERANCE,
-    )  # fmt: skip
+    def page(self, making: Making) -> str:
+        result = self.result
+        headers = {f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")}
+        whole = intervals.headed(_table(result), result.ci_prob).rename(columns=headers)
+        whole = whole.round({f"{x} gap": 2 for x in result.fits})
+        tables = {name: whole.iloc[own[:_MOST_ROWS]] for name, own in result.places.items()}
+        facts = {"title": f"Predictions of {result.name}", "picture": _picture(result), "tolerance": TOLERANCE}
+        return render("prediction.html", result=result, making=making, tables=tables, **facts)
 
+    def notebook(self) -> str:
+        result = self.result
+        verdicts = [f"{name}: {x.verdict}. {x.reasons[0]}" for name, x in result.fits.items()]
+        return intervals.in_notebook(result.table, 20, [*verdicts, *result.notes], _picture(result))
 
-def notebook_html(result: Prediction) -> str:
-    table = intervals.tidied(result.table).to_html(max_rows=20, na_rep="–", float_format=words.number)
-    verdicts = [f"{name}: {x.verdict}. {x.reasons[0]}" for name, x in result.fits.items()]
-    return _render("intervals.html", result, lines=[*verdicts, *result.notes], table=table)
-
-
-def write(result: Prediction, out: Path, command: Sequence[str] = ()) -> dict[str, Any]:
-    fits = {
-        name: {"verdict": x.verdict, "reasons": x.reasons, "predictions": x.rows.to_dict("index")}
-        for name, x in result.fits.items()
-    }
-    found = intervals.frame(result.name, result.seed, result.truth)
-    found["prediction"] = {
-        "ci_prob": result.ci_prob, "draws": result.draws, "notes": result.notes,
-        "predictions": intervals.rows(result.found), "fits": fits,
-    }  # fmt: skip
-    table = _table(result)
-    table.insert(0, "label", table.index, allow_duplicates=True)
-    return folder.publish(out, found, partial(_page, result), {TABLE: folder.as_csv(table)}, command)
-
-
-def in_terminal(console: Console, found: Mapping[str, Any]) -> None:
-    terminal.show(console, found, reasons=False)
-    own = found["prediction"]
-    table = intervals.tidied(pd.DataFrame.from_dict(own["predictions"], "index", float))
-    terminal.say(console, table[:_MOST_PRINTED].to_string(na_rep="none", float_format=words.number))
-    if len(table) > _MOST_PRINTED:
-        terminal.say(console, f"… and {len(table) - _MOST_PRINTED:,} more in {TABLE}")
-    for line in [
-        *(f"{name}: {x['verdict']}. {' '.join(x['reasons'])}" for name, x in own["fits"].items()),
-        *own["notes"],
-    ]:
-        terminal.say(console, line)
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        terminal.show(console, stored, reasons=False)
+        table = intervals.tidied(pd.DataFrame.from_dict(stored["prediction"]["predictions"], "index", float))
+        terminal.say(console, table[:_MOST_PRINTED].to_string(na_rep="none", float_format=words.number))
+        if len(table) > _MOST_PRINTED:
+            terminal.say(console, f"… and {len(table) - _MOST_PRINTED:,} more in {TABLE}")
+        verdicts = [f"{name}: {x.verdict}. {' '.join(x.reasons)}" for name, x in self.result.fits.items()]
+        for line in [*verdicts, *self.result.notes]:
+            terminal.say(console, line)
+        terminal.paths(out, Table=TABLE)

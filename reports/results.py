@@ -1,25 +1,125 @@
 """results.json. docs/reference.md describes each field; within a format, fields may be added but never changed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib import metadata
-from typing import Any
+from typing import Any, Required, TypedDict
 
 import numpy as np
-import pandas as pd
 
-from answerkey.inference.calibrate.run import Calibration
-from answerkey.inference.checking import Comparison
+from answerkey.inference import intervals
+from answerkey.inference.curves import free_labels
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, solution_of
-from answerkey.inference.query.answer import Answer
-from answerkey.inference.teach import intervals
-from answerkey.inference.teach.curves import free_labels
-from answerkey.inference.teach.lesson import Taught
-from answerkey.reports import panels
 
 FORMAT = 1
-INTERVALS = "intervals.csv"
+
+type ByLabel = Mapping[str, Mapping[str, Any]]  # a table's rows, each by its columns' names
+type InOrder = list[dict[str, Any]]  # the same, where the rows have no labels
+
+
+class TruthRecord(TypedDict):
+    method: str
+    is_exact: bool
+    log_evidence: float | None
+    no_evidence: str | None
+    log_prior_mass: float | None
+    log_normaliser: float | None
+    log_normaliser_error: float | None
+    error: float
+    derivation: str
+    variables: ByLabel
+
+
+class FitRecord(TypedDict, total=False):
+    """A calibrated method has only the first three."""
+
+    verdict: Required[str]
+    seconds: Required[float | None]
+    reasons: Required[list[str]]
+    tolerance: float | None
+    tolerances: Mapping[str, float] | None
+    origin: str | None
+    remedy: Mapping[str, Any] | None
+    settings: Mapping[str, Any]
+    var_names: list[str] | None
+    diagnostics: Mapping[str, float]
+    variables: ByLabel
+
+
+class CalibrationRecord(TypedDict):
+    method: str
+    replicates: int
+    failures: int
+    resumed: int
+    remedy: str | None
+    quantities: ByLabel
+    ranks: dict[str, list[float]]
+
+
+class RecommendationRecord(TypedDict):
+    summary: str
+    method: str | None
+    code: str | None
+    var_names: list[str] | None
+    tolerance: float
+    tolerances: dict[str, float] | None
+    tries: InOrder
+    variables: ByLabel | None
+
+
+class LooRecord(TypedDict):
+    elpd: float
+    se: float
+    error: float
+    psis_verdict: str
+    reasons: list[str]
+    derivation: str
+    unit: str
+    rows: InOrder
+
+
+class SensitivityRecord(TypedDict):
+    ci_prob: float
+    conclusions: list[str]
+    notes: list[str]
+    priors: ByLabel
+
+
+class PredictionRecord(TypedDict):
+    ci_prob: float
+    draws: int
+    notes: list[str]
+    predictions: ByLabel
+    fits: ByLabel
+
+
+class Results(TypedDict, total=False):
+    """The whole file, but for `command` and `earlier_files`, which are added as it is written."""
+
+    format: Required[int]
+    name: Required[str]
+    seed: Required[int | None]
+    versions: Required[dict[str, str]]
+    exact: Required[TruthRecord | None]
+    reference: Required[TruthRecord | None]
+    fits: Required[dict[str, FitRecord]]
+    answers: Required[Mapping[str, float]]
+    accuracy: ByLabel
+    intervals: ByLabel
+    refusal: str | None
+    no_reference: str | None
+    skipped: dict[str, str]
+    warnings: list[str]
+    title: str
+    summary: str
+    inputs: dict[str, str]
+    tables: dict[str, InOrder]
+    calibration: CalibrationRecord
+    recommendation: RecommendationRecord
+    loo: LooRecord
+    sensitivity: SensitivityRecord
+    prediction: PredictionRecord
 
 
 def versions() -> dict[str, str]:
@@ -38,25 +138,20 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _rows(table: pd.DataFrame) -> Any:
-    return table.drop(columns=[x for x in table if x.startswith("exact_")]).to_dict("index")
-
-
-def frame(name: str, seed: int) -> dict[str, Any]:
-    return {
+def frame(name: str, seed: int | None, truth: Posterior | None = None) -> Results:
+    """The fields that every run has."""
+    record = of_truth(truth) if truth else None
+    found: Results = {
         "format": FORMAT,
         "name": name,
         "seed": seed,
         "versions": versions(),
-        "exact": None,
-        "reference": None,
+        "exact": record if truth and truth.is_exact else None,
+        "reference": record,
         "fits": {},
         "answers": {},
     }
-
-
-def warnings_of(result: Comparison, taught: Taught | None) -> list[str]:
-    return [*(taught.lesson.warnings if taught else ()), *(result.reference.warnings if result.reference else ())]
+    return found | {"warnings": truth.warnings} if truth else found
 
 
 def _no_evidence(truth: Posterior) -> str | None:
@@ -69,7 +164,7 @@ def _no_evidence(truth: Posterior) -> str | None:
     return "the log evidence is unknown, as the prior's mass could not be found"
 
 
-def of_truth(truth: Posterior) -> dict[str, Any]:
+def of_truth(truth: Posterior) -> TruthRecord:
     solution = solution_of(truth)
     return {
         "method": truth.method,
@@ -87,67 +182,18 @@ def of_truth(truth: Posterior) -> dict[str, Any]:
     }
 
 
-def _of_grade(grade: Grade) -> dict[str, Any]:
+def of_grade(grade: Grade, seconds: float | None) -> FitRecord:
+    table = intervals.of_fit(grade)
     return {
         "verdict": grade.verdict,
+        "seconds": seconds,
         "reasons": grade.reasons,
         "tolerance": grade.tolerance,
         "tolerances": grade.tolerances,
         "origin": grade.origin,
-        "remedy": grade.remedy and {"method": grade.remedy.method, **grade.remedy.sampling.given},
+        "remedy": {"method": grade.remedy.method, **grade.remedy.sampling.given} if grade.remedy else None,
         "settings": grade.settings,
         "var_names": grade.var_names,
         "diagnostics": grade.diagnostics,
-        "variables": _rows(intervals.of_fit(grade)),
+        "variables": table.drop(columns=[x for x in table if x.startswith("exact_")]).to_dict("index"),
     }
-
-
-def of_comparison(result: Comparison, taught: Taught | None) -> dict[str, Any]:
-    found = frame(result.name, result.seed)
-    found["exact"] = result.exact and of_truth(result.exact)
-    found["reference"] = result.reference and of_truth(result.reference)
-    true = intervals.of_truth(result)
-    found["intervals"] = {} if true is None else true.to_dict("index")
-    for name, grade in result.grades.items():
-        found["fits"][name] = _of_grade(grade) | {"seconds": result.fits[name]["posterior"].attrs.get("seconds")}
-    found |= {"refusal": result.refusal, "no_reference": result.no_reference, "skipped": result.skipped}
-    found["warnings"] = warnings_of(result, taught)
-    if taught:
-        found |= {"title": taught.title, "summary": "".join(taught.introduction[:1]), "inputs": taught.inputs}
-        found["answers"] = {row.label: row.value for row in taught.rows}
-        found["tables"] = {table.title: rows.to_dict("records") for table, rows in taught.tables}
-    return found
-
-
-def intervals_table(result: Comparison) -> pd.DataFrame:
-    """A row for each scalar of the truth, and then of each fit."""
-    true = intervals.of_truth(result)
-    parts = [] if true is None else [true.assign(source="truth")]
-    parts += [intervals.of_fit(x).assign(source=name, verdict=x.verdict) for name, x in result.grades.items()]
-    table = pd.concat(parts or [pd.DataFrame()]).rename_axis("quantity").reset_index()
-    table["label"] = [panels.coordinates_of(label, result.model) for label in table["quantity"]]
-    return table.reindex(columns=["source", "quantity", "label", *intervals.COLUMNS, "verdict"])
-
-
-def of_answers(answers: Sequence[Answer]) -> dict[str, Any]:
-    return {
-        "answers": {x.question: x.value for x in answers},
-        "accuracy": {x.question: {"method": x.method, "error": x.error} for x in answers},
-    }
-
-
-def of_answer(name: str, seed: int, answer: Answer) -> dict[str, Any]:
-    return frame(name, seed) | dict(strict(of_answers([answer]))) | {"warnings": answer.warnings}
-
-
-def of_calibration(result: Calibration) -> dict[str, Any]:
-    fit = {"verdict": result.verdict, "seconds": result.seconds, "reasons": result.reasons}
-    details = {
-        "method": result.method,
-        "replicates": len(result.ranks),
-        "failures": result.failures,
-        "resumed": result.resumed,
-        "remedy": result.remedy,
-    }
-    details |= {"quantities": _rows(result.table), "ranks": result.ranks.to_dict("list")}
-    return frame(result.name, result.seed) | {"fits": {result.method: fit}, "calibration": details}

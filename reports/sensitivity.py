@@ -1,7 +1,6 @@
-"""The page, the notebook view, the CSV file and the results of `sensitivity`."""
+"""The report of `sensitivity`."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,12 @@ from rich.console import Console
 from answerkey.inference.common.errors import listing
 from answerkey.inference.whatif.moves import MATERIAL
 from answerkey.inference.whatif.sensitivity import AS_WRITTEN, Sensitivity
-from answerkey.reports import figures, folder, intervals, pages, terminal, words
+from answerkey.reports import figures, intervals, terminal
 from answerkey.reports.figures import Figure
+from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.plots import OTHERS
+from answerkey.reports.report import Making, Report, render
+from answerkey.reports.results import Results, frame
 
 TABLE = "sensitivity.csv"
 _MOST_PANELS, _ACROSS, _MOST_PRIORS = 6, 3, 14
@@ -61,39 +63,39 @@ def _picture(result: Sensitivity) -> Figure:
     return Figure("Each quantity under each prior", reading, alt, figures.embed(canvas))
 
 
-def _render(template: str, result: Sensitivity, **more: Any) -> str:
-    with figures.drawing():
-        return pages.templates.get_template(template).render(result=result, picture=_picture(result), **more)
+class SensitivityReport(Report[Sensitivity]):
+    def results(self) -> Results:
+        result, fields = self.result, ("changes", "method", "log_evidence", "log_evidence_error", "refusal")
+        return {
+            **frame(result.name, result.seed, result.truth),
+            "sensitivity": {
+                "ci_prob": result.ci_prob,
+                "conclusions": result.conclusions,
+                "notes": result.notes,
+                "priors": {
+                    label: {key: getattr(x, key) for key in fields} | {"quantities": intervals.rows(x.found)}
+                    for label, x in result.priors.items()
+                },
+            },
+        }
 
+    def files(self) -> Files:
+        return {TABLE: as_csv(self.result.table.reset_index())}
 
-def _page(result: Sensitivity, making: pages.Making) -> str:
-    chosen = [result.written.labels[i] for i in _by_largest_move(result)[1][:_MOST_TABLES]]
-    table = result.table.drop(columns="log_evidence")
-    tables = {label: intervals.headed(table.xs(label, level="quantity"), result.ci_prob) for label in chosen}
-    title = f"Prior sensitivity of {result.name}"
-    return _render("sensitivity.html", result, making=making, title=title, tables=tables)
+    def page(self, making: Making) -> str:
+        result, title = self.result, f"Prior sensitivity of {self.result.name}"
+        chosen = [result.written.labels[i] for i in _by_largest_move(result)[1][:_MOST_TABLES]]
+        table = result.table.drop(columns="log_evidence")
+        tables = {label: intervals.headed(table.xs(label, level="quantity"), result.ci_prob) for label in chosen}
+        picture = _picture(result)
+        return render("sensitivity.html", result=result, making=making, title=title, picture=picture, tables=tables)
 
+    def notebook(self) -> str:
+        result = self.result
+        return intervals.in_notebook(result.table, 40, [*result.conclusions, *result.notes], _picture(result))
 
-def notebook_html(result: Sensitivity) -> str:
-    table = intervals.tidied(result.table).to_html(max_rows=40, na_rep="–", float_format=words.number)
-    return _render("intervals.html", result, lines=[*result.conclusions, *result.notes], table=table)
-
-
-def write(result: Sensitivity, out: Path, command: Sequence[str] = ()) -> dict[str, Any]:
-    priors = {
-        label: {key: getattr(x, key) for key in ("changes", "method", "log_evidence", "log_evidence_error", "refusal")}
-        | {"quantities": intervals.rows(x.found)}
-        for label, x in result.priors.items()
-    }
-    found = intervals.frame(result.name, result.seed, result.truth)
-    found["sensitivity"] = {
-        "ci_prob": result.ci_prob, "conclusions": result.conclusions, "notes": result.notes, "priors": priors,
-    }  # fmt: skip
-    files = {TABLE: folder.as_csv(result.table.reset_index())}
-    return folder.publish(out, found, partial(_page, result), files, command)
-
-
-def in_terminal(console: Console, found: Mapping[str, Any]) -> None:
-    terminal.show(console, found, reasons=False)
-    for line in [*found["sensitivity"]["conclusions"], *found["sensitivity"]["notes"]]:
-        terminal.say(console, line)
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        terminal.show(console, stored, reasons=False)
+        for line in [*self.result.conclusions, *self.result.notes]:
+            terminal.say(console, line)
+        terminal.paths(out, Table=TABLE)

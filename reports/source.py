@@ -1,11 +1,17 @@
-"""The lines of Python that made a model. PyTensor notes on each variable the calls that made it."""
+"""A model as a page shows it: the Python that made it, its distributions, or Bambi's description."""
 
 import ast
 import linecache
+import re
 import sysconfig
 import textwrap
 from pathlib import Path
 from typing import Any
+
+from pymc.printing import str_for_dist
+
+from answerkey.inference.graph import from_bambi
+from answerkey.reports.panels import cut
 
 MOST_LINES, LONGEST_LINE = 60, 200
 _LIBRARIES = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
@@ -31,7 +37,7 @@ def _block(tree: ast.Module, line: int) -> ast.stmt | None:
 
 
 def code_of(model: Any) -> str:
-    """Empty where a library built the model, or its script cannot be read."""
+    """From the calls that PyTensor notes on each variable. Empty if a library made it, or its script is gone."""
     made = [model.rvs_to_values[rv] for rv in model.free_RVs] + model.observed_RVs
     blocks: dict[tuple[str, int], str] = {}
     trees: dict[str, ast.Module | None] = {}
@@ -48,3 +54,20 @@ def code_of(model: Any) -> str:
     lines = "\n\n".join(blocks.values()).splitlines()
     shown = [line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} …" for line in lines[:MOST_LINES]]
     return "\n".join(shown + [f"# … and {len(lines) - MOST_LINES:,} more lines"] * (len(lines) > MOST_LINES))
+
+
+def distributions_of(model: Any, most: int) -> list[tuple[str, str]]:
+    """Each variable's name and distribution, as PyMC prints them."""
+    lines = []
+    for rv in model.basic_RVs[:most]:
+        text = cut(str_for_dist(rv).rpartition(" ~ ")[2], LONGEST_LINE)
+        lines.append((rv.name, text + (", observed" if rv in model.observed_RVs else "")))
+    return lines
+
+
+def bambi_description(model: Any) -> str:
+    """Bambi's description, with less indentation, so that it fits a phone."""
+    head, title, priors = from_bambi.description(model).partition("Priors:")
+    lines = [line.strip() for line in head.splitlines()] + [title]
+    lines += [re.sub(r"(?<!\S) {4}(?= *\S)", " ", line).rstrip() for line in priors.splitlines()]
+    return "\n".join(filter(None, lines))

@@ -1,6 +1,7 @@
 """Short tables for the terminal, from what results.json holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -12,6 +13,7 @@ from answerkey.reports import words
 from answerkey.reports.words import number
 
 _SHADES = {"agrees": "green", "differs": "red", "inconclusive": "yellow"}
+_FIGURES = {"mean_error": "worst mean (sds)", "sd_ratio": "worst sd (ratio)", "kl": "KL"}
 _MOST_ROWS = 25
 
 
@@ -26,6 +28,26 @@ def _table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str
 
 def say(console: Console, text: str, style: str = "") -> None:
     console.print(Text(text, style), soft_wrap=True)
+
+
+def paths(out: Path, **others: str) -> None:
+    """Where the page is, and any other files by their headings."""
+    for heading, file in {"Report": "report.html", **others}.items():
+        print(f"{heading}: {out / file}")
+
+
+def heading(console: Console, results: Mapping[str, Any]) -> None:
+    """The model's name, and where its truth came from."""
+    say(console, results["name"], "bold")
+    if truth := results["reference"]:
+        say(console, f"{words.rung(truth['method'], truth['error'], truth['is_exact'])}; {words.evidence(truth)}")
+
+
+def warn(console: Console, results: Mapping[str, Any]) -> None:
+    for warning in results.get("warnings", ()):
+        say(console, f"Warning: {warning}", "yellow")
+    if results["earlier_files"]:
+        say(console, words.earlier(results["earlier_files"]))
 
 
 def _rest(console: Console, count: int) -> None:
@@ -49,7 +71,7 @@ def _truth(console: Console, truth: Mapping[str, Any], intervals: Mapping[str, A
         say(console, "* estimated from draws of the truth")
 
 
-def _estimates(console: Console, results: Mapping[str, Any]) -> None:
+def _estimates(console: Console, results: Mapping[str, Any], named: Sequence[str]) -> None:
     """Each named scalar, under the truth and under each fit."""
     fits = [(name, fit["variables"]) for name, fit in results["fits"].items()]
     labels, sources = list(fits[0][1]), [("truth", results["intervals"])] * bool(results["intervals"]) + fits
@@ -60,30 +82,32 @@ def _estimates(console: Console, results: Mapping[str, Any]) -> None:
     ]
     _table(console, ("quantity", "from", "mean (95% interval)"), rows)
     _rest(console, len(labels))
+    limits = next(iter(results["fits"].values()))["tolerances"] or {}
+    scope = [f"{name} (to within {number(limits[name])})" if name in limits else name for name in named]
+    say(console, f"The verdicts are on {listing(scope, _MOST_ROWS)} alone")
+
+
+def _verdicts(console: Console, results: Mapping[str, Any]) -> None:
+    keys = _FIGURES if results["reference"] else {}
+    rows = (
+        (name, fit["verdict"], *(number(fit["diagnostics"].get(key), 3) for key in keys), number(fit["seconds"], 2))
+        for name, fit in results["fits"].items()
+    )
+    _table(console, ("fit", "verdict", *keys.values(), "seconds"), rows)
 
 
 def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None:
-    say(console, results["name"], "bold")
-    truth, fits = results.get("reference") or results["exact"], results["fits"]
+    heading(console, results)
+    truth, fits = results["reference"], results["fits"]
     named = next((fit["var_names"] for fit in fits.values() if fit.get("var_names")), None)
-    if truth:
-        say(console, f"{words.rung(truth['method'], truth['error'], truth['is_exact'])}; {words.evidence(truth)}")
-    if truth and reasons and not named and results.get("intervals"):
-        _truth(console, truth, results["intervals"])
-    if truth and reasons and not fits:
-        say(console, truth["derivation"])
     if named:
-        _estimates(console, results)
-        limits = next(iter(fits.values())).get("tolerances") or {}
-        scope = [f"{name} (to within {number(limits[name])})" if name in limits else name for name in named]
-        say(console, f"The verdicts are on {listing(scope, _MOST_ROWS)} alone")
+        _estimates(console, results, named)
+    elif truth and reasons and results.get("intervals"):
+        _truth(console, truth, results["intervals"])
     if fits:
-        keys = {"mean_error": "worst mean (sds)", "sd_ratio": "worst sd (ratio)", "kl": "KL"} if truth else {}
-        cells = (
-            (name, fit["verdict"], *(number(fit["diagnostics"].get(key), 3) for key in keys), number(fit["seconds"], 2))
-            for name, fit in fits.items()
-        )
-        _table(console, ("fit", "verdict", *keys.values(), "seconds"), cells)
+        _verdicts(console, results)
+    elif truth and reasons:
+        say(console, truth["derivation"])
     for name, fit in fits.items():
         if reasons and (fit["verdict"] != "agrees" or named or fit.get("diagnostics", {}).get("divergences")):
             say(console, f"{name}: {' '.join(fit['reasons'])}")
@@ -94,7 +118,4 @@ def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None
     if results["answers"]:
         rows = ((label, number(x, 7, "undefined")) for label, x in results["answers"].items())
         _table(console, ("question", "answer"), rows)
-    for warning in results.get("warnings", ()):
-        say(console, f"Warning: {warning}", "yellow")
-    if results.get("earlier_files"):
-        say(console, words.earlier(results["earlier_files"]))
+    warn(console, results)

@@ -26,22 +26,26 @@ NAMES = {
 NAMES |= {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (brute, curves, least_squares)
-    for name in module.__all__
-    if f"`{name}`" in MANUAL
+    for name in vars(module)
+    if f"`{name}`" in next(line for line in MANUAL.splitlines() if line.startswith(f"| `{module.__name__}`"))
 } | {"Careful": Careful, "Weights": Weights}
 # An annotation such as `Numbers` can have no docstring of its own, so its module describes it.
 ANNOTATIONS = {name for name, x in NAMES.items() if typing.get_origin(x)}
 CALLABLES = {name: x for name, x in NAMES.items() if name not in ANNOTATIONS}
 RETURNED = [typing.get_type_hints(x)["return"] for x in CALLABLES.values() if inspect.isfunction(x)]
 RESULTS = {x.__name__: x for x in RETURNED if inspect.isclass(x) and x.__module__.startswith("answerkey.")}
-CLASSES = RESULTS | {name: x for name, x in CALLABLES.items() if inspect.isclass(x) and not issubclass(x, Exception)}
+CLASSES = RESULTS | {
+    name: x
+    for name, x in CALLABLES.items()
+    if inspect.isclass(x) and not issubclass(x, Exception) and x not in RESULTS.values()
+}
 FUNCTIONS = {name: x for name, x in CALLABLES.items() if inspect.isfunction(x)} | {
     f"{owner}.{name}": x
     for owner, cls in (RESULTS | {"Story": models.Story}).items()
     for name, x in vars(cls).items()
     if inspect.isfunction(x) and f"`{name}(" in MANUAL
 }
-WITH_EXAMPLES = MODULES | CALLABLES | RESULTS
+WITH_EXAMPLES = MODULES | CALLABLES
 
 
 def section(thing, title):
@@ -87,6 +91,7 @@ def test_a_class_describes_its_fields(name):
 
 
 def test_every_result_and_its_methods_are_covered():
+    assert all(getattr(ak, name) is x for name, x in RESULTS.items())
     assert RESULTS.keys() == {
         "Posterior",
         "Comparison",

@@ -27,9 +27,13 @@ PARTS = [
     "calibrate",
     "checking",
     "recommend",
+    "curves",
+    "intervals",
+    "convergence",
+    "brute",
     "teach",
 ]
-FORWARDERS = {"brute", "curves", "errors", "least_squares", "lesson", "selection"}
+FORWARDERS = {"errors", "least_squares", "selection"}
 
 
 def module_of(path):
@@ -49,7 +53,12 @@ def imports_of(path):
     return names & FILES.keys()
 
 
-IMPORTS = {module: imports_of(path) for module, path in FILES.items()}
+# The methods of results that call upwards, each by an import inside the method.
+UPWARD = {
+    "answerkey.inference.common.notebook": "answerkey.reports.dispatch",
+    "answerkey.inference.posterior.answer": "answerkey.inference.query.summaries",
+}
+IMPORTS = {module: imports_of(path) - {UPWARD.get(module)} for module, path in FILES.items()}
 
 
 def used_by(prefix):
@@ -66,6 +75,12 @@ def test_folders_import_only_those_below_them(folder):
 @pytest.mark.parametrize("part", PARTS)
 def test_parts_import_only_those_before_them(part):
     assert {name.split(".")[2] for name in used_by(f"inference.{part}")} <= set(PARTS[: PARTS.index(part) + 1])
+
+
+@pytest.mark.parametrize("module", UPWARD)
+def test_an_upward_import_waits_until_it_is_called(module):
+    body = ast.parse(FILES[module].read_bytes()).body
+    assert UPWARD[module] not in {node.module for node in body if isinstance(node, ast.ImportFrom)}
 
 
 def test_no_two_classes_share_a_name():
@@ -97,7 +112,7 @@ def test_the_witness_knows_no_block_no_rung_and_no_search_of_theirs():
 
 
 @pytest.mark.parametrize(
-    "user", ["inference.query", "inference.grade", "inference.compare", "inference.teach", "reports"]
+    "user", [*(f"inference.{x}" for x in ("query", "grade", "compare", "curves", "intervals", "teach")), "reports"]
 )
 def test_users_of_an_answer_never_look_behind_it(user):
     assert not [name for name in used_by(user) if ".solve.blocks" in name or ".solve.rungs" in name]

@@ -1,1 +1,1 @@
-"""What the lectures and the reports' figures need worked out."""
+"""What a lecture declares, how it is run, and what the course needs worked out."""

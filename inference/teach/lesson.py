@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, FormulaMismatch, NoExactAnswer
+from answerkey.inference.fitting import AnyMethod
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import as_fraction, query, query_draws
 from answerkey.inference.solve.exact import exact
-from answerkey.inference.teach.script import Lesson, Question, Table
-from answerkey.inference.teach.story import Exercise
+from answerkey.inference.teach.script import Exercise, Lesson, Question, Table
 
 AGREEMENT = 1e-8  # half the digits of a double: far above rounding, and far below any slip in a formula
 _ROUNDED_ZERO = 1e-15
@@ -203,7 +203,7 @@ def teach(
     inputs: dict[str, str],
     origin: Provenance,
     seed: int,
-    methods: Sequence[str],
+    methods: Mapping[str, AnyMethod],
     progress: Callable[[str], None],
 ) -> tuple[Comparison, Taught]:
     """`text` is the script's docstring: a title, then paragraphs."""

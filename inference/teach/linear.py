@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from answerkey.inference.brute import Mixture, Spectrum, grid
 from answerkey.inference.common.arrays import LOG_2PI, Array
-from answerkey.inference.teach.brute_force import Mixture, Spectrum, grid
 
 _LOG_BETAS = (-90, 12)  # noise from an sd of 1e19, beyond any data that are read, to where its prior has no mass
 

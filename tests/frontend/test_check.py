@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import answerkey as ak
 from answerkey.inference import checking
 from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run.run import LongRun
 
@@ -114,3 +116,17 @@ def test_tolerances_and_a_function_on_the_command_line(cli):
     ):
         run = cli(*check, *words)
         assert run.status == 2 and message in run.err
+
+
+def test_the_truth_is_settled_before_any_fit_is_made(monkeypatch):
+    def decline(*_):
+        raise ak.NoExactAnswer("No marginal.")
+
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), 1, observed=2.0)
+    monkeypatch.setattr(Solution, "evaluate", decline)
+    lines = []
+    result = ak.check(model, methods=["laplace"], reference=False, progress=lines.append)
+    assert (result.reference, result.refusal, result.grades["laplace"].verdict) == (None, "No marginal.", "ungraded")
+    assert "truth: closed form" not in lines
+    assert ak.check(model, methods=(), reference=False).exact  # with nothing to grade, no marginal is needed

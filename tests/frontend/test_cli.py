@@ -137,7 +137,7 @@ def test_help_and_list_do_not_import_pymc():
         ("lectures fruit-box --set p_orange_red=0 --set p_orange_blue=0", "impossible"),
         ("check none.py", "no file"),
         ("check coin-toss --method gibbs", "no method"),
-        ("check coin-toss --fit bad.csv", "lack heads"),
+        ("check coin-toss --fit bad.csv", "lacks heads"),
         ("query fruit-box box==1 --given box==2", "probability zero"),
         ("calibrate coin-toss --replicates 0", "1 to"),
         ("calibrate likelihood-bias", "improper"),

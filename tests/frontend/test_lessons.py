@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from answerkey import lessons, signatures
-from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of
+from answerkey.lessons import Batch
 
 
 @pytest.mark.parametrize("name", COURSE)

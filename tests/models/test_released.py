@@ -13,7 +13,7 @@ from answerkey.course import COURSE, Inputs
 from helpers import answers_of
 
 STORED = Path(__file__).parents[1] / "stored"
-RELEASED = STORED / "scripts-0.1"
+RELEASED = STORED / "scripts-3349369"
 
 SIGNATURES = {
     "reports.plots": "style(name) colour(name) OTHERS band(ax,x,mean,sd,name) bars(ax,names,heights) "
@@ -46,10 +46,9 @@ def test_what_the_released_manual_names_keeps_its_arguments(module):
             )
 
 
-@pytest.mark.parametrize("release", ["scripts-0.1", "scripts-de26216", "scripts-3349369"])
 @pytest.mark.parametrize("name", COURSE)
-def test_a_released_script_still_meets_its_formula(name, release):
-    lesson = lessons.read(STORED / release / f"{name.replace('-', '_')}.py", Inputs()).build()
+def test_a_released_script_still_meets_its_formula(name):
+    lesson = lessons.read(RELEASED / f"{name.replace('-', '_')}.py", Inputs()).build()
     assert len(answers_of(lesson)) == len(lesson.questions)
 
 

@@ -8,8 +8,8 @@ from urllib.request import url2pathname
 import pymc as pm
 import pytest
 
-from answerkey.batch import Batch
 from answerkey.course import COURSE, Inputs, script_of, title_of
+from answerkey.lessons import Batch
 
 OPEN_ALL = "document.querySelectorAll('details').forEach(x => x.open = true)"
 OUT_OF_SIGHT = """[document.documentElement, ...document.querySelectorAll('.scroll, .maths, pre')]

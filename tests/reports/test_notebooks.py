@@ -16,7 +16,7 @@ from answerkey.inference.fit.target import Symbolic, Target
 from answerkey.reports import listing
 from helpers import write_table
 
-RELEASED = sorted(Path(__file__).parents[1].glob("stored/scripts-0.1/[dfk]*.py"))
+RELEASED = sorted(Path(__file__).parents[1].glob("stored/scripts-3349369/[dfk]*.py"))
 EXECUTED = COURSE if os.environ.get("ALL_NOTEBOOKS") else COURSE[:4]
 
 

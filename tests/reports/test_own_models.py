@@ -12,8 +12,8 @@ from rich.console import Console
 from scipy import signal, stats
 
 import answerkey as ak
-from answerkey.inference.teach import convergence, curves
-from answerkey.reports import checks, figures, pages, terminal, words
+from answerkey.inference import convergence, curves
+from answerkey.reports import checks, dispatch, figures, terminal, words
 
 Z = np.random.default_rng(0).normal(size=(4, 1000, 210))
 
@@ -54,7 +54,7 @@ def test_a_named_quantitys_estimate_stands_beside_its_verdict(tmp_path):
         pm.Deterministic("double", 2 * pm.Normal("w", [5, 0], 1)[0])
     result = ak.check(model, methods=(), fits={"mine": {"w": Z[..., :2] + [6, 0]}}, var_names="double")
     page, _, printed = written(result, tmp_path)
-    for shown in (page, text_of(pages.notebook_html(result))):
+    for shown in (page, text_of(dispatch.notebook_html(result))):
         assert re.search(
             r"double is 1[12][.\d]* \(\S+ to \S+\) in this fit, and 10 \(6\.08 to 13\.92\) in truth", shown
         )

@@ -13,8 +13,8 @@ import xarray as xr
 from matplotlib.colors import to_rgb
 
 import answerkey as ak
-from answerkey.inference.teach import curves
-from answerkey.reports import checks, pages, plots
+from answerkey.inference import curves
+from answerkey.reports import checks, dispatch, plots
 from helpers import correlated_regression
 
 
@@ -68,7 +68,7 @@ def test_a_figure_that_cannot_be_drawn_says_why(tmp_path):
 def test_results_in_a_notebook():
     result = ak.check(correlated_regression()[0], methods=["meanfield"])
     for shown in (result, result.grades["meanfield"]):
-        html = pages.notebook_html(shown)
+        html = dispatch.notebook_html(shown)
         assert "differs" in html and "<table" in html and 'alt="The posterior density of w[' in html
 
 

@@ -9,9 +9,9 @@ from pytest import approx
 from scipy import integrate, optimize, stats
 
 import answerkey as ak
-from answerkey.batch import Batch
 from answerkey.course import Inputs, script_of
 from answerkey.inference.teach import demonstrations
+from answerkey.lessons import Batch
 from answerkey.models import Slider
 from answerkey.reports import sliders
 from helpers import write_table

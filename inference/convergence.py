@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.curves import MOST_STATES
 from answerkey.inference.grade.diagnostics import ess
 
 RANK_LEVEL = 0.01  # the chance that any line of a figure leaves its band, if all the chains sample one distribution
@@ -45,6 +46,24 @@ def rank_curves(draws: Array, shown: int = 1) -> RankCurves:
     variance = share * (1 - share) * (1 - 1 / chains) * np.fmax(times[1:], times[0]) / length
     z = -special.ndtri(RANK_LEVEL / 2 / (shown * chains * len(_RANKS)))
     return RankCurves(_RANKS, below.mean(axis=1) - share, z * np.sqrt(variance))
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of each chain's draws so far, the share from `low` to `high`."""
+
+    low: float
+    high: float
+    running: Array
+
+
+def running_shares(draws: Array) -> Shares:
+    """Of the commonest state of (chain, draw); or where the states are many, of those up to the median."""
+    states, counts = np.unique(draws, return_counts=True)
+    low = high = states[counts.argmax()]
+    if len(states) > MOST_STATES:
+        low, high = -np.inf, np.floor(np.median(draws))
+    return Shares(low, high, np.cumsum((low <= draws) & (draws <= high), axis=1) / np.arange(1, draws.shape[1] + 1))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import weakref
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from answerkey.inference.checking import Comparison
-from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.arrays import Array, how_many, numerics
 from answerkey.inference.common.errors import BadInput, NoExactAnswer
+from answerkey.inference.common.thresholds import EXACT_ERROR
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.names import Names
@@ -21,12 +21,9 @@ from answerkey.inference.query.summaries import summarise
 LEVELS = {"lower": 0.025, "median": 0.5, "upper": 0.975}
 COLUMNS = ["mean", "sd", *LEVELS]
 _MOST_SOLVED = 200  # free scalars of an exact truth whose quantiles are solved for, the smallest variables' first
-_MOST_NUMBERS, _DRAWS = 12e6, (2000, 24_000)  # in the draws for the others, and the range of their count
+_DRAWS = 2000, 24_000  # the range of the count of draws for the others
 _ERROR = 0.015  # posterior sds: that of a derived quantity's draws, which would otherwise take longer than the fits
-_EXACT = 1e-5  # of an interval's width: a larger error is that of draws
 _ROUNDING = 1e-12  # of a distribution's width
-
-_tables: "weakref.WeakKeyDictionary[Posterior, dict[tuple[str, ...], pd.DataFrame]]" = weakref.WeakKeyDictionary()
 
 
 def _quantiles(draws: Array, index: Sequence[str]) -> pd.DataFrame:
@@ -54,10 +51,7 @@ def of_truth(result: Comparison) -> pd.DataFrame | None:
     """
     if (truth := result.reference) is None:
         return None
-    named, known = tuple(named_in(result) or ()), _tables.setdefault(truth, {})
-    if named not in known:  # the page and results.json both ask
-        known[named] = _summary(truth, named)
-    parts = [known[named]]
+    parts = [_summary(truth, named_in(result) or ())]
     for grade in result.grades.values():
         if grade.truth_draws is not None and (new := ~grade.table.index.isin(pd.concat(parts).index)).any():
             table = _quantiles(grade.truth_draws[:, new], grade.table.index[new])
@@ -75,7 +69,7 @@ def _free(truth: Posterior) -> pd.DataFrame:
     except NoExactAnswer:  # a marginal distribution, which is only derived now, was beyond reach
         solved = solved[:0]
     if (rest := ~np.isin(np.arange(solution.size), solved)).any():
-        count = int(np.clip(_MOST_NUMBERS / solution.size, *_DRAWS))
+        count = how_many(solution.size, *_DRAWS)
         quantiles[rest] = _quantiles(solution.flat_draws(count, np.random.default_rng(1)), solution.labels)[rest]
     columns = dict(zip(COLUMNS, [solution.mean, solution.sd, *quantiles.T]))
     return pd.DataFrame(columns | {"from_draws": rest | (not truth.is_exact)}, solution.labels)
@@ -90,7 +84,7 @@ def _summary(truth: Posterior, named: Sequence[str]) -> pd.DataFrame:
             estimands = resolve(derived, names)
             found = summarise(solution, estimands, deadline=-math.inf, error=_ERROR)  # it solves nothing again
             table = pd.DataFrame(found.values.T, found.labels, COLUMNS)
-            rough = found.error > _EXACT * (table["upper"] - table["lower"])
+            rough = found.error > EXACT_ERROR * (table["upper"] - table["lower"])  # then it is that of draws
             parts.append(table.assign(from_draws=rough | (not truth.is_exact)))
             labels |= {name: x.labels for name, x in zip(derived, estimands)}
     table = pd.concat(parts)

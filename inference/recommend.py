@@ -1,41 +1,110 @@
-"""Try methods from cheap to dear, following each grade's own remedy, until one agrees with the truth twice.
+"""The cheapest way to fit a model that is right for what a user reports.
 
+Methods are tried from cheap to dear, following each grade's own remedy, until one agrees with the truth twice.
 Every verdict is a test of equivalence, so a short run cannot win by being too noisy to fail. Of many tries, one may
 pass by luck; so a try that agrees is run again with a fresh seed, and only that second run is handed out.
 """
 
+import inspect
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from answerkey.inference.checking import Grader, read_given
+from answerkey.inference.checking import read_given, seek_truth
 from answerkey.inference.common.budget import require_seconds
-from answerkey.inference.common.errors import BadInput, CannotFit, listing
+from answerkey.inference.common.errors import BadInput, CannotFit, NoExactAnswer, listing
 from answerkey.inference.common.news import News
+from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import Say, shown
-from answerkey.inference.fit.options import CHAINS, Sampling, require_seed
+from answerkey.inference.common.thresholds import MEMORY
+from answerkey.inference.fit.commas import without_commas
+from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling, require_seed
 from answerkey.inference.fit.recipe import Recipe
+from answerkey.inference.fit.recording import recorded
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.fitting import AnyMethod, Methods, fit_by, labelled
 from answerkey.inference.grade.findings import graded_figures
 from answerkey.inference.grade.layout import Terms, Tolerance
 from answerkey.inference.grade.result import Grade
+from answerkey.inference.grade.verdict import grade_on
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
-from answerkey.inference.recommend.result import Recommendation, code_calling, code_for
 from answerkey.inference.solve.reference import SECONDS
 
 # ADVI is left out: it is right only where `meanfield` is, which is cheaper.
 CANDIDATES = ("laplace", "meanfield", "fullrank", "nuts", "mcmc", "smc")
 _MOST_REMEDIES = 4  # for one method
-_MOST_NUMBERS = 50_000_000  # in the graded draws of one try, of which grading holds several copies
+_MOST_NUMBERS = MEMORY / 2  # in the graded draws of one try, of which grading holds several copies
 _EXCEPTIONS = ("by median", "tie", "thinned", "left out")  # kinds of finding that limit what a Yes covers
 _FOR_TRUTH = 2 / 3  # of the seconds
+
+
+@dataclass(frozen=True)
+class Recommendation(Shown):
+    """What `recommend` returns: each try, and the cheapest that agreed with the truth twice.
+
+    `answerkey.report` writes it out as a page, and `print` gives the table and the code.
+
+    Attributes
+    ----------
+    name : str
+        The model's name in a report.
+    seed : int
+        The seed of the first try, and of a sampled reference.
+    summary : str
+        The advice, in a few sentences.
+    table : pandas.DataFrame
+        A row for each try, in order: ``method``, ``settings``, ``seed``, ``seconds``, ``verdict`` (also "not run"),
+        whether it is a ``confirmation`` of the row above, and the ``reason``.
+    method : str or None
+        The winner's name. This and the next three are None if nothing agreed.
+    fit : xarray.DataTree or None
+        The winner's draws, from the run that confirmed it.
+    grade : Grade or None
+        The grade of those draws.
+    code : str or None
+        Python that makes `fit` from `model`, with its imports and its seed.
+    reference : Posterior
+        The truth that the tries were graded against.
+    var_names : list of str or None
+        The quantities that the verdicts are about, if any were named.
+    tolerance : float or dict of str to float
+        The error that was forgiven: in posterior sds, or by quantity in its own units.
+
+    Examples
+    --------
+    >>> import answerkey as ak
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[2.0])
+    >>> advice = ak.recommend(model)
+    >>> advice.table[["method", "seed", "verdict", "confirmation"]]
+        method  seed verdict  confirmation
+    0  laplace     1  agrees         False
+    1  laplace     2  agrees          True
+    """
+
+    name: str
+    seed: int
+    summary: str
+    table: pd.DataFrame = field(repr=False)
+    method: str | None
+    fit: xr.DataTree | None = field(repr=False)
+    grade: Grade | None = field(repr=False)
+    code: str | None
+    reference: Posterior = field(repr=False)
+    var_names: list[str] | None = field(repr=False)
+    tolerance: float | dict[str, float] = field(repr=False)
+
+    def __str__(self) -> str:
+        table = self.table.drop(columns="reason").to_string(index=False, float_format="{:.2g}".format, na_rep="–")
+        return "\n\n".join(filter(None, [table, self.summary, self.code]))
 
 
 @dataclass(frozen=True)
@@ -55,7 +124,8 @@ class _Try:
 @dataclass
 class _Search:
     model: Any
-    grader: Grader
+    truth: Posterior
+    terms: Terms
     seed: int
     deadline: float
     say: Say
@@ -96,9 +166,7 @@ class _Search:
         except CannotFit as refusal:
             made, reason = None, str(refusal)
         else:
-            self.grader.forget()
-            made = _Try(label, method, sampling, seed, fit, self.grader.add(label, fit))
-            self.grader.require_truth()
+            made = _Try(label, method, sampling, seed, fit, grade_on(fit, self.truth, self.terms))
             row |= {"seconds": made.seconds, "verdict": made.grade.verdict}
             findings = [x for x in made.grade.findings if x.kind != "named"]  # the summary says that once for all
             reason = replace(made.grade, findings=findings).gist
@@ -184,9 +252,11 @@ def recommend(
     model = own if model is None else model
     read_given(own, {}, terms.names)
     with shown(progress) as say:
-        grader = Grader(own, seed, terms, reference, _FOR_TRUTH * seconds, say)
-        say(News(f"truth: {grader.require_truth().method}"))
-        search = _Search(model, grader, int(seed), deadline, say)
+        truth, *reasons = seek_truth(own, seed, reference, _FOR_TRUTH * seconds, say)
+        if truth is None:
+            raise NoExactAnswer(" ".join(filter(None, reasons)))
+        say(News(f"truth: {truth.method}"))
+        search = _Search(model, truth, terms, int(seed), deadline, say)
         named = sorted((METHODS[x].cost, label, x) for label, x in chosen.items() if isinstance(x, str))
         first = next(filter(None, (search.pursue(label, method) for _, label, method in named)), None)
         others = [search.pursue(label, method) for label, method in chosen.items() if callable(method)]
@@ -194,13 +264,13 @@ def recommend(
     if best is None:
         code = None
     elif isinstance(best.method, str):
-        code = code_for(Recipe(best.method, best.sampling), best.seed, own, own is model)
+        code = _code_for(Recipe(best.method, best.sampling), best.seed, own, own is model)
     else:
-        code = code_calling(best.method, best.label, best.seed)
+        code = _code_calling(best.method, best.label, best.seed)
     label, fit, grade = (best.label, best.fit, best.grade) if best else (None, None, None)
     return Recommendation(
         name, seed, _summary(best, terms, search.hurried), pd.DataFrame(search.rows), label, fit, grade, code,
-        grader.require_truth(), terms.names, terms.by_quantity or terms.tolerance or 0.0,
+        truth, terms.names, terms.by_quantity or terms.tolerance or 0.0,
     )  # fmt: skip
 
 
@@ -224,3 +294,23 @@ def _summary(best: _Try | None, terms: Terms, hurried: bool) -> str:
     if 0 < len(graded["by_mean_alone"]) < graded["count"]:
         sentences.append(f"Only the mean was graded for {listing(graded['by_mean_alone'])}, with at most two values.")
     return " ".join(sentences)
+
+
+def _code_for(recipe: Recipe, seed: int, model: Any, as_given: bool) -> str:
+    """Plain PyMC, unless the method, or a model that answerkey had to adapt, needs `ak.fit`."""
+    count = (recipe.sampling.chains or CHAINS) * (recipe.sampling.draws or DRAWS)
+    call = recipe.pymc_call(seed)
+    if call and as_given and without_commas(model) is model and recorded(model, count) is None:
+        return f"import pymc as pm\n\nwith model:\n    fit = {call}\n"
+    return f"import answerkey as ak\n\nfit = {recipe.own_call(seed)}\n"
+
+
+def _code_calling(function: Callable[..., Any], label: str, seed: int) -> str:
+    """With its import, if it is a plain function at the top of a file other than the one that is running."""
+    name, home = getattr(function, "__qualname__", ""), inspect.getmodule(function)
+    file = Path(function.__code__.co_filename) if inspect.isfunction(function) else Path()
+    module = home.__name__ if home else file.stem  # a script that the command line ran is no module
+    if name.isidentifier() and file.is_file() and module != "__main__" and module.replace(".", "").isidentifier():
+        return f"import answerkey as ak\nfrom {module} import {name}\n\nfit = ak.fit(model, {name}, seed={seed})\n"
+    name = next(x for x in (name, label, "method") if x.isidentifier())
+    return f"import answerkey as ak\n\nfit = ak.fit(model, {name}, seed={seed})  # {name} is your own function\n"

@@ -1,0 +1,245 @@
+"""The reports of a truth and of what is held to it: a comparison of fits, one grade, and the answer to a query."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from markupsafe import Markup
+from rich.console import Console
+
+from answerkey.inference import curves, intervals
+from answerkey.inference.checking import Comparison
+from answerkey.inference.grade import diagnostics
+from answerkey.inference.grade.verdict import Grade
+from answerkey.inference.posterior.answer import Posterior, model_of
+from answerkey.inference.query.answer import Answer
+from answerkey.reports import checks, panels, source, terminal, words
+from answerkey.reports.figures import Figure
+from answerkey.reports.folder import Files, as_csv
+from answerkey.reports.report import MOST_ROWS, Making, Report, render
+from answerkey.reports.results import Results, frame, of_grade, of_truth
+
+INTERVALS = "intervals.csv"
+MOST_SAMPLERS, MOST_PANELS, OPEN_PANELS = 3, 12, 3
+MOST_ESTIMATES = 6  # beside a verdict
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The first rows of a table, and how many it has in all."""
+
+    shown: pd.DataFrame
+    count: int
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, model: Any, most: int = MOST_ROWS) -> "_Rows":
+        return cls(table[:most].rename(index=partial(panels.name_of, model=model)), len(table))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    name: str
+    grade: Grade
+    settings: str
+    worst: _Rows
+    estimates: _Rows | None
+    parameters: list[_Rows]
+    figures: list[Figure]
+
+
+def _parameters(fit: Any, model: Any) -> list[_Rows]:
+    """An approximation's Gaussian, and the chances that it gives to the states that it allows."""
+
+    def state(text: str) -> str:
+        label, _, number = text.rpartition(" = ")
+        return f"{panels.name_of(label, model)} = {panels.state_of(label, int(number), model)}"
+
+    fitted = fit["approximation"].to_dataset() if "approximation" in fit else {}
+    found = [_Rows.of(fitted[["mean", "sd"]].to_pandas(), None)] if "mean" in fitted else []
+    if "probability" in fitted:
+        chances = fitted["probability"].to_series().loc[lambda x: x > 0]
+        found.append(_Rows(chances[:MOST_ROWS].rename(index=state).to_frame(), len(chances)))
+    return found
+
+
+def _estimates(grade: Grade, true: pd.DataFrame | None, model: Any) -> _Rows | None:
+    """The mean and interval of each quantity that a verdict is about, if any were named, beside the true ones."""
+    if not grade.var_names:
+        return None
+    table = intervals.of_fit(grade)
+    table = table if len(table) <= MOST_ESTIMATES else curves.worst_first(table)
+    shown = table[:MOST_ESTIMATES]
+    texts = pd.DataFrame({"this fit": list(map(words.estimate, shown.to_dict("records")))}, shown.index)
+    if true is not None:
+        texts["truth"] = list(map(words.estimate, true.loc[shown.index].to_dict("records")))
+    texts = texts.join(shown.filter(["tolerance", "differs"]))
+    return _Rows(_Rows.of(texts, model).shown, len(table))
+
+
+def _fits(result: Comparison, true: pd.DataFrame | None) -> list[_Fit]:
+    samplers = [name for name, fit in result.fits.items() if not diagnostics.is_independent(fit)]
+    found = []
+    for name, grade in result.grades.items():
+        tree = result.fits[name]
+        drawn = checks.sampler_plots(result, name) if name in samplers[:MOST_SAMPLERS] else []
+        if name in samplers[MOST_SAMPLERS:]:
+            drawn.append(Figure("No plots", f"Only the first {MOST_SAMPLERS} samplers' chains are drawn.", "", None))
+        drawn += filter(None, [checks.elbo_trace(name, tree, result.reference)])
+        worst = _Rows.of(_graded(grade), result.model)
+        settings = words.settings(grade.settings, independent=name not in samplers)
+        estimates = _estimates(grade, true, result.model)
+        found.append(_Fit(name, grade, settings, worst, estimates, _parameters(tree, result.model), drawn))
+    return found
+
+
+def _graded(grade: Grade) -> pd.DataFrame:
+    """Its table, worst first, without the columns that stand beside the verdict."""
+    table = curves.worst_first(grade.table)
+    return table.drop(columns=["lower", "upper", "exact_lower", "exact_upper", "tolerance"], errors="ignore")
+
+
+def _panels(marginals: Sequence[curves.PlottedMarginal], result: Comparison) -> list[Figure]:
+    return [panels.panel(marginal, result.model, words.truth_name(result.reference)) for marginal in marginals]
+
+
+@dataclass
+class ComparisonReport(Report[Comparison]):
+    @cached_property
+    def true(self) -> pd.DataFrame | None:
+        """The truth's estimates and intervals."""
+        if self.result.reference:
+            model_of(self.result.reference)  # the page draws the priors and predictions from the model as it is now
+        return intervals.of_truth(self.result)
+
+    def warnings(self) -> list[str]:
+        return self.result.reference.warnings if self.result.reference else []
+
+    def results(self) -> Results:
+        result = self.result
+        seconds = {name: fit["posterior"].attrs.get("seconds") for name, fit in result.fits.items()}
+        return {
+            **frame(result.name, result.seed, result.reference),
+            "intervals": {} if self.true is None else self.true.to_dict("index"),
+            "fits": {name: of_grade(grade, seconds[name]) for name, grade in result.grades.items()},
+            "refusal": result.refusal,
+            "no_reference": result.no_reference,
+            "skipped": result.skipped,
+            "warnings": self.warnings(),
+        }
+
+    def files(self) -> Files:
+        result = self.result
+        made = {f"{name}.nc": fit for name, fit in result.fits.items() if name in result.methods}
+        sampled = {"reference.nc": result.reference} if result.reference and not result.exact else {}
+        return {**made, INTERVALS: as_csv(self._intervals()), **sampled}
+
+    def _intervals(self) -> pd.DataFrame:
+        """A row for each scalar of the truth, and then of each fit."""
+        parts = [] if self.true is None else [self.true.assign(source="truth")]
+        parts += [intervals.of_fit(x).assign(source=name, verdict=x.verdict) for name, x in self.result.grades.items()]
+        table = pd.concat(parts or [pd.DataFrame()]).rename_axis("quantity").reset_index()
+        table["label"] = [panels.coordinates_of(label, self.result.model) for label in table["quantity"]]
+        return table.reindex(columns=["source", "quantity", "label", *intervals.COLUMNS, "verdict"])
+
+    def page(self, making: Making) -> str:
+        return render("check.html", making=making, **self.facts())
+
+    def facts(self) -> dict[str, Any]:
+        """What sections.html needs. A loaded truth has no model."""
+        result, truth, model = self.result, self.result.reference, self.result.model
+        marginals = curves.marginals(result, MOST_PANELS)
+        return {
+            "result": result,
+            "title": result.name,
+            "taught": None,
+            "truth": truth,
+            "truth_name": words.truth_name(truth),
+            "evidence": truth and words.evidence(of_truth(truth)),
+            "warnings": self.warnings(),
+            "code": model and source.code_of(model),
+            "model_lines": model and source.distributions_of(model, MOST_ROWS),
+            "bambi": model and source.bambi_description(model),
+            "named": intervals.named_in(result),
+            "summary": None if self.true is None else _Rows.of(self.true, model),
+            "intervals_file": INTERVALS,
+            "scalars": len(curves.labels_in(result)),
+            "panels": _panels(marginals, result),
+            "open_panels": OPEN_PANELS,
+            "arrows": any(max(x) >= panels.NOTED for marginal in marginals for x in marginal.beyond.values()),
+            "smooth": [marginal for marginal in marginals if not marginal.stated],
+            "fits": _fits(result, self.true),
+            "predictions": model and checks.predictive_plots(result),
+        }
+
+    def notebook(self) -> str:
+        result, true = self.result, intervals.of_truth(self.result)
+        estimates = {name: _estimates(grade, true, result.model) for name, grade in result.grades.items()}
+        drawn = _panels(curves.marginals(result, OPEN_PANELS), result)
+        scalars = len(curves.labels_in(result))
+        return render("notebook.html", comparison=result, estimates=estimates, figures=drawn, scalars=scalars)
+
+
+class TruthReport(ComparisonReport):
+    """A comparison with no fits, whose truth is saved even if it is exact. A truth does not know its own seed."""
+
+    def __init__(self, truth: Posterior, name: str = "model", seed: int | None = None) -> None:
+        self.truth, self.seed = truth, seed
+        exact = truth if truth.is_exact else None
+        super().__init__(Comparison(name, truth.model, 1 if seed is None else seed, exact, None, {}, {}, [], {}, truth))
+
+    def results(self) -> Results:
+        return {**super().results(), "seed": self.seed}
+
+    def files(self) -> Files:
+        return {**super().files(), "reference.nc": self.truth}
+
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        terminal.show(console, stored, reasons=True)
+        terminal.paths(out, Reference="reference.nc")
+
+
+class GradeReport(Report[Grade]):
+    def results(self) -> Results:
+        return {**frame("model", None), "fits": {"draws": of_grade(self.result, None)}}
+
+    def page(self, making: Making) -> str:
+        return render("brief.html", making=making, title="The grade of some draws", view=Markup(self.notebook()))
+
+    def notebook(self) -> str:
+        grade = self.result
+        marginals = (
+            curves.marginal(x, {"draws": grade}, None, None) for x in curves.worst_labels([grade], OPEN_PANELS)
+        )
+        drawn = [panels.panel(marginal, None, "truth") for marginal in marginals if marginal]
+        return render("notebook.html", grade=grade, worst=curves.worst_first(grade.table), figures=drawn)
+
+
+@dataclass
+class AnswerReport(Report[Answer]):
+    name: str = "model"
+    seed: int | None = None
+    within: ComparisonReport | None = None  # the report of its truth, at the top of which it then stands
+
+    def results(self) -> Results:
+        answer = self.result
+        found = self.within.results() if self.within else frame(self.name, self.seed) | {"warnings": answer.warnings}
+        accuracy = {"method": answer.method, "error": answer.error}
+        return found | {"answers": {answer.question: answer.value}, "accuracy": {answer.question: accuracy}}
+
+    def files(self) -> Files:
+        return self.within.files() if self.within else {}
+
+    def page(self, making: Making) -> str:
+        if self.within:
+            return render("check.html", making=making, answer=str(self.result), **self.within.facts())
+        view = Markup(self.notebook())
+        return render("brief.html", making=making, title="The answer", view=view, warnings=self.result.warnings)
+
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        print(self.result)
+        for warning in self.result.warnings:
+            print(f"Warning: {warning}", file=sys.stderr)

@@ -1,0 +1,103 @@
+"""The protocol of a report: one result as results.json, a page and files, in a notebook and in the terminal.
+
+Pages are self-contained HTML. Jinja escapes everything that a user wrote.
+"""
+
+import html
+import json
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from rich.console import Console
+
+from answerkey.inference.common.errors import listing
+from answerkey.inference.fit.registry import METHODS
+from answerkey.inference.grade import diagnostics
+from answerkey.reports import figures, folder, plots, prose, results, terminal, words
+from answerkey.reports.folder import Files
+from answerkey.reports.results import Results, strict
+
+MOST_ROWS = 25
+_DRAWS_FILES = [f"{name}.nc" for name in (*METHODS, "reference")]
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("answerkey.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "number": words.number,
+    "listing": listing,
+    "maths": prose.maths,
+    "code": prose.code,
+    "with_code": prose.with_code,
+}
+_templates.globals |= {
+    "words": words,
+    "colour": plots.colour,
+    "versions": results.versions,
+    "complaints": diagnostics.complaints,
+    "most_rows": MOST_ROWS,
+    "largest_denominator": prose.LARGEST_DENOMINATOR,
+}
+
+
+@dataclass(frozen=True)
+class Making:
+    """How a page came to be, and what lies beside it."""
+
+    command: str | None  # None from Python
+    seed: int | None  # None if the result does not know it
+    files: Sequence[str]
+    earlier: Sequence[str]
+
+
+def render(template: str, **facts: Any) -> str:
+    return _templates.get_template(template).render(facts)
+
+
+@dataclass
+class Report[R](ABC):
+    """A subclass says what is shown of one kind of result, and `dispatch.report_of` chooses among them."""
+
+    result: R
+
+    @abstractmethod
+    def results(self) -> Results: ...
+
+    @abstractmethod
+    def page(self, making: Making) -> str: ...
+
+    def files(self) -> Files:
+        """What lies beside report.html and results.json."""
+        return {}
+
+    def notebook(self) -> str:
+        """HTML that a notebook styles."""
+        return html.escape(str(self.result))
+
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        """`stored` is what results.json holds."""
+        terminal.show(console, stored, reasons=True)
+        terminal.paths(out)
+
+    def write(self, out: Path, command: Sequence[str] = ()) -> dict[str, Any]:
+        """Returns what results.json holds. `command` is what followed `answerkey` on the command line, if anything."""
+        found = self.results()
+        files = self.files()
+        with folder.writing(out):
+            earlier = [name for name in _DRAWS_FILES if name not in files and (out / name).is_file()]
+        typed = shlex.join(["answerkey", *command]) if command else None
+        with figures.drawing():
+            page = self.page(Making(typed, found["seed"], ["results.json", *files], earlier))
+        stored = dict(strict({**found, "command": typed, "earlier_files": earlier}))
+        text = json.dumps(stored, indent=1, allow_nan=False) + "\n"
+        folder.replace_files(out, {**files, "report.html": page, "results.json": text})
+        return stored
