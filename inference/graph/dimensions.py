@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply
-from pytensor.graph.traversal import general_toposort, walk
+from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.traversal import ancestors, general_toposort, walk
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.subtensor import BaseSubtensor, unflatten_index_variables
@@ -224,8 +224,10 @@ class Dimensions:
             for axis, place in zip(axes, (i for i in range(first.ndim) if i not in reduced)):
                 self._join(axis, (first, place))
         elif name == "Join":
+            pads = [y for y in inputs if all(z.owner or isinstance(z, Constant) for z in ancestors([y]))]
             for part, place in itertools.product(inputs, range(x.ndim)):
-                if part.type.shape[place] != 1:
+                is_pad = place == op.axis and part in pads and len(pads) < len(inputs)  # as the zeros before a lag are
+                if part.type.shape[place] != 1 and not is_pad:
                     self._join(axes[place], (part, place))
         elif name == "Nonzero" and first.ndim == 1:
             self._join(axes[0], (first, 0))

@@ -59,6 +59,8 @@ FROZEN = {
     "position": (lambda x: x + pt.arange(x.shape[0]), lambda x: x + np.arange(len(x))),
     "running": (lambda x: x.cumsum() / 9, lambda x: x.cumsum() / 9),
     "lag": (lambda x: pt.concatenate([[0.0], x[:-1]]), lambda x: np.r_[0, x[:-1]]),
+    "lag of two": (lambda x: pt.concatenate([pt.zeros(2), x[:-2]]), lambda x: np.r_[0, 0, x[:-2]]),
+    "lag from given values": (lambda x: pt.concatenate([[3.0, 1, 2], x])[:-3], lambda x: np.r_[3, 1, 2, x[:-3]]),
     "adstock": (
         lambda x: pytensor.scan(lambda u, s: u + s / 2, [x], [np.float64(0)], return_updates=False),
         lambda x: np.tril(0.5 ** np.subtract.outer(*[np.arange(len(x))] * 2)) @ x,

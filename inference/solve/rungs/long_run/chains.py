@@ -43,7 +43,7 @@ class Settings:
     draws: int
     target_accept: float
     low_rank: bool  # whether the metric may follow correlations, which is much quicker but does badly in a funnel
-    pilot: bool = True  # only a pilot runs on after a divergence, since its chain may be a stuck one
+    runs_on: bool = True  # after a divergence, and records where it was; a pilot's chain may be a stuck one
     depth: int = 10  # doublings of a trajectory, at most
     deepest: float = np.inf  # the narrowing of a funnel's neck that these steps can be trusted with
 
@@ -60,7 +60,7 @@ PILOTS = [
 @dataclass(frozen=True)
 class Chain:
     values: Array  # (draw, scalar)
-    divergences: int
+    divergences: Array  # the steps that failed, as (divergence, start or end, coordinate); NaN where not recorded
     stalls: int  # transitions that accepted almost nothing
     end: Array  # in the sampler's space
     log_density: float  # at `end`, as the sampler's own code computed it
@@ -73,9 +73,13 @@ def _late(done: float, began: float) -> OutOfTime:
 
 
 def _chain(tree: xr.DataTree, names: Sequence[str], end: Array, log_density: float) -> Chain:
-    parts, stats = [tree["posterior"].to_dataset()[name].values[0] for name in names], tree["sample_stats"]
+    posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
+    parts = [posterior[name].values[0] for name in names]
     values = np.hstack([x.reshape(len(x), -1) for x in parts], dtype=float)
-    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    diverged = np.flatnonzero(stats["diverging"].values if "diverging" in stats else [])
+    divergences = np.full((len(diverged), 2, len(end)), np.nan)
+    if len(diverged) and "divergence_end" in stats:
+        divergences = np.stack([stats[x].values[0, diverged] for x in ("divergence_start", "divergence_end")], axis=1)
     acceptances = [stats[name] for name in ("mean_tree_accept", "acceptance_rate") if name in stats]  # nutpie's, PyMC's
     return Chain(values, divergences, sum(int((x < STALLED).sum()) for x in acceptances), end, log_density)
 
@@ -88,8 +92,9 @@ class RareDivergence(Unmixed):
     """The parametrisation all but works, so shorter steps are likelier to help than another one."""
 
 
-def require_no_divergences(count: int, draws: int, settings: Settings) -> None:
-    if count:
+def require_no_divergences(count: int, draws: int, settings: Settings, harmless: bool = False) -> None:
+    """`harmless` says that each was shown to hide no mass. Even so, they must be rare."""
+    if count > harmless * _RARE * draws:
         kind = RareDivergence if count <= _RARE * draws else Unmixed
         raise kind(f"transitions diverged at a target acceptance of {settings.target_accept}")
 
@@ -118,14 +123,15 @@ class Nuts:
                 dataclasses.replace(self._compiled, initial_point_func=lambda seed: starts[i].copy()),
                 low_rank=settings.low_rank and is_low_rank(self._compiled), seed=seeds[i],
                 tune=settings.tune, draws=settings.draws, target_accept=settings.target_accept, chains=1,
-                maxdepth=settings.depth, store_unconstrained=True, blocking=False, progress_callback=note,
+                maxdepth=settings.depth, store_unconstrained=True, store_divergences=settings.runs_on,
+                blocking=False, progress_callback=note,
             )  # fmt: skip
 
         began = time.monotonic()
         try:
             running.extend(map(begin, range(len(starts))))
             while running and budget.left > 0:
-                if not settings.pilot:
+                if not settings.runs_on:
                     require_no_divergences(int(diverged.sum()), int(done.sum()), settings)
                 try:
                     with panics_as_errors():

@@ -18,6 +18,8 @@ _CONSTANT = 1e-12  # of its size; a scalar that moves less moves only by roundin
 _BATCH = 3e5  # numbers, so that the transforms stay in the processor's cache
 _RANKED, _HIGHEST, _COMPARED = 4000, 0.01, 128  # draws; the share of them that is highest; and the typical ones
 
+_ACROSS = 8, 32  # nats along the tangent, and at most one sd; a zero like |x|ᵏ is mirrored at 2k
+
 
 def diagnose(values: Array, discrete: Array) -> tuple[Array, float, Array]:
     """From (chain, draw, scalar): each scalar's R-hat, the least bulk ESS, and the errors of means and sds, in sds."""
@@ -56,6 +58,25 @@ def narrowing(density: Density, points_at: Callable[[Array], Array], values: Arr
     variables = [(density.owners == name) & (unit > 0) for name in density.leaves]
     sizes = [[np.median((x[:, j] / unit[j]).sum(axis=1)) for x in (top, typical)] for j in variables if j.any()]
     return float(np.sqrt(np.fmax.reduce([at_top / usual for at_top, usual in sizes], initial=0)))
+
+
+def in_crevices(density: Density, steps: Array, draws: Array) -> Array:
+    """Which of these failed steps began or ended in a crevice, where the density dips to zero and rises again.
+
+    A count whose rate is a square has one. The gradient there has no bound, so steps of any length now and then
+    diverge, and yet no mass is hidden. The test is that the density is higher a little way off on both sides, along the
+    gradient. In a funnel that cannot be, as the density only falls on the side away from the mass.
+    """
+    found, sd = np.zeros(len(steps), bool), draws.std(axis=0)
+    if not len(steps) or not np.isfinite(steps).all():
+        return found
+    for points in steps.swapaxes(0, 1):
+        here, gradient = density.with_gradient(points)
+        slope = np.linalg.norm(gradient * sd, axis=1, keepdims=True)
+        for nats in _ACROSS:
+            move = nats * gradient * np.square(sd / slope)
+            found |= (nats < slope[:, 0]) & (density(points - move) > here) & (density(points + move) > here)
+    return found
 
 
 def _normal_scores(x: Array) -> Array:

@@ -232,6 +232,9 @@ def _steps(mixture: WeighedModes, scouts: int) -> list[str]:
     if len(runs) > 1:
         masses = listing(f"{100 * x:.3g}%" for x in sorted(mixture.weights, reverse=True))
         found, each, bridged = f"{len(runs)} regions, with masses of {masses}", "Each", "Masses and log evidence were"
+    diverged = "no transition diverged"
+    if count := sum(x.divergences for x in runs):
+        diverged = f"transitions diverged only at zeros of the density, which hide no mass ({count} in all)"
     evidence = f"{bridged} estimated by bridge sampling."
     if mixture.modes[0].log_mass is None:
         evidence = "Its log evidence is unknown: bridge sampling gave no estimate that could be trusted in the time."
@@ -239,7 +242,7 @@ def _steps(mixture: WeighedModes, scouts: int) -> list[str]:
         f"{scouts} short chains found {found}.",
         f"{each} was sampled by {CHAINS} separately seeded {kind}, {forms}, with {draws:,} draws in all.",
         f"The smallest bulk ESS is {min(x.ess for x in runs):,.0f}, split R-hat is at most "
-        f"{max(x.rhat for x in runs):.3f}, and no transition diverged.",
+        f"{max(x.rhat for x in runs):.3f}, and {diverged}.",
         "This reference is MCMC too: it can miss whatever its chains and the search for lost mass all miss.",
         evidence,
     ]

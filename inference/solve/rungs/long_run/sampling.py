@@ -29,7 +29,7 @@ from answerkey.inference.solve.rungs.long_run.chains import (
     require_few_stalls,
     require_no_divergences,
 )
-from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose, narrowing
+from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose, in_crevices, narrowing
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
 from answerkey.inference.solve.rungs.long_run.survey import Region, Survey, far_apart
 from answerkey.inference.solve.rungs.long_run.workers import ChainRunner
@@ -71,6 +71,7 @@ class RegionDraws:
     rhat: float
     ess: float
     exits: float  # from the region, for each draw in it
+    divergences: int  # all of them at zeros of the density
 
 
 class RegionRun:
@@ -136,11 +137,14 @@ class RegionRun:
         """Add draws in rounds. Errors fall as 1/√n, which says how many to add."""
         pilot, form, runner = self._attempt
         labels, wanted = form.problem.natural.labels, 1 / error**2
+        several = len(self._survey.groups) > 1  # then a zero of the density may lie between this region and the next
         most = int(_MOST_NUMBERS / CHAINS / len(labels))
         while True:
             began, every = time.monotonic(), [x for chains in self._rounds for x in chains]
-            divergences, made = sum(x.divergences for x in every), sum(len(x.values) for x in every)
-            require_no_divergences(divergences, made, pilot)
+            made = sum(len(x.values) for x in every)
+            failed = np.concatenate([x.divergences for x in every])
+            harmless = several and bool(in_crevices(form.space.density, failed, np.array([x.end for x in every])).all())
+            require_no_divergences(len(failed), made, pilot, harmless)
             require_few_stalls(every, pilot)
             values, exits, stayed = self._within(region)
             rhat, ess, errors = diagnose(values, ~form.density.continuous)
@@ -165,7 +169,7 @@ class RegionRun:
                 more = min(more, 2 * pilot.tune)
             fresh = form.points_at(values[:, self._rng.integers(have)])
             starts = list(np.where(stayed[:, None], [x.end for x in self._rounds[-1]], fresh))
-            began, settings, steps = time.monotonic(), replace(pilot, draws=more, pilot=False), pilot.tune + more
+            began, settings, steps = time.monotonic(), replace(pilot, draws=more, runs_on=several), pilot.tune + more
             try:
                 doing = f"{CHAINS} chains of {have + more:,} draws"
                 chains = runner.run(starts, settings, self._rng, budget, doing, self._pace * steps)
@@ -188,7 +192,7 @@ class RegionRun:
             k = float(array_stats.pareto_khat(np.abs(values[:, :, i] - np.median(values[:, :, i])), tail="right"))
             if k > _HEAVY_K:
                 raise Unsuited(f"the tail of {labels[i]} is too heavy for its sd to be found (Pareto k = {k:.2f})")
-        return RegionDraws(form, values, errors, float(rhat.max()), ess, exits)
+        return RegionDraws(form, values, errors, float(rhat.max()), ess, exits, len(failed))
 
     def _within(self, region: Region) -> tuple[Array, float, Array]:
         """The draws in the region, as (chain, draw, scalar); the rate of exits; and which chains ended in it."""

@@ -22,7 +22,7 @@ from answerkey.inference.fit import standardise
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.rungs.long_run import chains, parametrisation, run, sampling, survey, workers
-from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose, narrowing
+from answerkey.inference.solve.rungs.long_run.diagnostics import diagnose, in_crevices, narrowing
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace
 
@@ -209,6 +209,19 @@ def test_the_narrowing_of_a_funnel(spread, low, high):
     log_scale = rng.normal(0, spread, (8, 500, 1))
     values = np.concatenate([log_scale, np.exp(log_scale) * rng.normal(size=(8, 500, 40))], axis=2)
     assert low < narrowing(SamplerSpace(model).density, lambda x: x, values, rng) < high
+
+
+def test_a_step_into_a_zero_of_the_density_is_told_from_one_into_a_funnel():
+    with pm.Model() as crevice:
+        pm.Poisson("y", pm.Normal("f", shape=2) ** 2, observed=[1, 3])
+    with pm.Model() as funnel:
+        pm.Normal("x", 0, pm.math.exp(pm.Normal("log_scale", 0, 3)))
+    draws = np.random.default_rng(0).normal(size=(8, 2))
+    steps = np.array([[[0.2, 1], [1e-3, 1]], [[1, -2e-3], [1, 9]], [[1, 1], [40, 1]]])
+    assert in_crevices(SamplerSpace(crevice).density, steps, draws).tolist() == [True, True, False]
+    assert not in_crevices(SamplerSpace(crevice).density, steps * np.nan, draws).any()
+    steps = np.array([[[-4, 0.01], [-4, -0.9]], [[-1, 0.3], [-5, 0.3]], [[-7, 1e-4], [-7, 1e-3]]])
+    assert not in_crevices(SamplerSpace(funnel).density, steps, draws).any()
 
 
 @pytest.mark.slow
