@@ -13,7 +13,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import EPSILON, Array, chunks, log_sum
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
@@ -37,7 +37,7 @@ class Conditional:
         self, cluster: Cluster, part: Part, windows: Mapping[str, Window], starts: Mapping[str, int], *, careful: bool
     ) -> None:
         self.cluster, self.part, self.windows, self.careful = cluster, part, windows, careful
-        self.elements, self._first_state = part.elements, 0
+        self.elements, self.starts, self._first_state = part.elements, starts, 0
         self.scalars, self.continuous, self.listed, self.dims = part.scalars, part.continuous, part.listed, part.dims
         latents = self.latents = cluster.latents
         self.positions = {name: starts[name] + own for name, own in part.elements.items()}
@@ -162,7 +162,7 @@ class Conditional:
 
     def rounding(self, log_normaliser: float) -> float:
         """The error that no rule can go below: the blocks' own, and that of log weights rounded at their own size."""
-        if EPSILON * abs(log_normaliser) > limits.ERROR:
+        if EPSILON * abs(log_normaliser) > thresholds.EXACT_ERROR:
             raise NoExactAnswer(
                 f"The log density of {listing(self.scalars)} is about {log_normaliser:.1g}, where rounding hides its "
                 "shape. The data lie very far from what the model expects: rescale them, or widen the priors."

@@ -11,13 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.dependence import patterns
@@ -65,7 +66,7 @@ class Part:
         parents = {other for name in self.continuous for other in latents[name].prior.logp.leaves}
         for names in (parents & self.windows.keys(), self.windows.keys()):
             part = replace(self, families={name: x for name, x in self.families.items() if name not in names})
-            if 1 < part.states <= limits.STRATA.get(self.dims, 0):
+            if 1 < part.states <= thresholds.STRATA.get(self.dims, 0):
                 return part
         return None
 
@@ -158,7 +159,7 @@ class Planner:
         on_nodes = whole.continuous | whole.listed
         if sum(map(len, on_nodes.values())) <= 1:
             return [whole]
-        scalars, elements, rows = self._labels
+        scalars, elements, rows = self._components
         # Parts that need no nodes are solved together, as are rows that involve no variable after all.
         needy = np.unique(np.concatenate([scalars[name] for name in on_nodes]))
         if len(needy) == 1:
@@ -179,25 +180,34 @@ class Planner:
         return parts
 
     @cached_property
-    def _labels(self) -> tuple[dict[str, Array], dict[str, Array], list[Array]]:
-        """Connected components of the graph that joins scalars which share an element of a term or of a variable.
+    def _components(self) -> "Components":
+        return components(self.cluster.latents, self.cluster.terms)
 
-        Returns the component of each leaf scalar, of each variable's elements, and of each term's elements.
-        """
-        latents = list(self.cluster.latents.values())
-        starts = np.cumsum([0, *(latent.leaf.size for latent in latents)])
-        roots = [*(latent.value for latent in latents), *(term.expr for term in self.cluster.terms)]
-        links = sparse.vstack(patterns(roots, {x.leaf: start for x, start in zip(latents, starts)}, starts[-1]), "csr")
-        links.eliminate_zeros()
-        counts = np.diff(links.indptr)
-        first = np.append(links.indices, 0)[links.indptr[:-1]]
-        edges = np.repeat(first, counts), links.indices  # from each element's first scalar to all of its others
-        star = sparse.csr_array((np.ones(links.nnz, bool), edges), (starts[-1],) * 2)
-        labels = csgraph.connected_components(star, directed=False)[1]
-        rows = np.split(np.where(counts > 0, labels[first], -1), np.cumsum([root.size for root in roots])[:-1])
-        # A fixed element, such as a zero of a Cholesky factor, goes with its variable's first scalar.
-        elements = {x.name: np.where(own < 0, labels[start], own) for x, own, start in zip(latents, rows, starts)}
-        return dict(zip(self.cluster.latents, np.split(labels, starts[1:-1]))), elements, rows[len(latents) :]
+
+class Components(NamedTuple):
+    """The number of the component of each variable's leaf scalars and elements, and of each term's elements."""
+
+    scalars: dict[str, Array]
+    elements: dict[str, Array]
+    rows: list[Array]  # −1 where an element involves none of the variables
+
+
+def components(latents: Mapping[str, Latent], terms: Sequence[Term]) -> Components:
+    """Connected components of the graph that joins scalars which share an element of a term or of a variable."""
+    starts = np.cumsum([0, *(x.leaf.size for x in latents.values())])
+    roots = [*(x.value for x in latents.values()), *(term.expr for term in terms)]
+    columns = {x.leaf: start for x, start in zip(latents.values(), starts)}
+    links = sparse.vstack(patterns(roots, columns, starts[-1]), "csr")
+    links.eliminate_zeros()
+    counts = np.diff(links.indptr)
+    first = np.append(links.indices, 0)[links.indptr[:-1]]
+    edges = np.repeat(first, counts), links.indices  # from each element's first scalar to all of its others
+    star = sparse.csr_array((np.ones(links.nnz, bool), edges), (starts[-1],) * 2)
+    labels = csgraph.connected_components(star, directed=False)[1]
+    rows = np.split(np.where(counts > 0, labels[first], -1), np.cumsum([root.size for root in roots])[:-1])
+    # A fixed element, such as a zero of a Cholesky factor, goes with its variable's first scalar.
+    elements = {name: np.where(own < 0, labels[start], own) for name, own, start in zip(latents, rows, starts)}
+    return Components(dict(zip(latents, np.split(labels, starts[1:-1]))), elements, rows[len(latents) :])
 
 
 def clusters(graph: Graph, terms: Iterable[Term]) -> list[Cluster]:
@@ -222,17 +232,17 @@ def clusters(graph: Graph, terms: Iterable[Term]) -> list[Cluster]:
 
 
 def _beyond_reach(part: Part) -> NoExactAnswer:
-    if part.dims > limits.DIMENSIONS:
+    if part.dims > thresholds.DIMENSIONS:
         names = [name if len(own) == 1 else f"{name} ({len(own):,})" for name, own in part.continuous.items()]
         return NoExactAnswer(
             f"No closed form was found for {listing(names)}, which leaves {part.dims:,} continuous dimensions; "
-            f"quadrature reaches {limits.DIMENSIONS}. Closed forms need Normal priors that enter Normal likelihoods "
-            "linearly, or conjugate priors."
+            f"quadrature reaches {thresholds.DIMENSIONS}. Closed forms need Normal priors that enter Normal "
+            "likelihoods linearly, or conjugate priors."
         )
     closed = [name for name in part.scalars if name in part.families]
     return NoExactAnswer(
         f"The closed forms of {listing(closed)} depend on the discrete {listing(part.listed)}, whose "
         f"10^{part.log_states / math.log(10):.1f} joint states are too many to list (the limit is "
-        f"{limits.STATES:,}, and fewer beside quadrature). Use fewer discrete variables, or leave at most "
-        f"{limits.DIMENSIONS} continuous dimensions, so that the discrete ones can be summed one by one."
+        f"{thresholds.STATES:,}, and fewer beside quadrature). Use fewer discrete variables, or leave at most "
+        f"{thresholds.DIMENSIONS} continuous dimensions, so that the discrete ones can be summed one by one."
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import ImpossibleData, NoExactAnswer, listing
+from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
@@ -23,7 +24,6 @@ from answerkey.inference.solve.conditional import Conditional
 
 _MOST_BOXES = 4096
 _MOST_CUT = 4  # scalars whose ranges are cut into pieces; with more, there is one box
-_MOST_NUMBERS = 4e7  # in all the arrays of one proof
 _WHOLE_LINE = 711.0  # boxes are cut evenly in asinh of the leaves, and sinh of this is infinite
 _PARTS = 8  # of a box, at each cut
 _CUTS = 20  # along each axis: 8²⁰ pieces of the line are as narrow as floats can be
@@ -75,7 +75,7 @@ def refute(cluster: Cluster, windows: Mapping[str, Window]) -> None:
     boxes = leaf_ranges(latents, windows)
     names = [name for name, latent in latents.items() for _ in range(min(latent.leaf.size, _MOST_CUT + 1))]
     if len(names) <= _MOST_CUT:
-        pieces = int(min(_MOST_BOXES, _MOST_NUMBERS / (Program(exprs).cost + 1) + 1) ** (1 / len(names)))
+        pieces = int(min(_MOST_BOXES, 4 * HELD / (Program(exprs).cost + 1) + 1) ** (1 / len(names)))
         ends = np.array(list(itertools.product(*(_pieces(windows.get(name), pieces) for name in names))))
         for name, latent in latents.items():
             own = ends[:, [other == name for other in names]]
@@ -106,7 +106,7 @@ def is_empty(given: Conditional) -> bool:
     This is branch and bound: a box on which some term is −∞ throughout is discarded, and the others are subdivided.
     """
     terms = [term.expr if rows is None else ex.take([term.expr], rows) for term, rows in given.part.terms]
-    most = max(_PARTS**2, min(_MOST_ALIVE, _MOST_NUMBERS / (Program(terms).cost + 1)))
+    most = max(_PARTS**2, min(_MOST_ALIVE, 4 * HELD / (Program(terms).cost + 1)))
     low, high = (np.full((1, given.dims), end) for end in (-_WHOLE_LINE, _WHOLE_LINE))
     for cut in range(_CUTS * given.dims):
         alive = np.ones(len(low), bool)

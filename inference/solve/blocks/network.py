@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, chunks, log_sum
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
@@ -55,7 +55,7 @@ class _Tabulator:
             columns = {network.leaves[name]: start for name, start in zip(names, starts)}
             (pattern,) = patterns([flat], columns, starts[-1])
             pattern.eliminate_zeros()
-            if np.diff(pattern.indptr).max() > math.log2(limits.TABLE):
+            if np.diff(pattern.indptr).max() > math.log2(thresholds.TABLE):
                 raise network.too_large(names, f"one factor ties {np.diff(pattern.indptr).max():,} of them together")
             ids = np.full(starts[-1], -1)
             for name, start in zip(names, starts):
@@ -82,7 +82,7 @@ class _Tabulator:
                 self.colours[variable] = next(c for c in itertools.count(first) if c not in taken)
             self.shape += [network.windows[name].count] * (max(self.colours.values()) + 1 - first)
         self.count = math.prod(self.shape)
-        if self.count * len(self.scopes) > limits.TABLE:
+        if self.count * len(self.scopes) > thresholds.TABLE:
             raise network.too_large(self.names, f"they need a table of {self.count * len(self.scopes):.3g} cells")
 
     def __call__(self, leaves: Mapping[str, Array], nodes: int) -> Array:
@@ -140,7 +140,7 @@ class Network(Block):
         self.elimination = Elimination([*joint, *((v,) for v in self.linked)], sizes) if joint else None
         cells = self.elimination.cells if self.elimination else []
         self.largest = max([*cells, *(windows[name].count for name in scalars)])
-        if self.largest > limits.TABLE or sum(cells) > 8 * limits.TABLE:
+        if self.largest > thresholds.TABLE or sum(cells) > 8 * thresholds.TABLE:
             raise self.too_large(list(scalars), f"summing them out needs a table of {self.largest:.3g} cells")
         self.width = sum(cells) + sum(t.count * len(t.scopes) for t in self._tabulators)
         self.cost = 30 * self.width + sum(t.count * t.program.cost for t in self._tabulators)
@@ -161,7 +161,7 @@ class Network(Block):
     @staticmethod
     def too_large(names: Sequence[str], why: str) -> NoExactAnswer:
         return NoExactAnswer(
-            f"The discrete variables {listing(names)} are too entangled: {why}, and the limit is {limits.TABLE:,} "
+            f"The discrete variables {listing(names)} are too entangled: {why}, and the limit is {thresholds.TABLE:,} "
             "cells in a table. Give them fewer states or fewer links, or write a sum as a chain of partial sums."
         )
 

@@ -65,8 +65,7 @@ class LocalMode:
 
     def distance(self, points: Array) -> Array:
         """Mahalanobis's, from the mode."""
-        found: Array = np.linalg.norm((points - self.centre) @ self.inverse.T, axis=-1)
-        return found
+        return np.asarray(np.linalg.norm((points - self.centre) @ self.inverse.T, axis=-1))
 
 
 def _period(dims: int) -> int:

@@ -69,8 +69,7 @@ def _fails_to_decay(logps: Array, top: float = np.inf) -> Array:
     steady = np.where(last, rises, -np.inf).max(axis=1) - np.where(last, rises, np.inf).min(axis=1) < _STEADY
     rounding = EPSILON * np.maximum(-logps[:, 1:], 0)
     level = (rises - rounding > -_LEVEL) & (steady[:, None] | (logps[:, 1:] > top))
-    found: Array = (last.sum(axis=1) >= 2) & (level | ~last).all(axis=1)
-    return found
+    return np.asarray((last.sum(axis=1) >= 2) & (level | ~last).all(axis=1))
 
 
 def bounded(latents: Iterable[Latent]) -> Array:
@@ -95,7 +94,7 @@ def orders_about(
 
     `weigh` gives each point's log density, and every scalar's second moment about its mean at the first point.
     """
-    points, volumes = _rays(mode.centre, np.diag(np.linalg.norm(mode.root, axis=1)), logged)
+    points, volumes = _rays(mode.centre, np.diag(mode.widths), logged)
     if ridges:
         points, volumes = (np.concatenate(x) for x in zip((points, volumes), _ridges(mode.centre, owners, logged)))
     logps, squares = weigh(np.vstack([mode.centre, points.reshape(-1, len(mode.centre))]))
@@ -114,7 +113,7 @@ def require_falling(
     principal axes, away from the origin, and along ridges. `owners` names the variable of each coordinate. One with a
     `flat` prior may be a log, though it is not `logged`.
     """
-    centre, sds = mode.centre, np.linalg.norm(mode.root, axis=1)
+    centre, sds = mode.centre, mode.widths
 
     def along(points: Array, volumes: Array) -> Array:
         return np.asarray(density(points.reshape(-1, len(centre))).reshape(volumes.shape) + volumes)

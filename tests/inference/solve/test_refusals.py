@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 import pytest
 
 import answerkey as ak
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.solve.rungs.exact.quadrature.integrand import LogIntegrand
 
 X, Y = np.array([-1.0, 0.5, 2.0, 3.0]), np.array([0.3, 2.1, 2.6, 5.0])
@@ -88,7 +88,7 @@ def test_something_other_than_a_model():
 def test_a_quadrature_that_cannot_be_afforded_is_refused_before_its_first_node(monkeypatch):
     with pm.Model() as model:
         pm.StudentT("y", pm.Gamma("nu", 2, 0.1), mu=pm.Normal("mu"), sigma=pm.HalfNormal("sigma"), observed=[1, 2, 4])
-    monkeypatch.setattr(limits, "WORK", 1000)
+    monkeypatch.setattr(thresholds, "WORK", 1000)
     monkeypatch.setattr(LogIntegrand, "__call__", lambda self, points: pytest.fail("a node was visited"))
     with pytest.raises(ak.NoExactAnswer, match="does not settle within the limit"):
         ak.exact(model)

@@ -13,7 +13,7 @@ from random_models.oracle import judge
 from scipy import stats
 
 import answerkey as ak
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.graph import elementwise, lower, support
 from answerkey.inference.solve.blocks import block, network
 from answerkey.inference.solve.rungs.exact.quadrature import marginals
@@ -58,7 +58,7 @@ def all_summed(cluster):
 
 UNMENDED = {
     "a support that moves with a summed state": (
-        [mock.patch.object(network.Network, "offer", all_summed), mock.patch.dict(limits.STRATA, clear=True)],
+        [mock.patch.object(network.Network, "offer", all_summed), mock.patch.dict(thresholds.STRATA, clear=True)],
         lambda: pm.Uniform("x", 0, pm.DiscreteUniform("die", 1, 6)),
     ),
     "NumPy's clip": (

@@ -15,8 +15,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse import csgraph
 
-from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix
+from answerkey.inference.common import thresholds
+from answerkey.inference.common.arrays import EPSILON, LOG_2PI, Array, Matrix
 from answerkey.inference.graph.affine import Monomial, dense
 from answerkey.inference.graph.kernels import each_matrix, solve_triangular
 from answerkey.inference.posterior.forms import Leaves
@@ -50,14 +50,14 @@ def find_ordering(system: System) -> BandOrdering | None:
     if system.probed or not rows:
         return None
     pattern = sparse.vstack(rows, format="csr")[:, :size].astype(bool)
-    if np.diff(pattern.indptr).max() > limits.SPARSE_WIDTH:
+    if np.diff(pattern.indptr).max() > thresholds.SPARSE_WIDTH:
         return None
     links = (pattern.T @ pattern).tocsr()
     degrees = np.diff(links.indptr)
     ranked = np.argsort(-degrees, kind="stable")
     drops = np.flatnonzero(degrees[ranked[:-1]] > _BUSIER * degrees[ranked[1:]]) + 1
     orderings = []
-    for count in [0, *drops[drops <= limits.SPARSE_WIDTH][:12]]:
+    for count in [0, *drops[drops <= thresholds.SPARSE_WIDTH][:12]]:
         local = np.sort(ranked[count:])
         inner = links[local][:, local]
         cuthill_mckee = csgraph.reverse_cuthill_mckee(sparse.csr_matrix(inner), symmetric_mode=True)
@@ -66,7 +66,7 @@ def find_ordering(system: System) -> BandOrdering | None:
             bandwidth = int(np.abs(entries.row - entries.col).max(initial=0))
             orderings.append(BandOrdering(local[order], ranked[:count], bandwidth))
     best = min(orderings, key=lambda ordering: ordering.width)
-    return best if best.width <= min(limits.SPARSE_WIDTH, size / 3) else None
+    return best if best.width <= min(thresholds.SPARSE_WIDTH, size / 3) else None
 
 
 @dataclass(frozen=True)
@@ -207,7 +207,7 @@ class BandedBlock:
         squares = corner[:, -1, -1] - np.square(target).sum(axis=1)
         sound = (pivots**2 > _SMALLEST_PIVOT * diagonal).all(axis=1)
         # Where a scale is tiny, that difference cancels. The residuals at the mean then give it with all its digits.
-        rounding = np.finfo(float).eps * np.abs(factors) @ np.abs(self._corners[:, -1, -1])
+        rounding = EPSILON * np.abs(factors) @ np.abs(self._corners[:, -1, -1])
         if len(own := np.flatnonzero(sound & (rounding > _CANCELLED[0] + _CANCELLED[1] * np.abs(squares)))):
             some = BandedCholesky(squares[own], log_det[own], band[own], cross[own], root[own], target[own], self)
             squares[own], doubt = self._squares(some.shift(), {m: x[own] for m, x in values.items()})
@@ -225,6 +225,6 @@ class BandedBlock:
             residuals = np.asarray(sum(values[m] * (matrix @ points) for m, matrix in matrices.items()))
             total += group.sign * values[group.weight] * np.einsum("rn,rn->n", residuals, residuals)
             for m, matrix in matrices.items():
-                size = np.square(matrix.data).sum() * np.square(np.finfo(float).eps * np.abs(points).max(axis=0))
+                size = np.square(matrix.data).sum() * np.square(EPSILON * np.abs(points).max(axis=0))
                 doubt += 100 * size * np.abs(values[group.weight]) * values[m] ** 2
         return total, doubt

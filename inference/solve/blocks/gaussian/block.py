@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix, chunks
 from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.graph.affine import ONE, forms, obstacles
@@ -40,10 +40,10 @@ class GaussianBlock(Block):
         flat = [name for name in scalars if latents[name].improper]
         if algebra and algebra.usable:
             self.algebra = algebra
-        elif system.size > limits.DENSE_BLOCK or system.probed_rows * system.size > _MOST_PROBED:
+        elif system.size > thresholds.DENSE_BLOCK or system.probed_rows * system.size > _MOST_PROBED:
             raise NoExactAnswer(
                 f"{listing(scalars)} form a Gaussian block of {system.size:,} scalars with no narrow band, and the "
-                f"limit for such a block is {limits.DENSE_BLOCK:,}. "
+                f"limit for such a block is {thresholds.DENSE_BLOCK:,}. "
                 "Use fewer levels, or nest them rather than cross them."
             )
         else:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix, chunks
+from answerkey.inference.common.arrays import EPSILON, LOG_2PI, Array, Matrix, chunks
 from answerkey.inference.graph.affine import ONE, dense
 from answerkey.inference.graph.kernels import solve_triangular
 from answerkey.inference.posterior.forms import Leaves
@@ -132,7 +132,7 @@ class DenseBlock:
         self.left_over = condition_number(self._rows(reference, 1)[0][0, :, :-1])
 
     def error(self) -> float:
-        return float(np.finfo(float).eps * (self.condition if self.change is None else self.left_over))
+        return float(EPSILON * (self.condition if self.change is None else self.left_over))
 
     def read(self, readout: Matrix) -> tuple[Array, Array]:
         if self.change is None:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.posterior.forms import Solved
@@ -35,7 +35,7 @@ class Integrator(Protocol):
 
 class Summation:
     def cost(self, dims: int, states: float) -> float:
-        return np.inf if dims or states > limits.STATES else states
+        return np.inf if dims or states > thresholds.STATES else states
 
     def integrate(self, given: Conditional) -> "Sum":
         return Sum(given)
@@ -44,7 +44,7 @@ class Summation:
 class Sum:
     """The normalised weights p(s | y), as an `Integral`. Its only error is rounding."""
 
-    method, largest_error, exists = CLOSED_FORM, limits.ERROR, np.ones((2, 1), bool)
+    method, largest_error, exists = CLOSED_FORM, thresholds.EXACT_ERROR, np.ones((2, 1), bool)
     draw_cost = 1.0
 
     def __init__(self, given: Conditional) -> None:
@@ -93,8 +93,8 @@ def _require_finite(given: Conditional, log_normaliser: float) -> None:
 class Quadrature:
     def cost(self, dims: int, states: float) -> float:
         nodes = _TYPICAL_NODES.get(dims, np.inf) * states
-        return nodes if states <= limits.STATES and nodes <= 4 * limits.NODES else np.inf
+        return nodes if states <= thresholds.STATES and nodes <= 4 * thresholds.NODES else np.inf
 
     def integrate(self, given: Conditional) -> Integral:
-        apart = given.moving or (given.careful and given.states <= limits.STRATA[given.dims])
+        apart = given.moving or (given.careful and given.states <= thresholds.STRATA[given.dims])
         return Strata(given) if apart and given.states > 1 else JointQuadrature(search(given))

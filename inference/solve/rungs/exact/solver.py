@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.errors import (
     MissedMass,
@@ -69,7 +69,8 @@ class Solver:
         if not solution.error <= max(mixture.integral.largest_error for mixture in mixtures):
             raise NoExactAnswer(
                 f"Rounding alone gives {listing(graph.latents)} an error of {solution.error:.1g}, in sds or in nats of "
-                f"the evidence, and the limit is {limits.ERROR:g}. Centre the variables, or use smaller counts."
+                f"the evidence, and the limit is {thresholds.EXACT_ERROR:g}. "
+                "Centre the variables, or use smaller counts."
             )
         return solution
 

@@ -13,6 +13,7 @@ from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program
@@ -34,7 +35,6 @@ _STALLED = 1.15  # a smaller factor of gain in the relative ESS is none
 _SURE = 300  # an ESS that is large enough to measure such a gain
 _MOST_DEFENSIVE = 40  # stretched components; with more, each gets too few nodes to help
 _TUNING_DRAWS = 32  # of the outer variables, at which the inner integrator is tuned
-_MOST_NUMBERS = 2e7  # in one round's moments
 _BITS = 30  # of a Sobol' point, which is then moved to its cell's middle so that it is never zero
 _OTHER_MODE = 7.0  # nats; a point where a mode's part of the proposal is smaller than this is another mode's
 _UNFITTED = 1e-6  # of the largest weight: too little to move a fit
@@ -70,7 +70,7 @@ def adapt(
     _require_decay(integrand, modes)
     orders = _orders(integrand, modes)
     count = _round_size(integrand, effort) * max(len(modes), 1) ** 0.75
-    most = min(8 * count, _MOST_NUMBERS / integrand.size)
+    most = min(8 * count, 2 * HELD / integrand.size)
     rounds: list[_Round] = []
     relative_sizes: list[float] = []
     while True:

@@ -13,14 +13,14 @@ import numpy as np
 
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import OutOfTime, PassedOver, SeveralModes, Unsuited, listing
+from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.support import Window
 from answerkey.inference.posterior.phrases import IMPORTANCE
 from answerkey.inference.solve.blocks.block import Cluster
-from answerkey.inference.solve.rungs.importance import workers
 from answerkey.inference.solve.rungs.importance.adapt import Adaptation, adapt, usual_work
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
 from answerkey.inference.solve.rungs.importance.routes import Route, routes
-from answerkey.inference.solve.rungs.importance.sampler import Pair, SampledCluster, refine
+from answerkey.inference.solve.rungs.importance.sampler import Pair, SampledCluster, refine, running
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion, StartingPoints
 from answerkey.inference.solve.search.newton import LocalMode
 
@@ -123,14 +123,12 @@ class _Attempts:
             starts_from = StartingPoints.of(integrand, self.rng)
         modes = [mode for x in before for mode in x.modes]
         if (lost := self.region.lost) and integrand.dims:
-            flat = np.hstack([lost[name].reshape(len(lost[name]), -1) for name in integrand.given.latents])
+            flat = side_by_side(lost[name] for name in integrand.given.latents)
             root = np.diag(_LOST_STEP * np.minimum(starts_from.scale, 1))
             modes += [LocalMode(point, root, -np.inf) for point in integrand.points_of(flat)]
-        work = workers.Work(
-            partial(adapt, integrand, starts_from, modes, effort, self.allowed), [integrand], _ADAPTING, self.allowed
-        )
+        adapting = partial(adapt, integrand, starts_from, modes, effort, self.allowed)
         try:
-            with workers.running(work, self.trial) as each:
+            with running(adapting, integrand, self.trial, _ADAPTING, self.allowed) as each:
                 pair, spent = zip(*each(self.rng.integers(2**62, size=2).tolist()))
         except PassedOver:
             self.allowed = 0

@@ -16,6 +16,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import EPSILON, Array, log_sum
+from answerkey.inference.common.thresholds import FALSE_ALARM, HEAVY_K, UNRELIABLE_K
 from answerkey.inference.montecarlo.replicates import standard_error, systematic_resample
 from answerkey.inference.montecarlo.tails import pareto_k_of_largest
 from answerkey.inference.posterior.pool import DISCRETE_UNIT, NORMAL_IQR
@@ -24,8 +25,6 @@ from answerkey.inference.solve.rungs.importance.integrand import Integrand, Weig
 TAIL = 200  # the largest terms that are kept, for Pareto's k
 _UNCOUNTED = 1e-12  # of the largest weight: too little to move a moment
 _LEAST_UNIT = 1e-12  # of a scalar's size, below which its spread is rounding
-WEIGHTS_K, MOMENTS_K = 0.7, 0.5  # Pareto's k: below these, a sum settles at a usable rate, and has a variance
-_FALSE_ALARM = 1e-3  # the chance that two sound adaptations seem to disagree about anything
 _SMALL_TERM = 0.25  # of the error asked for; no single node may move an estimate further unless its tail is light
 _MOST_BROKEN = 0.03  # of the nodes; the broad component alone can put this many where the density overflows
 _SUSPECTS = 12  # scalars with the largest single terms, for which k is fitted
@@ -178,17 +177,17 @@ class RatioEstimate:
         one, other = self.influence[::2], self.influence[1::2]
         gap = np.abs(one.mean(axis=0) - other.mean(axis=0))
         noise = np.hypot(standard_error(one), standard_error(other))
-        limit = -special.stdtrit(len(self.influence) - 2, _FALSE_ALARM / (2 * len(gap)))
+        limit = -special.stdtrit(len(self.influence) - 2, FALSE_ALARM / (2 * len(gap)))
         if (excess := (gap - limit * noise) / self._units).max() > _SMALL_TERM * wanted:
             subject = ["the normaliser", *labels, *labels][excess.argmax()]
             return f"two independent adaptations disagree about {subject}"
         k = self._pareto(terms, wanted)
-        if not k[0] < WEIGHTS_K:
+        if not k[0] < UNRELIABLE_K:
             return f"the weights have a heavy tail (Pareto k = {k[0]:.2f})"
         # The largest of n estimates exceeds the true k by chance. That is allowed for, unless one node alone moves the
         # estimate by the error asked for.
-        chance = (1 + MOMENTS_K) / np.sqrt(TAIL) * -special.ndtri(1 / (2 * len(labels)))
-        heavy = np.where(k < MOMENTS_K + chance * (self._largest_moves(terms) < wanted), 0, k)[1:]
+        chance = (1 + HEAVY_K) / np.sqrt(TAIL) * -special.ndtri(1 / (2 * len(labels)))
+        heavy = np.where(k < HEAVY_K + chance * (self._largest_moves(terms) < wanted), 0, k)[1:]
         if heavy.any():
             return f"the moments of {labels[int(heavy.argmax())]} rest on a few nodes (Pareto k = {heavy.max():.2f})"
         return None

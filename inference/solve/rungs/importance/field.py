@@ -13,18 +13,18 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
-from answerkey.inference.common.arrays import LOG_2PI, Array, chunks
+from answerkey.inference.common.arrays import LOG_2PI, Array, chunks, rows_of
 from answerkey.inference.common.errors import NoExactAnswer, Unsuited, listing
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.posterior.forms import Leaves
-from answerkey.inference.posterior.pool import unflatten
 from answerkey.inference.solve.blocks.block import Cluster, Task
 from answerkey.inference.solve.blocks.gaussian.block import GaussianBlock
 from answerkey.inference.solve.blocks.gaussian.system import Factorisation
-from answerkey.inference.solve.rungs.importance.integrand import InnerNodes, some
+from answerkey.inference.solve.rungs.importance.integrand import InnerNodes
 from answerkey.inference.solve.rungs.importance.predictors import STEP, Likelihood, PseudoData, is_gaussian
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 
@@ -175,8 +175,7 @@ class Field:
     def approximate(self, leaves: Leaves, count: int) -> Array:
         factor, mean = self._solve(leaves, count)
         drawn, log_nested = self.structure.completed(leaves, self._in_leaves(mean), None)
-        found: Array = (self._weigh({**leaves, **drawn}, factor, np.zeros(1)) - log_nested)[:, 0]
-        return found
+        return np.asarray((self._weigh({**leaves, **drawn}, factor, np.zeros(1)) - log_nested)[:, 0])
 
     def nodes(self, leaves: Leaves, count: int, uniforms: Array, rng: np.random.Generator) -> InnerNodes:
         """An antithetic pair of draws at each node.
@@ -234,7 +233,7 @@ class Field:
         centre, sd = predictors.mean(axis=(0, 1)), predictors.std(axis=(0, 1))
         slope, curvature = np.zeros((2, len(centre)))
         for run in chunks(count, self.width):
-            found = likelihood.derivatives(some(whole, run), predictors[run], np.maximum(sd / 2, _LEAST_STEP))
+            found = likelihood.derivatives(rows_of(whole, run), predictors[run], np.maximum(sd / 2, _LEAST_STEP))
             slope, curvature = (old + new.sum(axis=(0, 1)) / (2 * count) for old, new in zip((slope, curvature), found))
         first = {name: x[:1, :1] for name, x in whole.items()}
         likelihood.require_one_mode(first, centre, sd, self.region.prior)

@@ -14,18 +14,18 @@ from functools import cache
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
-from answerkey.inference.common.arrays import LOG_2PI, Array, chunks
+from answerkey.inference.common.arrays import LOG_2PI, Array, chunks, rows_of
 from answerkey.inference.graph.affine import affine_in
 from answerkey.inference.graph.dependence import patterns, summing
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import layout_of
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.posterior.forms import Leaves
-from answerkey.inference.solve.rungs.importance.integrand import some
+from answerkey.inference.solve.plan import components
 from answerkey.inference.solve.search.modes import LineModes, line_modes
 
 _MOST_COMPONENTS = 8  # of a prior, for each group
@@ -41,23 +41,15 @@ class Grouping:
 
     def __init__(self, latents: Mapping[str, Latent], terms: Sequence[Term]) -> None:
         self.latents = latents
-        starts = np.cumsum([0, *(x.leaf.size for x in latents.values())])
-        self._roots = [*(x.value for x in latents.values()), *(term.expr for term in terms)]
-        columns = {x.leaf: start for x, start in zip(latents.values(), starts)}
-        links = sparse.vstack(patterns(self._roots, columns, starts[-1]), "csr")
-        links.eliminate_zeros()
-        counts, first = np.diff(links.indptr), np.append(links.indices, 0)[links.indptr[:-1]]
-        star = (np.ones(links.nnz, bool), (np.repeat(first, counts), links.indices))
-        self.count, labels = csgraph.connected_components(sparse.csr_array(star, (starts[-1],) * 2), directed=False)
+        self.groups, self.element_groups, rows = components(latents, terms)
+        self.terms = [(term.expr, np.maximum(x, 0)) for term, x in zip(terms, rows)]  # a row in no group joins any
+        labels = np.concatenate(list(self.groups.values()))
         sizes = np.bincount(labels)
-        self.dims = int(sizes.max())
+        self.count, self.dims = len(sizes), int(sizes.max())
         order, slots = np.argsort(labels, kind="stable"), np.empty_like(labels)
         slots[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
-        self.groups, self.slots = (dict(zip(latents, np.split(x, starts[1:-1]))) for x in (labels, slots))
+        self.slots = {name: slots[own] for name, own in layout_of(x.leaf for x in latents.values()).columns.items()}
         self.spare = np.arange(self.dims)[:, None] >= sizes  # a small group is filled up with standard normals
-        # A row that involves no group may go with any.
-        self._rows = np.split(labels[first], np.cumsum([root.size for root in self._roots])[:-1])
-        self.element_groups = dict(zip(latents, self._rows))
 
 
 class GroupDensity:
@@ -65,7 +57,7 @@ class GroupDensity:
 
     def __init__(self, grouping: Grouping) -> None:
         self.grouping, merged = grouping, dict[tuple[tuple[int, ...], bytes], tuple[Expr, Array]]()
-        for expr, rows in list(zip(grouping._roots, grouping._rows))[len(grouping.latents) :]:
+        for expr, rows in grouping.terms:
             key = expr.shape, rows.tobytes()
             merged[key] = (apply("add", merged[key][0], expr) if key in merged else expr, rows)
         self.program = Program([expr for expr, _ in merged.values()])
@@ -149,8 +141,7 @@ class LaplaceFits:
 
     def place(self, offsets: Array) -> Array:
         """Offsets are (axis, node, draw, group), where node and group may have length one."""
-        points: Array = self.centre[:, :, None] + sum(self.root[:, j, :, None] * x for j, x in enumerate(offsets))
-        return points
+        return np.asarray(self.centre[:, :, None] + sum(self.root[:, j, :, None] * x for j, x in enumerate(offsets)))
 
     def at(self, nodes: Array | slice) -> "LaplaceFits":
         return LaplaceFits(self.centre[:, nodes], self.root[:, :, nodes])
@@ -182,7 +173,7 @@ def newton(density: GroupDensity, leaves: Leaves, start: LaplaceFits) -> tuple[L
         if not len(rows):
             break
         here = LaplaceFits(centre[:, rows], root[:, :, rows])
-        values = density(some(leaves, rows), here.place(steps))
+        values = density(rows_of(leaves, rows), here.place(steps))
         target, settled = _newton(here, values)
         worse = moving[rows] & (values[:, 0] < log_density[rows] - 1)
         better = moving[rows] & ~worse
@@ -208,7 +199,7 @@ class Scan:
         places, scales = self.prior(leaves, count)
         fixed = np.broadcast_to(self.grid, (count, *self.grid.shape))
         grid = np.concatenate([fixed, places - scales, places, places + scales], axis=1)
-        return line_modes(lambda rows, x: self.density(some(leaves, rows), x[None]), grid, self.most)
+        return line_modes(lambda rows, x: self.density(rows_of(leaves, rows), x[None]), grid, self.most)
 
     def fits(self, leaves: Leaves, count: int, kept: int) -> list[LaplaceFits]:
         """At the heaviest modes, and then at the prior's components."""

@@ -18,7 +18,7 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
+from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum, rows_of
 from answerkey.inference.common.errors import SeveralModes, Unsuited, listing
 from answerkey.inference.posterior.forms import Leaves
 from answerkey.inference.solve.rungs.importance.grouping import (
@@ -30,7 +30,7 @@ from answerkey.inference.solve.rungs.importance.grouping import (
     newton,
     stencil,
 )
-from answerkey.inference.solve.rungs.importance.integrand import InnerNodes, some
+from answerkey.inference.solve.rungs.importance.integrand import InnerNodes
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 from answerkey.inference.solve.search.modes import LineModes, covering
 
@@ -113,8 +113,7 @@ class Groups:
 
     def approximate(self, leaves: Leaves, count: int) -> Array:
         shifts = np.full((self._lattices, self.density.grouping.dims, 1, 1), 0.5)
-        total: Array = self._log_masses(leaves, self._place(leaves, count), shifts / self.size).sum(axis=1)
-        return total
+        return np.asarray(self._log_masses(leaves, self._place(leaves, count), shifts / self.size).sum(axis=1))
 
     def _place(self, leaves: Leaves, count: int) -> list[LaplaceFits]:
         """Each node's Laplace approximations. Deep in a funnel's neck Newton's method fails, and a scan is used."""
@@ -122,7 +121,7 @@ class Groups:
             return self.scan.fits(leaves, count, self.modes)
         fits, log_densities = newton(self.density, leaves, self.start.at(np.zeros(count, int)))
         if self.scan and len(rows := np.flatnonzero((log_densities == -np.inf).any(axis=1))):
-            found = self.scan.fits(some(leaves, rows), len(rows), 1)[0]
+            found = self.scan.fits(rows_of(leaves, rows), len(rows), 1)[0]
             fits.centre[:, rows], fits.root[:, :, rows] = found.centre, found.root
         return [fits]
 
@@ -157,7 +156,7 @@ class Groups:
         """Choose the cheapest placement, and the smallest lattice, whose log integral has little noise at these outer
         draws. With one draw, only move the start of Newton's method."""
         few = min(count, 6)
-        first = some(leaves, slice(few))
+        first = rows_of(leaves, slice(few))
         fits = replace(self, modes=0)._place(first, few)[0]
         middle = LaplaceFits(np.median(fits.centre, axis=1, keepdims=True), np.median(fits.root, axis=2, keepdims=True))
         found = replace(self, start=middle)
@@ -183,11 +182,11 @@ class Groups:
     def _placements(self, leaves: Leaves, count: int, rng: np.random.Generator) -> Iterator["Groups"]:
         """The ways to place the rule that find every mode that matters at these outer draws, the cheapest first."""
         if self.scan is None:
-            self._require_one_mode(some(leaves, slice(1)), rng)
+            self._require_one_mode(rows_of(leaves, slice(1)), rng)
             yield self
             return
         count = int(np.clip(_MOST_SCANNED / (_GRIDS[-1] * self.density.program.cost), 2, count))
-        leaves, plain = some(leaves, slice(count)), replace(self, modes=0)
+        leaves, plain = rows_of(leaves, slice(count)), replace(self, modes=0)
         finest = self._finest(leaves, count)
         heavy = finest.log_share > -_NEGLIGIBLE
         kept = int(np.clip(heavy.sum(axis=1).max(), 1, _MOST_MODES))
@@ -224,7 +223,7 @@ class Groups:
         """Whether a much finer and wider rule finds more in some group, such as a shoulder."""
         dims = len(fits[0].centre)
         wide = replace(self, size=_SIZES[7 if dims == 1 else -1], spread=5 / dims)
-        found = wide._repeats(some(leaves, slice(1)), [x.at(slice(1)) for x in fits], rng)[:, 0]
+        found = wide._repeats(rows_of(leaves, slice(1)), [x.at(slice(1)) for x in fits], rng)[:, 0]
         excess = special.logsumexp(found, axis=0) - special.logsumexp(masses[:, 0], axis=0)
         return bool((excess > _MISSED + 4 * masses[:, 0].std(axis=0) + 2 * found.std(axis=0)).any())
 

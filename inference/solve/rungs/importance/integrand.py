@@ -12,10 +12,12 @@ from typing import Protocol
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, choose, chunks, end_to_end, log_sum
+from answerkey.inference.common.arrays import EPSILON, Array, choose, chunks, log_sum
 from answerkey.inference.common.budget import tick
+from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import layout_of
 from answerkey.inference.graph.model import Latent, summands
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.posterior.forms import Leaves
@@ -23,7 +25,6 @@ from answerkey.inference.solve.conditional import Conditional, without_failed_st
 from answerkey.inference.solve.search.newton import WithGradient
 
 _FEWEST_POINTS = 6  # in a batch, or Python's own time outweighs what the cache saves
-_MOST_NUMBERS = 8e6  # in one array, however few points that leaves
 # How far a weight may be from the unsplit density: nats that no error here could show, a share of the terms for the
 # rounding of their sum, and roundings that a Gaussian block's condition number magnifies.
 _GAP, _RELATIVE_GAP, _ROUNDINGS = 1e-4, 1e-10, 2e3
@@ -165,16 +166,10 @@ class Integrand:
     def _inner_values(self) -> Program:
         return Program([self.given.latents[name].value for name in (self.inner.groups if self.inner else ())])
 
-    @cached_property
-    def _positions(self) -> dict[str, Array]:
-        return end_to_end({name: x.value.size for name, x in self.given.latents.items()})
-
     def points_of(self, draws: Array) -> Array:
         """The outer points of draws of all the leaves."""
-        latents, outer = self.given.latents, self.given.continuous
-        return self.coordinates.inward(
-            draws[:, np.repeat([n in outer for n in latents], [x.leaf.size for x in latents.values()])]
-        )
+        owners = layout_of(x.leaf for x in self.given.latents.values()).owners
+        return self.coordinates.inward(draws[:, np.isin(owners, self.owners)])
 
     def tuned(self, points: Array, rng: np.random.Generator) -> "Integrand":
         """A copy whose inner integrator suits these outer points."""
@@ -190,7 +185,7 @@ class Integrand:
     def _runs(self, count: int) -> Iterator[slice]:
         width = self.given.states * (self.given.width + (self.inner.width if self.inner else 0))
         tick(count * self.cost)
-        return chunks(count, width, min(max(CACHE_SIZED, _FEWEST_POINTS * width), _MOST_NUMBERS))
+        return chunks(count, width, min(max(CACHE_SIZED, _FEWEST_POINTS * width), HELD))
 
     def _by_state(self, points: Array) -> Array:
         result, (points, log_jacobian) = np.empty((len(points), self.given.states)), self.coordinates.outward(points)
@@ -238,7 +233,7 @@ class Integrand:
             shares = np.exp(nodes.log_weights - totals[:, None])
             values = self._inner_values({**solved.leaves, **nodes.leaves})
             for (name, groups), value in zip(self.inner.element_groups.items(), values):
-                own = self._positions[name]
+                own = self.given.starts[name] + np.arange(len(groups))
                 mean[:, own], variance[:, own] = _pooled(shares[:, :, groups], value.reshape(*value.shape[:2], -1), 0)
             drawn |= _draw_inner(self.inner, nodes, shares, each, rng) if each else {}
         draws = np.concatenate([drawn[name] for name in given.latents], axis=2) if each else np.empty((count, 0, 0))
@@ -266,7 +261,7 @@ class Integrand:
             for name, x in _pick(self.inner, nodes, best).items():
                 leaves[name] = x.reshape(count, *given.latents[name].leaf.shape)
         found = np.array(Program(summands(given.latents, given.cluster.factors)).over(leaves, count))
-        allowed = _GAP + _RELATIVE_GAP * np.abs(found).sum(axis=0) + _ROUNDINGS * np.finfo(float).eps * given.condition
+        allowed = _GAP + _RELATIVE_GAP * np.abs(found).sum(axis=0) + _ROUNDINGS * EPSILON * given.condition
         return float(np.max(np.abs(found.sum(axis=0) - claimed) / allowed))
 
 
@@ -291,7 +286,3 @@ def _pick(inner: Inner, nodes: InnerNodes, chosen: Array) -> dict[str, Array]:
         name: np.take_along_axis(x.reshape(*x.shape[:2], -1), chosen[:, :, inner.groups[name]], axis=1)
         for name, x in nodes.leaves.items()
     }
-
-
-def some(leaves: Leaves, nodes: Array | slice) -> dict[str, Array]:
-    return {name: x[nodes] if len(x) > 1 else x for name, x in leaves.items()}

@@ -10,6 +10,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import CountlessModes, NothingFound, PassedOver, Unsuited
+from answerkey.inference.graph.flat import layout_of
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
 from answerkey.inference.solve.rungs.importance.starts import StartingPoints, symmetries
 from answerkey.inference.solve.search.modes import ModeSearch
@@ -45,12 +46,12 @@ class Exploration:
                 raise PassedOver
             return integrand.log_density(points)
 
-        self.given, self.density, self.cost = integrand.given, density, integrand.cost
+        self.integrand, self.density = integrand, density
         self.starts_from, self.rng = starts_from, rng
         self.search = ModeSearch(density, _NEGLIGIBLE, integrand.with_gradient)
 
     def _round_size(self, effort: int) -> int:
-        run = 10 * evaluations(self.given.dims, self.search.with_gradient is not None) * self.cost
+        run = 10 * evaluations(self.integrand.dims, self.search.with_gradient is not None) * self.integrand.cost
         return effort * int(np.clip(_WORK / run, _FEWEST, _MOST))
 
     def from_prior(self, count: int, search: ModeSearch | None = None) -> list[LocalMode]:
@@ -135,7 +136,7 @@ class Exploration:
         modes' Laplace approximations predict."""
         if not (heavy := self.search.heavy):
             return
-        each = int(np.clip(_WORK / (self.cost * self.given.dims), *_ALONG_AN_AXIS))
+        each = int(np.clip(_WORK / (self.integrand.cost * self.integrand.dims), *_ALONG_AN_AXIS))
         points = self.starts_from.along_axes(heavy[0].centre, each, self.rng)
         log_densities = self.density(points)
         explained = np.max([x.log_density - x.distance(points) ** 2 / 2 for x in heavy], axis=0)
@@ -149,22 +150,21 @@ class Exploration:
 
     def _crossovers(self, kept: list[LocalMode], count: int) -> None:
         """Start from known modes with half of the coordinates replaced: by prior draws, or by a permutation of them."""
-        rng, chosen = self.rng, [kept[i] for i in self.rng.integers(len(kept), size=count)]
-        starts, start = np.array([x.centre for x in chosen]), 0
-        moved = self.starts_from.draw(count, rng)
-        for own in self.given.continuous.values():
-            values = starts[:, start : start + len(own)]
+        rng = self.rng
+        chosen = [kept[i] for i in rng.integers(len(kept), size=count)]
+        starts, moved = np.array([x.centre for x in chosen]), self.starts_from.draw(count, rng)
+        for columns in layout_of(x.leaf for x in self.integrand.outer).columns.values():
+            values = starts[:, columns]
             jitter = np.ptp(values, axis=1, keepdims=True) * 10 ** rng.uniform(-2, 0, (count, 1))
-            others = rng.permuted(values, axis=1) + jitter * rng.standard_normal(values.shape)
-            if len(own) > 1:
-                moved[::2, start : start + len(own)] = others[::2]
-            start += len(own)
+            permuted = rng.permuted(values, axis=1) + jitter * rng.standard_normal(values.shape)
+            if values.shape[1] > 1:
+                moved[::2, columns] = permuted[::2]
         starts = np.where(rng.random(starts.shape) < 0.5, moved, starts)
         self.search.start(starts, np.array([x.root for x in chosen]))
 
     def _mirror_images(self, done: list[LocalMode]) -> None:
         """Swap labels or flip signs in each mode not yet `done`, and start from images that are not far lower."""
-        search, maps, found = self.search, np.array(list(symmetries(self.given))), 0
+        search, maps, found = self.search, np.array(list(symmetries(self.integrand))), 0
         waiting = [x for x in search.heavy if x not in done]
         while waiting and len(maps) and found <= _MOST_MODES:
             done.append(mode := waiting.pop())

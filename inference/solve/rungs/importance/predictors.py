@@ -221,8 +221,7 @@ class PseudoData:
         for drift in self.drifts:
             own = leaves[drift.leaf.detail]
             residuals = residuals - (own.reshape(*own.shape[:2], -1) - drift.centre) @ drift.rates
-        found: Array = np.square(residuals) @ (-self.precision / 2)
-        return found
+        return np.asarray(np.square(residuals) @ (-self.precision / 2))
 
     def terms(self) -> Iterator[Term]:
         start = 0

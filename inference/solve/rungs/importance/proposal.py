@@ -48,8 +48,7 @@ class SinhArcsinh:
         return cls(centre, scale, np.zeros(len(centre)), np.ones(len(centre)))
 
     def outward(self, z: Array) -> Array:
-        x: Array = self.centre + self.scale * np.sinh((np.arcsinh(z) + self.skew) / self.tail_weight)
-        return x
+        return np.asarray(self.centre + self.scale * np.sinh((np.arcsinh(z) + self.skew) / self.tail_weight))
 
     def inward(self, x: Array) -> tuple[Array, Array]:
         """z, and the log of its Jacobian."""
@@ -143,7 +142,7 @@ def _component(mean: Array, root: Array) -> StudentT:
 
 def around(mode: LocalMode, long_axes: Array) -> ModeProposal:
     """A first proposal, from the Laplace approximation at a mode."""
-    scale = np.linalg.norm(mode.root, axis=1)
+    scale = mode.widths
     component = _component(np.zeros(len(scale)), triangular(mode.root / scale[:, None]))
     return ModeProposal(SinhArcsinh.none(mode.centre, scale), component, (component,), np.ones(1), long_axes)
 

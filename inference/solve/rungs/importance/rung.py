@@ -11,20 +11,13 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph import support
+from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import Modes
 from answerkey.inference.posterior.phrases import IMPORTANCE
-from answerkey.inference.posterior.pool import (
-    Figures,
-    Piece,
-    Pooled,
-    existing,
-    piece_of,
-    room_for,
-    unflatten,
-)
+from answerkey.inference.posterior.pool import Figures, Piece, Pooled, existing, piece_of, room_for
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.counts import Windows, solve_widening, wider_by_draws, windows_over_the_prior

@@ -4,18 +4,23 @@ No point that was used for adapting is used here, so adaptation adds no bias. Ea
 scrambling of a Sobol' sequence (Owen 1998), and the replicates' spread gives the standard error.
 """
 
+import contextlib
 import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import loky
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, labels
+from answerkey.inference.common.arrays import Array, labels, numerics
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import OutOfTime, Unsuited
+from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.common.thresholds import BATCH
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.phrases import IMPORTANCE
-from answerkey.inference.solve.rungs.importance import workers
 from answerkey.inference.solve.rungs.importance.adapt import Adaptation, weigh_nodes
 from answerkey.inference.solve.rungs.importance.estimate import TAIL, RatioEstimate, RunningSums, Scales
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
@@ -23,7 +28,7 @@ from answerkey.inference.solve.rungs.importance.integrand import Integrand
 _PROBABILITIES = 0.5  # over error², the least ESS; a probability's standard error is then at most 0.7 of the error
 _LEAST_SHARE_OF_ESS = 0.2  # of the relative ESS seen in adapting; less means that the proposal missed something
 _RUN_COST = 2e8  # estimated nanoseconds for one batch of one replicate, so that the clock is read often
-_RUN_NUMBERS = 2e6  # in one batch's arrays, which bounds the memory
+_THREADED = 1e4  # nanoseconds a point; with less, threads mostly queue for the interpreter
 _EACH = 4  # draws of the closed forms and inner variables at a node, while the pool has room
 _NO_WEIGHT = 1e-300  # of the mean weight; below it, floats lose their digits
 _FAINT = 1e-100  # a weight; below it an infinite moment is an overflow and is dropped, above it it is kept
@@ -64,8 +69,7 @@ def refine(
     first_goal = goal = _rounded(max(least_ess / REPLICATES / promised, 32))
     replicates = _Replicates(integrand, room, rng)
     trial_over = False
-    work = workers.Work(partial(_sum_run, pair, scales, room), [x.integrand for x in pair], "sampling")
-    with workers.running(work, budget) as each:
+    with running(partial(_sum_run, pair, scales, room), integrand, budget, "sampling") as each:
         while True:
             began = time.monotonic()
             try:
@@ -103,7 +107,7 @@ class _Replicates:
     def __init__(self, integrand: Integrand, room: int, rng: np.random.Generator) -> None:
         self.room, self.rng = room, rng
         self.seeds = rng.integers(2**62, size=REPLICATES).tolist()
-        self.longest_run = 2 ** int(np.log2(max(min(_RUN_COST / integrand.cost, _RUN_NUMBERS / integrand.size), 4)))
+        self.longest_run = 2 ** int(np.log2(max(min(_RUN_COST / integrand.cost, BATCH / integrand.size), 4)))
         self.sums: list[RunningSums] = []
         self.largest = np.empty((0, 1 + integrand.size))  # terms, over all the replicates
 
@@ -154,3 +158,27 @@ def _rounded(count: float) -> int:
     """Up to a power of two, or one and a half times one: Sobol points are balanced in such numbers."""
     power = 1 << int(np.log2(count))
     return next(x for x in (power, power * 3 // 2, 2 * power) if x >= count)
+
+
+@contextlib.contextmanager
+def running[Task, Result](
+    function: Callable[[Task], Result], integrand: Integrand, budget: Budget, doing: str, allowed: float = np.inf
+) -> Iterator[Callable[[Sequence[Task]], list[tuple[Result, float]]]]:
+    """A map over tasks, which gives each one's result and counted work. Each is `allowed` so much of that.
+
+    Every task has its own seed, and results come in a fixed order, so the answer is the same wherever it runs.
+    PyTensor's own functions hold state, so a model that needs them gets one thread.
+    """
+    cluster = integrand.given.cluster
+    roots = [*(x.logp for x in cluster.factors), *(x.value for x in cluster.latents.values())]
+    threaded = integrand.cost >= _THREADED and not any(x.op == "opaque" for x in ex.walk(roots))
+    with TaskPool(budget.scheduler, threads=loky.cpu_count() if threaded else 0) as pool:
+        workers = pool.given(partial(_metered, function, doing, allowed), thread_safe=False)
+        yield lambda tasks: workers.map([(budget, task) for task in tasks], budget, doing)
+
+
+def _metered[Task, Result](
+    function: Callable[[Task], Result], doing: str, allowed: float, budget: Budget, task: Task
+) -> tuple[Result, float]:
+    with numerics(), budget.enforced(doing, allowed) as meter:
+        return function(task), meter.spent

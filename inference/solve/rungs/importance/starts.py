@@ -8,21 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, how_many
+from answerkey.inference.common.thresholds import BATCH
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import layout_of
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.prior import Prior
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.forms import Leaves
-from answerkey.inference.solve.conditional import Conditional
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
 from answerkey.inference.solve.search.newton import newton
 
-_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 192, 24, 1e6
 _STAND_IN = 3.0  # the scale of a leaf whose prior cannot be drawn from: wide for a log or a logit
-_PRIOR_DRAWS, _PRIOR_NUMBERS = 200, 2e5
 _LARGEST_PRIOR = 60  # scalars in a variable whose prior mode is sought; a larger variable starts around zero
 _LONGEST_SWAP = 8  # labels of a mixture
 
@@ -37,11 +35,11 @@ class SearchRegion:
     @cached_property
     def prior(self) -> dict[str, Array]:
         """Draws from the prior, with the lost points, and the origin in case all else overflowed."""
-        density = Density.of(self.graph)
-        count, origin = int(np.clip(_MOST_NUMBERS / density.dims, _FEWEST_DRAWS, _DRAWS)), np.zeros(density.dims)
-        drawn = Prior(self.graph, origin, origin + _STAND_IN).draw(count, np.random.default_rng(5))
-        lost = [density.flatten(self.lost)] if self.lost else []
-        return density.unflatten(np.vstack([drawn[np.isfinite(drawn).all(axis=1)], *lost, origin]))
+        prior = Prior(self.graph, scale=_STAND_IN)
+        layout = prior.density
+        drawn = prior.draw(how_many(layout.dims, 24, 192, BATCH / 2), np.random.default_rng(5))
+        lost = [layout.flatten(self.lost)] if self.lost else []
+        return layout.unflatten(np.vstack([drawn[np.isfinite(drawn).all(axis=1)], *lost, np.zeros(layout.dims)]))
 
 
 @dataclass(frozen=True)
@@ -66,17 +64,17 @@ class StartingPoints:
                 modes = newton(_prior(latent, leaves), np.full((1, size), 0.01), np.eye(size)[None], [], steps=12)
                 if modes and latent.prior.family not in ("Flat", "HalfFlat"):
                     leaves[name] = modes[0].centre.reshape(1, *latent.leaf.shape)
-                    scales[name] = np.linalg.norm(modes[0].root, axis=1)
+                    scales[name] = modes[0].widths
             if latent.link not in ("identity", "linear", "other"):  # a vague prior on a log reaches overflow
                 scales[name] = np.minimum(scales[name], 3)
-        count = int(np.clip(_PRIOR_NUMBERS / integrand.size, 4, _PRIOR_DRAWS))
+        count = how_many(integrand.size, 4, 200, BATCH / 10)
         drawn = prior_draws(given.latents, given.windows, count, rng) if given.dims else {}
         centre, scale, drawn_outer = (
             np.hstack([np.empty((rows, 0)), *(own[name].reshape(rows, -1) for name in given.continuous)])
             for own, rows in ((leaves, 1), (scales, 1), (drawn, count))
         )
         constants = numbers_in(x.logp for x in given.cluster.factors)
-        logged = np.array([given.latents[n].link == "log" for n, own in given.continuous.items() for _ in own], bool)
+        logged = np.isin(integrand.owners, [x.name for x in integrand.outer if x.link == "log"])
         return cls(centre[0], scale[0], integrand.coordinates.inward(drawn_outer), constants, logged)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -111,25 +109,25 @@ def _prior(latent: Latent, leaves: Mapping[str, Array]) -> Callable[[Array], Arr
     return density
 
 
-def symmetries(given: Conditional) -> Iterator[Array]:
+def symmetries(integrand: Integrand) -> Iterator[Array]:
     """Matrices that swap labels or flip signs. Each is only a candidate: the search tests it on the density."""
-    latents = [given.latents[name] for name in given.continuous]
-    ends = np.cumsum([x.leaf.size for x in latents])
-    places = {x.name: slice(end - x.leaf.size, end) for x, end in zip(latents, ends)}
+    latents, dims = integrand.outer, integrand.dims
+    places = layout_of(x.leaf for x in latents).columns
     for length in sorted({n for x in latents for n in x.value.shape if 1 < n <= _LONGEST_SWAP}):
         for i, j in itertools.combinations(range(length), 2):
             order = np.arange(length)
             order[[i, j]] = j, i
-            whole = np.eye(given.dims)
+            whole = np.eye(dims)
             for x in latents:
                 whole[places[x.name], places[x.name]] = _swapped(x, order)
             yield whole
             if length == 2:  # the share of one of two components is often a lone probability
                 lone = [places[x.name].start for x in latents if x.link == "logit" and x.leaf.size == 1]
-                yield whole * np.where(np.isin(np.arange(given.dims), lone), -1, 1)
+                yield whole * np.where(np.isin(np.arange(dims), lone), -1, 1)
     signed = [x.name for x in latents if x.link == "identity"]
-    for names in ([name] for name in signed) if len(signed) < 2 else (signed, *([name] for name in signed)):
-        signs = np.ones(given.dims)
+    together = [signed] if len(signed) > 1 else []
+    for names in (*together, *([name] for name in signed)):
+        signs = np.ones(dims)
         for name in names:
             signs[places[name]] = -1
         yield np.diag(signs)

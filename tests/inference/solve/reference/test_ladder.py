@@ -22,7 +22,7 @@ from answerkey.inference.posterior.stored import attach
 from answerkey.inference.solve import reference as policy
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.reference import find
-from answerkey.inference.solve.rungs.importance import workers
+from answerkey.inference.solve.rungs.importance import sampler
 from answerkey.inference.solve.rungs.importance.estimate import RatioEstimate
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 
@@ -86,7 +86,7 @@ def test_the_evidence_of_ordered_cut_points_counts_their_prior_as_one():
 
 @pytest.mark.slow
 def test_the_answer_does_not_depend_on_the_workers(truth, monkeypatch):
-    monkeypatch.setattr(workers, "_THREADED", 0)
+    monkeypatch.setattr(sampler, "_THREADED", 0)
     threaded = ak.reference(logistic())
     with LocalCluster(
         n_workers=1, processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None
@@ -192,7 +192,7 @@ def test_an_interruption_stops_every_thread(monkeypatch):
         if "nodes" in line:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(workers, "_THREADED", 0)
+    monkeypatch.setattr(sampler, "_THREADED", 0)
     before = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         ak.reference(logistic(), progress=interrupt)

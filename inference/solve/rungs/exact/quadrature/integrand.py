@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import NoExactAnswer, TooMuchWork, Unsettled
 from answerkey.inference.graph import expr as ex
@@ -46,7 +46,7 @@ class LogIntegrand:
 
     @property
     def allowance(self) -> float:
-        return min(limits.NODES, limits.WORK / self.cost)
+        return min(thresholds.NODES, thresholds.WORK / self.cost)
 
     def within_range(self, points: Array) -> Array:
         return (np.abs(points) <= np.where(self.logged, _LARGEST_LOG, _LARGEST)).all(axis=-1)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, choose, chunks, log_sum
 from answerkey.inference.common.errors import listing
 from answerkey.inference.graph.dependence import patterns
@@ -40,7 +40,7 @@ def doubling_error(values: Array) -> Array:
 class JointQuadrature:
     """The rules of one part as an `Integral`: weighted nodes, marginals, draws and modes."""
 
-    method, largest_error = QUADRATURE, limits.ERROR
+    method, largest_error = QUADRATURE, thresholds.EXACT_ERROR
     CDF_TOLERANCE = (
         1e-6  # a larger error in a CDF shows that the nodes lie too far apart for the closed form between them
     )

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import interpolate
 
-from answerkey.inference.common.arrays import TINY, Array, log_sum
+from answerkey.inference.common.arrays import EPSILON, TINY, Array, log_sum
 from answerkey.inference.solve.rungs.exact.quadrature import curve
 from answerkey.inference.solve.rungs.exact.quadrature.integrand import NEGLIGIBLE, LogIntegrand, Rule
 from answerkey.inference.solve.rungs.exact.quadrature.modes import switch_zeros
@@ -99,7 +99,7 @@ class _NestedRule:
         self.lowers = [mode.lower for mode in modes]
         self.log_error = -np.inf
         self.outermost: list[tuple[Array, Array, Array]] = []
-        self.noise = 200 * np.finfo(float).eps * abs(modes[0].log_density)
+        self.noise = 200 * EPSILON * abs(modes[0].log_density)
         steps = np.random.default_rng(0).normal(size=(4, 1, f.dims)) * modes[0].widths
         moved = modes[0].centre + steps * (1 + np.concatenate([np.zeros((1, f.dims)), np.eye(f.dims)]))
         values = f.switches(moved.reshape(-1, f.dims)).reshape(4, f.dims + 1, -1)

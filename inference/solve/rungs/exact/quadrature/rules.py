@@ -8,13 +8,13 @@ gives a rule for p again, whose nodes reach far enough.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
-from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import Array, chunks, labels, log_sum
+from answerkey.inference.common import thresholds
+from answerkey.inference.common.arrays import Array, chunks, how_many, labels, log_sum
 from answerkey.inference.common.errors import InvalidPosterior, NothingFound, Unsettled, listing
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
 from answerkey.inference.graph.model import with_ancestors
+from answerkey.inference.montecarlo.proposal import student_log_density, student_scores
 from answerkey.inference.posterior.laws import LINKS
 from answerkey.inference.posterior.mixture import MOMENTS_BUDGET
 from answerkey.inference.solve.conditional import Conditional, without_failed_states
@@ -26,8 +26,7 @@ from answerkey.inference.solve.rungs.exact.quadrature.panels import panel_rule
 from answerkey.inference.solve.search.newton import LocalMode
 from answerkey.inference.solve.search.tails import may_be_improper
 
-# Limits on the hints: prior draws, scalars in those draws, and constants of the model.
-_PRIOR_DRAWS, _MOST_DRAWN, _MOST_NUMBERS = 300, 1e5, 1500
+_PRIOR_DRAWS, _MOST_CONSTANTS = 300, 1500  # among the hints of each coordinate
 _LEAST_NODES = 17  # along each axis, which no rule does with less
 _EDGE_SHARE = 3e-7  # of a moment, that the outermost nodes may hold; about as much again lies beyond them
 _EDGE_NODES = 60  # that are sampled for it
@@ -96,7 +95,7 @@ def find_rules(found: FoundModes) -> Rules:
     if (exists[1] & (share > -_UNDERFLOW)).any():
         raise f.failure("cannot tell whether a variance exists, since it overflows or is infinite far out in a tail")
     lost = max(float(of_mass.lost[0]), float(np.where(exists, [x.lost for x in of_moments], 0).max()) / 2)
-    if not lost <= limits.ERROR / 2:
+    if not lost <= thresholds.EXACT_ERROR / 2:
         raise f.failure("cannot follow a tail that is still heavy at the limit of floating-point numbers")
     try:
         rule = _integrate(f, modes)
@@ -186,9 +185,9 @@ def _require_proper(given: Conditional, f: LogIntegrand, estimate: tails.TailEst
 
 def _hints(given: Conditional, rng: np.random.Generator) -> list[Array]:
     """For each coordinate, prior draws and the model's own numbers: a narrow mode usually sits on one of them."""
-    numbers = rng.permutation(numbers_in(term.expr for term, _ in given.part.terms))[:_MOST_NUMBERS]
+    numbers = rng.permutation(numbers_in(term.expr for term, _ in given.part.terms))[:_MOST_CONSTANTS]
     latents = with_ancestors(given.latents, given.continuous)
-    count = int(np.clip(_MOST_DRAWN / sum(x.leaf.size for x in latents.values()), 8, _PRIOR_DRAWS))
+    count = how_many(sum(x.leaf.size for x in latents.values()), 8, _PRIOR_DRAWS, thresholds.BATCH / 20)
     draws, hints = prior_draws(latents, given.windows, count, rng), []
     for name, own in given.continuous.items():
         latent = latents[name]
@@ -206,8 +205,8 @@ def _integrate(f: LogIntegrand, modes: list[LocalMode]) -> Rule:
     shares = np.exp(np.minimum([x.log_mass - rule.log_mass for x in modes], 0))
     spacings = [(np.spacing(np.abs(x.centre)) / x.widths).max() for x in modes]
     rule = replace(rule, error=max(rule.error, sum(shares * spacings)))
-    if not rule.error <= limits.ERROR:
-        raise f.failure(f"has an estimated error of {rule.error:.1g}, above the limit of {limits.ERROR:g}")
+    if not rule.error <= thresholds.EXACT_ERROR:
+        raise f.failure(f"has an estimated error of {rule.error:.1g}, above the limit of {thresholds.EXACT_ERROR:g}")
     _check_by_importance(replace(f), modes, rule.log_mass)
     return rule
 
@@ -215,7 +214,7 @@ def _integrate(f: LogIntegrand, modes: list[LocalMode]) -> Rule:
 def integrate_again(f: LogIntegrand, modes: list[LocalMode], first: Rule) -> Rule:
     """The same density in other coordinates, which must have the same mass."""
     rule = _integrate(f, modes)
-    if abs(rule.log_mass - first.log_mass) > limits.ERROR:
+    if abs(rule.log_mass - first.log_mass) > thresholds.EXACT_ERROR:
         raise f.failure("gave two different masses in two sets of coordinates")
     return rule
 
@@ -230,16 +229,12 @@ def _check_by_importance(f: LogIntegrand, modes: list[LocalMode], log_mass: floa
     shares = np.exp([mode.log_mass - modes[0].log_mass for mode in modes]) + _SHARED / len(modes)
     shares /= shares.sum()
     which = rng.choice(len(modes), count, p=shares)
-    steps = rng.normal(size=(count, dims)) / rng.normal(size=(count, 1)) * rng.choice(_SCALES, (count, 1))
+    steps = student_scores((count, dims), 1, rng) * rng.choice(_SCALES, (count, 1))
     roots, centres = np.array([mode.root for mode in modes]), np.array([mode.centre for mode in modes])
     points = centres[which] + np.einsum("nij,nj->ni", roots[which], steps)
-    power = (dims + 1) / 2
-    proposal = [
-        log_sum(-power * np.log1p((mode.distance(points)[:, None] / _SCALES) ** 2) - dims * np.log(_SCALES), 1)
-        + np.log(share / len(_SCALES)) - np.linalg.slogdet(mode.root)[1]
-        for mode, share in zip(modes, shares)
-    ]  # fmt: skip
-    log_proposal = log_sum(np.array(proposal), axis=0) + special.gammaln(power) - power * np.log(np.pi)
+    squares = (np.array([mode.distance(points) for mode in modes]) / _SCALES[:, None, None]) ** 2
+    log_heights = np.log(shares / len(_SCALES)) - np.linalg.slogdet(roots)[1] - dims * np.log(_SCALES)[:, None]
+    log_proposal = log_sum(student_log_density(squares, 1, dims) + log_heights[..., None], (0, 1))
     ratios = np.exp(np.minimum(f(points) - log_proposal - log_mass, 300))
     # By Markov's inequality a right answer is exceeded a thousandfold at most once in a thousand tries.
     if ratios.mean() > 1000 or ratios.mean() - 6 * ratios.std() / np.sqrt(count) > _EXCESS:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import elementwise
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import NothingFound, TooMuchWork, Unsettled, listing
 from answerkey.inference.posterior.forms import Solved
@@ -33,10 +33,10 @@ class Strata:
 
     def __init__(self, given: Conditional) -> None:
         states = given.possible_states().tolist()
-        if len(states) > limits.STRATA[given.dims]:
+        if len(states) > thresholds.STRATA[given.dims]:
             raise TooMuchWork(
                 f"Quadrature over {listing(given.continuous)} is needed in each of {len(states):,} states of "
-                f"{listing(given.listed)}, and the limit is {limits.STRATA[given.dims]:,}. Give them fewer states."
+                f"{listing(given.listed)}, and the limit is {thresholds.STRATA[given.dims]:,}. Give them fewer states."
             )
         self.given, searches, unfound = given, {}, []
         for state in states:
