@@ -27,10 +27,10 @@ from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.model import Graph, summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph
-from answerkey.inference.montecarlo.replicates import resample
+from answerkey.inference.montecarlo.replicates import ReplicatedDraws, effective_size, resample
 from answerkey.inference.montecarlo.tails import MeanRatios
 from answerkey.inference.posterior.distribution import Distribution, flat_values
-from answerkey.inference.posterior.pool import Figures, Pooled
+from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.witness.sampled.witness import SampledWitness
 
 _DRAWS = (2**12, 2**15)  # the fewest and the most
@@ -148,12 +148,12 @@ class _Mixture:
         """It states the moments of its own draws, so that any mode which has none is missing from them. The effects
         get no sd: their modes were integrated over, and each has only a few draws that are free of its data."""
         solution, weights = self.solution, np.where(self.found.safe[self.chosen], self.weights, 0)
-        if not (ess := self.ess * weights.mean() ** 2 / np.mean(weights**2)) > _FEWEST_WITNESSED:
+        if not (ess := self.ess * float(effective_size(weights)) / len(weights)) > _FEWEST_WITNESSED:
             raise Unsuited("too few units can be reweighted")
         values = flat_values(self.data.graph.latents, self.leaves)[resample(weights)]
-        sd = np.where(np.isfinite(solution.sd), values.std(axis=0), np.inf)
+        pool = Pooled.of_draws(REWEIGHTING, self.data.graph, ReplicatedDraws(values, ess))
+        sd = np.where(np.isfinite(solution.sd), pool.sd, np.inf)
         for name in self.found.effects:
             sd[solution.positions[name]] = np.inf
-        errors = np.zeros((2, solution.size))
-        figures = Figures(REWEIGHTING, solution.log_normaliser, 0.0, values.mean(axis=0), sd, errors, ess, [], [])
-        return Pooled(figures, solution.shapes, solution.discrete, values, solution.axes)
+        errors = np.zeros_like(pool.errors)
+        return replace(pool, sd=sd, errors=errors, log_normaliser=solution.log_normaliser, log_normaliser_error=0.0)

@@ -38,8 +38,8 @@ class Regression:
     target: Array  # the data, less the offset
 
     @classmethod
-    def of(cls, solution: Distribution) -> "Regression | None":
-        if not isinstance(solution, Solution):
+    def of(cls, truth: Distribution) -> "Regression | None":
+        if (solution := truth.analytic) is None:
             return None
         seen = [(a, b) for a, b in zip(solution.graph.factors, solution.natural.factors) if a.role == "observed"]
         if len(seen) != 1 or seen[0][0].family != "Normal" or not seen[0][0].params:

@@ -27,8 +27,8 @@ from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws, standard_error
 from answerkey.inference.montecarlo.tails import MeanRatios
 from answerkey.inference.posterior.distribution import Distribution, flat_values
-from answerkey.inference.posterior.pool import DISCRETE_UNIT, Figures, Pooled, room_for
-from answerkey.inference.query.far_tails import beyond_draws
+from answerkey.inference.posterior.pool import DISCRETE_UNIT, Pooled, room_for
+from answerkey.inference.query.existence import beyond_draws
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.witness.sampled.claims import ZeroOnFailure
 
@@ -62,20 +62,6 @@ def _beyond_the_draws(graph: Graph, draws: ReplicatedDraws, answer: Pooled) -> A
     return np.asarray(np.maximum(at_edges, far_out) / 2)
 
 
-def _as_answer(like: Distribution, draws: ReplicatedDraws, ratios: MeanRatios) -> Pooled:
-    (mean, sd), errors = draws.moments()
-    unit = np.maximum(sd, DISCRETE_UNIT * like.discrete)
-    errors = errors / np.where(unit > 0, unit, np.inf)
-    log_normaliser = error = None
-    if like.log_normaliser is not None:
-        log_normaliser = like.log_normaliser + float(ratios.log_mean[0])
-        error = float(standard_error(ratios.influence)[0])
-    pool = draws.resampled()
-    steps = [f"The draws of another posterior were reweighted, which leaves an effective size of {pool.ess:,.0f}."]
-    figures = Figures(REWEIGHTING, log_normaliser, error, mean, sd, errors, pool.ess, [], steps)
-    return Pooled(figures, like.shapes, like.discrete, pool.values, like.axes)
-
-
 @dataclass(frozen=True)
 class Reweighting(Rung):
     """A rung for a model with the same variables and orderings as one that is solved. The policy has it witnessed."""
@@ -104,11 +90,16 @@ class Reweighting(Rung):
         if ((old(points) == -np.inf) & (new(points) > np.median(log_densities) - _DEEP - truth.size)).any():
             raise Unsuited("the new posterior allows values that the old one rules out")
         draws = replace(draws, weights=np.exp(log_ratios - ratios.log_mean[0]))
-        found = _as_answer(truth, draws, ratios)
+        found = Pooled.of_draws(REWEIGHTING, problem.natural, draws)
         if found.error > _ROUGHER * max(budget.error, truth.error):
             raise Unsuited(f"the weights leave an error of {found.error:.2g} sd")
         unseen = _beyond_the_draws(problem.graph, draws, found)
         if unseen.max() > max(budget.error, truth.error):
             raise Unsuited(f"the draws do not reach the new posterior's tail in {found.labels[unseen.argmax()]}")
-        found.axes = Axes.of(problem.model)
-        return found.amended(np.array([np.zeros(found.size), unseen]), truth.log_normaliser_error or 0, [])
+        if truth.log_normaliser is not None:
+            log_normaliser = truth.log_normaliser + float(ratios.log_mean[0])
+            log_error = float(standard_error(ratios.influence)[0])
+            found = replace(found, log_normaliser=log_normaliser, log_normaliser_error=log_error)
+        step = f"The draws of another posterior were reweighted, which leaves an effective size of {found.ess:,.0f}."
+        found = found.amended(np.array([np.zeros(found.size), unseen]), truth.log_normaliser_error or 0, [step])
+        return replace(found, axes=Axes.of(problem.model))

@@ -7,7 +7,7 @@ import operator
 import os
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +18,15 @@ import xarray as xr
 from answerkey.inference.common import netcdf, trees
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
-from answerkey.inference.common.tabulate import Tabulated
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import require_whole_laws
-from answerkey.inference.graph.model import read_model
+from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.distribution import WHOLE_PRIOR, Distribution
 from answerkey.inference.posterior.phrases import rescaling
-from answerkey.inference.posterior.probes import Far
-from answerkey.inference.posterior.snapshot import Snapshot
-from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.posterior.probes import Fingerprint, Snapshot
 
 _OVERDRAWN = 5  # times a pool's ESS; beyond this, the pool's own error is most of the error of the draws
 
@@ -92,18 +89,26 @@ class Posterior:
     """
 
     def __init__(
-        self, model: Any, solution: Distribution, far: Far | None = None, *, warnings: Sequence[str] = ()
+        self,
+        model: Any,
+        solution: Distribution,
+        fingerprint: Fingerprint | None = None,
+        *,
+        warnings: Sequence[str] = (),
     ) -> None:
-        self.model, self._solution, self._far, graph = model, solution, far, solution.natural
-        graphs = [graph, solution.graph if isinstance(solution, Solution) else None]
-        self._snapshot = None if model is None else Snapshot(model, filter(None, graphs))
-        self.log_normaliser, self.log_normaliser_error = solution.log_normaliser, solution.log_normaliser_error
-        self.log_evidence = solution.log_evidence
-        self.is_exact = solution.exact
+        """A loaded truth has a `fingerprint` in place of its model."""
+        self.model = model
         self.method = solution.method
-        self.error: float = solution.error
-        self.warnings: list[str] = broadcast_warnings(graph) if graph else []
-        self.warnings += filter(None, [solution.prior_mass.doubt, *warnings])
+        self.is_exact = solution.exact
+        self.error = solution.error
+        self.log_normaliser = solution.log_normaliser
+        self.log_normaliser_error = solution.log_normaliser_error
+        self.log_evidence = solution.log_evidence
+        broadcast = broadcast_warnings(solution.natural) if solution.natural else []
+        self.warnings = list(dict.fromkeys(filter(None, [*broadcast, *warnings, solution.prior_mass.doubt])))
+        self._solution = solution
+        self._fingerprint = fingerprint
+        self._snapshot = None if model is None else Snapshot(model, filter(None, [solution.natural, solution.graph]))
 
     @property
     def log_prior_mass(self) -> float | None:
@@ -121,13 +126,6 @@ class Posterior:
         """How the answer was found and checked, a step on each line."""
         return self._solution.describe()
 
-    def _dataset(self, flat: Array, **leading: Array) -> xr.Dataset:
-        values = {
-            name: flat[..., own].reshape((*flat.shape[:-1], *self._solution.shapes[name]))
-            for name, own in self._solution.positions.items()
-        }
-        return self._solution.axes.dataset(values, leading)
-
     def mean(self) -> xr.Dataset:
         """The posterior means.
 
@@ -136,7 +134,7 @@ class Posterior:
         xarray.Dataset
             One array for each free variable, with the model's dimensions. NaN or inf where a mean does not exist.
         """
-        return self._dataset(self._solution.mean)
+        return self._solution.labelled(self._solution.mean)
 
     def std(self) -> xr.Dataset:
         """The posterior standard deviations.
@@ -146,7 +144,7 @@ class Posterior:
         xarray.Dataset
             One array for each free variable, with the model's dimensions. NaN or inf where a variance does not exist.
         """
-        return self._dataset(self._solution.sd)
+        return self._solution.labelled(self._solution.sd)
 
     def quantile(self, q: float | Sequence[float]) -> xr.Dataset:
         """Quantiles of each scalar's marginal posterior.
@@ -170,7 +168,7 @@ class Posterior:
         if not ((levels > 0) & (levels < 1)).all():
             raise BadInput(f"A quantile's level must lie strictly between 0 and 1; got {q}.")
         found = self._solution.evaluate("quantile", levels[:, None])
-        return self._dataset(found, quantile=levels) if np.ndim(q) else self._dataset(found[0])
+        return self._solution.labelled(found, quantile=levels) if np.ndim(q) else self._solution.labelled(found[0])
 
     def _scalars(self, name: str) -> Array:
         solution = self._solution
@@ -407,7 +405,9 @@ class Posterior:
         levels = levels_of(ci_prob)
         columns = ["mean", "sd", f"{100 * levels[0]:.12g}%", "median", f"{100 * levels[2]:.12g}%"]
         if var_names is not None:
-            return Tabulated.table(self._solution, var_names, ci_prob, columns).iloc[:scalars]
+            from answerkey.inference.query.summaries import table  # it lies above, since it may solve a model again
+
+            return table(self._solution, var_names, ci_prob, columns).iloc[:scalars]
         solution, first = self._solution, np.arange(self._solution.size)[:scalars]
         quantiles = solution.evaluate("quantile", levels[:, None], first)
         figures = np.vstack([solution.mean[first], solution.sd[first], quantiles])
@@ -426,8 +426,8 @@ class Posterior:
         BadInput
             If the file cannot be written, if the model has changed since it was solved, or if it has too many scalars.
         """
-        source = self._far if model_of(self) is None else read_model(self.model)
-        content = netcdf.to_bytes(storage.to_tree(self._solution, source, self.log_evidence, self.warnings))
+        model_of(self)
+        content = netcdf.to_bytes(storage.to_tree(self._solution, partial(fingerprint_of, self), self.warnings))
         scratch = Path(f"{os.fspath(path)}.partial")  # a failed write must not cost the file that was there
         try:
             scratch.write_bytes(content)
@@ -459,9 +459,6 @@ class Posterior:
         return f"<p><b>{html.escape(self._heading())}</b></p>{self._moments().to_html(max_rows=20)}<ul>{steps}</ul>"
 
 
-ExactPosterior = Posterior
-
-
 def model_of(posterior: Posterior) -> Any:
     """Its model, or None for a loaded truth. Raises BadInput if the model is no longer the one that was solved."""
     if posterior._snapshot:
@@ -469,9 +466,9 @@ def model_of(posterior: Posterior) -> Any:
     return posterior.model
 
 
-def far_probes_of(posterior: Posterior) -> Far | None:
-    """Those of a loaded truth, if its file had any."""
-    return posterior._far
+def fingerprint_of(posterior: Posterior, draws: Array, others: Sequence[Graph] = ()) -> Fingerprint:
+    """That of its file, if it was loaded; or else that of its model, at these draws."""
+    return posterior._fingerprint or Fingerprint.of(posterior._solution, read_model(posterior.model), draws, others)
 
 
 def solution_of(posterior: Posterior) -> Distribution:

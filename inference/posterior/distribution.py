@@ -1,17 +1,17 @@
 """The interface of a posterior, whichever rung found it: moments, marginals and draws of the flat vector of scalars."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from answerkey.inference.common.arrays import Array, Shape, labels
-from answerkey.inference.common.errors import listing
+from answerkey.inference.common import limits
+from answerkey.inference.common.arrays import Array, Shape, end_to_end, labels
+from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
@@ -55,30 +55,47 @@ def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> A
     return np.concatenate([x.reshape(count, -1) for x in values], axis=1, dtype=float)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Distribution(ABC):
     method: str  # as users see it; nothing branches on it
-    exact: bool  # whether it has no sampling error
+    exact: bool = False  # whether its moments have no sampling error
     shapes: dict[str, Shape]  # of the free variables
-    positions: dict[str, Array]
-    size: int
     discrete: Array  # which scalars are
     mean: Array
     sd: Array
     errors: Array  # of each mean and each sd, in sds
-    error: float
+    least_error: float = 0.0  # of the whole, as from rounding
     log_normaliser: float | None
     log_normaliser_error: float | None
     ess: float = np.inf  # the effective sample size of its CDFs, and of all of its draws together
-    natural: Graph | None  # the model over the variables themselves, if it is at hand
+    orders: Array | None = None  # how many moments each scalar has, where more is known than its mean and sd show
+    natural: Graph | None = None  # the model over the variables themselves, if it is at hand
     graph: Graph | None = None  # and with its transforms
-    axes = Axes({}, {})
-    prior_mass = PriorMass(0.0)
+    axes: Axes = field(default_factory=lambda: Axes({}, {}))
+    prior_mass: PriorMass = PriorMass(0.0)
+    stored: Mapping[str, Array] = field(default_factory=dict)  # with no model: the Deterministics at all of its draws
 
     def with_model(self, graph: Graph, natural: Graph, axes: Axes, prior_mass: PriorMass) -> Self:
         """The same answer, with all that its users need to know of the model."""
-        whole = copy.copy(self)
-        whole.graph, whole.natural, whole.axes, whole.prior_mass = graph, natural, axes, prior_mass
-        return whole
+        return replace(self, graph=graph, natural=natural, axes=axes, prior_mass=prior_mass, stored={})
+
+    @property
+    def analytic(self) -> Any:
+        """Its closed forms and quadratures, as a `Solution`. None if it is held as draws."""
+        return None
+
+    @property
+    def size(self) -> int:
+        return len(self.mean)
+
+    @cached_property
+    def positions(self) -> dict[str, Array]:
+        return end_to_end({name: int(np.prod(shape)) for name, shape in self.shapes.items()})
+
+    @property
+    def error(self) -> float:
+        """The largest, in sds."""
+        return float(self.errors.max(initial=self.least_error))
 
     @property
     def evidence_fault(self) -> str | None:
@@ -88,9 +105,13 @@ class Distribution(ABC):
     @property
     def log_evidence(self) -> float | None:
         """Potentials count as they are written, as if they were likelihood."""
-        if self.natural is None or self.evidence_fault or self.log_normaliser is None:
+        if self.evidence_fault or self.log_normaliser is None or self.prior_mass.log is None:
             return None
-        return None if self.prior_mass.log is None else self.log_normaliser - self.prior_mass.log
+        return self.log_normaliser - self.prior_mass.log
+
+    @property
+    def log_evidence_error(self) -> float:
+        return float(np.hypot(self.log_normaliser_error or 0, self.prior_mass.error))
 
     @property
     def evidence_is_comparable(self) -> bool:
@@ -109,8 +130,13 @@ class Distribution(ABC):
     def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
         """The "cdf", "pdf" or "quantile" of the scalars, all by default, at (count, scalar) arguments."""
 
+    def covariance(self, scalars: Array) -> Array:
+        if len(scalars) > limits.COVARIANCE:
+            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
+        return self._covariance(scalars)
+
     @abstractmethod
-    def covariance(self, scalars: Array) -> Array: ...
+    def _covariance(self, scalars: Array) -> Array: ...
 
     @abstractmethod
     def project(self, scalars: Array, matrix: Array) -> tuple[Array, Array]:
@@ -128,8 +154,11 @@ class Distribution(ABC):
     def describe(self) -> str:
         """How it was found."""
 
-    def replicated(self, most: int, rng: np.random.Generator) -> ReplicatedDraws:
-        """At most so many draws, from which anything can be estimated with a standard error."""
+    def replicated(self, most: int, rng: np.random.Generator, *, whole_pool: bool = False) -> ReplicatedDraws:
+        """At most so many draws, from which anything can be estimated with a standard error.
+
+        With `whole_pool`, an answer that is held as draws gives them all, since they cost nothing.
+        """
         count = most // REPLICATES * REPLICATES
         return ReplicatedDraws(self.flat_draws(count, rng), count)
 
@@ -139,3 +168,10 @@ class Distribution(ABC):
             name: flat[:, own].reshape(-1, *self.shapes[name]).astype(int if self.discrete[own[0]] else float)
             for name, own in self.positions.items()
         }
+
+    def labelled(self, flat: Array, **leading: Array) -> xr.Dataset:
+        """From (..., scalar), with a coordinate for each leading axis."""
+        values = {
+            name: flat[..., own].reshape(flat.shape[:-1] + self.shapes[name]) for name, own in self.positions.items()
+        }
+        return self.axes.dataset(values, leading)

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from answerkey.inference.common import limits
-from answerkey.inference.common.arrays import Array, Shape, chunks, end_to_end
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.tree import build_tree
@@ -40,7 +38,7 @@ def room_for(scalars: int, error: float) -> int:
 
 @dataclass(frozen=True)
 class Figures:
-    """All that is known of an answer besides its draws."""
+    """All that a rung knows of a piece besides its draws."""
 
     method: str
     log_normaliser: float | None
@@ -51,7 +49,6 @@ class Figures:
     ess: float  # the effective sample size of the pool
     modes: list[Modes]
     steps: list[str]
-    exact: bool = False
     work: float = 0.0  # that it took to find, in `Program`'s nanoseconds
     set_aside: Array | None = None  # (point, scalar): places that the rung saw, and judged to hold no mass
 
@@ -85,66 +82,73 @@ def unflatten(latents: Mapping[str, Latent], flat: Array) -> dict[str, Array]:
     return {n: x.reshape(flat.shape[:-1] + own.leaf.shape).astype(own.leaf.dtype, copy=False) for (n, own), x in parts}
 
 
-@dataclass(frozen=True)
-class Probes:
-    """What tells a saved truth's model from others."""
-
-    log_density: Array  # at the pool's first draws
-    constrained: list[str]  # by a transform, which the density does not show
-
-
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Pooled(Distribution):
-    def __init__(self, figures: Figures, shapes: dict[str, Shape], discrete: Array, values: Array, axes: Axes) -> None:
-        """`values` is (draw, scalar), replicate after replicate."""
-        self.figures, self.shapes, self.discrete, self.values, self.axes = figures, shapes, discrete, values, axes
-        self.method, self.ess, self.error = figures.method, figures.ess, float(figures.errors.max())
-        self.mean, self.sd, self.errors, self.exact = figures.mean, figures.sd, figures.errors, figures.exact
-        self.log_normaliser, self.log_normaliser_error = figures.log_normaliser, figures.log_normaliser_error
-        self.size, self.positions = values.shape[1], end_to_end({n: int(np.prod(x)) for n, x in shapes.items()})
-        self.natural, self.work, self.set_aside = None, figures.work, figures.set_aside
-        self.probes: Probes | None = None  # these two stand in for the model of a loaded truth
-        self.deterministics: dict[str, Array] = {}
+    values: Array  # (draw, scalar), replicate after replicate
+    found_modes: Sequence[Modes] = ()
+    steps: Sequence[str] = ()
+    work: float = 0.0  # these two are as in `Figures`
+    set_aside: Array | None = None
 
     @classmethod
     def joining(cls, graph: Graph, pieces: Sequence[Piece], constant: float, axes: Axes) -> "Pooled":
         """`constant` is the log of the factors that involve no variable. The last piece names the method."""
         places = [np.concatenate([graph.positions[name] for name in piece.latents]) for piece in pieces]
-        order, parts = np.argsort(np.concatenate(places)), [piece.figures for piece in pieces]
+        order = np.argsort(np.concatenate(places))
+        parts = [piece.figures for piece in pieces]
         values = flat_values(graph.latents, {name: x for piece in pieces for name, x in piece.leaves.items()})
         mean = np.concatenate([x.mean for x in parts])[order]
-        logs = [[x.log_normaliser, x.log_normaliser_error or 0] for x in parts if x.log_normaliser is not None]
-        figures = Figures(
-            parts[-1].method,
-            constant + float(np.sum(logs, axis=0)[0]) if len(logs) == len(parts) else None,
-            float(np.linalg.norm(np.array(logs)[:, 1])) if len(logs) == len(parts) else None,
-            np.where(np.isnan(mean) & (values.min(axis=0) >= 0), np.inf, mean),
-            np.concatenate([x.sd for x in parts])[order],
-            np.hstack([x.errors for x in parts])[:, order],
-            min(x.ess for x in parts),
-            [replace(modes, scalars=own[modes.scalars]) for x, own in zip(parts, places) for modes in x.modes],
-            list(dict.fromkeys(step for x in parts for step in x.steps)),
+        logs = [x.log_normaliser for x in parts if x.log_normaliser is not None]
+        log_error = float(np.linalg.norm([x.log_normaliser_error or 0 for x in parts]))
+        return cls(
+            method=parts[-1].method,
+            shapes={name: x.value.shape for name, x in graph.latents.items()},
+            discrete=graph.discrete,
+            mean=np.where(np.isnan(mean) & (values.min(axis=0) >= 0), np.inf, mean),
+            sd=np.concatenate([x.sd for x in parts])[order],
+            errors=np.hstack([x.errors for x in parts])[:, order],
+            log_normaliser=constant + float(sum(logs)) if len(logs) == len(parts) else None,
+            log_normaliser_error=log_error if len(logs) == len(parts) else None,
+            ess=min(x.ess for x in parts),
+            axes=axes,
+            values=values,
+            found_modes=[replace(m, scalars=own[m.scalars]) for x, own in zip(parts, places) for m in x.modes],
+            steps=list(dict.fromkeys(step for x in parts for step in x.steps)),
             work=sum(x.work for x in parts),
             set_aside=parts[0].set_aside if len(parts) == 1 else None,
         )
-        return cls(figures, {name: x.value.shape for name, x in graph.latents.items()}, graph.discrete, values, axes)
+
+    @classmethod
+    def of_draws(cls, method: str, graph: Graph, draws: ReplicatedDraws) -> "Pooled":
+        """With the moments and errors of these draws of the graph's scalars, and no normaliser."""
+        (mean, sd), errors = draws.moments()
+        unit = np.maximum(sd, DISCRETE_UNIT * graph.discrete)
+        pool = draws.resampled()
+        return cls(
+            method=method,
+            shapes={name: x.value.shape for name, x in graph.latents.items()},
+            discrete=graph.discrete,
+            mean=mean,
+            sd=sd,
+            errors=errors / np.where(unit > 0, unit, np.inf),
+            log_normaliser=None,
+            log_normaliser_error=None,
+            ess=pool.ess,
+            values=pool.values,
+        )
 
     def amended(self, errors: Array, rounding: float, steps: list[str]) -> "Pooled":
         """With further errors, of the means and sds and of the log normaliser, and further lines of derivation."""
-        own, before = self.figures, self.log_normaliser_error
-        figures = replace(
-            own,
-            errors=np.hypot(own.errors, errors),
-            log_normaliser_error=None if before is None else float(np.hypot(before, rounding)),
-            steps=[*own.steps, *steps],
-        )
-        return Pooled(figures, self.shapes, self.discrete, self.values, self.axes)
+        log_error = None if self.log_normaliser_error is None else float(np.hypot(self.log_normaliser_error, rounding))
+        errors = np.hypot(self.errors, errors)
+        return replace(self, errors=errors, log_normaliser_error=log_error, steps=[*self.steps, *steps])
 
     @property
     def modes(self) -> list[Modes]:
-        return self.figures.modes
+        return list(self.found_modes)
 
     def describe(self) -> str:
-        return "\n".join(self.figures.steps)
+        return "\n".join(self.steps)
 
     def inconsistent(self) -> int | None:
         """A scalar whose stated mean or sd its draws contradict, by z-tests on their standard scores; or None."""
@@ -171,16 +175,16 @@ class Pooled(Distribution):
     def flat_draws(self, count: int, rng: np.random.Generator) -> Array:
         return self.values[self.rows(count, rng)]
 
-    def replicated(self, most: int, rng: np.random.Generator) -> ReplicatedDraws:
-        """Its pool, thinned evenly if that has more."""
-        return ReplicatedDraws(self.values, self.ess).thinned(most)
+    def replicated(self, most: int, rng: np.random.Generator, *, whole_pool: bool = False) -> ReplicatedDraws:
+        pool = ReplicatedDraws(self.values, self.ess)
+        return pool if whole_pool else pool.thinned(most)
 
     def tree(self, draws: int, chains: int, rng: np.random.Generator, attrs: dict[str, Any]) -> xr.DataTree:
         rows = self.rows(draws * chains, rng)
         variables = self.variables(self.values[rows])
         if self.natural is not None:
             return build_tree(self.axes, self.natural, variables, chains, attrs)
-        variables |= {name: x[rows] for name, x in self.deterministics.items()}
+        variables |= {name: x[rows] for name, x in self.stored.items()}
         variables = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in variables.items()}
         posterior = self.axes.dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
         return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(attrs)})
@@ -202,10 +206,8 @@ class Pooled(Distribution):
                 result[:, i] = _density(ranked, x[:, i], self.ess)
         return result
 
-    def covariance(self, scalars: Array) -> Array:
+    def _covariance(self, scalars: Array) -> Array:
         """The draws give the correlations, and the sds are the answer's own."""
-        if len(scalars) > limits.COVARIANCE:
-            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
         sd, own = self.sd[scalars], self.values[:, scalars]
         with np.errstate(all="ignore"):
             white = np.nan_to_num((own - own.mean(axis=0)) / own.std(axis=0), posinf=0, neginf=0)

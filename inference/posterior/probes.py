@@ -1,42 +1,45 @@
 """A fingerprint of a model: its log density at a truth's draws and at points far from them.
 
 A truth belongs to a model only if these values agree. The far points show a change of support that the draws do not.
+A model that is still at hand has a snapshot too, since `pm.set_data` and `with model:` change it in place.
 """
 
-from collections.abc import Mapping, Sequence
+import hashlib
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
 
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, scattered, to_leaf
+from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution
 
+ANOTHER = "The reference belongs to another model"
 _NEAR, _FAR, _FEWEST = 256, 2048, 8  # points
 _COST = 1e8  # of each of the two sets, in `Program`'s nanoseconds
 _MOST_NUMBERS = 5e5  # in the far points: 4 MB of a file
 _LOG_STEPS = -1, 3  # powers of ten, in posterior sds
 _ROUND_TRIP = 1e-6  # relative: far above the rounding of a transform and its inverse
+# Nats, and a share of the log density. Another version of a library changes less; another datum changes more.
+_ABSOLUTE, _RELATIVE = 1e-6, 1e-11
+# Away from the draws, rounding grows as the density falls, as in log(1 − p), and ends in underflow.
+_FAR_NATS, _FAR_SHARE, _DEEPEST = 1e-3, 0.05, 700.0
+_ON_A_BOUND = 0.01  # of the draws: rounding may put a few where a transform has no inverse
 
 
-@dataclass(frozen=True)
-class Far:
-    """Points at which the posterior may have no draws, such as beyond the ends of its support."""
-
-    points: Array  # (point, scalar)
-    log_density: Array
-
-
-def affordable(natural: Graph, most: float) -> int:
+def _affordable(natural: Graph, most: float) -> int:
     return int(max(min(_COST / (Program([natural.log_density()]).cost + 1), most), _FEWEST))
-
-
-def near_count(natural: Graph) -> int:
-    return affordable(natural, _NEAR)
 
 
 def at_each(program: Program, values: Mapping[str, Array]) -> Array:
@@ -94,32 +97,70 @@ def obeys_transforms(graph: Graph, variables: Mapping[str, Array]) -> Array:
     return kept
 
 
-def far_density(natural: Graph, graph: Graph, variables: Mapping[str, Array]) -> Array:
+def _far_density(natural: Graph, graph: Graph, variables: Mapping[str, Array]) -> Array:
     """The log density, which is −∞ wherever the model has none. `graph` is the model with its transforms."""
-    with numerics():
-        return np.where(obeys_transforms(graph, variables), ExtendedDensity(natural)(variables), -np.inf)
+    return np.where(obeys_transforms(graph, variables), ExtendedDensity(natural)(variables), -np.inf)
 
 
-def far_probes(solution: Distribution, draws: Array, graph: Graph, others: Sequence[Graph] = ()) -> Far:
-    """Perturbed draws, with the log density at each.
+def _near_density(natural: Graph, variables: Mapping[str, Array], count: int) -> Array:
+    return Program([natural.log_density()]).over({name: x[:count] for name, x in variables.items()}, count)[0]
 
-    One scalar, one variable or everything is moved: by a step of any length, to its negative, to a value of any size,
-    or next to a constant of this model or of the others, where a bound would be.
-    """
-    natural, rng = solution.natural, np.random.default_rng(0)
-    assert natural is not None  # the caller has the model
-    count = affordable(natural, min(_FAR, _MOST_NUMBERS / solution.size))
+
+def _far_points(truth: Distribution, draws: Array, models: Sequence[Graph]) -> Array:
+    """Draws in which one scalar, one variable or everything is moved: by a step of any length, to its negative, to a
+    value of any size, or next to a constant of these models, where a bound would be."""
+    rng = np.random.default_rng(0)
+    count = _affordable(models[0], min(_FAR, _MOST_NUMBERS / truth.size))
     starts = draws[rng.integers(len(draws), size=count)]
-    numbers = numbers_in(factor.logp for x in (natural, *others) for factor in x.factors if factor.role != "observed")
-    with numerics():
-        spread = np.maximum(draws.std(axis=0), solution.discrete)
-        steps = spread * rng.normal(size=starts.shape) * 10 ** rng.uniform(*_LOG_STEPS, (count, 1))
-        beside = rng.choice(numbers, (count, 1)) + spread * rng.normal(size=starts.shape)
-        moves = [starts + steps, starts + steps, -starts, scattered(starts.shape, False, rng), beside]
-        moved = np.choose(rng.integers(len(moves), size=(count, 1)), moves)
-        points = np.where(some_of([x.size for x in solution.positions.values()], count, rng), moved, starts)
-        points = np.where(solution.discrete, points.round(), points)
-        return Far(points, far_density(natural, graph, solution.variables(points)))
+    numbers = numbers_in(factor.logp for x in models for factor in x.factors if factor.role != "observed")
+    spread = np.maximum(draws.std(axis=0), truth.discrete)
+    steps = spread * rng.normal(size=starts.shape) * 10 ** rng.uniform(*_LOG_STEPS, (count, 1))
+    beside = rng.choice(numbers, (count, 1)) + spread * rng.normal(size=starts.shape)
+    moves = [starts + steps, starts + steps, -starts, scattered(starts.shape, False, rng), beside]
+    moved = np.choose(rng.integers(len(moves), size=(count, 1)), moves)
+    points = np.where(some_of([x.size for x in truth.positions.values()], count, rng), moved, starts)
+    return np.where(truth.discrete, points.round(), points)
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    constrained: list[str]  # by a transform, which the density does not show
+    near: Array  # the log density at the first draws
+    far: tuple[Array, Array] | None  # points as (point, scalar), and the log density there; early files have none
+
+    @classmethod
+    def of(cls, truth: Distribution, graph: Graph, draws: Array, others: Sequence[Graph] = ()) -> "Fingerprint":
+        """`graph` is the truth's model with its transforms. The far points also try the constants of the `others`."""
+        natural = truth.natural
+        assert natural is not None  # the caller has the model
+        with numerics():
+            near = _near_density(natural, truth.variables(draws), _affordable(natural, _NEAR))
+            points = _far_points(truth, draws, [natural, *others])
+            far = points, _far_density(natural, graph, truth.variables(points))
+        return cls([name for name, x in graph.latents.items() if x.constrained], near, far)
+
+    def require_match(self, truth: Distribution, draws: Array, natural: Graph, graph: Graph) -> None:
+        """Raises BadInput unless this other model has the same log density, at the draws and away from them."""
+        variables = truth.variables(draws)
+        near = _near_density(natural, variables, len(self.near))
+        if odd := sorted({name for name, x in graph.latents.items() if x.constrained} ^ {*self.constrained}):
+            raise BadInput(f"{ANOTHER}: only one of the two constrains {listing(odd)}.")
+        if not np.allclose(near, self.near, _RELATIVE, _ABSOLUTE, equal_nan=True):
+            raise BadInput(f"{ANOTHER}, or to other data: the log density at its draws has changed. Make a new one.")
+        if obeys_transforms(graph, variables).mean() < 1 - _ON_A_BOUND:
+            raise BadInput(f"{ANOTHER}: this one's transforms rule out some of its draws.")
+        if self.far and _differ(_far_density(natural, graph, truth.variables(self.far[0])), self.far[1], near):
+            raise BadInput(
+                f"{ANOTHER}: the support, or the log density away from its draws, has changed. Make a new one."
+            )
+
+
+def _differ(found: Array, expected: Array, at_draws: Array) -> bool:
+    finite = at_draws[np.isfinite(at_draws)]
+    lowest = finite.min() if finite.size else 0.0
+    ours, theirs = (np.clip(lowest - x, -_DEEPEST, _DEEPEST) for x in (found, expected))  # nats below the draws
+    allowed = _FAR_NATS + _RELATIVE * abs(lowest) + _FAR_SHARE * np.minimum(ours, theirs).clip(0)
+    return bool((np.abs(ours - theirs) > allowed).any())
 
 
 def some_of(sizes: Sequence[int], count: int, rng: np.random.Generator) -> Array:
@@ -129,3 +170,37 @@ def some_of(sizes: Sequence[int], count: int, rng: np.random.Generator) -> Array
     scalar = rng.integers(starts[variable], starts[variable + 1])
     reach = rng.choice(3, (count, 1), p=[0.6, 0.2, 0.2])
     return np.asarray((np.arange(len(owners)) == scalar) | ((reach > 0) & (owners == variable)) | (reach > 1))
+
+
+class Snapshot:
+    """What a PyMC model held when it was solved."""
+
+    def __init__(self, model: Any, graphs: Iterable[Graph]) -> None:
+        """The graphs are given the present data, since they read a Deterministic only when it is first needed."""
+        self._model, self._factors = model, _factors(model)
+        roots = ancestors([*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)])
+        shared = [x for x in roots if isinstance(x, SharedVariable) and not isinstance(x.type, RandomType)]
+        self._digests = {x: _digest(x) for x in shared}
+        for graph in graphs:
+            for variable in shared:
+                with suppress(Unreadable):  # whatever depends on it will say so when it is read
+                    lower([variable], graph.known)
+
+    def require_unchanged(self) -> None:
+        changed = [x.name or "a shared variable" for x, digest in self._digests.items() if _digest(x) != digest]
+        changed += sorted({name for name, _ in self._factors ^ _factors(self._model)})
+        if changed:
+            raise BadInput(
+                f"The model has changed since this truth was found, in {listing(changed)}. "
+                "Find the truth again, or put the model back as it was."
+            )
+
+
+def _factors(model: Any) -> set[tuple[str, Any]]:
+    return {(x.name, x) for x in [*model.basic_RVs, *model.potentials]}
+
+
+def _digest(variable: Any) -> bytes:
+    value = variable.get_value(borrow=True)
+    plain = (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
+    return hashlib.sha256(pickle.dumps(plain)).digest()

@@ -5,6 +5,7 @@ The parts' log normalising constants add, and scalars of different parts have no
 
 from collections import Counter
 from collections.abc import Sequence, Set
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +14,7 @@ import xarray as xr
 
 from answerkey.inference.common import limits
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
+from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
@@ -41,34 +42,43 @@ class Combination(MixtureMarginals):
         return np.concatenate([np.broadcast_to(values, (count, *shape)) for count, values in parts])
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Solution(Distribution):
     graph: Graph
-    natural: Graph  # the same model over the variables themselves; `solve_exactly` sets it
     log_normaliser: float
     log_normaliser_error: float
-
-    def __init__(self, graph: Graph, mixtures: Sequence[PartPosterior], constant: float, rounding: float) -> None:
-        """`constant` is the log of the factors that involve no variable; `rounding` is that of the log density."""
-        self.graph, self.positions, self.discrete = graph, graph.positions, graph.discrete
-        self.shapes = {name: latent.value.shape for name, latent in graph.latents.items()}
-        self.log_normaliser = constant + sum(mixture.integral.log_normaliser for mixture in mixtures)
-        self.log_normaliser_error = float(np.linalg.norm([rounding, *(x.integral.error for x in mixtures)]))
-        rounding /= max(1.0, abs(self.log_normaliser) / _HUGE)
-        self.error = max(rounding, *(mixture.error for mixture in mixtures))
-        self._mixtures = [mixture for mixture in mixtures if mixture.given.scalars]
-        roughest = max(mixtures, key=lambda x: (x.integral.largest_error, x.integral.method != CLOSED_FORM))
-        self.method, self.exact = roughest.integral.method, roughest.integral.largest_error <= limits.ERROR
-        self.size = sum(map(len, self.positions.values()))
-        if sum(len(mixture.scalars) for mixture in self._mixtures) != self.size:
-            raise NoExactAnswer(f"The parts found for {listing(graph.latents)} do not cover every element once.")
-        self.mean, self.sd = np.empty((2, self.size))
-        self.errors = np.empty((2, self.size))  # of each mean and sd, in sds
-        for x in self._mixtures:
-            self.mean[x.scalars], self.sd[x.scalars], self.errors[:, x.scalars] = x.mean, x.sd, x.errors
+    _mixtures: list[PartPosterior]
 
     @classmethod
     def of(cls, graph: Graph, mixtures: Sequence[PartPosterior], constant: float, rounding: float) -> "Solution":
-        return cls(graph, mixtures, constant, rounding)
+        """`constant` is the log of the factors that involve no variable; `rounding` is that of the log density."""
+        parts = [mixture for mixture in mixtures if mixture.given.scalars]
+        size = len(graph.discrete)
+        if sum(len(part.scalars) for part in parts) != size:
+            raise NoExactAnswer(f"The parts found for {listing(graph.latents)} do not cover every element once.")
+        figures = np.empty((4, size))
+        for part in parts:
+            figures[:, part.scalars] = [part.mean, part.sd, *part.errors]
+        log_normaliser = constant + sum(mixture.integral.log_normaliser for mixture in mixtures)
+        roughest = max((x.integral for x in mixtures), key=lambda x: (x.largest_error, x.method != CLOSED_FORM))
+        return cls(
+            method=roughest.method,
+            exact=roughest.largest_error <= limits.ERROR,
+            shapes={name: latent.value.shape for name, latent in graph.latents.items()},
+            discrete=graph.discrete,
+            mean=figures[0],
+            sd=figures[1],
+            errors=figures[2:],
+            least_error=max(rounding / max(1.0, abs(log_normaliser) / _HUGE), *(x.error for x in mixtures)),
+            log_normaliser=log_normaliser,
+            log_normaliser_error=float(np.linalg.norm([rounding, *(x.integral.error for x in mixtures)])),
+            graph=graph,
+            _mixtures=parts,
+        )
+
+    @property
+    def analytic(self) -> "Solution":
+        return self
 
     def independent(self, some: Set[str], others: Set[str]) -> bool:
         """Whether no part of the posterior holds variables of both sets."""
@@ -102,7 +112,6 @@ class Solution(Distribution):
         return found
 
     def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
-        """The "cdf", "pdf" or "quantile" of the scalars, all by default, at (count, scalar) arguments."""
         groups, homes = self._marginals
         group, column = homes if scalars is None else homes[:, scalars]
         x = np.broadcast_to(np.asarray(x, float), (len(x), len(group)))
@@ -112,9 +121,7 @@ class Solution(Distribution):
                 result[:, group == i] = getattr(groups[i], function)(x[:, group == i], column[group == i])
         return result
 
-    def covariance(self, scalars: Array) -> Array:
-        if len(scalars) > limits.COVARIANCE:
-            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
+    def _covariance(self, scalars: Array) -> Array:
         wanted, back = np.unique(scalars, return_inverse=True)
         result = np.zeros((len(wanted), len(wanted)))
         with numerics():
@@ -160,7 +167,6 @@ class Solution(Distribution):
         return build_tree(self.axes, self.graph, self.draw(draws * chains, rng), chains, attrs)
 
     def describe(self) -> str:
-        """How it was found."""
         with numerics():
             counts = Counter(line for x in self._mixtures for line in [*x.given.describe(), *x.integral.describe()])
         lines = [line if count == 1 else f"{line} ({count} parts like this.)" for line, count in counts.items()]

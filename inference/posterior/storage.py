@@ -5,7 +5,7 @@ the model's log density at the first draws, and `far` has it at points away from
 `answerkey_truth`. Within a format, fields may be added but never changed; one that an earlier file lacks has a default.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,12 +18,11 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
-from answerkey.inference.montecarlo.replicates import REPLICATES
-from answerkey.inference.posterior.damage import is_damaged
+from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.posterior.distribution import Distribution, Modes, PriorMass
 from answerkey.inference.posterior.phrases import CLOSED_FORM, QUADRATURE
-from answerkey.inference.posterior.pool import Figures, Pooled, Probes
-from answerkey.inference.posterior.probes import Far, far_probes, near_count
+from answerkey.inference.posterior.pool import Pooled
+from answerkey.inference.posterior.probes import Fingerprint
 
 FORMAT = 1
 _ATTRIBUTE = "answerkey_truth"
@@ -31,6 +30,10 @@ _NUMBERS = 4e6  # that the draws aim at: a file of 32 MB
 _FEWEST_DRAWS, _MOST_DRAWS = 2**12, 2**15
 _MOST_NUMBERS = 2.5e8
 _LARGEST_DETERMINISTIC = 2000  # scalars; a larger one is left out
+_LEVEL = 1e-9  # the chance that Chebyshev's inequality leaves for any one sound draw to be taken for damage
+_ROUNDING = 1e-9  # relative: a scalar that never varies may still differ by this much
+_UNDERFLOW = 1e-30  # a continuous scalar with no draw this small has none that was rounded to zero
+_LONGER = 16  # the longest runs in 16 replicates of independent draws seldom differ by a factor of four
 
 
 class Header(pydantic.BaseModel):
@@ -57,20 +60,8 @@ class Header(pydantic.BaseModel):
 @dataclass(frozen=True)
 class Saved:
     pool: Pooled
-    log_evidence: float | None
+    fingerprint: Fingerprint
     warnings: list[str]
-    far: Far | None
-
-
-def probe(natural: Graph, graph: Graph, variables: Mapping[str, Array], count: int | None = None) -> Probes:
-    """The model's log density at the first draws: as many as are cheap, unless `count` says.
-
-    `graph` is the same model with its transforms.
-    """
-    count = count or near_count(natural)
-    with numerics():
-        found = Program([natural.log_density()]).over({name: x[:count] for name, x in variables.items()}, count)[0]
-    return Probes(found, [name for name, latent in graph.latents.items() if latent.constrained])
 
 
 def _deterministics(natural: Graph) -> dict[str, Expr]:
@@ -83,52 +74,35 @@ def _deterministics(natural: Graph) -> dict[str, Expr]:
     return {name: expr for name, expr in found.items() if expr.size <= _LARGEST_DETERMINISTIC}
 
 
-def _draws(solution: Distribution) -> tuple[Array, dict[str, Array], float]:
-    """The scalars and the Deterministics, replicate after replicate, and their effective sample size."""
-    if solution.natural is None:
-        assert isinstance(solution, Pooled)  # only a loaded truth can lack its model
-        return solution.values, solution.deterministics, solution.ess
-    derived = _deterministics(solution.natural)
+def _draws(solution: Distribution) -> tuple[ReplicatedDraws, Mapping[str, Array]]:
+    """Of the scalars, and of the Deterministics. A loaded truth keeps all that it has."""
+    derived = _deterministics(solution.natural) if solution.natural else {}
     size = solution.size + sum(x.size for x in derived.values())
-    each = int(np.clip(_NUMBERS / size, _FEWEST_DRAWS, _MOST_DRAWS)) // REPLICATES
-    if REPLICATES * each * size > _MOST_NUMBERS:
+    if solution.natural and _FEWEST_DRAWS * size > _MOST_NUMBERS:
         raise BadInput(f"A saved truth holds up to {_MOST_NUMBERS / _FEWEST_DRAWS:,.0f} scalars, not {size:,}.")
-    if isinstance(solution, Pooled):
-        pool = solution.values.reshape(REPLICATES, -1, solution.size)
-        flat = np.vstack(list(pool[:, :: -(-pool.shape[1] // each)]))
-        ess = solution.ess if len(flat) == len(solution.values) else 1 / (1 / solution.ess + 1 / len(flat))
-    else:
-        flat, ess = solution.flat_draws(REPLICATES * each, np.random.default_rng(2**41)), REPLICATES * each
+    count = int(np.clip(_NUMBERS / size, _FEWEST_DRAWS, _MOST_DRAWS))
+    draws = solution.replicated(count, np.random.default_rng(2**41), whole_pool=solution.natural is None)
     with numerics():
-        values = Program(list(derived.values())).over(solution.variables(flat), len(flat))
-    return flat, dict(zip(derived, values)), ess
+        values = Program(list(derived.values())).over(solution.variables(draws.values), len(draws.values))
+    return draws, {**solution.stored, **dict(zip(derived, values))}
 
 
-def to_tree(
-    solution: Distribution, source: Graph | Far | None, log_evidence: float | None, warnings: list[str]
-) -> xr.DataTree:
-    """`source` is the model with its transforms. For a loaded truth it is the far probes that its file had, if any."""
-    flat, derived, ess = _draws(solution)
-    draws = solution.variables(flat) | derived
-    far: Far | None
-    if isinstance(source, Graph):
-        assert solution.natural is not None
-        probes, far = probe(solution.natural, source, draws), far_probes(solution, flat, source)
-    else:
-        assert isinstance(solution, Pooled) and solution.probes is not None
-        probes, far = solution.probes, source
+def to_tree(solution: Distribution, fingerprint_at: Callable[[Array], Fingerprint], warnings: list[str]) -> xr.DataTree:
+    pool, derived = _draws(solution)
+    fingerprint = fingerprint_at(pool.values)
+    draws = {**solution.variables(pool.values), **derived}
     draws = {name: x.reshape(REPLICATES, -1, *x.shape[1:]) for name, x in draws.items()}
     leading = {"chain": np.arange(REPLICATES), "draw": np.arange(next(iter(draws.values())).shape[1])}
     header = Header(
         format=FORMAT,
         method=solution.method,
         variables=list(solution.shapes),
-        constrained=probes.constrained,
+        constrained=fingerprint.constrained,
         log_normaliser=solution.log_normaliser,
         log_normaliser_error=solution.log_normaliser_error,
-        log_evidence=log_evidence,
+        log_evidence=solution.log_evidence,
         error=solution.error,
-        worth=ess,
+        worth=pool.ess,
         modes=[(x.scalars.tolist(), x.places.tolist(), x.masses.tolist()) for x in solution.modes],
         derivation=solution.describe().splitlines(),
         warnings=warnings,
@@ -145,12 +119,11 @@ def to_tree(
         "/": xr.Dataset(attrs={_ATTRIBUTE: header.model_dump_json()}),
         "posterior": solution.axes.dataset(draws, leading),
         "moments": xr.Dataset({name: ("scalar", x) for name, x in moments.items()}),
-        "probes": xr.Dataset({"log_density": ("probe", probes.log_density)}),
+        "probes": xr.Dataset({"log_density": ("probe", fingerprint.near)}),
     }
-    if far:
-        groups["far"] = xr.Dataset(
-            {"points": (("point", "scalar"), far.points), "log_density": ("point", far.log_density)}
-        )
+    if fingerprint.far:
+        points, log_density = fingerprint.far
+        groups["far"] = xr.Dataset({"points": (("point", "scalar"), points), "log_density": ("point", log_density)})
     return xr.DataTree.from_dict(groups)
 
 
@@ -164,11 +137,8 @@ def from_tree(tree: xr.DataTree, *, verified: bool) -> Saved:
         raise BadInput(
             f"This truth was saved in format {version}, by a later version of answerkey. Upgrade to read it."
         )
-    header, posterior, moments = (
-        Header.model_validate_json(text),
-        tree["posterior"].to_dataset(),
-        tree["moments"].to_dataset(),
-    )
+    header = Header.model_validate_json(text)
+    posterior, moments = tree["posterior"].to_dataset(), tree["moments"].to_dataset()
     if header.has_checksum and not verified:
         raise ValueError("The checksum at the end of the file is lost.")
     draws = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in posterior.data_vars.items()}
@@ -176,33 +146,66 @@ def from_tree(tree: xr.DataTree, *, verified: bool) -> Saved:
     values = np.hstack([x.reshape(len(x), -1) for x in free.values()], dtype=float)
     if values.shape[1] != moments.sizes["scalar"] or posterior.sizes["chain"] != REPLICATES:
         raise ValueError("The draws and the moments do not match.")
-    figures = Figures(
-        header.method,
-        header.log_normaliser,
-        header.log_normaliser_error,
-        moments["mean"].values,
-        moments["sd"].values,
-        np.array([moments["mean_error"].values, moments["sd_error"].values]),
-        header.worth,
-        [Modes(*map(np.array, modes)) for modes in header.modes],
-        header.derivation,
-        exact=header.method in (CLOSED_FORM, QUADRATURE) if header.exact is None else header.exact,
-    )
     coords = {str(dim): x.values for dim, x in posterior.coords.items() if dim not in ("chain", "draw")}
-    axes = Axes(header.states | coords, {str(name): list(x.dims[2:]) for name, x in posterior.data_vars.items()})
-    discrete = np.concatenate([np.full(x[0].size, x.dtype.kind != "f") for x in free.values()])
-    pool = Pooled(figures, {name: x.shape[1:] for name, x in free.items()}, discrete, values, axes)
-    pool.error, pool.deterministics = header.error, draws
-    pool.probes = Probes(tree["probes"].to_dataset()["log_density"].values, header.constrained)
+    pool = Pooled(
+        method=header.method,
+        exact=header.method in (CLOSED_FORM, QUADRATURE) if header.exact is None else header.exact,
+        shapes={name: x.shape[1:] for name, x in free.items()},
+        discrete=np.concatenate([np.full(x[0].size, x.dtype.kind != "f") for x in free.values()]),
+        mean=moments["mean"].values,
+        sd=moments["sd"].values,
+        errors=np.array([moments["mean_error"].values, moments["sd_error"].values]),
+        least_error=header.error,
+        log_normaliser=header.log_normaliser,
+        log_normaliser_error=header.log_normaliser_error,
+        ess=header.worth,
+        axes=Axes(header.states | coords, {str(name): list(x.dims[2:]) for name, x in posterior.data_vars.items()}),
+        prior_mass=_prior_mass(header),
+        stored=draws,
+        values=values,
+        found_modes=[Modes(*map(np.array, modes)) for modes in header.modes],
+        steps=header.derivation,
+    )
     if not verified and is_damaged(pool):
         raise ValueError("The draws are not those of which the moments speak.")
-    if header.log_evidence is None and header.log_normaliser is not None:
-        pool.prior_mass = PriorMass(None, doubt=header.evidence_doubt, fault=header.evidence_fault)
-    elif header.log_evidence is not None and header.log_normaliser is not None:
-        pool.prior_mass = PriorMass(header.log_normaliser - header.log_evidence, header.prior_mass_error)
-    far = (
-        Far(*(tree["far"].to_dataset()[x].values for x in ("points", "log_density")))
-        if "far" in tree.children
-        else None
-    )
-    return Saved(pool, header.log_evidence, header.warnings, far)
+    far = (tree["far/points"].values, tree["far/log_density"].values) if "far" in tree.children else None
+    return Saved(pool, Fingerprint(header.constrained, tree["probes/log_density"].values, far), header.warnings)
+
+
+def _prior_mass(header: Header) -> PriorMass:
+    if header.log_normaliser is None:
+        return PriorMass(0.0)
+    if header.log_evidence is None:
+        return PriorMass(None, doubt=header.evidence_doubt, fault=header.evidence_fault)
+    return PriorMass(header.log_normaliser - header.log_evidence, header.prior_mass_error)
+
+
+def is_damaged(pool: Pooled) -> bool:
+    """For a file with no checksum: a lost stretch reads as zeros, and a garbled one as numbers of any size."""
+    values, count = pool.values, len(pool.values)
+    with np.errstate(all="ignore"):
+        reach = pool.sd * np.sqrt(values.size / _LEVEL) + _ROUNDING * (1 + np.abs(pool.mean))
+        wild = np.isnan(values) | (np.abs(values - pool.mean) > reach)
+        zeros, still = values == 0, np.ptp(values, axis=0) == 0
+        smallest = np.where(zeros, np.inf, np.abs(values)).min(axis=0)
+        blank = zeros.any(axis=0) & (smallest > _UNDERFLOW) & np.where(still, pool.sd > _ROUNDING, True)
+    if wild.any() or (blank & ~pool.discrete & ~_has_atoms(zeros)).any() or pool.inconsistent() is not None:
+        return True
+    repeats = max(count / pool.ess, 1.0)  # a sampled truth repeats its draws
+    return any(_has_blank_run(x.reshape(count, -1) == 0, repeats) for x in [values, *pool.stored.values()])
+
+
+def _has_atoms(zeros: Array) -> Array:
+    """Zeros that are scattered through every replicate belong to the distribution."""
+    shares = zeros.reshape(REPLICATES, -1, zeros.shape[1]).mean(axis=1)
+    return np.asarray(((shares > 0) & (shares < 1)).all(axis=0))
+
+
+def _has_blank_run(zeros: Array, repeats: float) -> bool:
+    """Whether a scalar has a run of zeros in one replicate that is far longer than those of most others."""
+    by_draw = zeros.reshape(REPLICATES, -1, zeros.shape[1]).swapaxes(0, 1)
+    run, longest = np.zeros((2, *by_draw.shape[1:]))
+    for row in by_draw:
+        run = (run + 1) * row
+        longest = np.maximum(longest, run)
+    return bool((longest.max(axis=0) > _LONGER * (np.quantile(longest, 0.25, axis=0) + repeats)).any())

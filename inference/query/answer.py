@@ -28,12 +28,11 @@ from answerkey.inference.posterior.answer import Posterior, model_of, solution_o
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.empirical import EmpiricalMeasure, Unanswerable
 from answerkey.inference.query.evaluation import Evaluation, calls
 from answerkey.inference.query.exact import ExactMeasure, Impossible, Infinite, MayBeInfinite, vouch_for
 from answerkey.inference.query.language import Reader, names_in, parse
 from answerkey.inference.query.marginal import restate
-from answerkey.inference.query.monte_carlo import DRAWN, estimate
+from answerkey.inference.query.monte_carlo import DRAWN, EmpiricalMeasure, Unanswerable, estimate
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.prior import exact_prior, prior_of
 from answerkey.inference.solve.exact import solve_model
@@ -161,10 +160,10 @@ def _answer(asking: _Asking, solution: Distribution, asked: ast.expr) -> Answer:
     """Exactly if possible, and otherwise from draws."""
     condition, text = asking.condition, asking.text
     names, refusal = Names.of(solution), None
-    if isinstance(solution, Solution):
+    if solution.analytic:
         try:
             with asking.budget.enforced("solving the query"):
-                result = _ask(solution, asking.model, condition, asked)
+                result = _ask(solution.analytic, asking.model, condition, asked)
         except (Infinite, MayBeInfinite):
             raise
         except NoExactAnswer as reason:

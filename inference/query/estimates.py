@@ -12,12 +12,13 @@ from answerkey.inference.common.errors import BadInput
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.posterior.pool import room_for
 from answerkey.inference.query.existence import orders_by_density, orders_by_growth, orders_of
-from answerkey.inference.query.monte_carlo import DRAWS_ERROR, replicated_draws
 from answerkey.inference.query.names import leaves_of
 from answerkey.inference.query.quantities import Estimand
 from answerkey.inference.query.unseen import RareStates
 
+DRAWS_ERROR = 0.004  # posterior sds: the error that sets how many draws are taken from an exact posterior
 FIGURES = ("mean", "sd", "lower", "median", "upper")
 MEAN, SD, MOMENTS, QUANTILES = 0, 1, slice(0, 2), slice(2, 5)
 MOST_NUMBERS, FEWEST_DRAWS = 3e7, 2**12  # in all the draws of a quantity, which is 240 MB, unless the fewest take more
@@ -77,16 +78,17 @@ class TrueDraws:
     error: float = DRAWS_ERROR  # in sds, which sets how many fresh draws are made
 
     @cached_property
-    def _flat(self) -> Array:
-        return replicated_draws(self.truth, self.seed, self.error)[0]
+    def replicated(self) -> ReplicatedDraws:
+        count = REPLICATES * room_for(self.truth.size, self.error)
+        return self.truth.replicated(count, np.random.default_rng(self.seed), whole_pool=True)
 
     @cached_property
     def leaves(self) -> dict[str, Array]:
-        return leaves_of(self.truth, self._flat)
+        return leaves_of(self.truth, self.replicated.values)
 
     @cached_property
-    def _rare(self) -> RareStates:
-        return RareStates.beside(self.truth, self._flat, np.random.default_rng(self.seed))
+    def rare(self) -> RareStates:
+        return RareStates.beside(self.truth, self.replicated.values, np.random.default_rng(self.seed))
 
     def summarise(self, estimand: Estimand, levels: Array) -> Summaries:
         """A large quantity takes only some of each replicate's draws."""
@@ -100,5 +102,5 @@ class TrueDraws:
         orders = np.minimum(
             orders_by_growth(estimand.at, leaves, known), orders_by_density(self.truth.graph, estimand.expr, leaves)
         )
-        found, rare = from_draws(estimand.labels, values, levels, orders), self._rare
+        found, rare = from_draws(estimand.labels, values, levels, orders), self.rare
         return found.allowing_for(rare, estimand.at(self.truth.variables(rare.points))) if len(rare.points) else found

@@ -12,7 +12,7 @@ There are three routes, of which the cheapest that applies is taken.
 
 import math
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -36,8 +36,8 @@ from answerkey.inference.graph.failures import excuse_deterministics
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.empirical import require_defined
-from answerkey.inference.query.far_tails import beyond_draws
+from answerkey.inference.query.existence import beyond_draws
+from answerkey.inference.query.monte_carlo import require_defined
 from answerkey.inference.query.univariate import univariate_of
 from answerkey.inference.solve.exact import solve_graph
 from answerkey.inference.solve.witness.density import POINTS, DensityCheck
@@ -67,6 +67,7 @@ class MayBeInfinite(NoExactAnswer):
 def vouch_for(solution: Solution, names: Set[str]) -> None:
     """Have the witness check how the Deterministics among these names are read, which a solve does not need."""
     if derived := names & solution.graph.deterministics.keys():
+        assert solution.natural is not None  # it is a whole answer
         excuse_deterministics(solution.graph, solution.natural, derived, solution.draw)
         DensityCheck(solution.graph, derived).vouch(solution.draw(POINTS, np.random.default_rng(0)), likely=False)
 
@@ -130,8 +131,7 @@ class ExactMeasure:
             found = None
         if found is None:
             raise Impossible
-        found.prior_mass = self.solution.prior_mass
-        return ExactMeasure(found)
+        return ExactMeasure(replace(found, prior_mass=self.solution.prior_mass))
 
     @cached_property
     def prior(self) -> "ExactMeasure":

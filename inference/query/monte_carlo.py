@@ -1,5 +1,8 @@
 """Monte Carlo answers to a query, with a standard error by the grouped (delete-a-block) jackknife.
 
+The empirical measure of n draws puts mass 1/n on each, and to condition on an event is to keep the draws that lie in
+it. Its methods are those of `exact.ExactMeasure`, so a query can take either.
+
 The draws come in R independent replicates of equal size. With T₍ᵣ₎ the answer when replicate r is left out,
 
     se² = (R − 1) / R · Σᵣ (T₍ᵣ₎ − mean of the T₍ᵣ₎)².
@@ -19,19 +22,63 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import REPLICATES, jackknife_error
 from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import Pooled, room_for
-from answerkey.inference.query.empirical import EmpiricalMeasure, Unanswerable, require_defined
+from answerkey.inference.query.estimates import TrueDraws
 from answerkey.inference.query.existence import orders_by_density, orders_by_growth, orders_of
 from answerkey.inference.query.language import both
 from answerkey.inference.query.names import leaves_of
-from answerkey.inference.query.unseen import RareStates
 
 DRAWN = "independent draws"
-DRAWS_ERROR = 0.004  # posterior sds: the error that sets how many draws are taken from an exact posterior
 _FEWEST = 100  # effective draws that must meet a condition; a tenth as many must lie beyond a quantile
+
+
+class Unanswerable(Exception):
+    """Draws from the posterior cannot answer this."""
+
+
+def require_defined(values: Array) -> Array:
+    """A function's values, as floats. Raises BadInput if any is NaN."""
+    if np.isnan(values).any():
+        raise BadInput("The function in this query is undefined for some values that the posterior allows.")
+    return values.astype(float)
+
+
+@dataclass(frozen=True)
+class EmpiricalMeasure:
+    leaves: Mapping[str, Array]  # each variable's draws, along the first axis
+    estimated_evidence: float | None = None  # as a log, if the method that made the draws gives one
+    weights: Array | None = None  # equal by default
+
+    def values(self, *exprs: Expr) -> list[Array]:
+        return Program(exprs).over(self.leaves, len(next(iter(self.leaves.values()))))
+
+    def given(self, event: Expr) -> "EmpiricalMeasure":
+        (kept,) = self.values(event)
+        if not kept.any():
+            raise Unanswerable
+        return EmpiricalMeasure(
+            {name: x[kept] for name, x in self.leaves.items()},
+            weights=self.weights if self.weights is None else self.weights[kept],
+        )
+
+    def log_evidence(self) -> float:
+        if self.estimated_evidence is None:
+            raise Unanswerable
+        return self.estimated_evidence
+
+    def expect(self, x: Expr) -> float:
+        return float(np.average(self.values(x)[0], weights=self.weights))
+
+    probability = expect
+
+    def covariance(self, a: Expr, b: Expr) -> float:
+        return float(np.cov(self.values(a, b), aweights=self.weights)[0, 1])
+
+    def quantile(self, x: Expr, level: float) -> float:
+        return float(np.quantile(self.values(x)[0].astype(float), level, weights=self.weights, method="inverted_cdf"))
 
 
 @dataclass(frozen=True)
@@ -84,24 +131,16 @@ class _CheckedMeasure(EmpiricalMeasure):
         return super().quantile(x, level)
 
 
-def replicated_draws(truth: Distribution, seed: int = 1, error: float = DRAWS_ERROR) -> tuple[Array, float]:
-    """Draws as (draw, scalar), replicate after replicate, and their effective sample size."""
-    if isinstance(truth, Pooled):
-        return truth.values, truth.ess
-    count = REPLICATES * room_for(truth.size, error)
-    return truth.flat_draws(count, np.random.default_rng(seed)), count
-
-
 def estimate(
     solution: Distribution, ask: Callable[[EmpiricalMeasure], tuple[float, bool]], seed: int
 ) -> tuple[float, float, bool]:
     """The answer, its standard error, and whether it is an event's probability. `ask` gives the first and the last."""
-    flat, ess = replicated_draws(solution, seed)
-    leaves = leaves_of(solution, flat)
-    evidence, each = solution.log_evidence, len(flat) // REPLICATES
+    draws = TrueDraws(solution, seed)
+    flat, ess, leaves, evidence = draws.replicated.values, draws.replicated.ess, draws.leaves, solution.log_evidence
+    each = len(flat) // REPLICATES
     # The log evidence does not come from these draws. Shifting it by this much, up and down in turn, makes the
     # jackknife reproduce its own standard error.
-    shift = np.hypot(solution.log_normaliser_error or 0, solution.prior_mass.error) / np.sqrt(REPLICATES - 1)
+    shift = solution.log_evidence_error / np.sqrt(REPLICATES - 1)
 
     def leave_out(i: int) -> float:
         rest = {name: np.delete(x, slice(i * each, (i + 1) * each), axis=0) for name, x in leaves.items()}
@@ -110,8 +149,7 @@ def estimate(
     try:
         value, is_event = ask(_CheckedMeasure(leaves, evidence, truth=solution, ess=ess))
         error = float(jackknife_error([leave_out(i) for i in range(REPLICATES)]))
-        rare = RareStates.beside(solution, flat, np.random.default_rng(0))
-        if len(rare.weights):  # no spread of the draws can show a state that they lack
+        if len((rare := draws.rare).weights):  # no spread of the draws can show a state that they lack
             weights = np.append(np.full(len(flat), 1 / len(flat)), rare.weights)
             with_rare = ask(EmpiricalMeasure(leaves_of(solution, np.vstack([flat, rare.points])), evidence, weights))[0]
             error = float(np.fmax(error, np.hypot(error, with_rare - value)))

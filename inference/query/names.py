@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pymc as pm
 
 from answerkey.inference.common.arrays import Array, Shape
@@ -18,7 +19,6 @@ from answerkey.inference.graph.from_bambi import reported_name
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.pool import Pooled
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,7 @@ class Names:
     def of(cls, truth: Distribution) -> "Names":
         if truth.natural is not None:
             return cls.of_graph(truth.natural, truth.axes)
-        assert isinstance(truth, Pooled)  # it was loaded
-        draws = leaves_of(truth, truth.values)
+        draws = leaves_of(truth, truth.replicated(0, np.random.default_rng(0), whole_pool=True).values)  # it was loaded
         leaves = {name: ex.leaf(name, x.shape[1:], x.dtype.kind.replace("u", "i")) for name, x in draws.items()}
         binary = [name for name, x in draws.items() if x.dtype.kind == "i" and x.size and x.min() >= 0 and x.max() <= 1]
         return cls(leaves, truth.axes, binary=binary)
@@ -101,4 +100,4 @@ class Names:
 
 def leaves_of(truth: Distribution, flat: Array) -> dict[str, Array]:
     """Each leaf of `Names.of(truth)` as (draw, ...). For a loaded truth, `flat` must be its whole pool."""
-    return truth.variables(flat) | (truth.deterministics if isinstance(truth, Pooled) and not truth.natural else {})
+    return {**truth.variables(flat), **truth.stored}

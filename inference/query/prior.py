@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.model import Graph
-from answerkey.inference.montecarlo.replicates import REPLICATES
+from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.posterior.distribution import Distribution, flat_values
-from answerkey.inference.posterior.pool import Figures, existing, room_for
+from answerkey.inference.posterior.pool import Pooled, existing, room_for
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.existence import ForwardDraws
+from answerkey.inference.query.estimates import DRAWS_ERROR
 from answerkey.inference.query.forward import Simulator, Undrawable
-from answerkey.inference.query.monte_carlo import DRAWN, DRAWS_ERROR
+from answerkey.inference.query.monte_carlo import DRAWN
 from answerkey.inference.solve.exact import solve_model
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import find
@@ -71,17 +72,13 @@ def prior_of(model: Any, named: Set[str], budget: Budget, seed: int) -> Distribu
         return find(part, seed, release=release, seconds=budget.left).answer()
 
 
-def _drawn(graph: Graph, natural: Graph, axes: Axes, seed: int) -> ForwardDraws:
+def _drawn(graph: Graph, natural: Graph, axes: Axes, seed: int) -> Pooled:
     shapes = {name: x.value.shape for name, x in natural.latents.items()}
     simulator = Simulator(natural, graph, {name: np.ones(shape, bool) for name, shape in shapes.items()})
     count = REPLICATES * room_for(len(natural.discrete), _SLOW_ERROR if simulator.is_slow else DRAWS_ERROR)
     leaves = simulator.draw({}, count, np.random.default_rng(seed))
-    values = flat_values(natural.latents, leaves)
-    orders = np.concatenate(
-        [x.ravel() for x in simulator.orders(leaves, {}, [x.value for x in natural.latents.values()])]
-    )
-    mean, sd = existing(values.mean(axis=0), values.std(axis=0), orders)
-    figures = Figures(DRAWN, 0.0, 0.0, mean, sd, np.full((2, len(mean)), count**-0.5), count, [], [])
-    pool = ForwardDraws(figures, shapes, natural.discrete, values, axes)
-    pool.natural, pool.graph, pool.orders = natural, graph, orders
-    return pool
+    orders = np.hstack([x.ravel() for x in simulator.orders(leaves, {}, [x.value for x in natural.latents.values()])])
+    pool = Pooled.of_draws(DRAWN, natural, ReplicatedDraws(flat_values(natural.latents, leaves), count))
+    mean, sd = existing(pool.mean, pool.sd, orders)
+    pool = replace(pool, mean=mean, sd=sd, orders=orders, log_normaliser=0.0, log_normaliser_error=0.0)
+    return pool.with_model(graph, natural, axes, pool.prior_mass)

@@ -28,10 +28,8 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
-from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.estimates import MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
+from answerkey.inference.query.estimates import DRAWS_ERROR, MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
 from answerkey.inference.query.exact import ExactMeasure, Infinite, MayBeInfinite, vouch_for
-from answerkey.inference.query.monte_carlo import DRAWS_ERROR
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand, resolve
 from answerkey.inference.query.univariate import Univariate, univariate_of
@@ -61,8 +59,8 @@ def summarise(
     with numerics():
         for estimand in estimands:
             try:
-                if isinstance(truth, Solution):
-                    vouch_for(truth, estimand.names)
+                if truth.analytic:
+                    vouch_for(truth.analytic, estimand.names)
                 parts.append(work.summarise(estimand))
             except Unreadable as error:
                 raise BadInput(f"{estimand.text} cannot be worked out: {error}.") from error
@@ -99,9 +97,9 @@ class _Routes:
         found = Summaries(whole.labels[rows], np.full((5, expr.size), np.nan), np.full((5, expr.size), -1.0))
         if expr.leaves <= truth.positions.keys() and (affine := coefficients(expr, truth.positions)):
             self._affine(found, *affine)
-        elif isinstance(truth, Solution) and whole.expr.size <= _MOST_SOLVED:
+        elif truth.analytic and whole.expr.size <= _MOST_SOLVED:
             for i in range(expr.size):
-                if margin := univariate_of(truth, scalar := ex.take([expr], np.array(i))):
+                if margin := univariate_of(truth.analytic, scalar := ex.take([expr], np.array(i))):
                     self._univariate(found, i, margin, scalar)
         return found
 
@@ -117,20 +115,20 @@ class _Routes:
             # A sampled count that never moved has no error only because its other states were not seen.
             errors[:, truth.discrete[at] & (errors[0] == 0) & (not truth.exact)] = -1
             found.errors[MOMENTS, own] = np.where(np.isfinite(found.values[MOMENTS, own]), errors, np.nan)
-            if isinstance(truth, Solution):
+            if truth.analytic:
                 levels = np.where(slope > 0, self.levels[:, None], 1 - self.levels[:, None])
                 budget = Budget(0, max(self.deadline, time.monotonic() + _GRACE))
                 with contextlib.suppress(OutOfTime), budget.enforced("finding quantiles"):
                     self._quantiles(found, own, slope * truth.evaluate("quantile", levels, at) + offset[own])
         own = np.flatnonzero((terms > 1) & ~(matrix[:, ~np.isfinite(truth.sd[scalars])] != 0).any(axis=1))
-        if own.size and isinstance(truth, Solution) and time.monotonic() < self.deadline:
+        if own.size and truth.analytic and time.monotonic() < self.deadline:
             used = (matrix[own] != 0).any(axis=0)
             scalars, matrix = scalars[used], matrix[own][:, used]
             with contextlib.suppress(BadInput, NoExactAnswer):  # too many covariances, or a CDF that fails its check
                 mean, sd = truth.project(scalars, matrix)
                 found.values[MOMENTS, own] = mean + offset[own], np.nan_to_num(sd)
                 found.errors[MOMENTS, own] = truth.error * np.nan_to_num(sd)
-                if (sd > 0).all() and (block := truth.combinations(scalars, matrix)):
+                if (sd > 0).all() and (block := truth.analytic.combinations(scalars, matrix)):
                     levels = np.broadcast_to(self.levels[:, None], (len(self.levels), len(own)))
                     self._quantiles(found, own, block.quantile(levels, np.arange(len(own))) + offset[own])
 

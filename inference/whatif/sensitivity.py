@@ -311,9 +311,8 @@ class _Study:
 
     def _under(self, solution: Distribution, changes: dict[str, str], budget: Budget) -> UnderPrior:
         found = summarise(solution, resolve(self.texts, Names.of(solution)), self.ci_prob, self.seed, budget.deadline)
-        evidence, evidence_error = solution.log_evidence, None
-        if evidence is not None:
-            evidence_error = float(np.hypot(solution.log_normaliser_error or 0, solution.prior_mass.error))
+        evidence = solution.log_evidence
+        evidence_error = None if evidence is None else solution.log_evidence_error
         return UnderPrior(changes, found, solution.method, evidence, evidence_error, sampled=not solution.exact)
 
 

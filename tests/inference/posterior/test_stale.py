@@ -8,7 +8,7 @@ from pytest import approx
 
 import answerkey as ak
 from answerkey.inference.posterior.answer import Posterior, solution_of
-from answerkey.inference.posterior.damage import is_damaged
+from answerkey.inference.posterior.storage import is_damaged
 from answerkey.inference.posterior.stored import attach
 
 X = np.arange(4.0)
