@@ -11,6 +11,8 @@ any number of nodes (Andrieu et al. 2018). Half the nodes come from the effects'
 without their data. The others come from a Student-t that is fitted to the draws.
 """
 
+from answerkey.inference.graph.flat import layout_of, side_by_side
+from answerkey.inference.montecarlo.proposal import student_log_density
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +26,7 @@ from answerkey.inference.common.arrays import Array, Matrix, choose, chunks, end
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import Unreadable, listing
 from answerkey.inference.compare.held_out import HeldOut
-from answerkey.inference.compare.pointwise import pointwise
+from answerkey.inference.compare.provenance import pointwise
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.dependence import patterns, summing
@@ -76,8 +78,7 @@ class _StudentProposal:
     def log_density(self, rows: slice, points: Array) -> Array:
         """A term for each scalar."""
         scores = _times(points - self.centres[rows, None], self.inverse)
-        top = stats.t.logpdf(0, _FREEDOM) - np.log(np.abs(self.root.diagonal()))
-        return np.asarray(top - (_FREEDOM + 1) / 2 * np.log1p(scores * scores / _FREEDOM))
+        return student_log_density(scores**2, _FREEDOM) - np.log(np.abs(self.root.diagonal()))
 
 
 def _times(values: Array, matrix: Matrix) -> Array:
@@ -90,13 +91,13 @@ class OwnEffects:
 
     def __init__(self, data: HeldOut, latents: Mapping[str, Latent]) -> None:
         self.data, self.latents = data, latents
-        self._columns = end_to_end({name: x.leaf.size for name, x in latents.items()})
+        self._layout = layout_of(x.leaf for x in latents.values())
         factors, others = data.graph.factors, [x for name, x in data.graph.latents.items() if name not in latents]
         priors = [y for x in latents.values() for y in (x.prior.logp, x.log_jacobian)]
         rest = [x.logp for x in factors if x.name not in latents and x not in data.factors]
         self._parts = [data.rows, self._joined(priors), self._joined([*rest, *(x.log_jacobian for x in others)])]
-        starts = {x.leaf: int(self._columns[name][0]) for name, x in latents.items()}
-        links = [x.astype(float) for x in patterns(self._parts, starts, sum(map(len, self._columns.values())))]
+        starts = {x.leaf: self._layout.columns[name].start for name, x in latents.items()}
+        links = [x.astype(float) for x in patterns(self._parts, starts, self._layout.dims)]
         self.count, self.groups = csgraph.connected_components(sum(x.T @ x for x in links) > 0, directed=False)
         self.dims = int(np.bincount(self.groups).max())
         self._homes = [self.groups[sparse.csr_array(x).argmax(axis=1)] for x in links]  # any, for a row with no effect
@@ -137,41 +138,43 @@ class OwnEffects:
         keys, pieces = np.unique(self.data.units * self.count + self._homes[0], return_inverse=True)
         return *np.divmod(keys, self.count), pieces
 
-    def _leaves(self, points: Array) -> dict[str, Array]:
-        return {
-            name: points[..., self._columns[name]].reshape(*points.shape[:-1], *x.leaf.shape).astype(x.leaf.dtype)
-            for name, x in self.latents.items()
-        }
-
     def _from_prior(self, leaves: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
         draws = len(next(iter(leaves.values())))
         needed = frozenset().union(*(x.prior.logp.leaves for x in self.latents.values())) - self.latents.keys()
         parents = {name: np.repeat(leaves[name], count, axis=0) for name in needed}
         for name, latent in self.latents.items():
             parents[name] = plain_draws(latent, parents, draws * count, rng).astype(latent.leaf.dtype)
-        return np.concatenate([parents[name].reshape(draws, count, -1) for name in self.latents], axis=2)
+        return self._layout.flatten(parents).reshape(draws, count, -1)
 
     def ratios(self, leaves: Mapping[str, Array], chosen: Array, budget: Budget, rng: np.random.Generator) -> Ratios:
         """At draws of the posterior, each of which has a chosen unit."""
-        flat = {name: x.reshape(len(chosen), -1) for name, x in leaves.items()}
-        effects, size = np.hstack([flat.pop(name) for name in self.latents], dtype=float), len(self.data.index)
-        others = np.hstack([np.empty((len(chosen), 0)), *sorted(flat.values(), key=np.size)])[:, :_PREDICTORS]
-        fitted = None if self._discrete else _StudentProposal.fit(effects, others, self.groups)
-        (units, groups, pieces), program = self._pieces, Program(self._parts)
-        to_piece, to_unit = summing(pieces, len(units), float).T, summing(units, size, float).T
-        adders = [summing(x, self.count, float).T for x in (groups, *self._homes[1:], self.groups)]
-        found, missed, half = np.empty((len(chosen), size)), np.zeros(self.count), self.nodes // 2
+        effects = self._layout.flatten(leaves)
+        others = sorted((x for name, x in leaves.items() if name not in self.latents), key=np.size)
+        predictors = side_by_side([np.empty((len(chosen), 0)), *others])[:, :_PREDICTORS]
+        fitted = None if self._discrete else _StudentProposal.fit(effects, predictors, self.groups)
+        program = Program(self._parts)
+        units, groups, pieces = self._pieces
+        to_piece = summing(pieces, len(units), float).T
+        to_unit = summing(units, len(self.data.index), float).T
+        add_pieces, add_priors, add_rest, add_scalars = (
+            summing(x, self.count, float).T for x in (groups, *self._homes[1:], self.groups)
+        )  # each over a group
+        found = np.empty((len(chosen), len(self.data.index)))
+        missed = np.zeros(self.count)
+        half = self.nodes // 2
         for run in chunks(len(chosen), self.nodes * program.width, CACHE_SIZED):
             if _REPORTS * run.start // len(chosen) < _REPORTS * run.stop // len(chosen):
                 budget.report("reweighting", run.stop / len(chosen), f"integrating out {listing(self.latents)}")
             outer = {name: x[run] for name, x in leaves.items()}
             drawn = fitted.draw(run, half, rng) if fitted else self._from_prior(outer, half, rng)
             points = np.concatenate([effects[run, None], self._from_prior(outer, half, rng), drawn], axis=1)
-            rows, prior, rest = program({name: x[:, None] for name, x in outer.items()} | self._leaves(points))
-            likelihood, prior = _times(np.fmax(rows, IMPOSSIBLE), to_piece), _times(prior, adders[1])
-            second = _times(fitted.log_density(run, points), adders[3]) if fitted else prior
+            at_nodes = {name: x[:, None] for name, x in outer.items()} | self._layout.unflatten(points)
+            rows, prior, rest = program(at_nodes)
+            likelihood = _times(np.fmax(rows, IMPOSSIBLE), to_piece)
+            prior = _times(prior, add_priors)
+            second = _times(fitted.log_density(run, points), add_scalars) if fitted else prior
             proposal = np.logaddexp(prior, second)
-            weights = np.fmax(_times(likelihood, adders[0]) + _times(rest, adders[2]) + prior - proposal, -np.inf)
+            weights = np.fmax(_times(likelihood, add_pieces) + _times(rest, add_rest) + prior - proposal, -np.inf)
             # The draw's own value takes the place of a node from one half, with the chance that it came from that half.
             first = np.log(rng.random(prior[:, 0].shape)) < prior[:, 0] - proposal[:, 0]
             weights[:, 1][first] = weights[:, -1][~first] = -np.inf
@@ -180,7 +183,8 @@ class OwnEffects:
             found[run][~(weights[:, 0] > IMPOSSIBLE / 2).all(axis=1)] = np.nan
             lost = ~np.isfinite(prior[:, 1 : half + 1]).all(axis=1)  # a draw of a vague prior can round onto its bound
             missed += (lost | (log_sum(weights[:, 1:], 1) < weights[:, 0] + _MISSED)).sum(axis=0)
-            nodes, (draw, piece) = np.zeros(first.shape, int), np.nonzero(chosen[run, None] == units)
+            draw, piece = np.nonzero(chosen[run, None] == units)
+            nodes = np.zeros(first.shape, int)
             nodes[draw, groups[piece]] = choose(without[draw, :, piece], rng)
             effects[run] = np.take_along_axis(points, nodes[:, None, self.groups], 1)[:, 0]
-        return Ratios(found, missed[groups] @ to_unit / len(chosen), {**leaves, **self._leaves(effects)})
+        return Ratios(found, missed[groups] @ to_unit / len(chosen), {**leaves, **self._layout.unflatten(effects)})

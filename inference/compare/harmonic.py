@@ -8,6 +8,7 @@ posterior times Σ p(unit | the others) / L (Silva and Zanella 2022). A mode tha
 that mixture, in which the unit's term outweighs all others.
 """
 
+from answerkey.inference.graph.flat import flat_values
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -29,7 +30,7 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.montecarlo.replicates import ReplicatedDraws, effective_size, resample
 from answerkey.inference.montecarlo.tails import MeanRatios
-from answerkey.inference.posterior.distribution import Distribution, flat_values
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.witness.sampled.witness import SampledWitness
 

@@ -17,10 +17,10 @@ from pytensor.graph.traversal import ancestors
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.compare.labels import IMPUTED, groups_of
-from answerkey.inference.compare.pointwise import alike, pointwise
+from answerkey.inference.compare.provenance import alike, pointwise
 from answerkey.inference.compare.provenance import may_hold_data, second_use
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.ancestral import to_leaves
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.expr import Expr
@@ -61,12 +61,15 @@ class HeldOut:
     def _is_by_row(self) -> bool:
         return np.array_equal(self.units, np.arange(len(self.units)))
 
+    def _by_factor(self, of_rows: Array) -> dict[Factor, Array]:
+        return dict(zip(self.factors, np.split(of_rows, np.cumsum([x.logp.size for x in self.factors])[:-1])))
+
     def is_by_row_of(self, name: str) -> bool:
         """Whether the units are the rows of this one variable, in their order."""
         return [x.name for x in self.factors] == [name] and self._is_by_row
 
     def name(self, unit: int) -> str:
-        return f"{'group ' * (self.index.name == 'group')}{self.index[unit]}"
+        return f"group {self.index[unit]}" if self.index.name == "group" else str(self.index[unit])
 
     def some(self, count: int) -> str:
         """So many of the units, in words."""
@@ -108,9 +111,8 @@ class HeldOut:
 
     def why_still_read(self) -> str | None:
         """How a unit would still inform the model once its own terms are dropped, if it would."""
-        ends = np.cumsum([x.logp.size for x in self.factors])
         try:
-            both = second_use(self.graph, dict(zip(self.factors, np.split(self.units, ends[:-1]))))
+            both = second_use(self.graph, self._by_factor(self.units))
         except Unreadable as error:
             return f"The data may enter the model twice, and cannot be followed through it: {error}."
         if both is None:
@@ -164,8 +166,8 @@ class HeldOut:
 
         A plain distribution stays one, so that the solver can still see what is Gaussian or conjugate.
         """
-        model, ends = self.model, np.cumsum([x.logp.size for x in self.factors])
-        changed = {x: np.flatnonzero(~own) for x, own in zip(self.factors, np.split(out, ends[:-1])) if own.any()}
+        model = self.model
+        changed = {x: np.flatnonzero(~own) for x, own in self._by_factor(out).items() if own.any()}
         gone = {x.name for x in (*changed, *model.deterministics)}
         twin = view(
             model,
@@ -213,8 +215,8 @@ def _chosen(graph: Graph, var_name: str | None, likelihood: Collection[str]) -> 
     potentials = [x.name for x in graph.potentials]
     found = [x for x in graph.factors if (x.role == "observed" or x.name in likelihood) and x.logp.size]
     if not found:
-        advice = f" If the Potential {listing(potentials)} is a likelihood, name it in `likelihood`." * bool(potentials)
-        raise BadInput(f"The model has no observed data.{advice}")
+        advice = f" If the Potential {listing(potentials)} is a likelihood, name it in `likelihood`."
+        raise BadInput(f"The model has no observed data.{advice if potentials else ''}")
     if var_name is None:
         return found
     if not (named := [x for x in found if x.name in (var_name, f"{var_name}{IMPUTED}")][:1]):

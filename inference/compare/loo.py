@@ -23,7 +23,7 @@ from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.compare.routes import SOLVED_AGAIN, UnitDensities, densities
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.model import on_all_data
-from answerkey.inference.montecarlo.tails import LEAST_ESS
+from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.solve.problem import read_graph
@@ -183,7 +183,7 @@ def loo(
     require_seconds(seconds)
     if workers is not None and not (isinstance(workers, numbers.Integral) and workers >= 1):
         raise BadInput(f"There must be at least 1 worker; got {workers!r}.")
-    model = model_of(truth) if isinstance(truth, Posterior) else on_all_data(truth)
+    model = model_of(truth)
     if model is None:
         raise BadInput("A loaded truth has no model, so nothing can be left out of it. Give the model.")
     likelihood, as_prior = declared(likelihood, as_prior, [model])
@@ -193,7 +193,7 @@ def loo(
             data = HeldOut.of(model, read_graph(model), by, var_name, likelihood)
             unnamed = data.undeclared(likelihood, as_prior)
             data.require_separable()
-        if not isinstance(truth, Posterior) or solution_of(truth).ess < LEAST_ESS:
+        if not isinstance(truth, Posterior) or solution_of(truth).ess < REFERENCE_ESS:
             truth = find(model, seed, seconds=_TRUTH * seconds, scheduler=scheduler, progress=say).truth()
         with budget.enforced("running PSIS"), numerics():
             estimate = psis.Psis.of(data, solution_of(truth), seed)
@@ -204,11 +204,20 @@ def loo(
     columns = {"elpd": found.elpd, "error": found.errors, "psis": estimate.elpd, "k_hat": estimate.k_hat}
     verdict = estimate.verdict(elpd, found.error)
     return LeaveOneOut(
-        elpd, spread_of_sum(found.elpd), found.error, pd.DataFrame(columns, data.index), verdict,
-        _reasons(data, found, estimate, verdict), pd.Series(found.routes, data.index, name="method"),
-        {data.index[i]: reason for i, reason in sorted(found.missing.items())}, _derivation(data, found),
-        [*truth.warnings, *notes], truth, model.name or "model", seed,
-    )  # fmt: skip
+        elpd=elpd,
+        se=spread_of_sum(found.elpd),
+        error=found.error,
+        table=pd.DataFrame(columns, data.index),
+        psis_verdict=verdict,
+        reasons=_reasons(data, found, estimate, verdict),
+        methods=pd.Series(found.routes, data.index, name="method"),
+        missing={data.index[i]: reason for i, reason in sorted(found.missing.items())},
+        derivation=_derivation(data, found),
+        warnings=[*truth.warnings, *notes],
+        truth=truth,
+        name=model.name or "model",
+        seed=seed,
+    )
 
 
 def spread_of_sum(terms: Array) -> float:
@@ -248,7 +257,7 @@ def _reasons(data: HeldOut, found: UnitDensities, estimate: psis.Psis, verdict: 
 
 
 def _derivation(data: HeldOut, found: UnitDensities) -> str:
-    effects = f", with their own elements of {listing(found.effects)} integrated out" * bool(found.effects)
+    effects = f", with their own elements of {listing(found.effects)} integrated out" if found.effects else ""
     ways = {
         CLOSED_FORM: "the regression's closed form gives the value.",
         REWEIGHTING: f"the truth's draws were reweighted{effects}. The weights have a light tail, and no mass was "

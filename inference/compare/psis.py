@@ -28,8 +28,10 @@ class Psis:
 
     @classmethod
     def of(cls, data: HeldOut, solution: Distribution, seed: int) -> "Psis":
-        logp = data.log_likelihood(data.leaves(solution, solution.flat_draws(DRAWS, np.random.default_rng(seed))))
-        elpd, k_hat, influence = np.empty(len(data.index)), np.empty(len(data.index)), np.zeros(DRAWS)
+        draws = solution.flat_draws(DRAWS, np.random.default_rng(seed))
+        logp = data.log_likelihood(data.leaves(solution, draws))
+        elpd, k_hat = np.empty((2, len(data.index)))
+        influence = np.zeros(DRAWS)
         with quiet():
             for i, own in enumerate(logp.T):
                 tick()

@@ -5,6 +5,7 @@ is its share of their sum (Kass and Raftery 1995). Such a ratio means something 
 is normalised, and all are densities of the same data with respect to the same measure. Most of this file checks that.
 """
 
+from collections.abc import Callable
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
@@ -28,7 +29,7 @@ from answerkey.inference.graph.dimensions import model_variables
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, on_all_data
-from answerkey.inference.montecarlo.tails import LEAST_ESS
+from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
 from answerkey.inference.solve.exact import solve_prior_mass
@@ -49,6 +50,7 @@ def compare(
     by: Any = None,
     likelihood: Collection[str] = (),
     as_prior: Collection[str] = (),
+    progress: Callable[[str], None] | None = None,
 ) -> pd.DataFrame:
     """Rank models of the same data by their evidence, the marginal likelihood, and by cross-validation.
 
@@ -72,6 +74,8 @@ def compare(
         data in each model, which cannot be checked.
     as_prior : str or collection of str, optional
         The Potentials that are prior. The prior that they make is scaled to a mass of 1.
+    progress : callable, optional
+        Called with each line of progress, as a str. By default a terminal or a notebook shows a bar.
 
     Returns
     -------
@@ -143,7 +147,7 @@ def compare(
     require_seconds(seconds)
     if by is not None and not loo:
         raise BadInput("`by` names the groups to leave out, so it needs loo=True.")
-    with shown(doing="comparing the models") as say:
+    with shown(progress, "comparing the models") as say:
         budget = Budget(ERROR, time.monotonic() + seconds, say)
         with budget.enforced("reading the models"):
             read = {name: _model_in(name, given) for name, given in models.items()}
@@ -178,7 +182,7 @@ def _naming(name: Any) -> Iterator[None]:
 
 def _model_in(name: Any, given: Any) -> Any:
     with _naming(name):
-        model = model_of(given) if isinstance(given, Posterior) else on_all_data(given)
+        model = model_of(given)
     if model is None:
         raise BadInput(f"{name} is a loaded truth, so its data cannot be checked against the others'. Give its model.")
     return model
@@ -202,16 +206,18 @@ class _Entry:
                 data.require_separable()
             if found := broadcast_warnings(data.graph):
                 raise BadInput(found[0])
-        return cls(name, data, None if loo and solution and solution.ess < LEAST_ESS else solution)
+        return cls(name, data, None if loo and solution and solution.ess < REFERENCE_ESS else solution)
 
 
 def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
     """The models share the time equally. One that used its share in vain tries again with what the others leave."""
     waiting, retried = deque(x for x in entries if x.solution is None), set[Any]()
     while waiting:
-        seconds, entry, began = max(budget.left / len(waiting), TINY), waiting.popleft(), time.monotonic()
+        seconds = max(budget.left / len(waiting), TINY)
+        entry = waiting.popleft()
+        began = time.monotonic()
         with _naming(entry.name):
-            outcome = find(entry.data.model, seed, seconds=seconds, evidence=True)
+            outcome = find(entry.data.model, seed, seconds=seconds, progress=budget.say, evidence=True)
             hurried = time.monotonic() - began > _WORTH_RETRYING * seconds and waiting and entry.name not in retried
             if isinstance(outcome.found, NoExactAnswer) and hurried:
                 retried.add(entry.name)
@@ -268,15 +274,14 @@ def _evidence(solutions: list[Distribution], masses: list[PriorMass]) -> pd.Data
 
 
 def _require_same_data(entries: list[_Entry]) -> None:
-    first, *others = (_data(x.name, x.data) for x in entries)
-    missing = [_missing(x.data) for x in entries]
-    for entry, own, masks in zip(entries[1:], others, missing[1:]):
-        other_rows = (masks and missing[0] and masks != missing[0]) or _shuffles(entry.data) != _shuffles(
-            entries[0].data
-        )
-        if other_rows or not _same(own, first):
+    first, *others = entries
+    values, missing, shuffles = _data(first.name, first.data), _missing(first.data), _shuffles(first.data)
+    for entry in others:
+        same_values = _same(_data(entry.name, entry.data), values)
+        same_missing = not missing or _missing(entry.data) in ([], missing)
+        if not (same_values and same_missing and _shuffles(entry.data) == shuffles):
             raise BadInput(
-                f"The data differ between {entries[0].name} and {entry.name}, so they cannot be compared. "
+                f"The data differ between {first.name} and {entry.name}, so they cannot be compared. "
                 "Both must observe the same values in the same order, and give each value the same kind of term: a "
                 "density, or a probability, as a count or a censored value has."
             )

@@ -5,6 +5,11 @@ Wong 1996). With l the rows' log likelihood and σ the logistic function, it is 
 The terms are bounded, so they have a variance. Many sets of rows are solved here, in other processes, or on Dask.
 """
 
+from collections.abc import Callable
+from answerkey.inference.common.thresholds import ROUGHEST_BRIDGE
+from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.common.errors import WorkersDied
+from functools import partial
 import multiprocessing
 import time
 from collections.abc import Sequence
@@ -33,7 +38,7 @@ LATE = "The time ran out. Allow more seconds."
 _ERROR = 0.02  # sds; only the normaliser is wanted, and its error is then a few thousandths of a nat as a rule
 _BRIDGED = 2**15  # draws on each side, at most
 _REACH = 30.0  # nats from the typical log likelihood; a root further off would rest on no draw at all
-_ROUGHEST, _FEWEST = 0.1, 100  # nats, and draws in the overlap; beyond either, the error cannot be believed
+_FEWEST = 100  # draws in the overlap; with fewer, the error cannot be believed
 _WORTH_WORKERS = 30.0  # seconds of work left; starting a worker takes about five
 
 
@@ -71,19 +76,19 @@ def _bridged(whole: Array, without: Array) -> Refit:
     if np.isfinite(low) and np.subtract(*sides(low)).mean() < 0 < np.subtract(*sides(high)).mean():
         root = optimize.brentq(lambda r: np.subtract(*sides(r)).mean(), low, high)
         shared, own = (float(standard_error(x / x.mean())) for x in sides(root))
-        if np.hypot(shared, own) < _ROUGHEST and sides(root)[0].mean() * min(whole.size, without.size) > _FEWEST:
+        if np.hypot(shared, own) < ROUGHEST_BRIDGE and sides(root)[0].mean() * min(whole.size, without.size) > _FEWEST:
             return Refit(root, shared, own)
     return Refit(missing="A long run has no evidence, and the posteriors with and without it overlap too little.")
 
 
 def _solve(
-    data: HeldOut, out: Array, rungs: Sequence[Rung], seed: int, bridging: bool, seconds: float
+    data: HeldOut, out: Array, rungs: Sequence[Rung], seed: int, bridging: bool, budget: Budget
 ) -> _Solved | str:
     """Or why there is no answer. `out` has the rows' numbers, which pick the seed too, wherever this is run."""
     model = data.without(np.isin(np.arange(len(data.units)), out))
     seed = int(np.random.default_rng([seed, out[0]]).integers(2**62))
     try:
-        found = find(model, seed, rungs=rungs, error=_ERROR, seconds=seconds, progress=lambda _: None).answer()
+        found = find(model, seed, rungs=rungs, error=_ERROR, seconds=max(budget.left, TINY), progress=lambda _: None).answer()
     except (InvalidPosterior, NoExactAnswer) as error:
         return f"Without it, the model has no answer. {error}"
     with numerics():
@@ -91,8 +96,7 @@ def _solve(
     return _Solved(found.log_normaliser, found.log_normaliser_error or 0.0, drawn)
 
 
-def _solve_elsewhere(sent: bytes, *arguments: Any) -> _Solved | str:
-    model, names = unpickled(sent)
+def _solve_elsewhere(model: Any, names: list[str], *arguments: Any) -> _Solved | str:
     graph = read_model(model)
     return _solve(HeldOut.by_row(model, graph, [x for x in graph.factors if x.name in names]), *arguments)
 
@@ -106,30 +110,37 @@ class Refitting:
     workers: int = 1
 
     def each(self, sets: Sequence[Array], budget: Budget) -> list[Refit]:
-        """Local workers start once the first solves show that they will pay. If the model cannot be sent to them, or if
-        workers keep dying, the rest is done here."""
-        done, began, shared = dict[int, Refit](), time.monotonic(), False
+        """Local workers start once the first solves show that they will pay. What they fail to do is done here."""
+        done: dict[int, Refit] = {}
+        began = time.monotonic()
 
         def needed() -> float:
             return (time.monotonic() - began) / len(done) * (len(sets) - len(done)) if done else 0.0
 
+        def pays() -> bool:
+            return min(self.workers, len(sets) - len(done)) > 1 and needed() > _WORTH_WORKERS
+
+        def solve_rest(pool: TaskPool, solve: Callable[..., _Solved | str], until: Callable[[], bool]) -> None:
+            waiting = [i for i in range(len(sets)) if i not in done]
+            calls = [(sets[i], self.rungs, self.seed, self.truth.log_normaliser is None, budget) for i in waiting]
+            with pool, suppress(WorkersDied):
+                for number, solved in pool.given(solve, thread_safe=False).each(calls, "solving again"):
+                    done[waiting[number]] = self._compared(sets[waiting[number]], solved)
+                    budget.say(f"{len(done)} of {len(sets)} solved again without their data")
+                    tick()
+                    if until():
+                        return
+
+        here = partial(_solve, self.data)
+        elsewhere = partial(_solve_elsewhere, self.data.model, [x.name for x in self.data.factors])
         with suppress(OutOfTime), budget.enforced("solving again"):
-            while len(done) < len(sets):
-                _report(done, sets, budget)
-                waiting = [i for i in range(len(sets)) if i not in done]
-                worthwhile = min(self.workers, len(waiting)) > 1 and needed() > _WORTH_WORKERS
-                if not shared and (budget.scheduler or (worthwhile and not multiprocessing.current_process().daemon)):
-                    shared = True
-                    with suppress(BrokenExecutor, *[BadInput] * (not budget.scheduler)):
-                        self._share(sets, waiting, done, budget)
-                else:
-                    out = sets[waiting[0]]
-                    done[waiting[0]] = self._compared(out, _solve(self.data, *self._job(out, budget)))
+            if not budget.scheduler:
+                solve_rest(TaskPool(), here, pays)
+            if left := len(sets) - len(done):
+                solve_rest(TaskPool(budget.scheduler, processes=min(self.workers, left)), elsewhere, lambda: False)
+                solve_rest(TaskPool(), here, lambda: False)
         advice = f"The time ran out. About {needed():,.0f} more seconds would do." if needed() > 1 else LATE
         return [done.get(i, Refit(missing=advice)) for i in range(len(sets))]
-
-    def _job(self, out: Array, budget: Budget) -> tuple[Array, Sequence[Rung], int, bool, float]:
-        return out, self.rungs, self.seed, self.truth.log_normaliser is None, max(budget.left, TINY)
 
     def _compared(self, out: Array, solved: _Solved | str) -> Refit:
         truth = self.truth
@@ -139,21 +150,3 @@ class Refitting:
             return Refit(truth.log_normaliser - solved.log_normaliser, truth.log_normaliser_error or 0.0, solved.error)
         assert solved.log_likelihoods is not None
         return _bridged(_log_likelihoods(self.data, truth, out, self.seed), solved.log_likelihoods)
-
-    def _share(self, sets: Sequence[Array], waiting: list[int], done: dict[int, Refit], budget: Budget) -> None:
-        sent = pickled((self.data.model, [x.name for x in self.data.factors]))
-        with executor(budget.scheduler, min(self.workers, len(waiting))) as pool:
-
-            def watch() -> None:
-                tick()
-                pool.watch()
-
-            jobs = {pool.submit(_solve_elsewhere, sent, *self._job(sets[i], budget)): i for i in waiting}
-            for job in replace(pool, watch=watch).completed(jobs):
-                done[jobs[job]] = self._compared(sets[jobs[job]], job.result())
-                _report(done, sets, budget)
-
-
-def _report(done: dict[int, Refit], sets: Sequence[Array], budget: Budget) -> None:
-    tick()
-    budget.say(f"{len(done)} of {len(sets)} solved again without their data")

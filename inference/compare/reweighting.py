@@ -12,6 +12,7 @@ in five ways, and each has its own guard:
    still look light. So the weights must add little to the outermost draws, and γ′ is followed out beyond them.
 """
 
+from answerkey.inference.graph.flat import flat_values
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +27,7 @@ from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws, standard_error
 from answerkey.inference.montecarlo.tails import MeanRatios
-from answerkey.inference.posterior.distribution import Distribution, flat_values
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import DISCRETE_UNIT, Pooled, room_for
 from answerkey.inference.query.existence import beyond_draws
 from answerkey.inference.solve.problem import Problem, Rung

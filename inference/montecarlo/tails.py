@@ -3,6 +3,7 @@
 Above k = 0.5 the terms have no variance, so their mean has no standard error.
 """
 
+from answerkey.inference.common.thresholds import REFERENCE_ESS, HEAVY_K
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +13,6 @@ from answerkey.inference.common.arrays import Array, chunks, log_sum
 from answerkey.inference.common.budget import tick
 from answerkey.inference.montecarlo.replicates import by_replicate
 
-LEAST_ESS = 1000  # of draws that are to be reweighted; fewer show too little of the ratios' tail
-_HEAVY_K = 0.5  # a tail with a larger Pareto k has no variance
 _FEWEST_DISTINCT = 100  # values, to which a tail can be fitted
 _EVEN = 1e-4  # log ratios within this range have no tail to fit
 _OVERFLOW = 700  # the largest log that exp can take
@@ -69,7 +68,7 @@ def heavy_tailed(sizes: Array) -> Array:
     """For each column of these positive draws, whether its mean rests on a few of them, far out in a tail."""
     heavy: Array = ~np.isfinite(sizes).all(axis=0)
     for i in np.flatnonzero(~heavy & (sizes.max(axis=0) ** 2 > _DOMINANT * np.square(sizes).sum(axis=0))):
-        heavy[i] = pareto_k(sizes[:, i]) > _HEAVY_K
+        heavy[i] = pareto_k(sizes[:, i]) > HEAVY_K
     return heavy
 
 
@@ -91,8 +90,8 @@ class MeanRatios:
             ratios = np.exp(log_ratios[:, run] - top)
             mean = ratios.mean(axis=0)
             ratios /= mean
-            sound = (ratios.var(axis=0) / ess < _ROUGHEST**2) & (ess >= LEAST_ESS)
+            sound = (ratios.var(axis=0) / ess < _ROUGHEST**2) & (ess >= REFERENCE_ESS)
             for i in np.flatnonzero(sound & (ratios.max(axis=0) > _LEVEL)):
-                sound[i] = pareto_k(ratios[:, i]) < _HEAVY_K
+                sound[i] = pareto_k(ratios[:, i]) < HEAVY_K
             parts.append((top + np.log(mean), by_replicate(ratios) - 1, sound))
         return cls(*map(np.hstack, zip(*parts)))

@@ -1,5 +1,6 @@
 """A true posterior, as users see it: exact, or with a stated error."""
 
+from answerkey.inference.graph.model import on_all_data
 import contextlib
 import html
 import numbers
@@ -400,8 +401,8 @@ class Posterior:
         BadInput
             If a quantity cannot be read, or is undefined on part of the posterior; or if `ci_prob` is not in (0, 1).
         """
-        if isinstance(var_names, numbers.Integral):
-            var_names, scalars = None, operator.index(var_names)
+        if isinstance(var_names, int | np.integer):
+            var_names, scalars = None, int(var_names)
         levels = levels_of(ci_prob)
         columns = ["mean", "sd", f"{100 * levels[0]:.12g}%", "median", f"{100 * levels[2]:.12g}%"]
         if var_names is not None:
@@ -459,11 +460,16 @@ class Posterior:
         return f"<p><b>{html.escape(self._heading())}</b></p>{self._moments().to_html(max_rows=20)}<ul>{steps}</ul>"
 
 
-def model_of(posterior: Posterior) -> Any:
-    """Its model, or None for a loaded truth. Raises BadInput if the model is no longer the one that was solved."""
-    if posterior._snapshot:
-        posterior._snapshot.require_unchanged()
-    return posterior.model
+def model_of(given: Any) -> Any:
+    """The PyMC model of a truth, or of a model as a user gives it. None for a loaded truth.
+
+    Raises BadInput if a truth's model is no longer the one that was solved.
+    """
+    if not isinstance(given, Posterior):
+        return on_all_data(given)
+    if given._snapshot:
+        given._snapshot.require_unchanged()
+    return given.model
 
 
 def fingerprint_of(posterior: Posterior, draws: Array, others: Sequence[Graph] = ()) -> Fingerprint:

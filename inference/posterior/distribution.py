@@ -1,5 +1,6 @@
 """The interface of a posterior, whichever rung found it: moments, marginals and draws of the flat vector of scalars."""
 
+from answerkey.inference.graph.flat import FlatLayout
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, Shape, end_to_end, labels
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
@@ -84,13 +85,22 @@ class Distribution(ABC):
         """Its closed forms and quadratures, as a `Solution`. None if it is held as draws."""
         return None
 
+    @cached_property
+    def _layout(self) -> FlatLayout:
+        counts = [name for name, own in FlatLayout(self.shapes).columns.items() if self.discrete[own].any()]
+        return FlatLayout(self.shapes, dict.fromkeys(counts, int))
+
     @property
     def size(self) -> int:
         return len(self.mean)
 
-    @cached_property
+    @property
     def positions(self) -> dict[str, Array]:
-        return end_to_end({name: int(np.prod(shape)) for name, shape in self.shapes.items()})
+        return self._layout.positions
+
+    @property
+    def labels(self) -> list[str]:
+        return self._layout.labels
 
     @property
     def error(self) -> float:
@@ -118,10 +128,6 @@ class Distribution(ABC):
         """Whether there is an evidence that may be set against another's. A Potential may be an unnormalised prior."""
         return self.log_evidence is not None and self.natural is not None and not self.natural.potentials
 
-    @cached_property
-    def labels(self) -> list[str]:
-        return [label for name, shape in self.shapes.items() for label in labels(name, shape)]
-
     @property
     @abstractmethod
     def modes(self) -> list[Modes]: ...
@@ -131,8 +137,8 @@ class Distribution(ABC):
         """The "cdf", "pdf" or "quantile" of the scalars, all by default, at (count, scalar) arguments."""
 
     def covariance(self, scalars: Array) -> Array:
-        if len(scalars) > limits.COVARIANCE:
-            raise BadInput(f"A covariance matrix takes up to {limits.COVARIANCE:,} scalars, not {len(scalars):,}.")
+        if len(scalars) > thresholds.COVARIANCE:
+            raise BadInput(f"A covariance matrix takes up to {thresholds.COVARIANCE:,} scalars, not {len(scalars):,}.")
         return self._covariance(scalars)
 
     @abstractmethod
@@ -164,14 +170,8 @@ class Distribution(ABC):
 
     def variables(self, flat: Array) -> dict[str, Array]:
         """Each variable's draws, from (draw, scalar)."""
-        return {
-            name: flat[:, own].reshape(-1, *self.shapes[name]).astype(int if self.discrete[own[0]] else float)
-            for name, own in self.positions.items()
-        }
+        return self._layout.unflatten(flat.copy())  # so that no caller can write into a pool
 
     def labelled(self, flat: Array, **leading: Array) -> xr.Dataset:
         """From (..., scalar), with a coordinate for each leading axis."""
-        values = {
-            name: flat[..., own].reshape(flat.shape[:-1] + self.shapes[name]) for name, own in self.positions.items()
-        }
-        return self.axes.dataset(values, leading)
+        return self.axes.dataset(FlatLayout(self.shapes).unflatten(flat.copy()), leading)

@@ -5,6 +5,7 @@ those draws afterwards, unless the model has mass where the truth has none. Each
 Kolmogorov–Smirnov test, and by a binomial test of how many chains left the range of the draws.
 """
 
+from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,15 +15,14 @@ from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.graph.ancestral import numbers_in
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.pool import unflatten
-from answerkey.inference.posterior.probes import ExtendedDensity, leaves_of, some_of
+from answerkey.inference.graph.flat import side_by_side, to_leaves, unflatten
+from answerkey.inference.posterior.probes import ExtendedDensity, some_of
 
 _CHAINS, _FEWEST_CHAINS, _STEPS = 1000, 32, 60
 _COST = 2e9  # in `Program`'s nanoseconds
 _PER_SCALAR = 100  # nanoseconds to propose a value
 _LOG_STEPS = -1, 2  # powers of ten, in sds of the draws
 _REFLECTED = 0.3  # of the proposals
-_LEVEL = 1e-9  # of each test, so that a right truth is never refused in practice
 
 
 def chains_for(graph: Graph) -> int:
@@ -38,7 +38,7 @@ def drifting(graph: Graph, variables: Mapping[str, Array], ess: float) -> list[s
         return []
     rng = np.random.default_rng(0)
     with numerics():
-        draws = np.hstack([x.reshape(len(x), -1) for x in leaves_of(graph, variables).values()], dtype=float)
+        draws = side_by_side(to_leaves(graph.latents, variables).values())
         ends = _metropolis(graph, draws, draws[rng.choice(len(draws), count, replace=False)], rng)
     ess, size = min(ess, len(draws)), draws.shape[1]
     # A draw that was rounded onto a bound has no place on this scale, so the chains may differ by the share of those.
@@ -47,10 +47,10 @@ def drifting(graph: Graph, variables: Mapping[str, Array], ess: float) -> list[s
     draws, ends = (np.where(np.isfinite(x), x, centre) for x in (draws, ends))
     # The range of n draws leaves out more than −log(level) / n at one end with a probability below the level.
     beyond = np.maximum((ends < draws.min(axis=0)).sum(axis=0), (ends > draws.max(axis=0)).sum(axis=0))
-    escaped = beyond > stats.binom.isf(_LEVEL, count, np.minimum(lost - np.log(_LEVEL) / ess, 1))
+    escaped = beyond > stats.binom.isf(STORED_FALSE_ALARM, count, np.minimum(lost - np.log(STORED_FALSE_ALARM) / ess, 1))
     # Kolmogorov and Smirnov's distance, against its asymptotic critical value.
     distances = stats.ks_2samp(ends, draws, axis=0, method="asymp").statistic
-    shifted = distances > lost + np.sqrt(np.log(2 * size / _LEVEL) / 2 * (1 / count + 1 / ess))
+    shifted = distances > lost + np.sqrt(np.log(2 * size / STORED_FALSE_ALARM) / 2 * (1 / count + 1 / ess))
     owners = np.repeat(list(graph.latents), [x.leaf.size for x in graph.latents.values()])
     return list(dict.fromkeys(owners[escaped | shifted].tolist()))
 

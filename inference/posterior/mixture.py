@@ -7,6 +7,7 @@ Its moments follow from the laws of total expectation and total variance:
 A draw takes x from its marginal posterior, and then z from its conditional.
 """
 
+from answerkey.inference.common.thresholds import MEMORY
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ from answerkey.inference.posterior.laws import Law, moments_of
 
 MOMENTS_BUDGET = 2e7  # large batches, since a long band is inverted by a Python loop along it
 _LAWS_BUDGET, _DRAWS_BUDGET, _COVARIANCE_BUDGET = 4e5, 1e6, 1e7  # numbers in one batch of each
-_MOST_KEPT = 4e7  # parameters of laws that stay in memory; more are worked out again when needed
+_MOST_KEPT = MEMORY / 2  # parameters of laws that stay in memory; more are worked out again when needed
 _FEW_NODES = 64  # up to so many, draws are made node by node
 _LEAST_DISCRETE_SD = 1e-3  # a state that is all but certain has no sd to measure an error by
 _FIXED = 16 * EPSILON  # the relative sd of an element that only rounding moves

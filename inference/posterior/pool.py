@@ -4,6 +4,9 @@ Importance sampling, the long run and a saved file all give one. Its CDFs and qu
 draws. The pool is made of independent replicates, whose spread gives the Monte Carlo error of anything found from it.
 """
 
+from answerkey.inference.common.thresholds import HELD
+from answerkey.inference.common.thresholds import MOMENT_SIGMAS
+from answerkey.inference.graph.flat import flat_values
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,11 +19,10 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.tree import build_tree
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
-from answerkey.inference.posterior.distribution import Distribution, Modes, flat_values
+from answerkey.inference.posterior.distribution import Distribution, Modes
 from answerkey.inference.posterior.solution import Solution
 
-_FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2**12, 2**18, 1e7
-_SIGNIFICANT = 7.0  # standard errors
+_FEWEST_DRAWS, _MOST_DRAWS = 2**12, 2**18
 _RARE = 0.1  # a discrete scalar with a smaller sd leaves its usual state too seldom to be tested
 _CONSTANT = 1e-9  # of its mean; the scores of a scalar with a smaller sd are mostly rounding
 _CLIPPED = 25  # squared standard scores are capped here, at five sds
@@ -32,7 +34,7 @@ DISCRETE_UNIT = 0.05  # a discrete scalar's errors are measured in its sd, or in
 
 def room_for(scalars: int, error: float) -> int:
     """The draws in each replicate: enough to add little to the error, if memory allows."""
-    wanted = np.clip(min(3 / error**2, _MOST_NUMBERS / scalars), _FEWEST_DRAWS, _MOST_DRAWS)
+    wanted = np.clip(min(3 / error**2, HELD / scalars), _FEWEST_DRAWS, _MOST_DRAWS)
     return int(2 ** round(np.log2(wanted))) // REPLICATES
 
 
@@ -158,7 +160,7 @@ class Pooled(Distribution):
                 mean, sd = self.mean[run], self.sd[run]
                 usable = np.isfinite(sd) & (sd > np.maximum(_RARE * self.discrete[run], _CONSTANT * np.abs(mean)))
                 scores = np.where(usable, (self.values[:, run] - mean) / sd, 0)
-            noise, squares = _SIGNIFICANT / np.sqrt(self.ess), np.minimum(scores**2, _CLIPPED)
+            noise, squares = MOMENT_SIGMAS / np.sqrt(self.ess), np.minimum(scores**2, _CLIPPED)
             shifted = np.abs(scores.mean(axis=0)) > noise * np.maximum(scores.std(axis=0), 1)
             wider = squares.mean(axis=0) > 1 + noise * (squares.std(axis=0) + _LEAST_NOISE)
             light = (squares.max(axis=0) < _CLIPPED) & (squares.mean(axis=0) > 0) & (np.abs(scores).max(axis=0) > 2)

@@ -4,6 +4,8 @@ A truth belongs to a model only if these values agree. The far points show a cha
 A model that is still at hand has a snapshot too, since `pm.set_data` and `with model:` change it in place.
 """
 
+from answerkey.inference.graph.flat import to_leaves
+from answerkey.inference.common.arrays import by_halves, rows_of
 import hashlib
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +21,7 @@ from pytensor.tensor.random.type import RandomType
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.ancestral import numbers_in, scattered, to_leaf
+from answerkey.inference.graph.ancestral import numbers_in, scattered
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
@@ -44,16 +46,16 @@ def _affordable(natural: Graph, most: float) -> int:
 
 def at_each(program: Program, values: Mapping[str, Array]) -> Array:
     """As (output, point), for scalar outputs. NaN where one cannot be evaluated, as at an index out of range."""
-    count = max(map(len, values.values()))
-    try:
-        return np.array(program.over(values, count), float)
-    except Unreadable:  # halving finds the points, and then the outputs
-        if count > 1:
-            halves = (slice(count // 2), slice(count // 2, None))
-            return np.hstack([at_each(program, {name: x[half] for name, x in values.items()}) for half in halves])
-        if len(program.outputs) > 1:
-            return np.vstack([at_each(Program([x]), values) for x in program.outputs])
-        return np.full((1, 1), np.nan)
+
+    def at(rows: slice) -> Array:
+        return np.array(program.over(rows_of(values, rows), rows.stop - rows.start), float).T
+
+    def output_by_output(row: int) -> Array:
+        if len(program.outputs) == 1:
+            return np.full((1, 1), np.nan)
+        return np.hstack([at_each(Program([x]), rows_of(values, slice(row, row + 1))) for x in program.outputs])
+
+    return by_halves(at, max(map(len, values.values())), output_by_output, Unreadable).T
 
 
 class ExtendedDensity:
@@ -76,22 +78,12 @@ class ExtendedDensity:
         return found
 
 
-def leaves_of(graph: Graph, variables: Mapping[str, Array]) -> dict[str, Array]:
-    """The same points on the graph's unconstrained scale."""
-    count = len(next(iter(variables.values())))
-    # An imputed variable may name the other half of its distribution before that half's turn.
-    leaves = {name: np.zeros((count, *x.leaf.shape), x.leaf.dtype) for name, x in graph.latents.items()}
-    for name, latent in graph.latents.items():
-        leaves[name] = to_leaf(latent, variables[name], leaves).astype(latent.leaf.dtype)
-    return leaves
-
-
 def obeys_transforms(graph: Graph, variables: Mapping[str, Array]) -> Array:
     """Which points keep the constraints that only a transform imposes. The others do not survive a round trip."""
     count = len(next(iter(variables.values())))
     kept = np.ones(count, bool)
     if cut := [x for x in graph.latents.values() if x.constrained]:
-        for latent, back in zip(cut, Program([x.value for x in cut]).over(leaves_of(graph, variables), count)):
+        for latent, back in zip(cut, Program([x.value for x in cut]).over(to_leaves(graph.latents, variables), count)):
             given, back = variables[latent.name].reshape(count, -1), back.reshape(count, -1)
             kept &= np.abs(back - given).max(axis=1) <= _ROUND_TRIP * (1 + np.abs(given).max(axis=1))
     return kept

@@ -3,6 +3,7 @@
 The parts' log normalising constants add, and scalars of different parts have no covariance.
 """
 
+from answerkey.inference.graph.flat import flat_values
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -12,14 +13,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.tree import build_tree
-from answerkey.inference.posterior.distribution import Distribution, Modes, flat_values
+from answerkey.inference.posterior.distribution import Distribution, Modes
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.laws import Law
 from answerkey.inference.posterior.marginals import Marginals, MixtureMarginals, marginals_of
@@ -63,7 +64,7 @@ class Solution(Distribution):
         roughest = max((x.integral for x in mixtures), key=lambda x: (x.largest_error, x.method != CLOSED_FORM))
         return cls(
             method=roughest.method,
-            exact=roughest.largest_error <= limits.ERROR,
+            exact=roughest.largest_error <= thresholds.EXACT_ERROR,
             shapes={name: latent.value.shape for name, latent in graph.latents.items()},
             discrete=graph.discrete,
             mean=figures[0],

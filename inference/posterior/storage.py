@@ -5,6 +5,9 @@ the model's log density at the first draws, and `far` has it at points away from
 `answerkey_truth`. Within a format, fields may be added but never changed; one that an earlier file lacks has a default.
 """
 
+from answerkey.inference.graph.flat import side_by_side
+from answerkey.inference.common.arrays import how_many
+from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -28,9 +31,8 @@ FORMAT = 1
 _ATTRIBUTE = "answerkey_truth"
 _NUMBERS = 4e6  # that the draws aim at: a file of 32 MB
 _FEWEST_DRAWS, _MOST_DRAWS = 2**12, 2**15
-_MOST_NUMBERS = 2.5e8
+_LARGEST_FILE = 2.5e8  # numbers: 2 GB
 _LARGEST_DETERMINISTIC = 2000  # scalars; a larger one is left out
-_LEVEL = 1e-9  # the chance that Chebyshev's inequality leaves for any one sound draw to be taken for damage
 _ROUNDING = 1e-9  # relative: a scalar that never varies may still differ by this much
 _UNDERFLOW = 1e-30  # a continuous scalar with no draw this small has none that was rounded to zero
 _LONGER = 16  # the longest runs in 16 replicates of independent draws seldom differ by a factor of four
@@ -78,9 +80,9 @@ def _draws(solution: Distribution) -> tuple[ReplicatedDraws, Mapping[str, Array]
     """Of the scalars, and of the Deterministics. A loaded truth keeps all that it has."""
     derived = _deterministics(solution.natural) if solution.natural else {}
     size = solution.size + sum(x.size for x in derived.values())
-    if solution.natural and _FEWEST_DRAWS * size > _MOST_NUMBERS:
-        raise BadInput(f"A saved truth holds up to {_MOST_NUMBERS / _FEWEST_DRAWS:,.0f} scalars, not {size:,}.")
-    count = int(np.clip(_NUMBERS / size, _FEWEST_DRAWS, _MOST_DRAWS))
+    if solution.natural and _FEWEST_DRAWS * size > _LARGEST_FILE:
+        raise BadInput(f"A saved truth holds up to {_LARGEST_FILE / _FEWEST_DRAWS:,.0f} scalars, not {size:,}.")
+    count = how_many(size, _FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS)
     draws = solution.replicated(count, np.random.default_rng(2**41), whole_pool=solution.natural is None)
     with numerics():
         values = Program(list(derived.values())).over(solution.variables(draws.values), len(draws.values))
@@ -143,7 +145,7 @@ def from_tree(tree: xr.DataTree, *, verified: bool) -> Saved:
         raise ValueError("The checksum at the end of the file is lost.")
     draws = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in posterior.data_vars.items()}
     free = {name: draws.pop(name) for name in header.variables}
-    values = np.hstack([x.reshape(len(x), -1) for x in free.values()], dtype=float)
+    values = side_by_side(free.values())
     if values.shape[1] != moments.sizes["scalar"] or posterior.sizes["chain"] != REPLICATES:
         raise ValueError("The draws and the moments do not match.")
     coords = {str(dim): x.values for dim, x in posterior.coords.items() if dim not in ("chain", "draw")}
@@ -168,8 +170,10 @@ def from_tree(tree: xr.DataTree, *, verified: bool) -> Saved:
     )
     if not verified and is_damaged(pool):
         raise ValueError("The draws are not those of which the moments speak.")
-    far = (tree["far/points"].values, tree["far/log_density"].values) if "far" in tree.children else None
-    return Saved(pool, Fingerprint(header.constrained, tree["probes/log_density"].values, far), header.warnings)
+    far = tree["far"].to_dataset() if "far" in tree.children else None
+    near = tree["probes"].to_dataset()["log_density"].values
+    probes = None if far is None else (far["points"].values, far["log_density"].values)
+    return Saved(pool, Fingerprint(header.constrained, near, probes), header.warnings)
 
 
 def _prior_mass(header: Header) -> PriorMass:
@@ -184,7 +188,7 @@ def is_damaged(pool: Pooled) -> bool:
     """For a file with no checksum: a lost stretch reads as zeros, and a garbled one as numbers of any size."""
     values, count = pool.values, len(pool.values)
     with np.errstate(all="ignore"):
-        reach = pool.sd * np.sqrt(values.size / _LEVEL) + _ROUNDING * (1 + np.abs(pool.mean))
+        reach = pool.sd * np.sqrt(values.size / STORED_FALSE_ALARM) + _ROUNDING * (1 + np.abs(pool.mean))
         wild = np.isnan(values) | (np.abs(values - pool.mean) > reach)
         zeros, still = values == 0, np.ptp(values, axis=0) == 0
         smallest = np.where(zeros, np.inf, np.abs(values)).min(axis=0)

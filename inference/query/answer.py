@@ -193,8 +193,8 @@ def _truth(asking: _Asking, posterior: Any, asked: ast.expr) -> Posterior:
         for message in posterior.warnings:
             warnings.warn(message, stacklevel=3)
         return posterior
-    with asking.budget.enforced("answering the query"):
-        return find(asking.model, asking.seed, release=release, seconds=asking.budget.left).truth()
+    with (budget := asking.budget).enforced("answering the query"):
+        return find(asking.model, asking.seed, release=release, seconds=budget.left, progress=budget.say).truth()
 
 
 def _priors_in(node: ast.AST) -> list[ast.Call]:
@@ -240,7 +240,8 @@ class _Constants(ast.NodeTransformer):
         return ast.Constant(self.values[node]) if node in self.values else self.generic_visit(node)
 
 
-def query(posterior: Any, event: str, given: str | None = None, *, seed: int = 1, seconds: float = SECONDS) -> Answer:
+def query(posterior: Any, event: str, given: str | None = None, *, seed: int = 1, seconds: float = SECONDS,    progress: Callable[[str], None] | None = None,
+) -> Answer:
     """Find a posterior probability, an expectation or another statistic.
 
     The answer is exact where that is within reach. Otherwise it comes from draws, with a standard error.
@@ -263,6 +264,8 @@ def query(posterior: Any, event: str, given: str | None = None, *, seed: int = 1
         Seed of whatever is sampled. A truth that was sampled already has its draws.
     seconds : float, default 600
         Wall-clock time, in seconds, for all the solving that the query needs. After it, draws answer if they can.
+    progress : callable, optional
+        Called with each line of progress, as a str. By default a terminal or a notebook shows a bar.
 
     Returns
     -------
@@ -300,14 +303,14 @@ def query(posterior: Any, event: str, given: str | None = None, *, seed: int = 1
     0.36
     """
     asked, condition = parse(event), None if given is None else parse(given)
-    model = model_of(posterior) if isinstance(posterior, Posterior) else on_all_data(posterior)
+    model = model_of(posterior)
     require_seed(seed)
     require_seconds(seconds)
     if condition and _priors_in(condition):
         raise BadInput("prior() belongs in the query, and not in its condition.")
     text = " given ".join(x.strip() for x in (event, given) if x)
     try:
-        with shown(doing="answering a query") as say, numerics():
+        with shown(progress, "answering a query") as say, numerics():
             asking = _Asking(model, condition, text, Budget(ERROR, time.monotonic() + seconds, say), seed)
             priors = [_about_prior(asking, call) for call in _priors_in(asked)]
             if calls(asked, "prior"):

@@ -1,5 +1,6 @@
 """A quantity's mean, sd and interval from a truth's draws, with standard errors, and without moments that it lacks."""
 
+from answerkey.inference.common.thresholds import HELD
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from answerkey.inference.query.unseen import RareStates
 DRAWS_ERROR = 0.004  # posterior sds: the error that sets how many draws are taken from an exact posterior
 FIGURES = ("mean", "sd", "lower", "median", "upper")
 MEAN, SD, MOMENTS, QUANTILES = 0, 1, slice(0, 2), slice(2, 5)
-MOST_NUMBERS, FEWEST_DRAWS = 3e7, 2**12  # in all the draws of a quantity, which is 240 MB, unless the fewest take more
+FEWEST_DRAWS = 2**12
+MOST_NUMBERS = 3 * HELD  # in all the draws of a quantity, unless the fewest take more
 
 
 @dataclass(frozen=True)

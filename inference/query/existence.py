@@ -20,7 +20,7 @@ from scipy import special
 from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks, log_sum
 from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.ancestral import to_leaves
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.elementwise import apply

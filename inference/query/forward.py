@@ -11,6 +11,7 @@ a prediction. A moment can be lost in three ways, and each has a test:
    prior of τ must fall faster than that (Fabrizi and Trivisano 2012).
 """
 
+from answerkey.inference.common.errors import first_line
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -29,14 +30,10 @@ from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, Latent
-from answerkey.inference.graph.prior import batched_draws, compound_draws
+from answerkey.inference.graph.prior import UNDRAWABLE, Forward
 from answerkey.inference.graph.program import Program
 from answerkey.inference.query.existence import LIGHT, PROBES, orders_by_growth
 
-type _Draw = Callable[[Mapping[str, Array], int, np.random.Generator], Array]
-
-# How a random generator fails.
-_FAILURES = (ValueError, ArithmeticError, NotImplementedError, np.linalg.LinAlgError, TruncationError)
 _FAR, _FAR_COUNTS = (1e50, 1e100), (10**11, 10**14)  # where a density's slope is read; a count must stay a whole float
 _LARGEST_RATE = 1e16  # of a count; NumPy draws none above 9e18, and allows for ten sds
 _POWER_LAW = 100  # a density that falls at a higher power than this is taken to fall faster than any
@@ -59,20 +56,13 @@ class Simulator:
     fresh: Mapping[str, Array]  # which elements of each variable are drawn, in the model's order
 
     @cached_property
-    def _batched(self) -> dict[str, _Draw | None]:
-        latents = (self.natural.latents[name] for name in self.fresh)
-        return {x.name: batched_draws(self.natural, x) for x in latents if not x.prior.params}
-
-    @cached_property
-    def _compound(self) -> dict[str, _Draw]:
-        return {
-            name: x or compound_draws(self.natural, self.natural.latents[name]) for name, x in self._batched.items()
-        }
+    def _forward(self) -> Forward:
+        return Forward(self.natural)
 
     @property
     def is_slow(self) -> bool:
         """Whether some variable is drawn one draw at a time."""
-        return None in self._batched.values()
+        return self._forward.is_slow(self.fresh)
 
     def _one(
         self, name: str, leaves: Mapping[str, Array], count: int, rng: np.random.Generator, *, capped: bool = False
@@ -80,10 +70,12 @@ class Simulator:
         latent = self.natural.latents[name]
         tick(count * latent.value.size)
         try:
-            draw = self._compound.get(name) or functools.partial(plain_draws, _capped(latent) if capped else latent)
-            drawn = draw(leaves, count, rng)
-        except _FAILURES as error:
-            raise Undrawable(f"{name} cannot be drawn: {str(error).splitlines()[0].rstrip('.')}.") from error
+            if capped and latent.prior.params:
+                drawn = plain_draws(_capped(latent), leaves, count, rng)
+            else:
+                drawn = self._forward.draw(name, leaves, count, rng)
+        except UNDRAWABLE as error:
+            raise Undrawable(f"{name} cannot be drawn: {first_line(error)}.") from error
         return np.where(self.fresh[name], drawn, leaves.get(name, 0)).astype(latent.leaf.dtype)
 
     def draw(self, given: Mapping[str, Array], count: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -168,29 +160,32 @@ class Simulator:
         below = {name}
         for other in self.fresh:
             below |= {other} if below & self.natural.latents[other].prior.logp.leaves else set()
-        if not (noise := [x for x in self.fresh if x != name]) or not (
-            reached := {i: x for i, x in enumerate(outputs) if x.leaves & below and x.leaves.intersection(noise)}
-        ):
+        noise = [x for x in self.fresh if x != name]
+        reached = {i: x for i, x in enumerate(outputs) if x.leaves & below and x.leaves.intersection(noise)}
+        if not reached:
             return
-        program, before = Program(list(reached.values())), list[Array]()
+        program = Program(list(reached.values()))
+        log_prior = Program([self.natural.latents[name].prior.logp])
+        before: list[Array] = []
         with contextlib.suppress(Undrawable):  # it overflowed
             for step in _STEPS:
-                rng, drawn = np.random.default_rng(0), held | {name: step * held[name]}
+                rng = np.random.default_rng(0)
+                drawn = held | {name: step * held[name]}
                 for other in noise:
                     drawn[other] = self._one(other, drawn, _NOISE, rng)
-                sizes = [
-                    np.log1p(np.quantile(np.abs(x * 1.0), [0.5, _LEVEL], axis=0)) for x in program.over(drawn, _NOISE)
-                ]
-                spreads = [high - middle for middle, high in sizes]
-                remote = Program([self.natural.latents[name].prior.logp]).over(held | {name: _REMOTE * drawn[name]}, 1)[
-                    0
-                ]
+                spreads = [_log_spread(x) for x in program.over(drawn, _NOISE)]
+                (remote,) = log_prior.over(held | {name: _REMOTE * drawn[name]}, 1)
                 for i, now, earlier in zip(reached, spreads, before):
                     # The spread is c τ times a normal quantile, so half of it was gained at this doubling.
                     sd = _SAFETY * _REMOTE * 2 * (now - earlier) / special.ndtri(_LEVEL)
                     order = np.floor(np.sqrt(-2 * min(remote.max(), 0)) / sd)
                     yield i, np.where(now - earlier > _EXPONENTIAL, np.fmin(order, LIGHT), LIGHT).astype(int)
                 before = spreads
+
+
+def _log_spread(draws: Array) -> Array:
+    middle, high = np.log1p(np.quantile(np.abs(draws * 1.0), [0.5, _LEVEL], axis=0))
+    return np.asarray(high - middle)
 
 
 def _through_parameters(latent: Latent, leaves: Mapping[str, Array], orders_of: Callable[[Expr], Array]) -> Array:
@@ -202,7 +197,7 @@ def _through_parameters(latent: Latent, leaves: Mapping[str, Array], orders_of: 
     orders = {str(i): orders_of(x) for i, x in enumerate(params)}
     try:
         return orders_by_growth(lambda at: plain_draws(law, at, PROBES, np.random.default_rng(0)), values, orders)
-    except _FAILURES:  # it overflowed
+    except UNDRAWABLE:  # it overflowed
         return np.array(0)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pymc as pm
 from scipy import linalg
 
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.posterior.solution import Solution
@@ -52,7 +52,7 @@ def restate(solution: Solution, reader: Reader, nodes: Sequence[ast.expr | None]
     """
     references = _References()
     rewritten = [node and references.visit(copy.deepcopy(node)) for node in nodes]
-    if len(references.found) > limits.DIMENSIONS or references.functions & _ABOUT_THE_WHOLE:
+    if len(references.found) > thresholds.DIMENSIONS or references.functions & _ABOUT_THE_WHOLE:
         return None
     exprs = [reader.array(node) for _, node in references.found.values()]
     rows = [row for x in exprs if x.size == 1 and (row := coefficients(x, solution.positions)) and len(row[0])]

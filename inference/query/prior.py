@@ -1,5 +1,6 @@
 """The prior of the variables that a query names: exact if it can be, and otherwise by draws or by the ladder."""
 
+from answerkey.inference.graph.flat import flat_values
 import contextlib
 from collections.abc import Set
 from dataclasses import replace
@@ -14,7 +15,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
-from answerkey.inference.posterior.distribution import Distribution, flat_values
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import Pooled, existing, room_for
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.estimates import DRAWS_ERROR
@@ -69,7 +70,7 @@ def prior_of(model: Any, named: Set[str], budget: Budget, seed: int) -> Distribu
         with contextlib.suppress(Undrawable):
             return _drawn(graph, read_graph(part, release=release, unconstrained=False), Axes.of(model), seed)
     with budget.enforced("solving the prior"):
-        return find(part, seed, release=release, seconds=budget.left).answer()
+        return find(part, seed, release=release, seconds=budget.left, progress=budget.say).answer()
 
 
 def _drawn(graph: Graph, natural: Graph, axes: Axes, seed: int) -> Pooled:

@@ -6,6 +6,7 @@ of the draws cannot show that. But if s is a common state of a scalar and s′ i
     E[f; s′] = E[f(s′, rest) · γ(s′, rest) / γ(s, rest); s].
 """
 
+from answerkey.inference.common.arrays import how_many
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,21 +28,24 @@ class RareStates:
     @classmethod
     def beside(cls, truth: Distribution, draws: Array, rng: np.random.Generator) -> "RareStates":
         """`draws` is (draw, scalar). A loaded truth has no density, so none are found."""
-        moves, least = [], _RARE * max(1, len(draws) / truth.ess)
-        for scalar in np.flatnonzero(truth.discrete) if truth.natural else ():
+        least = _RARE * max(1, len(draws) / truth.ess)
+        moves = []  # a scalar, a common state, and a rare one near it
+        for scalar in np.flatnonzero(truth.discrete):
             states, counts = np.unique(draws[:, scalar], return_counts=True)
             common = states[counts >= least]
             rare = np.setdiff1d(np.add.outer(common, np.arange(-_REACH, _REACH + 1)), common)
             moves += [(scalar, common[np.abs(common - x).argmin()], x) for x in rare]
         if not moves or truth.natural is None:
             return cls(draws[:0], np.empty(0))
-        each, starts, points, shares = int(np.clip(_IN_ALL // len(moves), 1, _EACH)), [], [], []
+        each = how_many(len(moves), 1, _EACH, _IN_ALL)
+        starts, points, shares = [], [], []
         for scalar, state, other in sorted(moves, key=lambda x: abs(x[2] - x[1]))[:_IN_ALL]:
             rows = np.flatnonzero(draws[:, scalar] == state)
-            starts.append(own := draws[rng.choice(rows, each)])
-            points.append(np.where(np.arange(truth.size) == scalar, other, own))
+            starts.append(draws[rng.choice(rows, each)])
+            points.append(np.where(np.arange(truth.size) == scalar, other, starts[-1]))
             shares += [len(rows) / len(draws) / each] * each
-        density, moved = ZeroOnFailure.of(truth.natural), np.vstack(points)
+        density = ZeroOnFailure.of(truth.natural)
+        moved = np.vstack(points)
         weights = np.array(shares) * np.exp(density(moved) - density(np.vstack(starts)))
         return cls(moved[weights > 0], weights[weights > 0])
 

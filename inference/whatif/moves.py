@@ -3,6 +3,7 @@
 A conclusion is a record of figures from the table. Its words come last, and add nothing to those figures.
 """
 
+from answerkey.inference.common.thresholds import MOVE_SIGMAS
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from answerkey.inference.common.errors import listing
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
 MATERIAL = 0.25  # posterior sds: a smaller move changes no conclusion
-SURE = 3.0  # standard errors by which a move must clear that, or fall short of it
 _WORDS = {"mean": "mean", "median": "median", "lower": "lower end", "upper": "upper end"}
 _DIGITS = range(4, 16)  # significant ones, of which a sentence has enough to show two of a move
 
@@ -72,11 +72,11 @@ class Moves:
     @property
     def least(self) -> Array:
         with np.errstate(invalid="ignore"):  # a quantity that was constant has infinite moves, and infinite errors
-            return np.asarray(np.fmax(self.sizes - SURE * self.errors, -np.inf))
+            return np.asarray(np.fmax(self.sizes - MOVE_SIGMAS * self.errors, -np.inf))
 
     @property
     def most(self) -> Array:
-        return np.asarray(self.sizes + SURE * self.errors)
+        return np.asarray(self.sizes + MOVE_SIGMAS * self.errors)
 
     @property
     def hanging(self) -> Array:

@@ -4,6 +4,8 @@ Each other prior gives another model, whose truth the one policy finds. Reweight
 its rungs, and is witnessed like any other. So a prior that moves the mass away from the draws is solved afresh.
 """
 
+from answerkey.inference.common.thresholds import MOVE_SIGMAS
+from collections.abc import Callable
 import contextlib
 import time
 import warnings
@@ -34,7 +36,6 @@ from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, find, rungs_near
 from answerkey.inference.whatif.moves import (
-    SURE,
     Conclusion,
     EvidenceMoves,
     Hangs,
@@ -147,7 +148,7 @@ class Sensitivity:
             if other.log_evidence is not None:
                 gain = other.log_evidence - written.log_evidence
                 error = np.hypot(written.log_evidence_error or 0, other.log_evidence_error or 0)
-                if abs(gain) - SURE * error > _EVIDENCE:
+                if abs(gain) - MOVE_SIGMAS * error > _EVIDENCE:
                     changes.append(EvidenceMoves(label, gain))
         return max(changes, key=lambda x: abs(x.gain), default=None)
 
@@ -160,6 +161,7 @@ def sensitivity(
     ci_prob: float = 0.95,
     seed: int = 1,
     seconds: float = SECONDS,
+    progress: Callable[[str], None] | None = None,
 ) -> pd.DataFrame:
     """Find how each quantity, its interval and the evidence move under other priors.
 
@@ -184,6 +186,8 @@ def sensitivity(
         Seed of whatever is sampled.
     seconds : float, default 600
         Wall-clock time, in seconds, for all the solving.
+    progress : callable, optional
+        Called with each line of progress, as a str. By default a terminal or a notebook shows a bar.
 
     Returns
     -------
@@ -221,13 +225,15 @@ def sensitivity(
     levels_of(ci_prob)
     require_seed(seed)
     require_seconds(seconds)
-    deadline, model, notes = time.monotonic() + seconds, model_for(truth, "a change of prior"), list[str]()
+    deadline = time.monotonic() + seconds
+    model = model_for(truth, "a change of prior")
+    notes: list[str] = []
     problem = Problem(model)
     names = Names.of_graph(problem.natural, Axes.of(model))
     var_names = _usual(names, notes) if var_names is None else var_names
     texts = [x.text for x in resolve(var_names, names)]
     models = _models(problem, priors, notes)
-    with shown(doing="finding the truth") as say:
+    with shown(progress, "finding the truth") as say:
         budget = Budget(ERROR, deadline, say)
         truth = truth_for(truth, model, seed, budget.share(_FIRST_SHARE))
         study = _Study(models, texts, ci_prob, seed, budget)
@@ -275,12 +281,10 @@ class _Study:
         if answers[AS_WRITTEN].sampled:
             budget = self.budget.share(_FIRST_SHARE)
             with contextlib.suppress(NoExactAnswer):  # the answer in hand stands
-                finer = Posterior(
-                    truth.model, self._find(truth.model, rungs_near(solution_of(truth)), budget, "refining")
-                )
-                written = self._under(solution_of(finer), {}, budget)
+                finer = self._find(truth.model, rungs_near(solution_of(truth)), budget, "refining")
+                written = self._under(finer, {}, budget)
                 if written.is_finer_than(answers[AS_WRITTEN]):
-                    truth, answers[AS_WRITTEN] = finer, written
+                    truth, answers[AS_WRITTEN] = Posterior(truth.model, finer), written
         rough = [label for label in labels if answers[label].sampled]
         for label, answer in self._others(solution_of(truth), result.written, rough).items():
             if answer.is_finer_than(answers[label]):

@@ -14,18 +14,24 @@ from answerkey.inference.solve.reference import find
 
 
 class ReportedTable(Shown, pd.DataFrame):  # type: ignore[misc]
-    """A DataFrame that also holds, as `about`, what its page needs. Any table made from it is a plain one."""
+    """A DataFrame that also holds, as `about`, what its page needs. Rounding and copying keep that."""
 
     _metadata = ["about"]  # noqa: RUF012  (pandas would otherwise take it for a column)
 
     @classmethod
-    def of(cls, about: Any) -> "ReportedTable":
-        found = cls(about.table)
+    def of(cls, about: Any, table: pd.DataFrame | None = None) -> "ReportedTable":
+        found = cls(about.table if table is None else table)
         found.about = about
         return found
 
+    def round(self, *args: Any, **options: Any) -> "ReportedTable":
+        return self.of(self.about, super().round(*args, **options))
+
+    def copy(self, deep: bool = True) -> "ReportedTable":
+        return self.of(self.about, super().copy(deep))
+
     def _repr_html_(self) -> str | None:
-        """Once it has been edited in place, it is shown as any table is."""
+        """Once it has been edited or rounded, it is shown as any table is."""
         return super()._repr_html_() if self.equals(self.about.table) else pd.DataFrame(self)._repr_html_()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -34,7 +40,7 @@ class ReportedTable(Shown, pd.DataFrame):  # type: ignore[misc]
 
 
 def model_for(truth: Any, purpose: str) -> Any:
-    model = model_of(truth) if isinstance(truth, Posterior) else on_all_data(truth)
+    model = model_of(truth)
     if model is None:
         raise BadInput(f"A loaded truth has no model, which {purpose} needs. Give the model itself.")
     return model
@@ -44,7 +50,7 @@ def truth_for(truth: Any, model: Any, seed: int, budget: Budget) -> Posterior:
     if isinstance(truth, Posterior):
         return truth
     with budget.enforced("finding the truth"):
-        return find(model, seed, seconds=budget.left).truth()
+        return find(model, seed, seconds=budget.left, progress=budget.say).truth()
 
 
 def columns(found: Summaries) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+from answerkey.inference.posterior.answer import Posterior
 import time
 
 import arviz as az
@@ -173,11 +175,10 @@ def censored(by_hand):
     return model
 
 
-def test_a_truth_with_no_evidence_is_bridged(monkeypatch):
+def test_a_truth_with_no_evidence_is_bridged():
     y = [3, 1, 4, 2, 16]
     truth = forced("importance sampling", counts(y))
-    monkeypatch.setattr(solution_of(truth), "log_normaliser", None)
-    found = ak.loo(truth)
+    found = ak.loo(Posterior(truth.model, replace(solution_of(truth), log_normaliser=None)))
     assert found.methods.iloc[-1] == "solved again" and within_errors(found, right_for_counts(y)) and found.error < 0.1
     apart = np.random.default_rng(0).normal(size=(2, 16, 100)) + np.reshape([0, -12], (2, 1, 1))
     assert "overlap too little" in refits._bridged(*apart).missing

@@ -1,5 +1,6 @@
 """Grading against a truth that has an error of its own, or no model."""
 
+from dataclasses import replace
 import copy
 
 import numpy as np
@@ -50,6 +51,6 @@ def test_a_saved_truth_grades_deterministics_and_says_what_it_left_out(checked, 
 @pytest.mark.parametrize(("error", "expected"), [(0.001, "differs"), (0.03, "agrees"), (0.08, "inconclusive")])
 def test_the_truths_own_error_is_allowed_for(checked, error, expected):
     """The true means are 0. This truth has them 0.06 sd off, which 40,000 draws can see."""
-    solution = copy.copy(solution_of(checked.reference))
-    solution.mean, solution.error = 0.06 * solution.sd, error
+    solution = solution_of(checked.reference)
+    solution = replace(solution, mean=0.06 * solution.sd, least_error=error)
     assert ak.grade({"x": right(2, 10_000)}, Posterior(checked.model, solution)).verdict == expected

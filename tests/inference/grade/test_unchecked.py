@@ -29,8 +29,11 @@ def sampled(worth, seed):
     """A right but sampled truth for two standard normals, whose pool repeats each of its draws eight times."""
     values = np.repeat(np.random.default_rng(seed).normal(size=(worth, 2)), 8, axis=0)
     errors = np.full((2, 2), worth**-0.5)
-    figures = Figures("importance sampling", None, None, values.mean(0), values.std(0), errors, worth, [], [])
-    return Posterior(None, Pooled(figures, {"x": (2,)}, np.zeros(2, bool), values, Axes({}, {})))
+    pool = Pooled(
+        method="importance sampling", shapes={"x": (2,)}, discrete=np.zeros(2, bool), values=values, ess=worth,
+        mean=values.mean(0), sd=values.std(0), errors=errors, log_normaliser=None, log_normaliser_error=None,
+    )  # fmt: skip
+    return Posterior(None, pool)
 
 
 @pytest.mark.filterwarnings("ignore:These draws come from a pool")

@@ -1,5 +1,6 @@
 """A truth never answers for a model other than its own."""
 
+from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
@@ -90,7 +91,7 @@ CHANGES = {
 
 def without_far_probes(truth):
     """As it is loaded from a file of the first release."""
-    return Posterior(None, solution_of(truth))
+    return Posterior(None, solution_of(truth), replace(truth._fingerprint, far=None))
 
 
 @pytest.mark.parametrize("change", CHANGES)

@@ -180,7 +180,7 @@ def test_a_refusal_has_each_rungs_reason(monkeypatch):
 
 def test_an_answer_with_no_evidence_is_kept_while_a_rung_that_was_passed_over_is_tried(monkeypatch):
     found = ImportanceRung().solve(Problem(logistic()), budget.Budget(0.05, np.inf))
-    found.figures = replace(found.figures, log_normaliser=None, log_normaliser_error=None)
+    found = replace(found, log_normaliser=None, log_normaliser_error=None)
     rungs = [ImportanceRung(rival=lambda *_: 1e6), Stubborn(found)]
     assert find(logistic(), rungs=rungs, error=0.05).truth().log_evidence is not None
     monkeypatch.setattr(RatioEstimate, "failure", lambda *_: "it fails")

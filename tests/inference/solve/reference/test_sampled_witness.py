@@ -25,8 +25,11 @@ def offered(model, draws, log_normaliser, *before, moments=None):
     """The policy's truth, from a rung that hands out these independent draws of x."""
     mean, sd = moments or (draws.mean(axis=0), draws.std(axis=0))
     errors = np.full((2, draws.shape[1]), DRAWS**-0.5)
-    figures = Figures("planted", log_normaliser, log_normaliser and 0.01, mean, sd, errors, DRAWS, [], [])
-    answer = Pooled(figures, {"x": draws.shape[1:]}, np.zeros(draws.shape[1], bool), draws, Axes({}, {}))
+    answer = Pooled(
+        method="planted", shapes={"x": draws.shape[1:]}, discrete=np.zeros(draws.shape[1], bool), values=draws,
+        mean=mean, sd=sd, errors=errors, ess=DRAWS,
+        log_normaliser=log_normaliser, log_normaliser_error=log_normaliser and 0.01,
+    )  # fmt: skip
     return find(model, rungs=[*before, Stubborn(answer)], error=0.02).truth()
 
 
