@@ -11,18 +11,16 @@ any number of nodes (Andrieu et al. 2018). Half the nodes come from the effects'
 without their data. The others come from a Student-t that is fitted to the draws.
 """
 
-from answerkey.inference.graph.flat import layout_of, side_by_side
-from answerkey.inference.montecarlo.proposal import student_log_density
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 from scipy.sparse import csgraph
 
-from answerkey.inference.common.arrays import Array, Matrix, choose, chunks, end_to_end, log_sum
+from answerkey.inference.common.arrays import Array, Matrix, choose, chunks, log_sum
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import Unreadable, listing
 from answerkey.inference.compare.held_out import HeldOut
@@ -31,8 +29,10 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.dependence import patterns, summing
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import layout_of, side_by_side
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program
+from answerkey.inference.montecarlo.proposal import student_log_density
 
 _FEW_UNITS = 16  # an effect that rests on more of them hardly moves when one is left out
 _LARGEST_GROUP = 5  # scalars; a few dozen nodes do not fill more dimensions
@@ -78,7 +78,7 @@ class _StudentProposal:
     def log_density(self, rows: slice, points: Array) -> Array:
         """A term for each scalar."""
         scores = _times(points - self.centres[rows, None], self.inverse)
-        return student_log_density(scores**2, _FREEDOM) - np.log(np.abs(self.root.diagonal()))
+        return np.asarray(student_log_density(scores**2, _FREEDOM) - np.log(np.abs(self.root.diagonal())))
 
 
 def _times(values: Array, matrix: Matrix) -> Array:

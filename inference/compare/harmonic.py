@@ -8,7 +8,6 @@ posterior times Σ p(unit | the others) / L (Silva and Zanella 2022). A mode tha
 that mixture, in which the unit's term outweighs all others.
 """
 
-from answerkey.inference.graph.flat import flat_values
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -25,6 +24,7 @@ from answerkey.inference.graph import support
 from answerkey.inference.graph.concavity import is_concave
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph, summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph

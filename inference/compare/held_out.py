@@ -17,13 +17,12 @@ from pytensor.graph.traversal import ancestors
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.compare.labels import IMPUTED, groups_of
-from answerkey.inference.compare.provenance import alike, pointwise
-from answerkey.inference.compare.provenance import may_hold_data, second_use
+from answerkey.inference.compare.provenance import alike, may_hold_data, pointwise, second_use
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.model import Factor, Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution

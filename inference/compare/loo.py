@@ -17,13 +17,12 @@ from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import shown
+from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.compare import psis
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.compare.routes import SOLVED_AGAIN, UnitDensities, densities
 from answerkey.inference.fit.options import require_seed
-from answerkey.inference.graph.model import on_all_data
-from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.solve.problem import read_graph

@@ -5,14 +5,10 @@ exactly, by lowering the densities again with a leaf in its place. A copy that w
 NumPy is, can be known only by its values.
 """
 
-import numpy as np
-from answerkey.inference.common.arrays import Array
-from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.elementwise import apply
-from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.terms import split
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import walk
@@ -22,12 +18,17 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import DenseTensorType
 from scipy import sparse, stats
+
 from answerkey.inference.common.arrays import Array, Matrix
 from answerkey.inference.common.budget import tick
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.dependence import patterns
+from answerkey.inference.graph.elementwise import apply
+from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import Known, lower
 from answerkey.inference.graph.model import Factor, Graph
 from answerkey.inference.graph.opaque import is_foreign
+from answerkey.inference.graph.terms import split
 
 _SEARCHED = 200  # rows in which a shifted copy is sought; it may be shifted by up to half of them
 _MOST_COLUMNS = 100  # of an array, that are searched; each takes some milliseconds

@@ -5,10 +5,9 @@ is its share of their sum (Kass and Raftery 1995). Such a ratio means something 
 is normalised, and all are densities of the same data with respect to the same measure. Most of this file checks that.
 """
 
-from collections.abc import Callable
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +19,7 @@ from answerkey.inference.common.arrays import TINY, Array, log_sum
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.progress import shown
+from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.compare import scores
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.provenance import arrays_in, reads
@@ -28,8 +28,7 @@ from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import model_variables
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.graph.model import Factor, Graph, on_all_data
-from answerkey.inference.common.thresholds import REFERENCE_ESS
+from answerkey.inference.graph.model import Factor, Graph
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
 from answerkey.inference.solve.exact import solve_prior_mass

@@ -5,17 +5,11 @@ Wong 1996). With l the rows' log likelihood and σ the logistic function, it is 
 The terms are bounded, so they have a variance. Many sets of rows are solved here, in other processes, or on Dask.
 """
 
-from collections.abc import Callable
-from answerkey.inference.common.thresholds import ROUGHEST_BRIDGE
-from answerkey.inference.common.tasks import TaskPool
-from answerkey.inference.common.errors import WorkersDied
-from functools import partial
-import multiprocessing
 import time
-from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +17,9 @@ from scipy import optimize, special
 
 from answerkey.inference.common.arrays import TINY, Array, numerics
 from answerkey.inference.common.budget import Budget, tick
-from answerkey.inference.common.cluster import executor, pickled, unpickled
-from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime
+from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, OutOfTime, WorkersDied
+from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.common.thresholds import ROUGHEST_BRIDGE
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import read_model
@@ -88,7 +83,9 @@ def _solve(
     model = data.without(np.isin(np.arange(len(data.units)), out))
     seed = int(np.random.default_rng([seed, out[0]]).integers(2**62))
     try:
-        found = find(model, seed, rungs=rungs, error=_ERROR, seconds=max(budget.left, TINY), progress=lambda _: None).answer()
+        found = find(
+            model, seed, rungs=rungs, error=_ERROR, seconds=max(budget.left, TINY), progress=lambda _: None
+        ).answer()
     except (InvalidPosterior, NoExactAnswer) as error:
         return f"Without it, the model has no answer. {error}"
     with numerics():

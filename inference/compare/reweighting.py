@@ -12,7 +12,6 @@ in five ways, and each has its own guard:
    still look light. So the weights must add little to the outermost draws, and γ′ is followed out beyond them.
 """
 
-from answerkey.inference.graph.flat import flat_values
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +23,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws
+from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws, standard_error
 from answerkey.inference.montecarlo.tails import MeanRatios

@@ -11,29 +11,29 @@ Given φ, let row i have residual r and noise variance σ², and let its leverag
 over σ². Its LOO residual is then r / (1 − h), with variance σ² / (1 − h).
 """
 
-from dataclasses import dataclass
-import numpy as np
-from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
-from answerkey.inference.compare import least_squares
-from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.affine import coefficients
-from answerkey.inference.graph.model import Factor
-from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.posterior.solution import Solution
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+
+import numpy as np
 import pandas as pd
-from answerkey.inference.common.arrays import Array, numerics
+
+from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import NoExactAnswer, OutOfTime, Unreadable, listing
+from answerkey.inference.compare import least_squares
 from answerkey.inference.compare.harmonic import reweigh
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.reweighting import REWEIGHTING
+from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.failures import excusing
+from answerkey.inference.graph.model import Factor
 from answerkey.inference.montecarlo.replicates import standard_error
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
+from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.reference import EXACTLY, rungs_near
 
 ROW_ERROR = 1e-9  # nats in one row, so that the most rows together stay within the solver's limit

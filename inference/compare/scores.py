@@ -17,8 +17,7 @@ from answerkey.inference.compare.held_out import MOST_UNITS, HeldOut
 from answerkey.inference.compare.loo import spread_of_sum
 from answerkey.inference.compare.psis import Psis
 from answerkey.inference.compare.refits import LATE, Refitting
-from answerkey.inference.compare.routes import Regression
-from answerkey.inference.compare.routes import densities
+from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.solve.reference import EXACTLY
 

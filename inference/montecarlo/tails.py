@@ -3,7 +3,6 @@
 Above k = 0.5 the terms have no variance, so their mean has no standard error.
 """
 
-from answerkey.inference.common.thresholds import REFERENCE_ESS, HEAVY_K
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array, chunks, log_sum
 from answerkey.inference.common.budget import tick
+from answerkey.inference.common.thresholds import HEAVY_K, REFERENCE_ESS
 from answerkey.inference.montecarlo.replicates import by_replicate
 
 _FEWEST_DISTINCT = 100  # values, to which a tail can be fitted

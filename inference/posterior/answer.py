@@ -1,10 +1,7 @@
 """A true posterior, as users see it: exact, or with a stated error."""
 
-from answerkey.inference.graph.model import on_all_data
 import contextlib
 import html
-import numbers
-import operator
 import os
 import warnings
 from collections.abc import Sequence
@@ -21,7 +18,7 @@ from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import require_whole_laws
-from answerkey.inference.graph.model import Graph, read_model
+from answerkey.inference.graph.model import Graph, on_all_data, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior import storage
@@ -401,8 +398,8 @@ class Posterior:
         BadInput
             If a quantity cannot be read, or is undefined on part of the posterior; or if `ci_prob` is not in (0, 1).
         """
-        if isinstance(var_names, int | np.integer):
-            var_names, scalars = None, int(var_names)
+        if isinstance(var_names, (int, np.integer)):
+            return self.summary(scalars=int(var_names), ci_prob=ci_prob)
         levels = levels_of(ci_prob)
         columns = ["mean", "sd", f"{100 * levels[0]:.12g}%", "median", f"{100 * levels[2]:.12g}%"]
         if var_names is not None:

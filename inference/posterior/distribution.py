@@ -1,6 +1,5 @@
 """The interface of a posterior, whichever rung found it: moments, marginals and draws of the flat vector of scalars."""
 
-from answerkey.inference.graph.flat import FlatLayout
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,9 +10,10 @@ import numpy as np
 import xarray as xr
 
 from answerkey.inference.common import thresholds
-from answerkey.inference.common.arrays import Array, Shape, end_to_end, labels
+from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws

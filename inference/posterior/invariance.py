@@ -5,17 +5,17 @@ those draws afterwards, unless the model has mass where the truth has none. Each
 Kolmogorov–Smirnov test, and by a binomial test of how many chains left the range of the draws.
 """
 
-from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from collections.abc import Mapping
 
 import numpy as np
 from scipy import stats
 
 from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from answerkey.inference.graph.ancestral import numbers_in
+from answerkey.inference.graph.flat import side_by_side, to_leaves, unflatten
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
-from answerkey.inference.graph.flat import side_by_side, to_leaves, unflatten
 from answerkey.inference.posterior.probes import ExtendedDensity, some_of
 
 _CHAINS, _FEWEST_CHAINS, _STEPS = 1000, 32, 60
@@ -47,7 +47,9 @@ def drifting(graph: Graph, variables: Mapping[str, Array], ess: float) -> list[s
     draws, ends = (np.where(np.isfinite(x), x, centre) for x in (draws, ends))
     # The range of n draws leaves out more than −log(level) / n at one end with a probability below the level.
     beyond = np.maximum((ends < draws.min(axis=0)).sum(axis=0), (ends > draws.max(axis=0)).sum(axis=0))
-    escaped = beyond > stats.binom.isf(STORED_FALSE_ALARM, count, np.minimum(lost - np.log(STORED_FALSE_ALARM) / ess, 1))
+    escaped = beyond > stats.binom.isf(
+        STORED_FALSE_ALARM, count, np.minimum(lost - np.log(STORED_FALSE_ALARM) / ess, 1)
+    )
     # Kolmogorov and Smirnov's distance, against its asymptotic critical value.
     distances = stats.ks_2samp(ends, draws, axis=0, method="asymp").statistic
     shifted = distances > lost + np.sqrt(np.log(2 * size / STORED_FALSE_ALARM) / 2 * (1 / count + 1 / ess))

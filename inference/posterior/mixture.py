@@ -7,7 +7,6 @@ Its moments follow from the laws of total expectation and total variance:
 A draw takes x from its marginal posterior, and then z from its conditional.
 """
 
-from answerkey.inference.common.thresholds import MEMORY
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, Array, chunks
 from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.common.thresholds import MEMORY
 from answerkey.inference.posterior.forms import Given, Solved
 from answerkey.inference.posterior.integral import Integral
 from answerkey.inference.posterior.laws import Law, moments_of

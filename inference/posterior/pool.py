@@ -4,9 +4,6 @@ Importance sampling, the long run and a saved file all give one. Its CDFs and qu
 draws. The pool is made of independent replicates, whose spread gives the Monte Carlo error of anything found from it.
 """
 
-from answerkey.inference.common.thresholds import HELD
-from answerkey.inference.common.thresholds import MOMENT_SIGMAS
-from answerkey.inference.graph.flat import flat_values
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +12,9 @@ import numpy as np
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array, chunks
+from answerkey.inference.common.thresholds import HELD, MOMENT_SIGMAS
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.tree import build_tree
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws

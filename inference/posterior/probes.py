@@ -4,8 +4,6 @@ A truth belongs to a model only if these values agree. The far points show a cha
 A model that is still at hand has a snapshot too, since `pm.set_data` and `with model:` change it in place.
 """
 
-from answerkey.inference.graph.flat import to_leaves
-from answerkey.inference.common.arrays import by_halves, rows_of
 import hashlib
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,10 +16,11 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.arrays import Array, by_halves, numerics, rows_of
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, scattered
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program

@@ -3,7 +3,6 @@
 The parts' log normalising constants add, and scalars of different parts have no covariance.
 """
 
-from answerkey.inference.graph.flat import flat_values
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.tree import build_tree

@@ -5,9 +5,6 @@ the model's log density at the first draws, and `far` has it at points away from
 `answerkey_truth`. Within a format, fields may be added but never changed; one that an earlier file lacks has a default.
 """
 
-from answerkey.inference.graph.flat import side_by_side
-from answerkey.inference.common.arrays import how_many
-from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -15,10 +12,12 @@ import numpy as np
 import pydantic
 import xarray as xr
 
-from answerkey.inference.common.arrays import Array, numerics
+from answerkey.inference.common.arrays import Array, how_many, numerics
 from answerkey.inference.common.errors import BadInput, Unreadable
+from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws

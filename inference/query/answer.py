@@ -23,7 +23,6 @@ from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadabl
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.fit.options import require_seed
-from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
@@ -240,7 +239,14 @@ class _Constants(ast.NodeTransformer):
         return ast.Constant(self.values[node]) if node in self.values else self.generic_visit(node)
 
 
-def query(posterior: Any, event: str, given: str | None = None, *, seed: int = 1, seconds: float = SECONDS,    progress: Callable[[str], None] | None = None,
+def query(
+    posterior: Any,
+    event: str,
+    given: str | None = None,
+    *,
+    seed: int = 1,
+    seconds: float = SECONDS,
+    progress: Callable[[str], None] | None = None,
 ) -> Answer:
     """Find a posterior probability, an expectation or another statistic.
 

@@ -1,6 +1,5 @@
 """A quantity's mean, sd and interval from a truth's draws, with standard errors, and without moments that it lacks."""
 
-from answerkey.inference.common.thresholds import HELD
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.errors import BadInput
+from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution

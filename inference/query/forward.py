@@ -11,7 +11,6 @@ a prediction. A moment can be lost in three ways, and each has a test:
    prior of τ must fall faster than that (Fabrizi and Trivisano 2012).
 """
 
-from answerkey.inference.common.errors import first_line
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -19,12 +18,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from pymc.exceptions import TruncationError
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.common.errors import NoExactAnswer, first_line
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.elementwise import apply

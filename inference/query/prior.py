@@ -1,6 +1,5 @@
 """The prior of the variables that a query names: exact if it can be, and otherwise by draws or by the ladder."""
 
-from answerkey.inference.graph.flat import flat_values
 import contextlib
 from collections.abc import Set
 from dataclasses import replace
@@ -13,6 +12,7 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.copies import view
+from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.posterior.distribution import Distribution

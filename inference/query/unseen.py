@@ -6,12 +6,11 @@ of the draws cannot show that. But if s is a common state of a scalar and s′ i
     E[f; s′] = E[f(s′, rest) · γ(s′, rest) / γ(s, rest); s].
 """
 
-from answerkey.inference.common.arrays import how_many
 from dataclasses import dataclass
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, how_many
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.solve.witness.sampled.claims import ZeroOnFailure
 

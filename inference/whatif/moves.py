@@ -3,7 +3,6 @@
 A conclusion is a record of figures from the table. Its words come last, and add nothing to those figures.
 """
 
-from answerkey.inference.common.thresholds import MOVE_SIGMAS
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import listing
+from answerkey.inference.common.thresholds import MOVE_SIGMAS
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
 MATERIAL = 0.25  # posterior sds: a smaller move changes no conclusion

@@ -4,12 +4,10 @@ Each other prior gives another model, whose truth the one policy finds. Reweight
 its rungs, and is witnessed like any other. So a prior that moves the mass away from the draws is solved afresh.
 """
 
-from answerkey.inference.common.thresholds import MOVE_SIGMAS
-from collections.abc import Callable
 import contextlib
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +21,7 @@ from answerkey.inference.common.arrays import TINY
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.progress import shown
+from answerkey.inference.common.thresholds import MOVE_SIGMAS
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.compare.reweighting import Reweighting
 from answerkey.inference.fit.options import require_seed

@@ -7,7 +7,6 @@ import pandas as pd
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.notebook import Shown
-from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior, model_of
 from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.solve.reference import find

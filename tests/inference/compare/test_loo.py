@@ -1,6 +1,5 @@
-from dataclasses import replace
-from answerkey.inference.posterior.answer import Posterior
 import time
+from dataclasses import replace
 
 import arviz as az
 import numpy as np
@@ -16,7 +15,7 @@ import answerkey as ak
 from answerkey.inference.compare import harmonic, refits, routes
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.graph.model import read_model
-from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.posterior.answer import Posterior, solution_of
 
 GROUP = np.repeat(np.arange(6), 3)
 

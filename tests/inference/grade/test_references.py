@@ -1,7 +1,6 @@
 """Grading against a truth that has an error of its own, or no model."""
 
 from dataclasses import replace
-import copy
 
 import numpy as np
 import pymc as pm

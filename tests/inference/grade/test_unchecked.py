@@ -7,11 +7,10 @@ from pymc.distributions.transforms import ordered
 
 import answerkey as ak
 from answerkey.inference.common.errors import Unreadable
-from answerkey.inference.common.trees import Axes
 from answerkey.inference.grade import support
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.posterior.answer import Posterior
-from answerkey.inference.posterior.pool import Figures, Pooled
+from answerkey.inference.posterior.pool import Pooled
 
 
 def kinds(grade):

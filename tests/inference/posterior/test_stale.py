@@ -1,6 +1,7 @@
 """A truth never answers for a model other than its own."""
 
 from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest

@@ -13,8 +13,7 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.common.errors import SeveralModes
-from answerkey.inference.common.trees import Axes
-from answerkey.inference.posterior.pool import Figures, Pooled
+from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.reference import find
 from answerkey.inference.solve.witness.sampled import modes, scan, witness
 
