@@ -3,6 +3,7 @@
 A row is one element of a likelihood's log density. A unit is a row, or all the rows that share a label.
 """
 
+from answerkey.inference.compare.provenance import arrays_in
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -117,6 +118,12 @@ class HeldOut:
         if both is None:
             return None
         data, reader = both
+        if len(arrays_in(self.graph, data, of_value=True)) > 1:
+            return (
+                f"{data.name} is worked out from several arrays, and one of them also enters "
+                f"{'its other rows' if reader is data else reader.name}, so dropping a term may not leave its datum "
+                f"out. If that array is only a covariate, work {data.name} out beforehand, and observe the numbers."
+            )
         if reader.role == "latent":
             place, advice = f"the prior of {reader.name}", "If that prior is meant to stay fixed, write it in numbers."
         elif reader is data:

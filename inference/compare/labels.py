@@ -41,10 +41,10 @@ def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> t
                 "The labels in `by` have another index than the rows that were fitted. Give the name of a column, or a "
                 "plain array in the order of those rows."
             )
-        labels = np.hstack([_in_place(np.asarray(by[x.name], object), [x]) for x in factors])
+        labels = np.hstack([_in_place(_as_labels(by[x.name]), [x]) for x in factors])
         rows = np.arange(len(labels))
     else:
-        holder = next((x for x in model.data_vars if np.array_equal(stored(x), np.asarray(by, object))), None)
+        holder = next((x for x in model.data_vars if np.array_equal(stored(x), _as_labels(by))), None)
         labels, rows = _placed(by, holder, model, graph, factors)
     used, rows = np.unique(rows, return_inverse=True)
     labels = np.asarray(labels, object).ravel()[used]
@@ -54,6 +54,13 @@ def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> t
         raise BadInput(f"`by` has no label for the datum at position {blank[0]}.")
     groups, names = pd.factorize(labels)
     return groups[rows], names
+
+
+def _as_labels(given: Any) -> Array:
+    """As objects. NumPy alone would turn dates and durations in nanoseconds into whole numbers."""
+    if isinstance(dtype := getattr(given, "dtype", None), np.dtype) and dtype.kind in "mM":
+        return np.reshape(pd.Index(np.ravel(given)).to_numpy(object), np.shape(given))
+    return np.asarray(given, object)
 
 
 def _require_models_order(index: pd.Index, model: Any, factors: Sequence[Factor]) -> None:
@@ -157,7 +164,8 @@ def _placed(
     As many labels as terms may follow the user's rows, or the terms: both readings must agree. An array may equal a
     pm.Data by chance, so the dimensions of that can rule a reading out, but choose one only if it was given `by_name`.
     """
-    labels, count = np.asarray(by, object), sum(x.logp.size for x in factors)
+    labels = _as_labels(by)
+    count = sum(x.logp.size for x in factors)
     labels = labels[:, 0] if labels.shape[1:] == (1,) and labels.shape != factors[0].logp.shape else labels
     by_row, is_elsewhere = None, False
     if (frame := from_bambi.fitted_rows(model)) is not None:

@@ -5,6 +5,7 @@ is its share of their sum (Kass and Raftery 1995). Such a ratio means something 
 is normalised, and all are densities of the same data with respect to the same measure. Most of this file checks that.
 """
 
+from answerkey.inference.solve.reference import Need
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -216,7 +217,7 @@ def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
         entry = waiting.popleft()
         began = time.monotonic()
         with _naming(entry.name):
-            outcome = find(entry.data.model, seed, seconds=seconds, progress=budget.say, evidence=True)
+            outcome = find(entry.data.model, seed, need=Need(evidence=True), seconds=seconds, progress=budget.say)
             hurried = time.monotonic() - began > _WORTH_RETRYING * seconds and waiting and entry.name not in retried
             if isinstance(outcome.found, NoExactAnswer) and hurried:
                 retried.add(entry.name)

@@ -1,8 +1,7 @@
 """The log predictive density of some rows, log Z − log Z′, by solving the model again without them.
 
-Where a long run has no normaliser, the ratio comes from bridge sampling between the two posteriors' draws (Meng and
-Wong 1996). With l the rows' log likelihood and σ the logistic function, it is the root r of E′[σ(l − r)] = E[σ(r − l)].
-The terms are bounded, so they have a variance. Many sets of rows are solved here, in other processes, or on Dask.
+Where a long run has no normaliser, the ratio comes from bridge sampling between the two posteriors' draws. Many sets of
+rows are solved here, in other processes, or on Dask.
 """
 
 import time
@@ -13,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
 
 from answerkey.inference.common.arrays import TINY, Array, numerics
 from answerkey.inference.common.budget import Budget, tick
@@ -24,15 +22,14 @@ from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program
+from answerkey.inference.montecarlo.bridge import optimal_bridge
 from answerkey.inference.montecarlo.replicates import REPLICATES, standard_error
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.solve.problem import Rung
-from answerkey.inference.solve.reference import find
+from answerkey.inference.solve.reference import Need, find
 
 LATE = "The time ran out. Allow more seconds."
 _ERROR = 0.02  # sds; only the normaliser is wanted, and its error is then a few thousandths of a nat as a rule
 _BRIDGED = 2**15  # draws on each side, at most
-_REACH = 30.0  # nats from the typical log likelihood; a root further off would rest on no draw at all
 _FEWEST = 100  # draws in the overlap; with fewer, the error cannot be believed
 _WORTH_WORKERS = 30.0  # seconds of work left; starting a worker takes about five
 
@@ -63,28 +60,21 @@ def _log_likelihoods(data: HeldOut, solution: Distribution, out: Array, seed: in
 
 def _bridged(whole: Array, without: Array) -> Refit:
     """From the rows' log likelihoods under each posterior. The error is the delta method's."""
-
-    def sides(r: float) -> tuple[Array, Array]:
-        return special.expit(r - whole).mean(axis=1), special.expit(without - r).mean(axis=1)
-
-    low, high = np.median(whole) + np.array([-_REACH, _REACH])
-    if np.isfinite(low) and np.subtract(*sides(low)).mean() < 0 < np.subtract(*sides(high)).mean():
-        root = optimize.brentq(lambda r: np.subtract(*sides(r)).mean(), low, high)
-        shared, own = (float(standard_error(x / x.mean())) for x in sides(root))
-        if np.hypot(shared, own) < ROUGHEST_BRIDGE and sides(root)[0].mean() * min(whole.size, without.size) > _FEWEST:
+    if found := optimal_bridge(without, whole):
+        root, left, right = found
+        own, shared = (float(standard_error(x.mean(axis=1) / x.mean())) for x in (left, right))
+        if np.hypot(shared, own) < ROUGHEST_BRIDGE and right.mean() * min(whole.size, without.size) > _FEWEST:
             return Refit(root, shared, own)
     return Refit(missing="A long run has no evidence, and the posteriors with and without it overlap too little.")
 
 
-def _solve(
-    data: HeldOut, out: Array, rungs: Sequence[Rung], seed: int, bridging: bool, budget: Budget
-) -> _Solved | str:
+def _solve(data: HeldOut, out: Array, need: Need, seed: int, bridging: bool, budget: Budget) -> _Solved | str:
     """Or why there is no answer. `out` has the rows' numbers, which pick the seed too, wherever this is run."""
     model = data.without(np.isin(np.arange(len(data.units)), out))
     seed = int(np.random.default_rng([seed, out[0]]).integers(2**62))
     try:
         found = find(
-            model, seed, rungs=rungs, error=_ERROR, seconds=max(budget.left, TINY), progress=lambda _: None
+            model, seed, need=need, error=_ERROR, seconds=max(budget.left, TINY), progress=lambda _: None
         ).answer()
     except (InvalidPosterior, NoExactAnswer) as error:
         return f"Without it, the model has no answer. {error}"
@@ -102,7 +92,7 @@ def _solve_elsewhere(model: Any, names: list[str], *arguments: Any) -> _Solved |
 class Refitting:
     data: HeldOut
     truth: Distribution
-    rungs: Sequence[Rung]
+    need: Need
     seed: int
     workers: int = 1
 
@@ -117,14 +107,18 @@ class Refitting:
         def pays() -> bool:
             return min(self.workers, len(sets) - len(done)) > 1 and needed() > _WORTH_WORKERS
 
+        def report() -> None:
+            tick()
+            budget.say(f"{len(done)} of {len(sets)} solved again without their data")
+
         def solve_rest(pool: TaskPool, solve: Callable[..., _Solved | str], until: Callable[[], bool]) -> None:
             waiting = [i for i in range(len(sets)) if i not in done]
-            calls = [(sets[i], self.rungs, self.seed, self.truth.log_normaliser is None, budget) for i in waiting]
+            calls = [(sets[i], self.need, self.seed, self.truth.log_normaliser is None, budget) for i in waiting]
             with pool, suppress(WorkersDied):
+                report()
                 for number, solved in pool.given(solve, thread_safe=False).each(calls, "solving again"):
                     done[waiting[number]] = self._compared(sets[waiting[number]], solved)
-                    budget.say(f"{len(done)} of {len(sets)} solved again without their data")
-                    tick()
+                    report()
                     if until():
                         return
 

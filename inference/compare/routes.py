@@ -34,7 +34,7 @@ from answerkey.inference.montecarlo.replicates import standard_error
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.solve.reference import EXACTLY, rungs_near
+from answerkey.inference.solve.reference import Need
 
 ROW_ERROR = 1e-9  # nats in one row, so that the most rows together stay within the solver's limit
 _MOST_DOWNDATES = 3e7  # nodes times rows, which must fit in memory
@@ -154,8 +154,8 @@ def densities(
             return found.give_up("The closed form does not serve, and there are too many to solve. Pass loo=True.")
         if not exactly and not (solution.exact and solves <= _EXACT_SOLVES.get(_dimensions(solution), 0)):
             _reweigh(found, data, solution, budget, seed)
-        rungs = EXACTLY if exactly else rungs_near(solution)
-        _solve_again(found, twins, Refitting(data, solution, rungs, seed, workers), budget)
+        need = Need(exact=exactly, near_sampled=not solution.exact)
+        _solve_again(found, twins, Refitting(data, solution, need, seed, workers), budget)
     return found.give_up(LATE)
 
 

@@ -19,7 +19,7 @@ from answerkey.inference.compare.psis import Psis
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.solve.reference import EXACTLY
+from answerkey.inference.solve.reference import Need
 
 _COLUMNS = [
     "loo", "loo_se", "loo_error", "loo_diff", "loo_diff_se", "s_fold", "aic", "bic", "loo_rms", "s_fold_rms",
@@ -83,7 +83,7 @@ def _score(
             return notes[0]
     elif regression:
         sets = [np.flatnonzero(out) for out in least_squares.folds(len(data.units), folds)]
-        refits = Refitting(data, solution, EXACTLY, seed).each(sets, budget)
+        refits = Refitting(data, solution, Need(exact=True), seed).each(sets, budget)
         own.columns["s_fold"] = sum(x.elpd for x in refits)
         if reason := next((x.missing for x in refits if x.missing), None):
             notes.append(f"There is no s_fold, for want of a fold. {reason}")

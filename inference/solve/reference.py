@@ -81,10 +81,6 @@ class Need:
         return (exact, *shortcuts, *SAMPLED)
 
 
-def rungs_near(solved: Distribution, shortcut: Rung | None = None) -> tuple[Rung, ...]:
-    return Need(near_sampled=not solved.exact, shortcut=shortcut).rungs
-
-
 @dataclass(frozen=True)
 class Outcome:
     """An answer, or else why there is none; and why it is not exact, if the exact rung refused."""
@@ -122,10 +118,9 @@ def find(
     scheduler: str | None = None,
     progress: Say | None = None,
     release: Collection[str] = (),
-    evidence: bool = False,
 ) -> Outcome:
     """Try in turn the rungs that the need calls for. Only a test or a benchmark names `rungs` of its own."""
-    need = need or Need(evidence=evidence)
+    need = need or Need()
     require_seed(seed)
     if not (isinstance(error, numbers.Real) and 0 < error <= 1):
         raise BadInput(f"The error is in posterior sds, and must be above 0 and at most 1; got {error!r}.")

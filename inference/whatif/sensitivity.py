@@ -33,7 +33,7 @@ from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.problem import Problem, Rung
-from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, find, rungs_near
+from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, Need, find
 from answerkey.inference.whatif.moves import (
     Conclusion,
     EvidenceMoves,
@@ -280,7 +280,7 @@ class _Study:
         if answers[AS_WRITTEN].sampled:
             budget = self.budget.share(_FIRST_SHARE)
             with contextlib.suppress(NoExactAnswer):  # the answer in hand stands
-                finer = self._find(truth.model, rungs_near(solution_of(truth)), budget, "refining")
+                finer = self._find(truth.model, Need(near_sampled=True), budget, "refining")
                 written = self._under(finer, {}, budget)
                 if written.is_finer_than(answers[AS_WRITTEN]):
                     truth, answers[AS_WRITTEN] = Posterior(truth.model, finer), written
@@ -291,12 +291,12 @@ class _Study:
         return replace(result, truth=truth, priors=answers)
 
     def _others(self, first: Distribution, written: Summaries, labels: list[str]) -> dict[str, UnderPrior]:
-        rungs = rungs_near(first, Reweighting(first))
+        need = Need(near_sampled=not first.exact, shortcut=Reweighting(first))
         answers = {}
         for i, label in enumerate(labels):
             changed, budget = self.models[label], self.budget.share(_HEADROOM / (len(labels) - i - 1 + _HEADROOM))
             try:
-                solution = self._find(changed.model, rungs, budget, f"prior {i + 1} of {len(labels)}")
+                solution = self._find(changed.model, need, budget, f"prior {i + 1} of {len(labels)}")
                 answers[label] = self._under(solution, changed.changes, budget)
             except (NoExactAnswer, InvalidPosterior, BadInput) as reason:
                 blank, why = np.full_like(written.values, np.nan), f"{str(reason).rstrip('.')}."
@@ -304,13 +304,13 @@ class _Study:
                 answers[label] = UnderPrior(changed.changes, empty, refusal=why[0].upper() + why[1:])
         return answers
 
-    def _find(self, model: Any, rungs: Sequence[Rung], budget: Budget, step: str) -> Distribution:
+    def _find(self, model: Any, need: Need, budget: Budget, step: str) -> Distribution:
         def say(line: str) -> None:
             budget.say(f"{step}: {line}")
 
         with budget.enforced("solving it"):
             seconds = max(budget.left, TINY)
-            return find(model, self.seed, rungs=rungs, error=self.error, seconds=seconds, progress=say).answer()
+            return find(model, self.seed, need=need, error=self.error, seconds=seconds, progress=say).answer()
 
     def _under(self, solution: Distribution, changes: dict[str, str], budget: Budget) -> UnderPrior:
         found = summarise(solution, resolve(self.texts, Names.of(solution)), self.ci_prob, self.seed, budget.deadline)

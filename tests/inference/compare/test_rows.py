@@ -385,3 +385,26 @@ def test_a_series_with_the_rows_labels_in_another_order_is_refused():
         pm.Normal("y", pm.Normal("mu"), observed=[0.1, 0.9, 2.2, 2.9], dims="row")
     with pytest.raises(ak.BadInput, match="another order"):
         ak.loo(model, by=pd.Series([0, 0, 1, 1], list("prqs")))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"y": x}])
+def test_dates_stay_dates_as_labels(wrap):
+    days = np.array(["2024-01-02", "2024-01-01", "2024-01-02"], "datetime64[ns]")
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", 0, 3), 1, observed=[0.3, 1.2, 0.8])
+    assert list(ak.loo(model, by=wrap(days)).table.index) == [pd.Timestamp(2024, 1, 2), pd.Timestamp(2024, 1, 1)]
+
+
+def test_a_change_from_a_centred_baseline_is_refused_with_a_remedy_that_works():
+    before, after = np.array([[1.0, 2.5, 0.2, 3.1, 1.7], [1.4, 2.2, 1.3, 3.0, 2.9]])
+
+    def changes(worked_out):
+        with pm.Model() as model:
+            pre, post = pm.Data("pre", before), pm.Data("post", after)
+            mean = pm.Normal("b", 0, 1) * (pre - pre.mean())
+            pm.Normal("change", mean, 0.5, observed=after - before if worked_out else post - pre)
+        return model
+
+    with pytest.raises(ak.BadInput, match="several arrays"):
+        ak.loo(changes(worked_out=False))
+    assert np.isfinite(ak.loo(changes(worked_out=True)).elpd)

@@ -159,3 +159,10 @@ def test_the_law_of_a_missing_datum_is_no_prior():
         pm.Normal("b")
     about = ak.sensitivity(model).about
     assert about.answered == ["b wider", "b narrower"] and about.notes == ["Not varied, as missing data: x_unobserved."]
+
+
+def test_a_gap_within_the_errors_of_exact_answers_is_no_move():
+    with pm.Model() as model:
+        pm.Binomial("k", 10, pm.Uniform("pct", 0, 100) / 100, observed=7)
+    table = ak.sensitivity(model, priors={"wider": {"pct": pm.Uniform.dist(0, 200)}})
+    assert " stays at " in table.about.conclusions[0]

@@ -143,3 +143,13 @@ def test_a_prior_with_no_posterior_has_empty_rows_and_a_reason():
         table = ak.sensitivity(model)
     assert table.loc["top narrower"].isna().all(axis=None)
     assert table.loc[("top wider", "top"), "mean"] == pytest.approx(12 / np.log(19 / 7))
+
+
+def test_a_table_keeps_its_findings_through_rounding_and_copying_and_progress_is_told():
+    with pm.Model() as model:
+        pm.Bernoulli("toss", pm.Beta("heads", 2, 2), observed=[1, 1, 1])
+    lines = []
+    table = ak.sensitivity(model, progress=lines.append)
+    rounded = table.round(2)
+    assert rounded.about is table.copy().about is table.about and rounded["mean"].iloc[0] == 0.71
+    assert any(line.startswith("prior 2 of 2") for line in lines)
