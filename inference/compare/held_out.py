@@ -3,7 +3,6 @@
 A row is one element of a likelihood's log density. A unit is a row, or all the rows that share a label.
 """
 
-from answerkey.inference.compare.provenance import arrays_in
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +17,7 @@ from pytensor.graph.traversal import ancestors
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.compare.labels import IMPUTED, groups_of
-from answerkey.inference.compare.provenance import alike, may_hold_data, pointwise, second_use
+from answerkey.inference.compare.provenance import alike, arrays_in, may_hold_data, pointwise, second_use
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view

@@ -5,7 +5,6 @@ is its share of their sum (Kass and Raftery 1995). Such a ratio means something 
 is normalised, and all are densities of the same data with respect to the same measure. Most of this file checks that.
 """
 
-from answerkey.inference.solve.reference import Need
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -34,7 +33,7 @@ from answerkey.inference.posterior.answer import Posterior, model_of, solution_o
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
 from answerkey.inference.solve.exact import solve_prior_mass
 from answerkey.inference.solve.problem import read_graph
-from answerkey.inference.solve.reference import ERROR, SECONDS, find
+from answerkey.inference.solve.reference import ERROR, SECONDS, Need, find
 
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
 _WORTH_RETRYING = 0.5  # of its time; a model that was refused sooner was not short of it

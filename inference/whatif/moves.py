@@ -3,7 +3,6 @@
 A conclusion is a record of figures from the table. Its words come last, and add nothing to those figures.
 """
 
-from answerkey.inference.common.thresholds import EXACT_ERROR
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import listing
-from answerkey.inference.common.thresholds import MOVE_SIGMAS
+from answerkey.inference.common.thresholds import EXACT_ERROR, MOVE_SIGMAS
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
 MATERIAL = 0.25  # posterior sds: a smaller move changes no conclusion
@@ -42,7 +41,7 @@ class Move:
         digits = next((n for n in _DIGITS if abs(self.before) * 10.0 ** (2 - n) <= gap), _DIGITS[-1])
         before, after = f"{self.before:.{digits}g}", f"{self.after:.{digits}g}"
         subject = f"under {quoted([self.prior])}, the {_WORDS[self.figure]} of {self.quantity}"
-        if self.size <= min(self.error, EXACT_ERROR):  # the two differ only by their numerical errors
+        if self.size <= min(MOVE_SIGMAS * self.error, EXACT_ERROR):  # it is only numerical error
             return f"{subject} stays at {self.before:.4g}"
         size = f", by {float(f'{self.size:.2g}'):,g} sd" if self.has_sd and math.isfinite(self.size) else ""
         return f"{subject} moves from {before} to {after}{size}"

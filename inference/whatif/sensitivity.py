@@ -32,7 +32,7 @@ from answerkey.inference.query.estimates import QUANTILES, Summaries
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
-from answerkey.inference.solve.problem import Problem, Rung
+from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, Need, find
 from answerkey.inference.whatif.moves import (
     Conclusion,
