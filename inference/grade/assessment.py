@@ -86,7 +86,8 @@ class Assessment:
         doubts = []
         elsewhere = 1 - bins.chances[bins.index(sample.values[0, 0]), np.arange(len(names))]
         still = (np.ptp(sample.values, axis=(0, 1)) == 0) & (elsewhere * sample.count > _SHOULD_HAVE_MOVED)
-        if (still := still & (self.truth.sd != 0)).any() and not sample.independent:
+        still &= self.truth.sd != 0
+        if still.any() and not sample.independent:
             doubts.append(found("still", names=list(names[still])))
         if not sample.independent and table["r_hat"].max() > FIT_RHAT:
             doubts.append(found("r_hat", name=names[table["r_hat"].idxmax()], r_hat=table["r_hat"].max()))
@@ -103,7 +104,8 @@ class Assessment:
     @cached_property
     def doubts(self) -> list[Finding]:
         """Why draws in which no error was found still cannot be said to agree."""
-        doubts, table, names, sizes = self._mixing(FIT_ESS), self.table, self.truth.labels, self._sizes
+        doubts = self._mixing(FIT_ESS)
+        table, names, sizes = self.table, self.truth.labels, self._sizes
         if sizes.min() < FIT_ESS <= self.sample.sizes.min() and self.sample.values.shape[1] >= LEAST_DRAWS:
             doubts.append(found("rough", name=names[sizes.argmin()], ess=sizes.min(), least=FIT_ESS))
         wild = table["mean_error"].abs() > self.tolerance + _WILD_MEAN

@@ -76,9 +76,10 @@ def _within(*, count: int, name: str, figure: str, most: float, tolerance: float
     subject = name if count == 1 else f"each of the {count:,} quantities"
     figures = graded_figures(count=count, **graded)
     verb = "is" if len(graded.get("by_mean_alone", ())) == count else "are"
+    closest = figure if count == 1 else f"{figure} of {name}"
     return (
-        f"The {figures} of {subject} {verb} within the tolerance. The closest call is the {figure}"
-        f"{f' of {name}' * (count > 1)}, which is off by at most {most:.2g}, where {tolerance:.3g} is allowed."
+        f"The {figures} of {subject} {verb} within the tolerance. The closest call is the {closest}, "
+        f"which is off by at most {most:.2g}, where {tolerance:.3g} is allowed."
     )
 
 

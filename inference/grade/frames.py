@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,20 +82,26 @@ def _index(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
     return next((str(x.name) for x in present if x.dtype.kind != "f" or not (x % 1).any()), None)
 
 
-def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False) -> xr.DataTree:
-    """Columns are named as `w[0]`, `w[left]`, `w[1]` counting from one, or `w.1`."""
-    frame = frame.reset_index([x for x in frame.index.names if x in (*_CHAIN, *_DRAW) and x not in frame])
-    frame = _with_unique_columns(frame.rename(columns=lambda name: str(name).strip()))
+def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+    """Sorted by chain and then by draw, with the chains' labels."""
     chain, draw = _index(frame, _CHAIN), _index(frame, _DRAW)
-    if draw and frame.duplicated([x for x in (chain, draw) if x]).any():
+    keys = [x for x in (chain, draw) if x]
+    if draw and frame.duplicated(keys).any():
         raise BadInput(
             f"Several rows have the same {draw}. Give a row to each draw, and a column named chain; or if {draw} is a "
             "quantity, rename it."
         )
-    frame = frame.sort_values([x for x in (chain, draw) if x], kind="stable")
     chains, lengths = np.unique(frame[chain].to_numpy() if chain else np.zeros(len(frame), int), return_counts=True)
     if len(set(lengths)) != 1:
         raise BadInput(f"The chains must have the same number of draws; they have {listing(lengths) or 'none'}.")
+    return frame.sort_values(keys, kind="stable"), chains.astype(int) if chains.dtype.kind == "f" else chains
+
+
+def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False) -> xr.DataTree:
+    """Columns are named as `w[0]`, `w[left]`, `w[1]` counting from one, or `w.1`."""
+    frame = frame.reset_index([x for x in frame.index.names if x in (*_CHAIN, *_DRAW) and x not in frame])
+    frame = _with_unique_columns(frame.rename(columns=lambda name: str(name).strip()))
+    frame, chains = _in_order(frame)
     variables: dict[str, Elements] = {}
     names, statistics = set(layout.names), {}
     for column in frame.columns.drop([x for x in (*_CHAIN, *_DRAW) if x in frame]):
@@ -108,10 +115,8 @@ def from_frame(frame: pd.DataFrame, layout: Layout, *, positional: bool = False)
     positional |= any(x in frame for x in _STANS)  # Stan knows no labels
     from_r = any(x in frame for x in (".chain", ".iteration", ".draw"))
     posterior = {name: _assemble(name, columns, layout, positional, from_r) for name, columns in variables.items()}
-    coords = {"chain": chains.astype(int) if chains.dtype.kind == "f" else chains}
-    return xr.DataTree.from_dict(
-        {"posterior": xr.Dataset(posterior, coords), "sample_stats": xr.Dataset(statistics, coords)}
-    )
+    groups: dict[str, dict[str, Any]] = {"posterior": posterior, "sample_stats": statistics}
+    return xr.DataTree.from_dict({name: xr.Dataset(group, {"chain": chains}) for name, group in groups.items()})
 
 
 def _parse(column: str, names: Collection[str]) -> tuple[str, tuple[str, ...]]:
@@ -164,7 +169,8 @@ def _draws_in(table: pd.DataFrame, config: Config, path: Path) -> pd.DataFrame:
     if config.get("method") == "optimize":
         raise BadInput(f"{path} holds the result of Stan's optimiser, which is a point and not draws.")
     if (skipped := _rows_before_draws(config)) >= len(table):
-        raise BadInput(f"{path} holds no draws{' after its warm-up' * (skipped > 1)}. Is the sampler still running?")
+        when = " after its warm-up" if skipped > 1 else ""
+        raise BadInput(f"{path} holds no draws{when}. Is the sampler still running?")
     if config and any(column.endswith("__") for column in table):  # Stan writes no index, so these are quantities
         table = table.drop(columns=["chain", "draw"], errors="ignore")
     return table[skipped:]

@@ -71,7 +71,8 @@ class Remedy:
         advice = [_ADVICE[self.advice].format(**self.about)] if self.advice else []
         steps = [words(self.changes[name]) for name, words in _CHANGES.items() if name in self.changes]
         if self.method:
-            steps.insert(0, f"use {self.method}" + ", which agreed with the truth here" * (self.method in self.agreed))
+            seen = ", which agreed with the truth here" if self.method in self.agreed else ""
+            steps.insert(0, f"use {self.method}{seen}")
         action = f"{listing(steps)}{self._typed()}." if steps else ""
         if action and self.advice == "order":
             sentences = [*advice, f"Or {action}"]
@@ -84,7 +85,7 @@ class Remedy:
     def _typed(self) -> str:
         if recipe := self.recipe:
             call = recipe.pymc_call() if self.library == "pymc" else None
-            command = "`answerkey check` with " * bool(recipe.sampling.given)  # `lectures` takes only the method
+            command = "`answerkey check` with " if recipe.sampling.given else ""  # `lectures` takes only the method
             return f": `{call or recipe.call}`, or {command}`{recipe.flags}`"
         arguments = [words.format(self.changes[name]) for name, words in _STAN.items() if name in self.changes]
         return f": `sample {' '.join(arguments)}`" if arguments and self.library == "stan" else ""

@@ -107,8 +107,8 @@ def _usual_mark(sheet: Sheet) -> str:
     """The decimal mark that the separator suggests, or failing that, the other columns."""
     if sheet.source.separator in (",", ";"):
         return "," if sheet.source.separator == ";" else "."
-    with_commas = (cell.strip() for row in sheet.rows for cell in row if "," in cell)
-    return "," if any(_NUMBER[","].fullmatch(x) and not _NUMBER["."].fullmatch(x) for x in with_commas) else "."
+    settled = any(_NUMBER[","].fullmatch(x) and not _NUMBER["."].fullmatch(x) for x in sheet.cells_with_commas)
+    return "," if settled else "."
 
 
 def _decimal_mark(sheet: Sheet, column: int, cells: list[str]) -> str:
@@ -128,9 +128,9 @@ def _decimal_mark(sheet: Sheet, column: int, cells: list[str]) -> str:
         raise sheet.fault(
             second, column, f"{cells[second]} and {cells[first]} above it use different decimal marks. Use one."
         )
-    mark = next(iter(shown)) if shown else _usual_mark(sheet) if doubtful else "."
+    mark = next(iter(shown), None) or _usual_mark(sheet)
     # A workbook's numbers are given here with points, which says nothing of a number that it holds as text.
-    if mark in doubtful and mark == "." and not sheet.source.separator:
+    if mark == "." and mark in doubtful and not sheet.source.separator:
         mark = _usual_mark(sheet)
     for sign, row in doubtful.items():
         # A decimal mark is taken on trust. A mark between thousands needs a cell, such as 1,234.5, that proves it.

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import python_calamine
@@ -24,6 +25,10 @@ class Sheet:
     numbers: list[int]  # of the rows, as an editor or a spreadsheet counts them
     rows: list[Row]  # without the empty ones, and as wide as the header
     cut_short: bool  # whether the last row had fewer cells than the header
+
+    @cached_property
+    def cells_with_commas(self) -> list[str]:
+        return [cell.strip() for row in self.rows for cell in row if "," in cell]
 
     def column(self, place: int) -> list[str]:
         return [row[place].strip() for row in self.rows]

@@ -106,7 +106,7 @@ def test_a_comma_in_a_row_of_draws_never_cuts_or_shifts_it(normal, tmp_path):
 
 
 def test_a_very_wide_table_and_a_missing_draw(normal, tmp_path):
-    table = pd.DataFrame(np.full((2, 8000), 1 / 3)).assign(w=[0.5, np.nan])
+    table = pd.DataFrame(np.full((2, 800), "x" * 200)).assign(w=[0.5, np.nan])
     table.to_csv(tmp_path / "a.csv")
     np.testing.assert_array_equal(ak.grade(tmp_path / "a.csv", normal).draws.ravel(), table["w"])
 
