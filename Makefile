@@ -2,7 +2,7 @@
 UV := .tools/bin/uv
 CORE := coin-toss fruit-box gaussian-parameters polynomial-regression
 
-.PHONY: run test test-slow lint bench rates sweep sabotage notebooks lowest
+.PHONY: run test test-slow lint bench rates sweep sabotage notebooks lowest optional
 
 run: $(UV)
 	$(UV) run --no-dev answerkey lectures $(CORE)
@@ -52,6 +52,12 @@ lowest: $(UV)
 	$(UV) pip install --quiet --no-compile-bytecode --python .lowest pytest
 	.lowest/bin/answerkey lectures fruit-box polynomial-regression --out .lowest/out
 	.lowest/bin/python -m pytest -q tests/frontend/test_tables.py tests/frontend/test_files.py
+
+# The fitting methods that need a package of their own. Those hold PyMC back, so they get their own environment.
+optional: $(UV)
+	$(UV) venv --quiet --clear .optional
+	$(UV) pip install --quiet --no-compile-bytecode --python .optional . numpyro "blackjax<1.6" "pymc-extras>=0.15" pytest
+	.optional/bin/python -m pytest -q tests/optional
 
 $(UV):
 	python3 -m venv .tools

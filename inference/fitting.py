@@ -16,8 +16,8 @@ from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import fit_with
 from answerkey.inference.fit.options import Sampling, require_seed
+from answerkey.inference.fit.plain import with_stages
 from answerkey.inference.fit.registry import METHODS, require_method
-from answerkey.inference.fit.smc import with_stages
 from answerkey.inference.grade.formats import as_tree
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.graph.model import on_all_data
@@ -48,6 +48,20 @@ def labelled(methods: Methods) -> dict[str, AnyMethod]:
     return result
 
 
+def call_function(function: Callable[[Any, int], Any], model: Any, seed: int) -> Any:
+    """What a user's function returns, inside the model's context and with its prints on stderr. Raises CannotFit."""
+    context = model if isinstance(model, pm.Model) else contextlib.nullcontext()
+    try:
+        with context, contextlib.redirect_stdout(sys.stderr):
+            return function(model, int(seed))
+    except Exception as error:  # the user's own code, which may raise anything
+        place = traceback.extract_tb(error.__traceback__)[:2][-1]
+        raise CannotFit(
+            f"{label_of(function)}(model, seed) failed at {place.filename}, line {place.lineno}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
 def fit_by(model: Any, method: AnyMethod, seed: int, sampling: Sampling) -> xr.DataTree:
     """Each method takes the settings that concern it, and a function none. Raises CannotFit."""
     if isinstance(method, str):
@@ -55,16 +69,8 @@ def fit_by(model: Any, method: AnyMethod, seed: int, sampling: Sampling) -> xr.D
     require_seed(seed)
     own, start = on_all_data(model), time.perf_counter()
     model = own if model is None else model
-    context = model if isinstance(model, pm.Model) else contextlib.nullcontext()
-    try:
-        with shown(doing=f"fitting by {label_of(method)}"), context, contextlib.redirect_stdout(sys.stderr):
-            draws = method(model, int(seed))
-    except Exception as error:  # the user's own code, which may raise anything
-        place = traceback.extract_tb(error.__traceback__)[:2][-1]
-        raise CannotFit(
-            f"{label_of(method)}(model, seed) failed at {place.filename}, line {place.lineno}: "
-            f"{type(error).__name__}: {error}"
-        ) from error
+    with shown(doing=f"fitting by {label_of(method)}"):
+        draws = call_function(method, model, seed)
     seconds = time.perf_counter() - start
     with quiet(), numerics():
         tree = with_stages(as_tree(draws, Layout.of_model(own)).copy())
@@ -83,6 +89,7 @@ def fit(
     target_accept: float | None = None,
     steps: int | None = None,
     non_centred: str | Sequence[str] | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> xr.DataTree:
     """Fit a model by MCMC or by an approximation.
 
@@ -125,6 +132,8 @@ def fit(
     non_centred : str or sequence of str, optional
         Variables to fit as (x − location) / scale, which opens a hierarchical model's funnel. The posterior is
         the same, and the draws are of the variables themselves.
+    progress : callable, optional
+        Called with each line of progress, as a str. By default a terminal or a notebook shows the latest.
 
     Returns
     -------
@@ -158,4 +167,6 @@ def fit(
         if group[0] not in takes and sampling.given.keys() & set(group):
             others = listing(name for name, x in METHODS.items() if group[0] in x.takes)
             raise BadInput(f"{listing(group)} are for {others}; {method} has {lack}.")
-    return fit_by(model, method, seed, sampling)
+    with shown(progress) as say:
+        say(f"fitting by {label_of(method)}")
+        return fit_by(model, method, seed, sampling)

@@ -123,3 +123,40 @@ def test_fits_never_import_an_answer():
     code = "import sys, answerkey.inference.fit.methods; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "answerkey.inference.fit.ep" in loaded and "answerkey.inference.posterior" not in loaded
+
+
+def changes_at_import(source):
+    """The lines that, on import, set something inside one of our other modules, and so can hide a call upwards."""
+    tree = ast.parse(source)
+    ours = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("answerkey"):
+            ours |= {alias.asname or alias.name for alias in node.names}
+        elif isinstance(node, ast.Import):
+            ours |= {alias.asname or "answerkey" for alias in node.names if alias.name.startswith("answerkey")}
+
+    def is_ours(node):
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in ours
+
+    lines, stack = set(), [tree]
+    while stack:
+        node = stack.pop()
+        match node:
+            case (
+                ast.Attribute(target, ctx=ast.Store())
+                | ast.Subscript(target, ctx=ast.Store())
+                | ast.Call(ast.Name("setattr"), [target, *_])
+                | ast.Expr(ast.Call(ast.Attribute(target)))  # such as HOOKS.append(view)
+            ) if is_ours(target):
+                lines.add(node.lineno)
+        is_guard = isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
+        if not (is_guard or isinstance(node, ast.FunctionDef | ast.Lambda)):
+            stack += ast.iter_child_nodes(node)
+    return sorted(lines)
+
+
+@pytest.mark.parametrize("line", ["low.view = f", "low.HOOKS['x'] = f", "setattr(low, 'x', f)", "low.HOOKS.append(f)"])
+def test_a_hidden_call_upwards_would_be_seen(line):
+    assert changes_at_import(f"from answerkey.inference import low\n{line}\ndef later():\n    {line}") == [2]

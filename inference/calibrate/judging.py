@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
+from answerkey.inference.common.thresholds import CALIBRATION_LEVEL
 from answerkey.inference.common.trees import quiet
 
-LEVEL = 0.01  # the chance of a false `differs`, over all quantities together
+LEVEL = CALIBRATION_LEVEL
 ENOUGH = 100  # replicates, below which passing shows too little
 _MOST_FAILED = 0.02  # of the replicates; leaving more out could bend the ranks enough to matter
 _KOLMOGOROV = 1.95  # over √n, the largest gap between CDFs that Kolmogorov's test allows at a level of 0.001
@@ -23,12 +24,13 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
     table = pd.DataFrame(
         {"p_value": p_values, "mean_rank": ranks.mean(), "coverage_90": ((ranks - 0.5).abs() < 0.45).mean()}
     )
-    table["differs"] = table["p_value"] < LEVEL / len(table)
+    table["differs"] = table["p_value"] < CALIBRATION_LEVEL / len(table)
     table = table.sort_values("p_value", kind="stable")
-    notes = [
-        f"{len(failures)} replicates could not be fitted and are left out, which can bend the ranks: {first}"
-        for first in failures[:1]
-    ]
+    notes = []
+    if failures:
+        notes.append(
+            f"{len(failures)} replicates could not be fitted and are left out, which can bend the ranks: {failures[0]}"
+        )
     too_many = len(failures) > _MOST_FAILED * len(ranks)
     if table["differs"].any() and not too_many:
         faults = table[table["differs"]]

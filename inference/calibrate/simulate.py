@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-from pymc.pytensorf import reseed_rngs
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
 from pytensor.tensor.shape import Shape, Shape_i
@@ -21,6 +20,7 @@ from answerkey.inference.common.errors import BadInput, Unreadable, first_line, 
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.model import read_model
+from answerkey.inference.graph.prior import reseed
 from answerkey.inference.graph.program import Program
 
 _MOST_TRIES = 30  # at one replicate
@@ -108,7 +108,6 @@ def _with_data(draw: Any, free: int, seed: list[int]) -> tuple[list[Array], int]
     A vague prior may draw a rate or a scale so large that its data overflow. Rejecting those selects replicates by
     their data alone, which leaves each posterior as it is, and so keeps the ranks uniform.
     """
-    generators = [x.variable for x in draw.maker.inputs if x.update is not None]
     for tries in range(_MOST_TRIES):
         try:
             drawn = [np.array(x) for x in draw()]
@@ -117,7 +116,7 @@ def _with_data(draw: Any, free: int, seed: list[int]) -> tuple[list[Array], int]
             problem = "its data overflow"
         except ValueError as error:
             problem = first_line(error)
-        reseed_rngs(generators, [*seed, tries, 4])  # a failed draw does not move them on
+        reseed(draw, [*seed, tries, 4])  # a failed draw does not move them on
     raise BadInput(f"Calibration draws from the prior, but {_MOST_TRIES} draws in a row failed: {problem}. Narrow it.")
 
 

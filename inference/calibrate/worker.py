@@ -6,11 +6,8 @@ randomised rank is (b + U (e + 1)) / (L + 1), with U uniform on (0, 1). That bre
 (0, 1) for a discrete variable as well.
 """
 
-import contextlib
 import functools
-import sys
 import threading
-import traceback
 from typing import Any
 
 import numpy as np
@@ -21,17 +18,15 @@ from answerkey.inference.common.pickling import unpickled
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.methods import prepare
 from answerkey.inference.fit.options import Fitter
+from answerkey.inference.fitting import call_function
 from answerkey.inference.grade.draws import read
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.program import Program
 
 KEPT = 100  # evenly spaced draws, which are near enough to independent
 _one_at_a_time = threading.Lock()  # a Dask worker's threads would share the model's data
-
-
-class _Failure(Exception):
-    """The method failed on one data set."""
 
 
 @functools.lru_cache(maxsize=2)
@@ -40,25 +35,15 @@ def _compiled(pickled_model: bytes, method: str) -> tuple[Any, Fitter]:
     return model, prepare(model, method)
 
 
-def _by_name(pickled_model: bytes, method: str, replicate: Replicate) -> tuple[Layout, Any]:
+def _with_data(pickled_model: bytes, method: str | bytes, replicate: Replicate) -> tuple[Any, Fitter]:
+    """The model that has seen a replicate's data, and what fits it. A user's function starts afresh each time."""
+    if isinstance(method, bytes):
+        model = observing(unpickled(pickled_model), replicate.values)
+        return model, functools.partial(call_function, unpickled(method), model)
     model, fitter = _compiled(pickled_model, method)
     for rv in model.observed_RVs:
         model[slot(rv.name)].set_value(replicate.values[rv.name].astype(rv.dtype))
-    try:
-        return Layout.of_model(model), fitter(replicate.seed)
-    except CannotFit as error:
-        raise _Failure(error) from error
-
-
-def _by_function(pickled_model: bytes, pickled_function: bytes, replicate: Replicate) -> tuple[Layout, Any]:
-    model, function = observing(unpickled(pickled_model), replicate.values), unpickled(pickled_function)
-    layout = Layout.of_model(model)
-    try:
-        with model, contextlib.redirect_stdout(sys.stderr):
-            return layout, function(model, replicate.seed)
-    except Exception as error:  # the user's own code, which may raise anything
-        place = traceback.extract_tb(error.__traceback__)[:2][-1]
-        raise _Failure(f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}") from error
+    return model, fitter
 
 
 def rank_truth(pickled_model: bytes, method: str | bytes, replicate: Replicate) -> dict[str, Any]:
@@ -67,14 +52,13 @@ def rank_truth(pickled_model: bytes, method: str | bytes, replicate: Replicate) 
     `method` is a name, or a user's pickled function. Raises BadInput if it cannot serve the model at all, or returns
     something other than its draws; a failure on this data set alone is returned.
     """
-    try:
-        with _one_at_a_time, quiet():
-            if isinstance(method, str):
-                layout, fit = _by_name(pickled_model, method, replicate)
-            else:
-                layout, fit = _by_function(pickled_model, method, replicate)
-    except _Failure as error:
-        return {"failure": str(error)}
+    with _one_at_a_time, quiet():
+        model, fitter = _with_data(pickled_model, method, replicate)
+        layout = Layout.of_model(model)
+        try:
+            fit = fitter(replicate.seed)
+        except CannotFit as error:
+            return {"failure": str(error)}
     graph, draws = layout.natural, read(fit, layout).pooled
     assert graph is not None  # a model that cannot be read was refused before any work
     if broken := [name for name, x in draws.items() if np.isnan(x).any()]:
@@ -87,7 +71,7 @@ def rank_truth(pickled_model: bytes, method: str | bytes, replicate: Replicate) 
     likelihood = sum(
         Program([ex.reduce("sum", x.logp) for x in graph.factors if x.role == "observed"]).over(leaves, count)
     )
-    values = np.column_stack([*(x.reshape(count, -1) for x in leaves.values()), likelihood])
+    values = side_by_side([*leaves.values(), np.asarray(likelihood)])
     below, ties = (values[1:] < values[0]).sum(axis=0), (values[1:] == values[0]).sum(axis=0)
     jitter = np.random.default_rng([replicate.seed, 3]).random(len(below))
     return {"ranks": ((below + jitter * (ties + 1)) / count).tolist()}

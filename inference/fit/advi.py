@@ -16,7 +16,7 @@ from pymc.pytensorf import reseed_rngs
 from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.options import STEPS, Fitter, Sampling
-from answerkey.inference.fit.refusals import library
+from answerkey.inference.fit.samplers import library
 from answerkey.inference.fit.target import Symbolic, Target
 from answerkey.inference.fit.variational import best_fit
 

@@ -24,6 +24,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling
 from answerkey.inference.fit.target import Target
 from answerkey.inference.graph.tree import build_tree
+from answerkey.inference.montecarlo.replicates import standard_error
 
 LARGEST_FULL = 1000  # dimensions for which a full covariance is ever formed
 _DESIGN_WORK = 4e6  # nanoseconds for one pass over a design; a cheap density gets more points
@@ -130,7 +131,7 @@ def fresh_elbo(target: Target, gaussian: Gaussian, factors: Factors, seed: int) 
     """The ELBO and its standard error, on designs that trained no fit. For a Gaussian posterior it is exact."""
     rng = np.random.default_rng([seed, 1])
     values = [Design.for_target(target, rng).elbo(target, gaussian, factors) for _ in range(8)]
-    return float(np.mean(values)), float(np.std(values, ddof=1) / np.sqrt(len(values)))
+    return float(np.mean(values)), float(standard_error(np.array(values)))
 
 
 def as_tree(

@@ -21,19 +21,20 @@ from arviz_stats.base import array_stats
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers, patch_nutpie_idata
 
 from answerkey.inference.common.errors import CannotFit, Unreadable
+from answerkey.inference.common.thresholds import FIT_ESS
 from answerkey.inference.common.trees import pooled
-from answerkey.inference.fit.commas import with_commas
 from answerkey.inference.fit.options import CHAINS, DRAWS, TARGET_ACCEPT, Fitter, Sampling
-from answerkey.inference.fit.recording import recorded
-from answerkey.inference.fit.refusals import library
 from answerkey.inference.fit.samplers import (
     MOST_STALLED,
     STALLED,
     compile_nutpie,
     is_low_rank,
+    library,
+    recorded,
     require_complete,
     sample_nutpie,
     sample_pymc,
+    with_commas,
 )
 from answerkey.inference.fit.standardise import centred, non_centred
 from answerkey.inference.graph.density import Density
@@ -45,7 +46,6 @@ type Sampler = Callable[[int, float], xr.DataTree]  # from a seed and a target a
 TUNE = 1000
 DISCRETE_DRAWS = 2500  # a Metropolis step adds less to the ESS than a NUTS step does, and costs less
 _TARGETS = (0.9, 0.99)  # the long run's first two; at its last, 0.999, a fit can take a hundred times as long
-_ENOUGH_ESS = 400  # for the diagnostics to be trusted (Vehtari et al. 2021)
 _SAME_DENSITY = 1e-6  # relative; PyTensor works out some constants in single precision
 
 
@@ -71,7 +71,7 @@ class _Tuned:
                 tree = self._rerun(remedy, seed, kept)
             except (CannotFit, Unreadable):  # the fit in hand stands
                 continue
-            mixes = self._ess(tree) >= min(self._ess(kept), _ENOUGH_ESS)
+            mixes = self._ess(tree) >= min(self._ess(kept), FIT_ESS)
             if mixes and self._failures(tree) < self._failures(kept):
                 kept = tree
                 kept["posterior"].attrs.update(answerkey_remedy=json.dumps(remedy.given), retuned_after=at_first)

@@ -32,12 +32,11 @@ class Sampling:
             raise BadInput(f"non_centred is a list of variables' names; got {names!r}.")
         object.__setattr__(self, "non_centred", tuple(dict.fromkeys(names)) or None)
         for name, value in self.given.items():
-            if name not in ("target_accept", "non_centred") and not (
-                isinstance(value, numbers.Integral) and int(value) >= 1
-            ):
+            if name == "target_accept":
+                if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+                    raise BadInput(f"target_accept must lie strictly between 0 and 1; got {value}.")
+            elif name != "non_centred" and not (isinstance(value, numbers.Integral) and int(value) >= 1):
                 raise BadInput(f"{name} must be a whole number, at least 1; got {value}.")
-            if name == "target_accept" and not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
-                raise BadInput(f"target_accept must lie strictly between 0 and 1; got {value}.")
         if (self.chains or CHAINS) * ((self.draws or DRAWS) + (self.tune or 0)) > MOST_DRAWS:
             raise BadInput(f"A fit takes up to {MOST_DRAWS:,} draws over all its chains, tuning included.")
 

@@ -14,6 +14,7 @@ from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import ONE, dense, forms, is_linear, obstacles
 from answerkey.inference.graph.dependence import patterns
+from answerkey.inference.graph.flat import FlatLayout, layout_of
 from answerkey.inference.graph.model import Factor, Graph
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.graph.terms import split
@@ -55,7 +56,7 @@ class Projected:
 
     directions: Array
     program: Program
-    inputs: list[ex.Expr]
+    inputs: FlatLayout
     offsets: Array  # of the inputs' elements, laid end to end
     slopes: sparse.csr_array  # (element, input element): how each input moves with each element's t
     shared: bool  # whether some input serves several elements, which must then be evaluated one at a time
@@ -63,20 +64,15 @@ class Projected:
     def __call__(self, t: Array) -> Array:
         """Log factors at t, (count, element)."""
         result = np.empty(t.shape)
-        ends = np.cumsum([x.size for x in self.inputs])[:-1]
         for rows in chunks(len(t), self.program.width * (t.shape[1] if self.shared else 1), CACHE_SIZED):
             steps = t[rows, :, None] * self.slopes.toarray() if self.shared else (t[rows] @ self.slopes)[:, None]
-            parts = np.split(self.offsets + steps, ends, axis=2)
-            leaves = {x.detail: part.reshape(*part.shape[:2], *x.shape) for x, part in zip(self.inputs, parts)}
-            values = self.program(leaves)[0].reshape(*steps.shape[:2], -1)
+            values = self.program(self.inputs.unflatten(self.offsets + steps))[0].reshape(*steps.shape[:2], -1)
             result[rows] = np.diagonal(values, axis1=1, axis2=2) if self.shared else values[:, 0]
         return np.where(np.isnan(result), -np.inf, result)
 
 
-def project(graph: Graph, factor: Factor) -> Projected:
-    logp = factor.logp
-    while logp.op in ("check", "sum", "reshape"):  # a failed check gives NaN or −∞ in its own element as well
-        logp = logp.args[0]
+def _cut_at_affine_parts(logp: ex.Expr) -> tuple[list[ex.Expr], list[ex.Expr], ex.Expr]:
+    """Its largest affine parts, a new leaf for each, and the same log density over those leaves."""
     affine: set[ex.Expr] = set()
     for expr in ex.walk([logp]):
         moving = [i for i, arg in enumerate(expr.args) if arg.leaves]
@@ -90,8 +86,16 @@ def project(graph: Graph, factor: Factor) -> Projected:
         if expr.leaves and expr not in affine:
             args = [rebuilt.get(arg, arg) for arg in expr.args]
             rebuilt[expr] = ex.make(expr.op, args, expr.shape, expr.kind, expr.detail)
+    return frontier, inputs, rebuilt[logp]
+
+
+def project(graph: Graph, factor: Factor) -> Projected:
+    logp = factor.logp
+    while logp.op in ("check", "sum", "reshape"):  # a failed check gives NaN or −∞ in its own element as well
+        logp = logp.args[0]
+    frontier, inputs, logp = _cut_at_affine_parts(logp)
     matrix = np.vstack(_matrices(graph, frontier))
-    (uses,) = patterns([rebuilt[logp]], dict(zip(inputs, np.cumsum([0, *(x.size for x in inputs)]))), len(matrix))
+    (uses,) = patterns([logp], dict(zip(inputs, np.cumsum([0, *(x.size for x in inputs)]))), len(matrix))
     lengths = np.linalg.norm(matrix[:, :-1], axis=1)
     slopes = sparse.csr_array(uses).multiply(lengths).tocsr()
     slopes.eliminate_zeros()
@@ -104,4 +108,5 @@ def project(graph: Graph, factor: Factor) -> Projected:
         raise CannotFit(
             f"it needs each factor to depend on one linear projection, and {factor.name} depends on several."
         )
-    return Projected(directions, Program([rebuilt[logp]]), inputs, matrix[:, -1], slopes, len(set(used)) < len(used))
+    shared = len(set(used)) < len(used)
+    return Projected(directions, Program([logp]), layout_of(inputs), matrix[:, -1], slopes, shared)

@@ -1,4 +1,4 @@
-"""One record for each fitting method. To add a method, write its module in this package and its record here.
+"""One record for each fitting method. To add a method, write its function in this package and its record here.
 
 Nothing heavy is imported, so the command line can list the methods at once.
 """
@@ -30,7 +30,7 @@ class Method:
 
 _RECORDS = [
     Method("mcmc", "mcmc:prepare", "MCMC, tuned for this model", 8, "#0072b2", approximate=False, takes=_NUTS),
-    Method("nuts", "nuts:prepare", "MCMC, as plain pm.sample() runs it", 7, "#7a4a12", (4, 1),
+    Method("nuts", "plain:nuts", "MCMC, as plain pm.sample() runs it", 7, "#7a4a12", (4, 1),
            approximate=False, takes=_NUTS),
     Method("advi", "advi:prepare", "VI, as plain pm.fit() runs it", 5, "#e69f00", (5, 2),
            continuous=True, takes=(*_ANY, "steps")),
@@ -41,14 +41,14 @@ _RECORDS = [
     Method("laplace", "laplace:prepare", "a Gaussian at the highest peak", 1, "#8455d6", (3, 3),
            continuous=True, compiles=False),
     Method("ep", "ep:prepare", "expectation propagation", 2, "#56b4e9", (8, 2), continuous=True, compiles=False),
-    Method("smc", "smc:prepare", "sequential Monte Carlo, as pm.sample_smc() runs it", 11, "#a8322a", (7, 1, 1, 1),
+    Method("smc", "plain:smc", "sequential Monte Carlo, as pm.sample_smc() runs it", 11, "#a8322a", (7, 1, 1, 1),
            approximate=False),
-    Method("numpyro", "nuts:numpyro", "MCMC, by NumPyro's NUTS", 9, "#b0509e", (6, 1),
+    Method("numpyro", "plain:numpyro", "MCMC, by NumPyro's NUTS", 9, "#b0509e", (6, 1),
            approximate=False, continuous=True, takes=_NUTS, requires="numpyro"),
     # PyMC calls blackjax.progress_bar.gen_scan_fn, which BlackJAX 1.6 removed.
-    Method("blackjax", "nuts:blackjax", "MCMC, by BlackJAX's NUTS", 10, "#5c7080", (9, 3),
+    Method("blackjax", "plain:blackjax", "MCMC, by BlackJAX's NUTS", 10, "#5c7080", (9, 3),
            approximate=False, continuous=True, takes=_NUTS, requires="blackjax<1.6"),
-    Method("pathfinder", "pathfinder:prepare", "VI, by pymc-extras' Pathfinder", 6, "#6f9a00", (2, 1, 5, 1),
+    Method("pathfinder", "plain:pathfinder", "VI, by pymc-extras' Pathfinder", 6, "#6f9a00", (2, 1, 5, 1),
            continuous=True, requires="pymc-extras>=0.15"),
 ]  # fmt: skip
 METHODS = {method.name: method for method in _RECORDS}

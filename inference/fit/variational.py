@@ -92,7 +92,8 @@ def optimise(target: Target, design: Design, q: Gaussian, factors: Factors, mean
         q = Gaussian(q.mean, q.root / 10)
     else:
         return None
-    for _ in range(ROUNDS if target.dims else 20 * ROUNDS if factors.listed(1) else ROUNDS):
+    only_a_table = not target.dims and factors.listed(1) is not None  # whose sweeps cost almost nothing
+    for _ in range(20 * ROUNDS if only_a_table else ROUNDS):
         before, slope, moved = trace[-1], 0.0, 0.0
         if target.dims:
             q, slope = _improve(target, design, q, factors, mean_root, trace)

@@ -9,7 +9,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.expr import Expr, walk
-from answerkey.inference.graph.flat import blank_leaves, to_leaf, to_leaves
+from answerkey.inference.graph.flat import blank_leaves, side_by_side, to_leaf, to_leaves
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import Window
@@ -87,15 +87,22 @@ def _stand_ins(latent: Latent, parents: Mapping[str, Array], count: int, rng: np
     parents = {name: np.repeat(x, tries, axis=0) if len(x) > 1 else x for name, x in parents.items()}
     total = count * tries
     found = scattered((total, *latent.leaf.shape), not latent.unbounded, rng)
-    inner = [x for x in walk([latent.prior.logp]) if latent.name in x.leaves]
-    outer = list({arg: 0 for x in inner for arg in x.args if latent.name not in arg.leaves and arg.kind != "b"})
-    if outer := [x for x in outer if 0 < x.size <= _SAMPLED]:
-        marks = np.hstack([x.reshape(total, -1) for x in Program(outer).over(parents, total)]).astype(float)
-        near = np.take_along_axis(marks, rng.integers(marks.shape[1], size=(total, latent.value.size)), axis=1)
-        near += rng.normal(size=near.shape) * 10 ** rng.uniform(-4, 0, near.shape) * (1 + np.abs(near))
-        near = to_leaf(latent, near.reshape(total, *latent.value.shape), parents)
+    if (near := _near_numbers(latent, parents, total, rng)) is not None:
         found = np.where(np.isfinite(near) & (rng.random(near.shape) < _NEAR_A_NUMBER), near, found)
     found = np.clip(found, -LARGEST_STATE, LARGEST_STATE).round() if latent.discrete else found
     parts = density.over({**parents, latent.name: found.astype(latent.leaf.dtype)}, total)
     logps = np.nan_to_num(np.sum([x.reshape(count, tries, -1).sum(axis=2) for x in parts], axis=0), nan=-np.inf)
     return np.asarray(found[np.arange(count) * tries + (logps + 5 * rng.gumbel(size=logps.shape)).argmax(axis=1)])
+
+
+def _near_numbers(latent: Latent, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array | None:
+    """Leaves beside the numbers with which the variable is combined in its prior's density. None if there are none."""
+    inner = [x for x in walk([latent.prior.logp]) if latent.name in x.leaves]
+    outer = {arg: None for x in inner for arg in x.args if latent.name not in arg.leaves}
+    numbers = [x for x in outer if x.kind != "b" and 0 < x.size <= _SAMPLED]
+    if not numbers:
+        return None
+    marks = side_by_side(Program(numbers).over(parents, count))
+    near = np.take_along_axis(marks, rng.integers(marks.shape[1], size=(count, latent.value.size)), axis=1)
+    near += rng.normal(size=near.shape) * 10 ** rng.uniform(-4, 0, near.shape) * (1 + np.abs(near))
+    return to_leaf(latent, near.reshape(count, *latent.value.shape), parents)

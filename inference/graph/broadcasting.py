@@ -1,6 +1,6 @@
 """Detect a likelihood in which broadcasting counts each datum many times, as an (n, 1) mean against n data does."""
 
-from answerkey.inference.graph.expr import walk
+from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.model import Graph
 
 
@@ -11,16 +11,7 @@ def broadcast_warnings(graph: Graph) -> list[str]:
         if factor.role == "observed" and factor.value is not None:
             terms, data = factor.logp.size, factor.value.size
         elif factor.role == "potential":
-            terms, data = next(
-                (
-                    (x.size, arg.size)
-                    for x in walk([factor.logp])
-                    if x.op == "sub" and len(x.shape) == 2 and all(1 < arg.size < x.size for arg in x.args)
-                    for arg in x.args
-                    if not arg.leaves and not any(y.op == "logsumexp" for y in walk([factor.logp]))
-                ),
-                (0, 0),
-            )
+            terms, data = _first_square(factor.logp)
         else:
             continue
         if terms > data:
@@ -29,3 +20,16 @@ def broadcast_warnings(graph: Graph) -> list[str]:
                 "counts several times. If that is not meant, check the shapes: (n, 1) against (n,) makes (n, n)."
             )
     return found
+
+
+def _first_square(logp: Expr) -> tuple[int, int]:
+    """The sizes of a Potential's first difference of a column and a row, and of the one that is data; or zeros."""
+    parts = walk([logp])
+    if any(x.op == "logsumexp" for x in parts):  # a mixture has such a table by design
+        return 0, 0
+    for x in parts:
+        if x.op == "sub" and len(x.shape) == 2 and all(1 < arg.size < x.size for arg in x.args):
+            for arg in x.args:
+                if not arg.leaves:
+                    return x.size, arg.size
+    return 0, 0

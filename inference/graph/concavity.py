@@ -4,6 +4,8 @@ The rules are those of disciplined convex programming: sums keep curvature, a ne
 rising convex function of a convex one is convex. Whatever they do not cover is unknown.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from enum import Flag, auto
 
@@ -35,15 +37,16 @@ def is_concave(terms: Sequence[Expr]) -> bool:
 
 
 def _all(curves: Sequence[_Curve]) -> _Curve:
-    result = _Curve.AFFINE
-    for curve in curves:
-        result &= curve
-    return result
+    return functools.reduce(operator.and_, curves, _Curve.AFFINE)
+
+
+def _where(present: object, curve: _Curve) -> _Curve:
+    """A part that is absent adds no curvature."""
+    return curve if present else _Curve.AFFINE
 
 
 def _scaled(curve: _Curve, factor: Array) -> _Curve:
-    turned = _TURNED.get(curve, curve)
-    return _all([curve] * bool((factor > 0).any()) + [turned] * bool((factor < 0).any()))
+    return _where((factor > 0).any(), curve) & _where((factor < 0).any(), _TURNED.get(curve, curve))
 
 
 def _curve(expr: Expr, curves: list[_Curve]) -> _Curve:
@@ -67,7 +70,7 @@ def _curve(expr: Expr, curves: list[_Curve]) -> _Curve:
     if op == "solve" and not args[0].leaves:
         return curves[1] if curves[1] == _Curve.AFFINE else _Curve.UNKNOWN
     if op == "switch" and (test := _settled(args[0])) is not None:
-        return _all([curves[1]] * bool(test.any()) + [curves[2]] * (not test.all()))
+        return _where(test.any(), curves[1]) & _where(not test.all(), curves[2])
     if op == "wall" and (test := _settled(args[0])) is not None:
         return _Curve.AFFINE
     return _Curve.UNKNOWN

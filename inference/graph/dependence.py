@@ -71,12 +71,8 @@ def _propagate(expr: Expr, inputs: list[Matrix]) -> Matrix:
     if op == "cumsum":
         return _pool(inputs[0], first.shape, [expr.detail], expr.shape)
     if op == "matmul" and rank == 2 and not first.leaves:
-        return (
-            sparse.kron(sparse.csr_array(first.detail != 0), sparse.eye_array(expr.shape[1], dtype=bool), "csr").astype(
-                bool
-            )
-            @ inputs[1]
-        )
+        each_column = sparse.eye_array(expr.shape[1], dtype=bool)
+        return sparse.kron(sparse.csr_array(first.detail != 0), each_column, "csr").astype(bool) @ inputs[1]
     if expr.elementwise:
         parts = [_spread(x, arg.shape, expr.shape) for x, arg in zip(inputs, expr.args) if x.nnz]
     elif op == "matmul":

@@ -13,8 +13,8 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, NothingFound, Unreadable
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws
-from answerkey.inference.graph.expr import Expr, substitute, walk
-from answerkey.inference.graph.flat import to_leaves
+from answerkey.inference.graph.expr import Expr, walk
+from answerkey.inference.graph.flat import FlatLayout, to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.opaque import Subgraph
 from answerkey.inference.graph.program import Program
@@ -67,13 +67,9 @@ def excusing(graph: Graph, roots: Sequence[Expr] | None = None) -> Iterator[Call
 
 def among(graph: Graph, values: Array) -> Draw:
     """From draws that are at hand, as (draw, scalar) on the variables' own scales."""
-
-    def draw(count: int, rng: np.random.Generator) -> dict[str, Array]:
-        chosen, latents = values[rng.permutation(len(values))[:count]], graph.latents
-        natural = {x: chosen[:, own].reshape(-1, *latents[x].value.shape) for x, own in graph.positions.items()}
-        return to_leaves(latents, {name: x.astype(latents[name].leaf.dtype) for name, x in natural.items()})
-
-    return draw
+    latents = graph.latents
+    layout = FlatLayout({n: x.value.shape for n, x in latents.items()}, {n: x.leaf.dtype for n, x in latents.items()})
+    return lambda count, rng: to_leaves(latents, layout.unflatten(values[rng.permutation(len(values))[:count]]))
 
 
 def excuse(graph: Graph, roots: Sequence[Expr], draw: Draw) -> None:
@@ -84,11 +80,7 @@ def excuse(graph: Graph, roots: Sequence[Expr], draw: Draw) -> None:
 
 def excuse_deterministics(graph: Graph, natural: Graph, names: Collection[str], draw: Draw) -> None:
     """As `natural` reads them, whose leaves are the variables themselves. The draws are of the leaves of `graph`."""
-
-    def over_leaves(part: Expr) -> Expr | None:
-        return graph.latents[part.detail].value if part.op == "leaf" else None
-
-    excuse(graph, [substitute(natural.deterministic(name), over_leaves) for name in sorted(names)], draw)
+    excuse(graph, [graph.over_leaves(natural.deterministic(name)) for name in sorted(names)], draw)
 
 
 def _subgraphs(roots: Sequence[Expr]) -> dict[Subgraph, Expr]:

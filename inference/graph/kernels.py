@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import linalg
 
-from answerkey.inference.common.arrays import Array, Shape, log_sum
+from answerkey.inference.common.arrays import Array, Shape, by_halves, log_sum
 from answerkey.inference.common.errors import Unreadable
 
 _SMALL_MATRIX = 40  # rows; a larger one takes longer to factorise than to single out
@@ -98,13 +98,9 @@ def _check(expr: Operation, value: Array, condition: Array) -> Array:
 
 def each_matrix(function: Callable[[Array], Array], stack: Array) -> Array:
     """Apply a NumPy factorisation to a stack, with NaN for the matrices on which it fails."""
-    try:
-        return function(stack)
-    except np.linalg.LinAlgError:
-        flat = stack.reshape(-1, *stack.shape[-2:])
-        if len(flat) == 1:
-            return np.full(stack.shape, np.nan)
-        return np.concatenate([each_matrix(function, half) for half in np.array_split(flat, 2)]).reshape(stack.shape)
+    flat = stack.reshape(math.prod(stack.shape[:-2]), *stack.shape[-2:])
+    found = by_halves(lambda rows: function(flat[rows]), len(flat), lambda _: np.nan * flat[:1], np.linalg.LinAlgError)
+    return found.reshape(stack.shape)
 
 
 def cholesky(stack: Array) -> Array:

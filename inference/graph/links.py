@@ -19,20 +19,19 @@ _LINKS = {
     "SimplexTransform": "simplex",
     "ZeroSumTransform": "linear",
 }
-_SIMPLE_TRANSFORMS = {"log": "exp", "logit": "sigmoid"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameterisation:
-    """The fields of a `Latent` that its transform settles."""
+    """What a variable's transform settles. Its leaf is unconstrained; `value` maps the leaf onto its support."""
 
     leaf: Expr
     value: Expr
-    link: str
+    link: str  # "identity", "log", "logit", "simplex", "linear" or "other"
     log_jacobian: Expr
-    constrained: bool
-    forward: Expr
-    transform: Any
+    constrained: bool  # by a transform that cuts the prior's support down, such as an ordering
+    forward: Expr  # the leaf, where the leaf of this name stands for the variable itself
+    transform: Any  # PyMC's own, or None
 
 
 def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Parameterisation:
@@ -49,25 +48,30 @@ def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Para
     link = _LINKS.get(type(transform).__name__, "other")
     if type(transform).__name__ == "CircularTransform":  # periodic, so it would count every angle without end
         transform = transforms.Interval(-np.pi, np.pi)
-    if family_of(rv.owner.op) in ("Uniform", "Beta", "PyMCBeta") and not constrained:
-        bounds = lower(rv.owner.op.dist_params(rv.owner), known)
-        link = "logit" if family_of(rv.owner.op) != "Uniform" or (bounds[0].equals(0) and bounds[1].equals(1)) else link
-    if link in _SIMPLE_TRANSFORMS:
-        leaf = ex.leaf(rv.name, shape)
-        sides = apply("add", apply("softplus", leaf), apply("softplus", apply("neg", leaf)))
-        inward = apply("log", leaf if link == "log" else apply("truediv", leaf, apply("sub", 1.0, leaf)))
-        jacobian = leaf if link == "log" else apply("neg", sides)
-        return Parameterisation(
-            leaf, apply(_SIMPLE_TRANSFORMS[link], leaf), link, jacobian, constrained, inward, transform
-        )
+    if not constrained and _is_on_unit_interval(rv, known):
+        link = "logit"
+    leaf = ex.leaf(rv.name, shape)
+    if link == "log":
+        return Parameterisation(leaf, apply("exp", leaf), link, leaf, constrained, apply("log", leaf), transform)
+    if link == "logit":
+        jacobian = apply("neg", apply("add", apply("softplus", leaf), apply("softplus", apply("neg", leaf))))
+        inward = apply("log", apply("truediv", leaf, apply("sub", 1.0, leaf)))
+        return Parameterisation(leaf, apply("sigmoid", leaf), link, jacobian, constrained, inward, transform)
     natural = rv.type()
     forward = transform.forward(natural, *rv.owner.inputs)
-    inward = lower([forward], known | {natural: ex.leaf(rv.name, shape)})[0]
+    inward = lower([forward], known | {natural: leaf})[0]
     free, leaf = forward.type(), ex.leaf(rv.name, inward.shape)
     known[free] = leaf
     graphs = [transform.backward(free, *rv.owner.inputs), transform.log_jac_det(free, *rv.owner.inputs)]
     value, jacobian = lower(graphs, known)
     return Parameterisation(leaf, value, link, jacobian, constrained, inward, transform)
+
+
+def _is_on_unit_interval(rv: Any, known: Known) -> bool:
+    if family_of(rv.owner.op) != "Uniform":
+        return family_of(rv.owner.op) in ("Beta", "PyMCBeta")
+    low, high = lower(rv.owner.op.dist_params(rv.owner), known)
+    return low.equals(0) and high.equals(1)
 
 
 def only_orders(rv: Any, transform: Any) -> bool:

@@ -137,6 +137,14 @@ def _lower_node(node: Any, args: list[Any]) -> list[Any]:
         return found
     if name == "Scan" and op is core and (found := lower_scan(node, args, lower)) is not None:
         return found
+    if (found := _lower_stackable(node, core, args)) is not None:
+        return found
+    return _lower_unknown(node, args)
+
+
+def _lower_stackable(node: Any, core: Any, args: list[Expr]) -> list[Expr] | None:
+    """Operations that may be wrapped in a Blockwise, which applies its `core` to stacks of arguments."""
+    name, x = type(core).__name__, args[0]
     if name == "SplineWrapper":
         return [apply("spline", x, function=core.spline, kind="f")]
     if name == "Dot":
@@ -153,11 +161,11 @@ def _lower_node(node: Any, args: list[Any]) -> list[Any]:
         return [ex.reshape(solved, shape[:-1]) if core.b_ndim == 1 else solved]
     if isinstance(core, OpFromGraph):
         inputs, outputs = core.inner_inputs, core.inner_outputs
-        if op is not core:
+        if node.op is not core:
             inputs = [outer.type() for outer in node.inputs]
             outputs = vectorize_graph(outputs, dict(zip(core.inner_inputs, inputs)))
         return lower(outputs, dict(zip(inputs, args)))
-    return _lower_unknown(node, args)
+    return None
 
 
 def _lower_plain(node: Any, name: str, args: list[Expr]) -> list[Expr] | None:

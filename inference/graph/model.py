@@ -23,7 +23,7 @@ from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.elementwise import with_sound_normalisers
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family as family_of
-from answerkey.inference.graph.links import read_support
+from answerkey.inference.graph.links import Parameterisation, read_support
 from answerkey.inference.graph.lower import Known, Ragged, lower
 from answerkey.inference.graph.squares import as_squares
 
@@ -54,18 +54,11 @@ class Factor:
 
 
 @dataclass(frozen=True, eq=False)
-class Latent:
-    """A free variable. Its leaf is unconstrained; `value` maps the leaf onto the variable's support."""
+class Latent(Parameterisation):
+    """A free variable."""
 
     name: str
-    leaf: Expr
-    value: Expr
-    link: str  # "identity", "log", "logit", "simplex", "linear" or "other"
-    log_jacobian: Expr
     prior: Factor
-    constrained: bool  # by a transform that cuts the prior's support down, such as an ordering
-    forward: Expr  # the leaf, where the leaf of this name stands for the variable itself
-    transform: Any  # PyMC's own, or None
     has_atoms: bool
     improper: bool
     handmade: bool  # with a density of the user's own, which may be improper
@@ -222,11 +215,15 @@ def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool
         raise Unreadable(f"The density of {name} cannot be read: {error}") from error
     latents = {}
     for rv, support in supports.items():
-        traits = (test(rv, basic - {rv}) for test in (hidden.has_atoms, hidden.is_improper, hidden.is_handmade))
+        others = basic - {rv}
         latents[rv.name] = Latent(
-            rv.name, support.leaf, support.value, support.link, support.log_jacobian, factors[rv], support.constrained,
-            support.forward, support.transform, *traits,
-        )  # fmt: skip
+            **vars(support),
+            name=rv.name,
+            prior=factors[rv],
+            has_atoms=hidden.has_atoms(rv, others),
+            improper=hidden.is_improper(rv, others),
+            handmade=hidden.is_handmade(rv, others),
+        )
     data = {rv: model.rvs_to_values[rv] for rv in ordered if rv in observed}
     return Graph(latents, [*factors.values(), *potentials], {x.name: x for x in model.deterministics}, known, data)
 

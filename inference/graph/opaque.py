@@ -21,9 +21,9 @@ from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.cluster import killably
 from answerkey.inference.common.errors import Unreadable, first_line
+from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph.expr import Expr
 
-_MOST_KEPT = 10_000_000  # numbers, over all the inputs that are remembered: 80 MB
 _TRIALS = (0.5, 1.0, 2.0, 10.0, 0.0, -0.5)  # inputs at which to learn the results' shapes, until one works
 _noted: ContextVar[set[str] | None] = ContextVar("noted", default=None)
 
@@ -94,9 +94,7 @@ class Subgraph:
         self._compiled: dict[int | None, Any] = {}  # the function itself under None, and each output's pullback
         self.excused, self.failures, self.reason = False, 0, ""
         size = sum(x.size for x, varies in zip(inputs.values(), self._varying) if varies)
-        self.failed: deque[Array] = deque(
-            maxlen=1 + _MOST_KEPT // (size + 16)
-        )  # an array's header counts as 16 numbers
+        self.failed = deque[Array](maxlen=1 + int(HELD) // (size + 16))  # an array's header counts as 16 numbers
         self.visited: list[Array] | None = None  # every input is added to this, while it is a list
 
     def __getstate__(self) -> dict[str, Any]:

@@ -168,7 +168,7 @@ def batched_draws(graph: Graph, latent: Latent) -> _Draw | None:
         return None
 
     def draw(parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
-        _reseed(function, rng)
+        reseed(function, int(rng.integers(2**31)))
         given = [f(parents, count, rng).reshape(count, *x.type.shape[1:]).astype(x.dtype) for x, f in inputs.items()]
         return to_leaf(latent, np.asarray(function(count, *given), float), parents)
 
@@ -199,9 +199,9 @@ def _by_rejection(
     return drawn
 
 
-def _reseed(function: Any, rng: np.random.Generator) -> None:
-    generators = [x.variable for x in function.maker.inputs if x.update is not None]
-    pm.pytensorf.reseed_rngs(generators, int(rng.integers(2**31)))
+def reseed(function: Any, seed: int | list[int]) -> None:
+    """Seed the generators of a function that PyMC has compiled."""
+    pm.pytensorf.reseed_rngs([x.variable for x in function.maker.inputs if x.update is not None], seed)
 
 
 def compound_draws(graph: Graph, latent: Latent) -> _Draw:
@@ -216,7 +216,7 @@ def compound_draws(graph: Graph, latent: Latent) -> _Draw:
     values = Program([graph.known[x] for x in inputs])
 
     def draw(parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
-        _reseed(function, rng)
+        reseed(function, int(rng.integers(2**31)))
         given = [own.astype(x.dtype) for x, own in zip(inputs, values.over(parents, count))]
         natural = np.empty((count, *latent.value.shape))
         for i in range(count):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -53,56 +54,70 @@ class Loop:
         return result
 
 
+@dataclass(frozen=True)
+class _Arguments:
+    """Those of a Scan that runs for a fixed number of steps."""
+
+    steps: int
+    sequences: list[Expr]
+    buffers: list[Expr]  # each state's first values, and then room for its history
+    taps: Sequence[Sequence[int]]  # how far back the step looks at each state, as negative numbers
+    others: list[Expr]  # which are the same at every step
+
+
+def _recognised(op: Any, args: list[Expr]) -> _Arguments | None:
+    """None for a loop that ends on a condition, the gradient of a loop, or one that keeps only part of a history."""
+    info = op.info
+    if info.as_while or info.n_mit_mot or info.n_untraced_sit_sot or args[0].leaves:
+        return None
+    steps = int(args[0].detail)
+    if steps < 1 or not all(length.equals(steps) for length in op.outer_nitsot(args)):
+        return None
+    buffers = [*op.outer_mitsot(args), *op.outer_sitsot(args)]
+    if any(x.shape[0] != steps - min(taps) for x, taps in zip(buffers, info.tap_array)):
+        return None
+    if any(x.shape[0] < steps for x in op.outer_seqs(args)):
+        return None
+    return _Arguments(steps, op.outer_seqs(args), buffers, info.tap_array, op.outer_non_seqs(args))
+
+
 def lower_scan(node: Any, args: list[Expr], lower: Lower) -> list[Expr] | None:
-    """None where only PyTensor's own code will do: a loop that ends on a condition, or the gradient of one."""
-    op, info = node.op, node.op.info
-    lengths = [args[0], *op.outer_nitsot(args)]
-    if info.as_while or info.n_mit_mot or info.n_untraced_sit_sot or any(x.leaves for x in lengths):
+    """The history of each output. None where only PyTensor's own code will do."""
+    if (given := _recognised(node.op, args)) is None:
         return None
-    steps, taps = int(args[0].detail), info.tap_array
-    sequences, buffers, rest = (
-        op.outer_seqs(args),
-        [*op.outer_mitsot(args), *op.outer_sitsot(args)],
-        op.outer_non_seqs(args),
-    )
-    whole = all(x.shape[0] == steps - min(own) for x, own in zip(buffers, taps)) and all(
-        x.equals(steps) for x in lengths
-    )
-    if steps < 1 or not whole or any(x.shape[0] < steps for x in sequences):
-        return None
-
-    def leaf(name: str, like: Expr, skip: int) -> Expr:
-        return ex.leaf(name, like.shape[skip:], like.kind)
-
-    moving = [leaf(f"sequence {i}", x, 1) for i, x in enumerate(sequences)]
-    pasts = [{leaf(f"state {i} at {tap}", x, 1): tap for tap in own} for i, (x, own) in enumerate(zip(buffers, taps))]
-    fixed = {i: leaf(f"fixed {i}", x, 0) for i, x in enumerate(rest) if x.leaves}
-    inputs = [*moving, *(x for own in pasts for x in own), *(fixed.get(i, x) for i, x in enumerate(rest))]
+    # The step is lowered over leaves of its own, which stand for one element of each sequence, and so on.
+    elements = [ex.leaf(f"sequence {i}", x.shape[1:], x.kind) for i, x in enumerate(given.sequences)]
+    pasts = [
+        {ex.leaf(f"state {i} at {tap}", x.shape[1:], x.kind): tap for tap in taps}
+        for i, (x, taps) in enumerate(zip(given.buffers, given.taps))
+    ]
+    fixed = {i: ex.leaf(f"fixed {i}", x.shape, x.kind) for i, x in enumerate(given.others) if x.leaves}
+    inputs = [*elements, *chain(*pasts), *(fixed.get(i, x) for i, x in enumerate(given.others))]
     try:
-        outputs = lower(op.inner_outputs, dict(zip(op.inner_inputs, inputs)))
+        outputs = lower(node.op.inner_outputs, dict(zip(node.op.inner_inputs, inputs)))
     except Unreadable:  # as when a sequence sets the ends of a slice
         return None
-    if any((x.shape, x.kind) != (buffer.shape[1:], buffer.kind) for x, buffer in zip(outputs, buffers)):
+    if any((x.shape, x.kind) != (buffer.shape[1:], buffer.kind) for x, buffer in zip(outputs, given.buffers)):
         return None
-    starts = [ex.take([x], ex.positions(x.shape)[: -min(own)]) for x, own in zip(buffers, taps)]
-    outer = [*sequences, *starts, *(rest[i] for i in fixed)]
-    names = [
-        *([x.detail] for x in moving),
-        *([x.detail for x in own] for own in pasts),
-        *([x.detail] for x in fixed.values()),
-    ]
-    loop = Loop(
-        steps,
-        Program(outputs),
-        [x.detail for x in moving],
-        [{x.detail: tap for x, tap in own.items()} for own in pasts],
-        [x.detail for x in fixed.values()],
-        _linear(outputs, outer, names, range(len(moving), len(moving) + len(pasts))),
-    )
-    shapes = [*(x.shape for x in buffers), *((steps, *x.shape) for x in outputs[len(buffers) :])]
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
-    flat = ex.make("scan", outer, (int(ends[-1]),), "f", loop)
-    parts = [ex.take([flat], end - ex.positions(shape).size + ex.positions(shape)) for end, shape in zip(ends, shapes)]
+
+    starts = [ex.take([x], ex.positions(x.shape)[: -min(taps)]) for x, taps in zip(given.buffers, given.taps)]
+    outer = [*given.sequences, *starts, *(given.others[i] for i in fixed)]
+    sequences = [x.detail for x in elements]
+    states = [{x.detail: tap for x, tap in past.items()} for past in pasts]
+    constants = [x.detail for x in fixed.values()]
+    names = [*([x] for x in sequences), *map(list, states), *([x] for x in constants)]  # for each outer argument
+    linear = _linear(outputs, outer, names, range(len(sequences), len(sequences) + len(states)))
+    return _histories(Loop(given.steps, Program(outputs), sequences, states, constants, linear), outer)
+
+
+def _histories(loop: Loop, outer: list[Expr]) -> list[Expr]:
+    """The loop's one flat result, cut up into its outputs."""
+    outputs = loop.step.outputs
+    leads = [-min(taps.values()) for taps in loop.states] + [0] * (len(outputs) - len(loop.states))
+    indices = [ex.positions((lead + loop.steps, *x.shape)) for lead, x in zip(leads, outputs)]
+    starts = np.cumsum([0, *(index.size for index in indices)])
+    flat = ex.make("scan", outer, (int(starts[-1]),), "f", loop)
+    parts = [ex.take([flat], start + index) for start, index in zip(starts, indices)]
     return [part if x.kind == "f" else apply("cast", part, kind=x.kind) for part, x in zip(parts, outputs)]
 
 

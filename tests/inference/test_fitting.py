@@ -13,7 +13,6 @@ from scipy import stats
 import answerkey as ak
 from answerkey.inference import checking
 from answerkey.inference.common import netcdf
-from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.fit import ahead, methods
 from answerkey.inference.fit.registry import METHODS
 
@@ -80,18 +79,14 @@ def test_a_package_that_is_missing_or_unfit_is_named(monkeypatch, name, version)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["smc", "numpyro", "blackjax", "pathfinder"])
-def test_each_further_method_fits_and_is_saved(name, tmp_path):
-    try:
-        methods.require_installed(METHODS[name])
-    except CannotFit as reason:
-        pytest.skip(str(reason))
+def test_smc_fits_and_is_saved(tmp_path):
+    name = "smc"
     result = ak.check(MODEL, methods=[name], chains=4)
     grade = result.grades[name]
     assert grade.verdict == "agrees" and grade.settings["chains"] == 4
     again = ak.grade(ak.report(result, tmp_path).with_name(f"{name}.nc"), result.reference)
     assert again.diagnostics == pytest.approx(grade.diagnostics) and again.origin == METHODS[name].words
-    assert ("log_evidence" in grade.diagnostics) == (name == "smc")
+    assert grade.diagnostics["log_evidence"] == pytest.approx(stats.norm(0, 2**0.5).logpdf(2), abs=0.1)
 
 
 def test_non_centring_changes_the_coordinates_and_not_the_posterior():

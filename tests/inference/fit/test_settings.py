@@ -3,7 +3,7 @@ import pymc as pm
 import pytest
 
 import answerkey as ak
-from answerkey.inference.fit import recording
+from answerkey.inference.fit import samplers
 from answerkey.inference.fit.registry import METHODS
 from helpers import correlated_regression
 
@@ -41,9 +41,9 @@ def test_a_sampler_records_no_deterministic_that_would_fill_the_memory():
     with pm.Model(coords={"row": range(3)}) as model:
         w = pm.Normal("w", dims="row")
         pm.Deterministic("small", w * pm.Data("x", np.ones(3)))
-        assert recording.recorded(model, 4000) is None
+        assert samplers.recorded(model, 4000) is None
         pm.Deterministic("huge", w[:, None] * pm.Data("grid", np.ones(10**5)))
-    assert recording.recorded(model, 4000) == ["w", "small"]
+    assert samplers.recorded(model, 4000) == ["w", "small"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import answerkey as ak
 from answerkey.inference.calibrate.simulate import observing, with_slots
-from answerkey.inference.fit.commas import without_commas
+from answerkey.inference.fit.samplers import without_commas
 from answerkey.inference.graph.copies import rebuilt
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
