@@ -8,8 +8,8 @@ from speed_of_references import models, timed
 from timing import seconds
 
 from answerkey.inference.common.arrays import numerics
+from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.graph.program import Program
-from answerkey.inference.posterior.pool import unflatten
 from answerkey.inference.solve.problem import read_graph
 
 POINTS = 4096

@@ -21,7 +21,7 @@ from pytensor.tensor.type import TensorType
 from scipy.cluster.hierarchy import DisjointSet
 
 from answerkey.inference.common.arrays import Shape
-from answerkey.inference.common.errors import NoExactAnswer, Unreadable
+from answerkey.inference.common.errors import NoExactAnswer, Unreadable, first_line
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family
 from answerkey.inference.graph.lower import Known, lower, shape_of
@@ -75,7 +75,7 @@ def measured(x: Any, known: Known) -> Shape:
     try:
         return shape_of(x, known) if is_random(x) and x not in known else tuple(lower([x], known)[0].shape)
     except Exception as error:  # PyTensor's code for an operation may raise anything at arrays that do not fit it
-        raise Unreadable(str(error).strip().partition("\n")[0].rstrip(".")) from error
+        raise Unreadable(first_line(error)) from error
 
 
 def parameters_of(x: Any) -> list[Any]:

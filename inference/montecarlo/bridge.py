@@ -19,9 +19,9 @@ from arviz_stats.base import array_stats
 from scipy import optimize, special
 
 from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.common.thresholds import ROUGHEST_BRIDGE
 
 MOST_DIMS = 1500  # beyond them, fitting a covariance takes seconds, and it seldom overlaps the posterior
-_ROUGHEST = 0.1  # nats; a larger error means that under a hundred terms carry a mean, too few to trust their spread
 _SHRINKAGES = np.array([1e-12, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1])  # of the correlations, towards zero
 _SCORES = np.linspace(-2.4, 2.4, 7)  # of a copula's knots; a few hundred draws place the outermost
 _BRACKET = 50.0  # nats around the median log ratio; with a root further out, p and q do not overlap
@@ -145,4 +145,4 @@ def bridge(
         return None
     found, left, right = joined
     error = float(np.sqrt(left.var() / left.size + right.var() / array_stats.ess(right, method="mean")) / left.mean())
-    return (found, error) if error < _ROUGHEST else None
+    return (found, error) if error < ROUGHEST_BRIDGE else None

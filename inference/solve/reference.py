@@ -30,6 +30,7 @@ from answerkey.inference.common.errors import (
     listing,
 )
 from answerkey.inference.common.progress import Say, shown
+from answerkey.inference.common.thresholds import REFERENCE_ERROR, ROUGHEST_ERROR
 from answerkey.inference.common.workers import DEPUTY
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.failures import among, excusing
@@ -46,8 +47,8 @@ from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run.run import LongRun, expected_work
 from answerkey.inference.solve.witness.sampled.witness import SampledWitness
 
-ERROR, SECONDS = 0.01, 600
-ROUGHEST = 0.1  # sds; with a larger error, a mean that is off by 0.3 sd could pass
+ERROR, SECONDS = REFERENCE_ERROR, 600
+ROUGHEST = ROUGHEST_ERROR
 _TRIES = 3  # of one rung, each after the first with the mass that the witness found
 _SAMPLING = 0.92  # of the time left, for a rung; the rest is for its witness
 _OVERTIME = 0.1, 7.0  # a share of the seconds, and further seconds, in which the checks of an answer may still finish

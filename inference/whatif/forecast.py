@@ -17,6 +17,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import read_model, with_ancestors
 from answerkey.inference.graph.program import Program
@@ -121,7 +122,7 @@ class Forecast:
         """The targets as (draw, scalar), once for each draw of the old variables."""
         count = len(next(iter(old.values())))
         values = Program(list(self.targets.values())).over(self._leaves(old, rng), count)
-        return np.hstack([x.reshape(count, -1) for x in values], dtype=float)
+        return side_by_side(values)
 
     def orders(self, truth: Distribution, probes: Mapping[str, Array], draws: Mapping[str, Array]) -> Array:
         """How many moments each scalar of the targets has. `probes` are PROBES of the truth's `draws`."""

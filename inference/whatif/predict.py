@@ -1,7 +1,6 @@
 """The posterior predictive distribution at new data, and a grade of each fit's own predictions."""
 
 import contextlib
-import math
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from answerkey.inference.common.arrays import Array, Shape, end_to_end, numerics
+from answerkey.inference.common.arrays import Array, Shape, numerics
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.common.progress import shown
+from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
@@ -23,6 +23,7 @@ from answerkey.inference.grade import diagnostics, expected
 from answerkey.inference.grade.draws import read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.layout import Layout
+from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.montecarlo.replicates import REPLICATES, levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
@@ -36,7 +37,7 @@ from answerkey.inference.whatif.forecast import Forecast
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
 from answerkey.inference.whatif.witness import POINTS
 
-TOLERANCE = 0.25  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
+TOLERANCE = MATERIAL  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws
 _MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
 _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can stop after any of them
@@ -71,17 +72,13 @@ class Prediction:
 
     @property
     def places(self) -> dict[str, Array]:
-        return _places(self.shapes)
+        return FlatLayout(self.shapes).positions
 
     @property
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(columns(self.found), self.found.labels)
         table = table if np.isfinite(self.found["mean"]).all() else table.assign(median=self.found["median"])
         return pd.concat([table, *(x.rows.add_prefix(f"{name}_") for name, x in self.fits.items())], axis=1)
-
-
-def _places(shapes: Mapping[str, Shape]) -> dict[str, Array]:
-    return end_to_end({name: math.prod(shape) for name, shape in shapes.items()})
 
 
 def predict(
@@ -271,7 +268,7 @@ class _TruePredictions:
     def summaries(self, ci_prob: float, deadline: float) -> Summaries:
         """A Deterministic in which nothing is drawn is a quantity like any other, and may be known exactly."""
         parts = []
-        for name, own in _places(self.forecast.shapes).items():
+        for name, own in FlatLayout(self.forecast.shapes).positions.items():
             if self.truth.exact and (estimand := self.forecast.estimand(name)):
                 parts.append(summarise(self.truth, [estimand], ci_prob, self.seed, deadline))
             else:

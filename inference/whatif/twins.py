@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, first_line, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.dimensions import (
@@ -78,7 +78,7 @@ class Extension:
 
 
 def misfit(error: Exception) -> BadInput:
-    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    cause = first_line(error)
     return BadInput(f"The new data do not fit the model: {cause}. {BY_ROW}; and a new group needs a label in coords.")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, NoExactAnswer
+from answerkey.inference.common.errors import BadInput, NoExactAnswer, first_line
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dimensions import Dimensions, index_source
 from answerkey.inference.graph.model import Graph
@@ -93,7 +93,7 @@ def witnessed(dims: Dimensions, new: NewData, points: Sequence[Point]) -> Extens
     except BadInput:
         raise
     except UNDEFINED as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error)
         raise _refusal(next(iter(full.targets)), f"PyTensor cannot evaluate it at the new data ({cause})") from error
     return alone
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, Array
 from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.common.thresholds import MOMENT_SIGMAS
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.laws import LINKS, Law, moments_of
 from answerkey.inference.posterior.mixture import PartPosterior
 
 _MOST_DRAWS, _FEWEST_DRAWS = 2000, 24
 _DRAWING = 2e7  # nanoseconds, about
-_SIGNIFICANT = 7.0  # standard errors: skewed scalars reach 5 by chance among the thousands of a large model
 _AGREEMENT = 1e-5  # sds, between two ways to add up the same nodes, or to integrate the same law
 _HALF_SUM = 1e-3  # the error of a trapezoid sum that stops at the centre
 _MOST_LAWS = 16  # scalars of one family whose moment rule is tried
@@ -112,7 +112,7 @@ def _follows_its_draws(mixture: PartPosterior, others: Mapping[str, Array]) -> b
     z = (np.hstack(values) - mixture.mean[own]) / sd
     z = z[:, np.isfinite(sd) & (sd > 0)]
     # Draws can miss variance that lies far out, so only too much of it is a fault.
-    shifted = np.abs(z.mean(axis=0)) > _SIGNIFICANT * np.sqrt(np.maximum(z.var(axis=0), 1) / count)
+    shifted = np.abs(z.mean(axis=0)) > MOMENT_SIGMAS * np.sqrt(np.maximum(z.var(axis=0), 1) / count)
     squares = np.minimum(z**2, 9)
-    spread = squares.mean(axis=0) - 1 > _SIGNIFICANT * np.sqrt(np.maximum(squares.var(axis=0), 4) / count)
+    spread = squares.mean(axis=0) - 1 > MOMENT_SIGMAS * np.sqrt(np.maximum(squares.var(axis=0), 4) / count)
     return not (shifted | spread).any()

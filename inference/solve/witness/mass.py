@@ -18,6 +18,7 @@ from scipy.spatial import KDTree
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.errors import MissedMass, listing
+from answerkey.inference.common.thresholds import EXACT_MASS_SIGMAS
 from answerkey.inference.graph.ancestral import LARGEST_STATE
 from answerkey.inference.montecarlo.proposal import student_log_density, student_scores
 from answerkey.inference.solve.witness import newton
@@ -39,7 +40,6 @@ _EXCESS = 3.0  # times what the nodes there hold, which allows for their spacing
 # Compared with the nodes in a closer reach too, with less excess. That is fair only if it outweighs any one node.
 _CLOSE_REACH, _CLOSE_EXCESS, _CLOSE_MASS = 2.75, 1.5, 0.01
 _CAPS = (np.inf, 30.0, 8.0)  # times an even share of the mass; truncated weights understate it, with far less variance
-_SIGNIFICANT = 5.0  # standard errors
 _SLACK = 1e-3  # of the whole mass, to allow for the error of the estimated standard error
 _NOTICED = 0.1  # a missing share of the mass that the sample should be large enough to rule out
 _MATTERS = 2e-6  # of the mass, weighted for second moments: less cannot move a moment by the limit of error
@@ -165,7 +165,9 @@ def _lower_bound(weights: Array) -> Array:
     """A lower confidence bound on a mass, from importance weights that are (..., mode, draw)."""
     count, each = weights.shape[-2:]
     capped = (np.minimum(weights, cap / count) for cap in _CAPS)
-    bounds = [x.mean(axis=-1).sum(axis=-1) - _SIGNIFICANT * np.sqrt(x.var(axis=-1).sum(axis=-1) / each) for x in capped]
+    bounds = [
+        x.mean(axis=-1).sum(axis=-1) - EXACT_MASS_SIGMAS * np.sqrt(x.var(axis=-1).sum(axis=-1) / each) for x in capped
+    ]
     return np.asarray(np.max(bounds, axis=0))
 
 
@@ -183,7 +185,9 @@ def _estimate_mass(target: WitnessTarget, at: _Iterates, samples: int, rng: np.r
     whole, error = pooled.mean(axis=1).sum(), np.sqrt(pooled.var(axis=1).sum() / each)
     own = np.exp(logps - kernels[np.arange(count), np.arange(count)])  # weights under each draw's own component alone
     local = np.where(np.linalg.norm(z, axis=2) < _CORE, own, 0)
-    least = np.maximum(local.mean(axis=1) - _SIGNIFICANT * local.std(axis=1) / np.sqrt(each), local.mean(axis=1) / 10)
+    least = np.maximum(
+        local.mean(axis=1) - EXACT_MASS_SIGMAS * local.std(axis=1) / np.sqrt(each), local.mean(axis=1) / 10
+    )
     reaches = np.array([_CLOSE_REACH, _REACH])
     close, wide = np.transpose([target.node_mass(centre, root, reaches) for centre, root in zip(at.points, at.roots)])
     held = np.minimum(wide, target.probability_bound(at.states))

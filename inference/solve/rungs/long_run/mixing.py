@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import Modes
 from answerkey.inference.posterior.phrases import LONG_RUN
@@ -21,7 +22,6 @@ from answerkey.inference.posterior.pool import (
     Figures,
     Piece,
     existing,
-    unflatten,
 )
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS
 from answerkey.inference.solve.rungs.long_run.moments import orders

@@ -14,8 +14,8 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.fit.standardise import centred, non_centred
 from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.prior import Prior
-from answerkey.inference.posterior.distribution import flat_values
 from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.rungs.long_run.chains import Chain
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace
@@ -44,8 +44,7 @@ class Parametrisation:
 
     @cached_property
     def _prior(self) -> Prior:
-        dims = sum(x.leaf.size for x in self.problem.graph.latents.values())
-        return Prior(self.problem.graph, np.zeros(dims), np.full(dims, _STAND_IN))
+        return Prior(self.problem.graph, scale=_STAND_IN)
 
     def points_at(self, values: Array) -> Array:
         """In the sampler's space, from (point, scalar)."""

@@ -59,10 +59,10 @@ class LongRun(Rung):
         if problem.release:
             raise Unsuited("it cannot take an observed variable as unknown")
         rng, graph = np.random.default_rng([problem.seed, *map(len, problem.lost.values())]), problem.graph
-        with workers.started(budget.scheduler) as started:
+        with workers.started(budget.scheduler) as pool:
             survey, runs = problem.kept.get(self.name) or (Survey(forms_of(problem, rng), rng), {})
             problem.kept[self.name] = survey, runs  # after the witness has objected, the work goes on from here
-            survey.runners = [started.runner(x.model, list(graph.latents)) for x in survey.forms]
+            survey.runners = [workers.ChainRunner(pool, x.model, list(graph.latents)) for x in survey.forms]
             weighing = _Weighing(survey, runs, budget, budget.share(_SAMPLING))
             if not survey.sent:
                 concave = is_concave([x.expr for x in split_graph(graph)])

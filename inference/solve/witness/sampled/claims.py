@@ -9,20 +9,19 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import stats
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, by_halves, how_many
 from answerkey.inference.common.errors import MissedMass, Unreadable
-from answerkey.inference.graph.ancestral import to_leaves
+from answerkey.inference.common.thresholds import BATCH, FALSE_ALARM, SAMPLED_MASS_SIGMAS
 from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import flat_values, to_leaves
 from answerkey.inference.graph.model import Graph
-from answerkey.inference.posterior.distribution import Distribution, flat_values
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import NORMAL_IQR
 
-FALSE_ALARM = 1e-3  # of one search; an alarm costs only another attempt
-_MOST_DRAWS, _MOST_NUMBERS = 2**15, 8e6
+_MOST_DRAWS = 2**15
 _LOG_EDGE = 700.0  # a variable that has rounded onto its bound gets this leaf, whose exponential a float still holds
 _LEAST_DISCRETE_SD = 0.1  # a state that is all but certain has no sd to measure a distance by
 _FARTHEST = 1e30  # sds, whose square a float still holds
-_SIGNIFICANT = 3.0  # standard errors, below a mean of positive terms, whose sampling law is skewed the safe way
 _CAPS = (1.0, 0.97, 0.85)  # quantiles at which weights are capped, which understates their mean with far less noise
 _EXCESS = 1.5  # times the answer's own figure, which allows for the draws' dependence and the weights' bias
 _NARROWEST = 1e-12  # of a coordinate's size; a smaller spread is rounding
@@ -32,21 +31,14 @@ class ZeroOnFailure(Density):
     """A density that is zero wherever an operation raises, since the searches go where no answer would."""
 
     def __call__(self, points: Array) -> Array:
-        try:
-            return super().__call__(points)
-        except Unreadable:
-            return (
-                np.concatenate([self(x) for x in np.array_split(points, 2)]) if len(points) > 1 else np.full(1, -np.inf)
-            )
+        plain = super().__call__
+        return by_halves(lambda rows: plain(points[rows]), len(points), lambda _: np.full(1, -np.inf), Unreadable)
 
     def with_gradient(self, points: Array) -> tuple[Array, Array]:
         """A point whose gradient overflows is out of bounds too."""
-        try:
-            values, gradients = super().with_gradient(points)
-        except Unreadable:
-            if len(points) == 1:
-                return np.full(1, -np.inf), np.zeros(points.shape)
-            values, gradients = map(np.concatenate, zip(*map(self.with_gradient, np.array_split(points, 2))))
+        plain, failed = super().with_gradient, np.full((1, 1 + self.dims), -np.inf)
+        both = by_halves(lambda rows: np.column_stack(plain(points[rows])), len(points), lambda _: failed, Unreadable)
+        values, gradients = both[:, 0], both[:, 1:]
         usable = np.isfinite(values + gradients.sum(axis=1))
         return np.where(usable, values, -np.inf), np.where(usable[:, None], gradients, 0)
 
@@ -62,7 +54,7 @@ def spread(points: Array) -> Array:
 def at_least(terms: Array) -> Array:
     """A lower confidence bound on the expectation of independent terms that are not negative, along axis 0."""
     capped = (np.minimum(terms, cap) for cap in np.quantile(terms, _CAPS, axis=0))
-    bounds = [x.mean(axis=0) - _SIGNIFICANT * x.std(axis=0) / np.sqrt(len(x)) for x in capped]
+    bounds = [x.mean(axis=0) - SAMPLED_MASS_SIGMAS * x.std(axis=0) / np.sqrt(len(x)) for x in capped]
     # By Markov's inequality, a mean is seldom more than 1 / FALSE_ALARM times its expectation, whatever its spread.
     return np.asarray(np.fmax.reduce([*bounds, FALSE_ALARM * terms.mean(axis=0)]))
 
@@ -83,7 +75,7 @@ class Claims:
     def of(
         cls, graph: Graph, density: ZeroOnFailure, answer: Distribution, wanted: float, rng: np.random.Generator
     ) -> "Claims":
-        values = answer.flat_draws(int(min(_MOST_DRAWS, _MOST_NUMBERS / answer.size, 8 * answer.ess)), rng)
+        values = answer.flat_draws(how_many(answer.size, 1, min(_MOST_DRAWS, 8 * answer.ess), 4 * BATCH), rng)
         found = cls(graph, density, answer, max(wanted, answer.error), values, values)
         found.draws, found.squares = found.leaves(values), found.scores(values)
         found.unconfirmed = np.zeros(answer.size)

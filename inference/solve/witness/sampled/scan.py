@@ -14,8 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from answerkey.inference.common.arrays import Array, Matrix, chunks, log_sum
+from answerkey.inference.common.arrays import Array, Matrix, by_halves, chunks, log_sum
 from answerkey.inference.common.errors import Unreadable, Unsuited
+from answerkey.inference.common.thresholds import BATCH, SAMPLED_MASS_SIGMAS
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program
@@ -37,10 +38,8 @@ _MOST_STARTS = 24
 _TAIL_POINTS, _TAIL_REACH = 129, 4.0  # of a tail's rule, and times the prior's range: x² moves a log-normal's mass far
 _FINEST = 0.03  # of a scalar's spread, since its conditional may be much narrower
 _TAIL_DRAWS, _TAIL_SHARES = (16, 1024), 8  # in each pass; a costly scalar gets this part of them, or of the work
-_SIGNIFICANT = 3.0  # standard errors
 _FAINTEST_TAIL = 1e-7  # of a variance, at the first pass's few draws
 _ROUNDED = 1e22  # a squared score, beyond which a density such as a Student-t's has lost its digits
-_MOST_NUMBERS = 4e6  # in the arrays of one batch of draws
 
 
 @dataclass(frozen=True)
@@ -81,14 +80,19 @@ class _Batch:
         return np.where(result < np.inf, result, -np.inf)
 
     def _zero_on_failure(self, draws: Array, values: Array) -> Array:
-        try:
-            rows = self._run(self.terms, draws, values)
-        except Unreadable:  # an operation fails at some point, which halving finds
-            if len(draws) > 1:
-                return np.concatenate([self._zero_on_failure(draws[[i]], values[[i]]) for i in range(len(draws))])
-            if values.shape[1] == 1:
-                return np.full(values.shape, -np.inf)
-            return np.concatenate([self._zero_on_failure(draws, x) for x in np.array_split(values, 2, axis=1)], axis=1)
+        """Halving finds the draws at which an operation fails, and then the values."""
+
+        def of_one_draw(row: int) -> Array:
+            def at(run: slice) -> Array:
+                return np.asarray(self._summed(draws[[row]], values[[row], run])[0])
+
+            failed = np.full((1, values.shape[2]), -np.inf)
+            return by_halves(at, values.shape[1], lambda _: failed, Unreadable)[None]
+
+        return by_halves(lambda rows: self._summed(draws[rows], values[rows]), len(draws), of_one_draw, Unreadable)
+
+    def _summed(self, draws: Array, values: Array) -> Array:
+        rows = self._run(self.terms, draws, values)
         return np.asarray((self.sums @ rows.reshape(-1, rows.shape[2]).T).T.reshape(values.shape))
 
     @property
@@ -143,12 +147,14 @@ def vouch_tails(claims: Claims, terms: list[Term], prior: Array, work: float, rn
         for most in _TAIL_DRAWS:
             count = int(np.clip(work / _TAIL_SHARES / each, most // _TAIL_SHARES, most))
             draws, work = claims.draws[rng.integers(len(claims.draws), size=count)], work - count * each
-            runs = chunks(count, _TAIL_POINTS * batch.latent.leaf.size, _MOST_NUMBERS)
+            runs = chunks(count, _TAIL_POINTS * batch.latent.leaf.size, 2 * BATCH)
             parts = np.concatenate([_tail_parts(batch, draws[run], prior, farthest, rng) for run in runs]).mean(axis=0)
             if not parts.max() > _FAINTEST_TAIL:
                 break
         else:
-            noise = _SIGNIFICANT * claims.squares[:, scalars].std(axis=0) / np.sqrt(claims.ess)  # in the room left
+            noise = (
+                SAMPLED_MASS_SIGMAS * claims.squares[:, scalars].std(axis=0) / np.sqrt(claims.ess)
+            )  # in the room left
             if (narrow := claims.too_narrow(parts - noise, np.zeros((1, 1), bool), scalars)).any():
                 label = claims.answer.labels[scalars[narrow.argmax()]]
                 raise Unsuited(f"{label} has a faint, far tail that adds to its variance, and that the draws lack")
@@ -310,7 +316,7 @@ def _gibbs(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) 
 def _compare(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) -> bool:
     """Raises MissedMass, and otherwise says whether more draws could show that mass is missing."""
     claims, count = batch.claims, len(draws)
-    runs = chunks(count, len(batch.own) * _POINTS * _MODES + batch.latent.leaf.size * _POINTS, _MOST_NUMBERS)
+    runs = chunks(count, len(batch.own) * _POINTS * _MODES + batch.latent.leaf.size * _POINTS, 2 * BATCH)
     found = [_summed(batch, draws[run], *_gibbs(batch, draws[run], prior, rng)) for run in runs]
     masses, seen, far, places = (np.concatenate(x) for x in zip(*found))  # as (draw, ..., scalar)
     expected, share = masses.mean(axis=0), seen.mean(axis=0)

@@ -110,10 +110,7 @@ def test_a_chain_in_which_nutpie_panics_is_left_out(monkeypatch):
 
 
 def test_compiling_is_stopped_at_the_deadline(monkeypatch):
-    def fake(model, names):
-        time.sleep(1e4)
-
-    monkeypatch.setattr(workers, "_compile", fake)  # it is pickled by value
+    monkeypatch.setattr(workers, "Compiled", lambda model, names: lambda *call: time.sleep(1e4))
     with pm.Model() as model:
         pm.Normal("x")
     with pytest.raises(ak.NoExactAnswer, match="time ran out while compiling"):
