@@ -1,4 +1,8 @@
-"""Leave-one-out cross-validation (LOO): the log predictive density of each datum, or group, given all the others."""
+"""Leave-one-out cross-validation (LOO): the log predictive density of each datum, or group, given all the others.
+
+Beside it stands ArviZ's estimate by Pareto-smoothed importance sampling (PSIS; Vehtari et al. 2017). That gets its
+draws from the truth, so any fault is its own and not a sampler's.
+"""
 
 import numbers
 import time
@@ -12,23 +16,57 @@ import loky
 import numpy as np
 import pandas as pd
 
-from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.budget import Budget, require_seconds
+from answerkey.inference.common.arrays import Array, log_sum, numerics
+from answerkey.inference.common.budget import Budget, require_seconds, tick
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import REFERENCE_ESS
-from answerkey.inference.compare import psis
+from answerkey.inference.common.thresholds import LOO_TOLERANCE, REFERENCE_ESS, UNRELIABLE_K
+from answerkey.inference.common.trees import quiet
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.compare.routes import SOLVED_AGAIN, UnitDensities, densities
 from answerkey.inference.fit.options import require_seed
+from answerkey.inference.montecarlo.tails import pareto_smoothed
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import ERROR, SECONDS, find
 
+_PSIS_DRAWS = 4000  # as a default run of MCMC gives
+_SIGNIFICANT = 3  # Monte Carlo errors
 _TRUTH = 0.5  # of the time, for finding the truth
+
+
+@dataclass(frozen=True)
+class Psis:
+    elpd: Array  # of each unit
+    k_hat: Array
+    error: float  # of the sum: its Monte Carlo error, by the delta method
+
+    @classmethod
+    def of(cls, data: HeldOut, solution: Distribution, seed: int) -> "Psis":
+        draws = solution.flat_draws(_PSIS_DRAWS, np.random.default_rng(seed))
+        logp = data.log_likelihood(data.leaves(solution, draws))
+        elpd, k_hat = np.empty((2, len(data.index)))
+        influence = np.zeros(_PSIS_DRAWS)
+        with quiet():
+            for i, own in enumerate(logp.T):
+                tick()
+                log_weights, k_hat[i] = pareto_smoothed(-own)
+                elpd[i] = log_sum(log_weights + own)
+                influence += np.exp(log_weights) * np.expm1(own - elpd[i])
+        return cls(elpd, k_hat, float(np.linalg.norm(influence) * np.sqrt(1 + _PSIS_DRAWS / solution.ess)))
+
+    def verdict(self, elpd: float, error: float) -> str:
+        """Against the true sum, which has this error."""
+        gap = abs(self.elpd.sum() - elpd)
+        if np.isnan(gap):
+            return "ungraded"
+        if gap + error <= LOO_TOLERANCE:
+            return "agrees"
+        return "differs" if gap > LOO_TOLERANCE + _SIGNIFICANT * np.hypot(self.error, error) else "inconclusive"
 
 
 @dataclass(frozen=True, repr=False)
@@ -195,7 +233,7 @@ def loo(
         if not isinstance(truth, Posterior) or solution_of(truth).ess < REFERENCE_ESS:
             truth = find(model, seed, seconds=_TRUTH * seconds, scheduler=scheduler, progress=say).truth()
         with budget.enforced("running PSIS"), numerics():
-            estimate = psis.Psis.of(data, solution_of(truth), seed)
+            estimate = Psis.of(data, solution_of(truth), seed)
         found = densities(data, solution_of(truth), budget, seed, workers or loky.cpu_count())
     elpd, notes = float(found.elpd.sum()), _warnings(data, found, unnamed)
     for message in notes:
@@ -231,7 +269,7 @@ def _warnings(data: HeldOut, found: UnitDensities, unnamed: list[str]) -> list[s
     return notes
 
 
-def _reasons(data: HeldOut, found: UnitDensities, estimate: psis.Psis, verdict: str) -> list[str]:
+def _reasons(data: HeldOut, found: UnitDensities, estimate: Psis, verdict: str) -> list[str]:
     gaps, total = estimate.elpd - found.elpd, estimate.elpd.sum()
     if verdict == "ungraded":
         reasons = ["There is no true sum to hold it to." if found.missing else "ArviZ gives no estimate."]
@@ -244,14 +282,14 @@ def _reasons(data: HeldOut, found: UnitDensities, estimate: psis.Psis, verdict: 
         }[verdict]
         figure = f"{total:,.2f}".replace("-", "−")
         reasons = [f"PSIS gives {figure}, which is {abs(gaps.sum()):.2f} {side} the true value. {judgement}"]
-    if (np.abs(gaps) > psis.TOLERANCE).any():
+    if (np.abs(gaps) > LOO_TOLERANCE).any():
         worst = int(np.nanargmax(np.abs(gaps)))
         reasons.append(
             f"It is furthest off for {data.name(worst)}, by {abs(gaps[worst]):.2f}, where its Pareto k is "
             f"{estimate.k_hat[worst]:.2f}."
         )
-    if high := int((estimate.k_hat > psis.UNRELIABLE_K).sum()):
-        reasons.append(f"Its k is above {psis.UNRELIABLE_K} for {data.some(high)}, so ArviZ would warn.")
+    if high := int((estimate.k_hat > UNRELIABLE_K).sum()):
+        reasons.append(f"Its k is above {UNRELIABLE_K} for {data.some(high)}, so ArviZ would warn.")
     return reasons
 
 

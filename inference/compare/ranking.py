@@ -2,27 +2,31 @@
 
 The Bayes factor of two models is the ratio of their evidences. With equal prior odds, a model's posterior probability
 is its share of their sum (Kass and Raftery 1995). Such a ratio means something only if each prior and each likelihood
-is normalised, and all are densities of the same data with respect to the same measure. Most of this file checks that.
+is normalised, and all are densities of the same data with respect to the same measure. Much of this file checks that.
 """
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import loky
 import numpy as np
 import pandas as pd
 
-from answerkey.inference.common.arrays import TINY, Array, log_sum
+from answerkey.inference.common.arrays import TINY, Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import REFERENCE_ESS
-from answerkey.inference.compare import scores
-from answerkey.inference.compare.held_out import HeldOut, declared
+from answerkey.inference.compare import least_squares
+from answerkey.inference.compare.held_out import MOST_UNITS, HeldOut, declared
+from answerkey.inference.compare.loo import Psis, spread_of_sum
 from answerkey.inference.compare.provenance import arrays_in, reads
+from answerkey.inference.compare.refits import LATE, Refitting
+from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import model_variables
@@ -37,6 +41,10 @@ from answerkey.inference.solve.reference import ERROR, SECONDS, Need, find
 
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
 _WORTH_RETRYING = 0.5  # of its time; a model that was refused sooner was not short of it
+_COLUMNS = [
+    "loo", "loo_se", "loo_error", "loo_diff", "loo_diff_se", "s_fold", "aic", "bic", "loo_rms", "s_fold_rms",
+    "psis_loo", "psis_error", "psis_k_hat", "psis_verdict",
+]  # fmt: skip
 
 
 def compare(
@@ -154,21 +162,21 @@ def compare(
             entries = {name: _Entry.of(name, read[name], models[name], loo, by, likelihood, as_prior) for name in read}
         _require_same_data(list(entries.values()))
         if loo:
-            scores.require_same_units([x.data for x in entries.values()])
+            _require_same_units([x.data for x in entries.values()])
         _solve(list(entries.values()), budget.share(_TRUTHS if loo else 1), seed)
         solved = {name: (x.data, x.solution) for name, x in entries.items() if x.solution}
         with budget.enforced("finding the priors' masses"):
             masses = [_prior_mass(name, *both, as_prior, loo) for name, both in solved.items()]
-        predictive, reasons = scores.table(list(solved.values()), folds, budget, seed, loo)
+        scores = _predictive(list(solved.values()), folds, budget, seed, loo)
+    predictive = pd.DataFrame([x.columns for x in scores]).filter(_COLUMNS)
     table = _evidence([x for _, x in solved.values()], masses).join(predictive)
-    notes = {name: f"{mass.fault or ''} {reason}".strip() for name, mass, reason in zip(solved, masses, reasons)}
+    notes = {name: f"{mass.fault or ''} {x.note}".strip() for name, mass, x in zip(solved, masses, scores)}
     if "loo" in table and any(notes.values()):
         table["note"] = list(notes.values())
     table.attrs["missing"] = {name: note for name, note in notes.items() if note}
     order = "loo" if table["log_evidence"].isna().any() and "loo" in table else "log_evidence"
-    return table.set_axis(pd.Index(list(models), name="model", tupleize_cols=False)).sort_values(
-        order, ascending=False, kind="stable"
-    )
+    table.index = pd.Index(list(models), name="model", tupleize_cols=False)
+    return table.sort_values(order, ascending=False, kind="stable")
 
 
 @contextmanager
@@ -332,3 +340,77 @@ def _same(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
     """Whether two models' data agree. Variables are matched by name if the names are the same, and else by order."""
     order = one if one.keys() == other.keys() else other
     return bool(np.array_equal(np.hstack(list(one.values())), np.hstack([other[name] for name in order])))
+
+
+@dataclass
+class _Scores:
+    """One model's predictive columns: cross-validation, and a regression's information criteria."""
+
+    elpd: Array  # of each unit
+    columns: dict[str, Any]
+    note: str = LATE  # why some are missing
+
+
+def _predictive(
+    models: Sequence[tuple[HeldOut, Distribution]], folds: int, budget: Budget, seed: int, loo: bool
+) -> list[_Scores]:
+    """Without `loo`, only regressions are scored, and exactly."""
+    found = [_Scores(np.full(len(data.index), np.nan), {"loo": np.nan} if loo else {}) for data, _ in models]
+    for i, (data, solution) in enumerate(models):
+        share = budget.share(1 / (len(models) - i))
+        with suppress(OutOfTime), share.enforced("scoring"), numerics():
+            found[i].note = _score(found[i], data, solution, folds, share, seed, loo)
+    if loo:
+        best = max(found, key=lambda x: np.nan_to_num(x.elpd.sum(), nan=-np.inf))
+        for own in found:
+            gaps = own.elpd - best.elpd
+            own.columns.update(loo_se=spread_of_sum(own.elpd), loo_diff=gaps.sum(), loo_diff_se=spread_of_sum(gaps))
+    return found
+
+
+def _require_same_units(models: Sequence[HeldOut]) -> None:
+    """Differences are paired, so the units must be the same, in the same order."""
+    first = models[0]
+    for data in models[1:]:
+        names = [[x.name for x in own.factors] for own in (first, data)]
+        if not np.array_equal(data.units, first.units) or (names[0] != names[1] and {*names[0]} == {*names[1]}):
+            raise BadInput(
+                "The models must have their data in the same order, and in the same rows and groups, so that their "
+                "leave-one-out scores can be paired."
+            )
+
+
+def _score(
+    own: _Scores, data: HeldOut, solution: Distribution, folds: int, budget: Budget, seed: int, loo: bool
+) -> str:
+    """Fills in the columns, and returns the note."""
+    regression = Regression.of(solution) if len(data.factors) == 1 else None
+    notes: list[str] = []
+    if regression:
+        own.columns |= regression.least_squares_scores(folds)
+    if regression and (reason := HeldOut.by_row(data.model, data.graph, data.factors).why_still_read()):
+        own.columns = {name: x for name, x in own.columns.items() if not name.endswith("_rms")}
+        notes.append(f"No single rows are held out. {reason}")
+        if not loo:
+            return notes[0]
+    elif regression:
+        sets = [np.flatnonzero(out) for out in least_squares.folds(len(data.units), folds)]
+        refits = Refitting(data, solution, Need(exact=True), seed).each(sets, budget)
+        own.columns["s_fold"] = sum(x.elpd for x in refits)
+        if reason := next((x.missing for x in refits if x.missing), None):
+            notes.append(f"There is no s_fold, for want of a fold. {reason}")
+    elif not loo:
+        return "Only an exactly solved linear-Gaussian regression is cross-validated unasked. Pass loo=True."
+    if len(data.index) > MOST_UNITS:
+        return " ".join([*notes, f"Leave-one-out stops at {MOST_UNITS:,} rows. Pass loo=True, with folds as `by`."])
+    estimate = Psis.of(data, solution, seed)
+    found = densities(data, solution, budget, seed, loky.cpu_count() if loo else 1, exactly=not loo)
+    total, guess = float(found.elpd.sum()), float(estimate.elpd.sum())
+    own.elpd = found.elpd
+    own.columns.update(loo=total, psis_loo=guess, psis_error=guess - total)
+    own.columns.update(psis_k_hat=np.fmax.reduce(estimate.k_hat), psis_verdict=estimate.verdict(total, found.error))
+    if loo:
+        own.columns["loo_error"] = found.error
+    if found.missing:
+        notes.append(found.why_missing(data.index))
+    return " ".join(notes)

@@ -8,7 +8,7 @@ there: the level is moved three standard errors each way, and the error is a thi
 """
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,8 +37,10 @@ def standard_error(influence: Array) -> Array:
     return np.asarray(influence.std(axis=0, ddof=1) / np.sqrt(len(influence)))
 
 
-def jackknife_error(left_out: Sequence[Array | float]) -> Array:
-    """From the estimate with each replicate left out in turn (Künsch 1989)."""
+def jackknife_error(statistic: Callable[[Array], Array | float], count: int) -> Array:
+    """Of a statistic of so many draws, given their row numbers, with each replicate left out in turn (Künsch 1989)."""
+    rows = np.arange(count)
+    left_out = [statistic(np.delete(rows, replicate)) for replicate in np.split(rows, REPLICATES)]
     return np.asarray(np.std(np.array(left_out), axis=0) * np.sqrt(len(left_out) - 1))
 
 
@@ -88,12 +90,6 @@ class ReplicatedDraws:
             return self
         efficiency = effective_size(self.weights) / len(self.weights)
         return ReplicatedDraws(self.values[resample(self.weights)], self.ess * float(efficiency))
-
-    def estimate(self, statistic: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """A statistic of the draws with the given row numbers, and its standard error."""
-        rows = np.arange(len(self.values))
-        left_out = [statistic(np.delete(rows, replicate)) for replicate in np.split(rows, REPLICATES)]
-        return statistic(rows), jackknife_error(left_out)
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the sd as (moment, scalar), and the standard error of each, in the scalars' own units."""

@@ -159,6 +159,15 @@ def _log_size(root: Expr) -> Expr:
     return logs[root]
 
 
+def _never_falls(last_three: Array) -> Array:
+    """Whether the log integrand is level or rising at the end of any line, from (moment, line, place, element).
+
+    One that bends down, as under a wide log-normal, may still fall beyond the end of the line.
+    """
+    earlier, rise = np.moveaxis(np.diff(last_three, axis=2), 2, 0)
+    return np.asarray((np.isfinite(last_three).all(axis=2) & (rise > -_FALL) & (rise > earlier - _FALL)).any(axis=1))
+
+
 @dataclass(frozen=True)
 class _Lines:
     """Lines through draws, each along one unconstrained scalar, or axis. Their points are (line, place, scalar)."""
@@ -225,11 +234,7 @@ class _Lines:
             logs[logs == np.inf] = -np.inf  # an overflow, which shows nothing
             far = np.where(outside[..., None], logs, -np.inf).reshape(len(_POWERS), len(axes), -1, self.expr.size)
             tails = np.maximum(tails, log_sum(far, 2).max(axis=1) - np.log(len(starts)))
-            for last_three in (logs[:, :, 2::-1], logs[:, :, -3:]):
-                earlier, rise = np.moveaxis(np.diff(last_three, axis=2), 2, 0)
-                # One that bends down, as under a wide log-normal, may still fall beyond the end of the line.
-                endless = np.isfinite(last_three).all(axis=2) & (rise > -_FALL) & (rise > earlier - _FALL)
-                tails[endless.any(axis=1)] = np.inf
+            tails[_never_falls(logs[:, :, 2::-1]) | _never_falls(logs[:, :, -3:])] = np.inf
         return tails
 
     def _in_step(self, points: Array, unbounded: Array) -> Array | None:

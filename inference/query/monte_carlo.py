@@ -3,22 +3,19 @@
 The empirical measure of n draws puts mass 1/n on each, and to condition on an event is to keep the draws that lie in
 it. Its methods are those of `exact.ExactMeasure`, so a query can take either.
 
-The draws come in R independent replicates of equal size. With T₍ᵣ₎ the answer when replicate r is left out,
-
-    se² = (R − 1) / R · Σᵣ (T₍ᵣ₎ − mean of the T₍ᵣ₎)².
-
-Leaving out whole blocks allows for dependence among the draws within one (Künsch 1989), and needs no formula for the
-variance of each kind of query. The error means nothing where the answer rests on a few draws, or on a moment that does
+Leaving out whole replicates allows for dependence within one, and needs no formula for each kind of query.
+The error means nothing where the answer rests on a few draws, or on a moment that does
 not exist, so those cases are refused.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, rows_of
 from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
@@ -137,18 +134,16 @@ def estimate(
     """The answer, its standard error, and whether it is an event's probability. `ask` gives the first and the last."""
     draws = TrueDraws(solution, seed)
     flat, ess, leaves, evidence = draws.replicated.values, draws.replicated.ess, draws.leaves, solution.log_evidence
-    each = len(flat) // REPLICATES
     # The log evidence does not come from these draws. Shifting it by this much, up and down in turn, makes the
     # jackknife reproduce its own standard error.
-    shift = solution.log_evidence_error / np.sqrt(REPLICATES - 1)
+    shifts = itertools.cycle(np.array([1, -1]) * solution.log_evidence_error / np.sqrt(REPLICATES - 1))
 
-    def leave_out(i: int) -> float:
-        rest = {name: np.delete(x, slice(i * each, (i + 1) * each), axis=0) for name, x in leaves.items()}
-        return ask(EmpiricalMeasure(rest, None if evidence is None else evidence + shift * (-1) ** i))[0]
+    def from_rows(rows: Array) -> float:
+        return ask(EmpiricalMeasure(rows_of(leaves, rows), None if evidence is None else evidence + next(shifts)))[0]
 
     try:
         value, is_event = ask(_CheckedMeasure(leaves, evidence, truth=solution, ess=ess))
-        error = float(jackknife_error([leave_out(i) for i in range(REPLICATES)]))
+        error = float(jackknife_error(from_rows, len(flat)))
         if len((rare := draws.rare).weights):  # no spread of the draws can show a state that they lack
             weights = np.append(np.full(len(flat), 1 / len(flat)), rare.weights)
             with_rare = ask(EmpiricalMeasure(leaves_of(solution, np.vstack([flat, rare.points])), evidence, weights))[0]

@@ -28,7 +28,7 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
-from answerkey.inference.query.estimates import DRAWS_ERROR, MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
+from answerkey.inference.query.estimates import DRAWS_ERROR, FIGURES, MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
 from answerkey.inference.query.exact import ExactMeasure, Infinite, MayBeInfinite, vouch_for
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand, resolve
@@ -37,6 +37,7 @@ from answerkey.inference.query.univariate import Univariate, univariate_of
 _MOST_SOLVED = 12  # scalars of one quantity whose moments are found by solving again, at up to four solves each
 _BATCH = 500  # scalars whose coefficients are held as one dense matrix
 _GRACE = 1.0  # seconds that exact quantiles may take even past the deadline, since most need less than draws would
+_PENDING = -1.0  # in place of the error of a figure that is still to be found
 _BETWEEN = 50  # points between two knots at which a function is seen to be monotone
 
 
@@ -84,17 +85,19 @@ class _Routes:
 
     def summarise(self, estimand: Estimand) -> Summaries:
         found = Summaries.joining([self._without_draws(estimand, x) for x in chunks(estimand.expr.size, 1, _BATCH)])
-        if (own := np.flatnonzero((found.errors < 0).any(axis=0))).size:
+        if (own := np.flatnonzero((found.errors == _PENDING).any(axis=0))).size:
             rest = replace(estimand, labels=[estimand.labels[i] for i in own], expr=ex.take([estimand.expr], own))
-            drawn, left = self.draws.summarise(rest, self.levels), found.errors[:, own] < 0
+            drawn, left = self.draws.summarise(rest, self.levels), found.errors[:, own] == _PENDING
             found.values[:, own] = np.where(left, drawn.values, found.values[:, own])
             found.errors[:, own] = np.where(left, drawn.errors, found.errors[:, own])
         return found
 
     def _without_draws(self, whole: Estimand, rows: slice) -> Summaries:
-        """Each route fills in the figures that it can. One that is still to be found has a negative error."""
-        expr, truth = ex.take([whole.expr], np.arange(rows.start, rows.stop)), self.truth
-        found = Summaries(whole.labels[rows], np.full((5, expr.size), np.nan), np.full((5, expr.size), -1.0))
+        """Each route fills in the figures that it can."""
+        truth = self.truth
+        expr = ex.take([whole.expr], np.arange(rows.start, rows.stop))
+        shape = len(FIGURES), expr.size
+        found = Summaries(whole.labels[rows], np.full(shape, np.nan), np.full(shape, _PENDING))
         if expr.leaves <= truth.positions.keys() and (affine := coefficients(expr, truth.positions)):
             self._affine(found, *affine)
         elif truth.analytic and whole.expr.size <= _MOST_SOLVED:
@@ -104,33 +107,39 @@ class _Routes:
         return found
 
     def _affine(self, found: Summaries, scalars: Array, matrix: Array, offset: Array) -> None:
-        truth, terms = self.truth, np.count_nonzero(matrix, axis=1)
+        terms = np.count_nonzero(matrix, axis=1)
         found.values[:, terms == 0], found.errors[:, terms == 0] = offset[terms == 0], 0
         found.values[SD, terms == 0] = 0
         if (own := np.flatnonzero(terms == 1)).size:
-            at, slope = scalars[np.abs(matrix[own]).argmax(axis=1)], matrix[own].sum(axis=1)
-            found.values[MEAN, own] = slope * truth.mean[at] + offset[own]
-            found.values[SD, own] = np.abs(slope) * truth.sd[at]
-            errors = np.abs(slope) * truth.errors[:, at] * np.maximum(truth.sd, DISCRETE_UNIT * truth.discrete)[at]
-            # A sampled count that never moved has no error only because its other states were not seen.
-            errors[:, truth.discrete[at] & (errors[0] == 0) & (not truth.exact)] = -1
-            found.errors[MOMENTS, own] = np.where(np.isfinite(found.values[MOMENTS, own]), errors, np.nan)
-            if truth.analytic:
-                levels = np.where(slope > 0, self.levels[:, None], 1 - self.levels[:, None])
-                budget = Budget(0, max(self.deadline, time.monotonic() + _GRACE))
-                with contextlib.suppress(OutOfTime), budget.enforced("finding quantiles"):
-                    self._quantiles(found, own, slope * truth.evaluate("quantile", levels, at) + offset[own])
-        own = np.flatnonzero((terms > 1) & ~(matrix[:, ~np.isfinite(truth.sd[scalars])] != 0).any(axis=1))
-        if own.size and truth.analytic and time.monotonic() < self.deadline:
+            at = scalars[np.abs(matrix[own]).argmax(axis=1)]
+            self._multiples(found, own, at, matrix[own].sum(axis=1), offset[own])
+        has_sd = ~(matrix[:, ~np.isfinite(self.truth.sd[scalars])] != 0).any(axis=1)
+        own = np.flatnonzero((terms > 1) & has_sd)
+        if own.size and self.truth.analytic and time.monotonic() < self.deadline:
             used = (matrix[own] != 0).any(axis=0)
-            scalars, matrix = scalars[used], matrix[own][:, used]
             with contextlib.suppress(BadInput, NoExactAnswer):  # too many covariances, or a CDF that fails its check
-                mean, sd = truth.project(scalars, matrix)
-                found.values[MOMENTS, own] = mean + offset[own], np.nan_to_num(sd)
-                found.errors[MOMENTS, own] = truth.error * np.nan_to_num(sd)
-                if (sd > 0).all() and (block := truth.analytic.combinations(scalars, matrix)):
-                    levels = np.broadcast_to(self.levels[:, None], (len(self.levels), len(own)))
-                    self._quantiles(found, own, block.quantile(levels, np.arange(len(own))) + offset[own])
+                self._combinations(found, own, scalars[used], matrix[own][:, used], offset[own])
+
+    def _multiples(self, found: Summaries, own: Array, at: Array, slope: Array, offset: Array) -> None:
+        truth = self.truth
+        found.values[MOMENTS, own] = slope * truth.mean[at] + offset, np.abs(slope) * truth.sd[at]
+        errors = np.abs(slope) * truth.errors[:, at] * np.maximum(truth.sd, DISCRETE_UNIT * truth.discrete)[at]
+        if not truth.exact:  # a count that never moved has no error only because its other states were not seen
+            errors[:, truth.discrete[at] & (errors[0] == 0)] = _PENDING
+        found.errors[MOMENTS, own] = np.where(np.isfinite(found.values[MOMENTS, own]), errors, np.nan)
+        if truth.analytic:
+            levels = np.where(slope > 0, self.levels[:, None], 1 - self.levels[:, None])
+            budget = Budget(0, max(self.deadline, time.monotonic() + _GRACE))
+            with contextlib.suppress(OutOfTime), budget.enforced("finding quantiles"):
+                self._quantiles(found, own, slope * truth.evaluate("quantile", levels, at) + offset)
+
+    def _combinations(self, found: Summaries, own: Array, scalars: Array, matrix: Array, offset: Array) -> None:
+        mean, sd = self.truth.project(scalars, matrix)
+        found.values[MOMENTS, own] = mean + offset, np.nan_to_num(sd)
+        found.errors[MOMENTS, own] = self.truth.error * np.nan_to_num(sd)
+        if (sd > 0).all() and (block := self.truth.analytic.combinations(scalars, matrix)):
+            levels = np.broadcast_to(self.levels[:, None], (len(self.levels), len(own)))
+            self._quantiles(found, own, block.quantile(levels, np.arange(len(own))) + offset)
 
     def _quantiles(self, found: Summaries, own: Array, values: Array) -> None:
         """Those of an exact truth. Its error is in sds, for which the interval's width is a generous stand-in."""
@@ -155,6 +164,7 @@ class _Routes:
                 found.values[SD, i] = sd = math.sqrt(variance)
                 found.errors[MOMENTS, i] = self.truth.error * (abs(mean) + sd)
         except (Infinite, MayBeInfinite):
-            found.errors[MOMENTS, i] = np.where(found.errors[MOMENTS, i] < 0, np.nan, found.errors[MOMENTS, i])
+            errors = found.errors[MOMENTS, i]
+            errors[errors == _PENDING] = np.nan
         except NoExactAnswer:
             pass  # draws will serve

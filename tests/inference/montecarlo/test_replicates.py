@@ -8,6 +8,7 @@ from scipy import stats
 from answerkey.inference.montecarlo.replicates import (
     ReplicatedDraws,
     effective_size,
+    jackknife_error,
     standard_error,
     systematic_resample,
 )
@@ -23,8 +24,8 @@ def test_repeated_draws_do_not_shrink_the_error():
 
 def test_the_jackknife_gives_the_error_of_a_mean():
     draws = ReplicatedDraws(np.random.default_rng(0).normal(size=(1600, 300)), 1600)
-    mean, error = draws.estimate(lambda rows: draws.values[rows].mean(axis=0))
-    assert np.array_equal(mean, draws.values.mean(axis=0)) and error.mean() == approx(1 / 40, rel=0.05)
+    error = jackknife_error(lambda rows: draws.values[rows].mean(axis=0), len(draws.values))
+    assert error.mean() == approx(1 / 40, rel=0.05)
 
 
 def test_weighted_estimates_lie_within_their_errors():
