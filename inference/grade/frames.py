@@ -47,7 +47,9 @@ def _read(path: Path, layout: Layout) -> tuple[pd.DataFrame, Config]:
 
     def find_header(rows: Sequence[Row]) -> int | None:
         """The first row with the most of the model's names, since a title may have one too."""
-        counts = [sum(_parse(cell.strip(), names)[0] in names for cell in row) for row in rows]
+        starts = tuple(names)
+        candidates = ([cell for cell in map(str.strip, row) if cell.startswith(starts)] for row in rows)
+        counts = [sum(_parse(cell, names)[0] in names for cell in row) for row in candidates]
         return int(np.argmax(counts)) if any(counts) else None
 
     lacks = f"lacks {listing(layout.shapes)}. Names must match the model's."

@@ -29,7 +29,7 @@ from answerkey.inference.grade.expected import DRAWS, PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.significance import standardised
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.ancestral import to_leaves
+from answerkey.inference.graph.flat import to_leaves
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program
 
