@@ -5,6 +5,7 @@ A truth is a posterior that is exact, or that has a stated error. A model is a P
 check       Find the truth, fit the model by several methods, and grade each fit.
 exact       The exact posterior, or a refusal.
 reference   The best truth that can be vouched for, exact or sampled.
+explain     The working of an exact posterior, as a textbook would print it.
 load        A truth that was saved.
 fit         Draws by one method.
 grade       A verdict on any sampler's draws, against a truth.
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from answerkey.inference.checking import Comparison, check
     from answerkey.inference.compare.loo import LeaveOneOut, loo
     from answerkey.inference.compare.ranking import compare
+    from answerkey.inference.explaining import explain
     from answerkey.inference.fitting import fit
     from answerkey.inference.grade.verdict import Grade, grade
     from answerkey.inference.posterior.answer import Posterior
@@ -54,9 +56,9 @@ if TYPE_CHECKING:
     from answerkey.reports.dispatch import report
 
 __all__ = [
-    "Answer", "BadInput", "Calibration", "Comparison", "Grade", "InvalidPosterior", "LeaveOneOut", "NoExactAnswer",
-    "Posterior", "Recommendation", "calibrate", "check", "compare", "exact", "fit", "grade", "load", "loo", "predict",
-    "query", "recommend", "reference", "report", "sensitivity",
+    "Answer", "BadInput", "Calibration", "Comparison", "Grade", "InvalidPosterior", "LeaveOneOut",
+    "NoExactAnswer", "Posterior", "Recommendation", "calibrate", "check", "compare", "exact", "explain", "fit", "grade",
+    "load", "loo", "predict", "query", "recommend", "reference", "report", "sensitivity",
 ]  # fmt: skip
 
 # Imported on first use, so that `answerkey --help` does not wait for PyMC.
@@ -65,6 +67,7 @@ _HOMES = {
     "inference.checking": ["check", "Comparison"],
     "inference.compare.loo": ["loo", "LeaveOneOut"],
     "inference.compare.ranking": ["compare"],
+    "inference.explaining": ["explain"],
     "inference.fitting": ["fit"],
     "inference.grade.verdict": ["grade", "Grade"],
     "inference.posterior.answer": ["Posterior"],
