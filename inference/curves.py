@@ -63,7 +63,16 @@ class Priors:
         ordered = any(isinstance(x, Chain | Ordered) for x in model.rvs_to_transforms.values())
         self.as_declared = not (model.potentials or ordered)
 
-    def density(self, label: str, x: Array) -> Array | None:
+    def curve(self, label: str, x: Array, edges: Array, stated: bool) -> tuple[Array, Array] | None:
+        """The density at `x`, or else a histogram. States are shown with figures, which draws would not get right."""
+        if (density := self._density(label, x)) is not None:
+            return x, density
+        name, index = place_of(label, self.model.named_vars)
+        if stated or name not in self._drawn:
+            return None
+        return _curve(np.moveaxis(self._drawn[name], 0, -1)[index], edges, stated)
+
+    def _density(self, label: str, x: Array) -> Array | None:
         """Of a scalar that depends on no other."""
         name, index = place_of(label, self.model.named_vars)
         rv, shape = self.model[name], self.shapes[name]
@@ -74,10 +83,6 @@ class Priors:
             return None
         values = np.broadcast_to(x.reshape(-1, *[1] * rv.ndim), (len(x), *shape)).astype(rv.dtype)
         return np.asarray(np.exp(pm.logp(rv, values).eval(mode="FAST_COMPILE"))[:, *index])
-
-    def draws(self, label: str) -> Array | None:
-        name, index = place_of(label, self.model.named_vars)
-        return np.moveaxis(self._drawn[name], 0, -1)[index] if name in self._drawn else None
 
     @cached_property
     def _drawn(self) -> dict[str, Array]:
@@ -182,19 +187,27 @@ def _true_curve(solution: Distribution, scalar: Array, edges: Array, stated: boo
     return np.floor(middles) if whole else middles, densities
 
 
+def _true_draws(grades: Iterable[Grade], label: str) -> Array | None:
+    for grade in grades:
+        if grade.truth_draws is not None:
+            draws = grade.truth_draws[:, grade.table.index.get_loc(label)]
+            return np.asarray(draws[np.isfinite(draws)])
+    return None
+
+
 def marginal(
     label: str, grades: Mapping[str, Grade], truth: Posterior | None, priors: Priors | None
 ) -> PlottedMarginal | None:
     """None for a scalar with nothing to draw: one that is fixed, or never finite."""
     having = {name: grade for name, grade in grades.items() if label in grade.table.index}
     draws = {name: (x := draws_of(grade, label))[np.isfinite(x)] for name, grade in having.items()}
-    solution, sampled = solution_of(truth) if truth and label in free_labels(truth) else None, None
-    if truth and solution:
-        scalar = np.array([free_labels(truth).index(label)])
-        ends, whole = solution.evaluate("quantile", _LEVELS[:, None], scalar)[:, 0], solution.discrete[scalar[0]]
+    solution = solution_of(truth) if truth and label in free_labels(truth) else None
+    sampled = None if solution else _true_draws(having.values(), label)
+    if solution:
+        scalar = np.array([solution.labels.index(label)])
+        ends = solution.evaluate("quantile", _LEVELS[:, None], scalar)[:, 0]
+        whole = solution.discrete[scalar[0]]
     else:  # a Deterministic, or no truth
-        known = (x.truth_draws[:, x.table.index.get_loc(label)] for x in having.values() if x.truth_draws is not None)
-        sampled = next((x[np.isfinite(x)] for x in known), None)
         values = np.concatenate([np.empty(0), *draws.values()]) if sampled is None else sampled
         if not len(values):
             return None
@@ -205,15 +218,8 @@ def marginal(
     if not (np.isfinite(high - low) and (whole or high - low > _POINTS * np.spacing(max(abs(low), abs(high))))):
         return None
     edges, stated = _edges(low, high, whole)
-    curve, prior = _curve(sampled, edges, stated), None
-    if solution:
-        curve = _true_curve(solution, scalar, edges, stated)
-        x = curve[0]
-        if priors:
-            if (density := priors.density(label, x)) is not None:
-                prior = x, density
-            elif not stated:  # states are shown with figures, which draws would not get right
-                prior = _curve(priors.draws(label), edges, stated)
+    curve = _true_curve(solution, scalar, edges, stated) if solution else _curve(sampled, edges, stated)
+    prior = priors.curve(label, curve[0], edges, stated) if priors and solution and curve else None
     spans: dict[str | None, Array] = {name: np.quantile(x, _LEVELS[[1, -2]]) for name, x in draws.items() if len(x)}
     spans |= {None: ends[[1, -2]]} if curve else {}
     fits = {name: _histogram(x, edges, stated) for name, x in draws.items()}

@@ -1,6 +1,6 @@
 """Figures that check a sampler, an optimiser or a model. ArviZ draws those that it has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure as Canvas
 
 from answerkey.inference import convergence, curves
 from answerkey.inference.checking import Comparison
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import NoExactAnswer, first_line, listing
 from answerkey.inference.common.thresholds import FIT_ESS
 from answerkey.inference.grade.verdict import Grade
@@ -133,14 +134,18 @@ def _ranks(name: str, grade: Grade, labels: Sequence[str], model: Any) -> Figure
 
 def sampler_plots(result: Comparison, name: str) -> list[Figure]:
     """Of one sampler's worst-graded scalars."""
-    grade, fit = result.grades[name], result.fits[name]
+    grade = result.grades[name]
     draws = {label: curves.draws_of(grade, label) for label in curves.worst_first(grade.table).index[: 4 * MOST_TRACES]}
     draws = {label: x for label, x in draws.items() if np.isfinite(x).all() and x.shape[1] >= _FEWEST_DRAWS}
     stated = [label for label, x in draws.items() if curves.is_whole(x)]
     found = [_state_shares(result, name, label) for label in stated[:MOST_TRACES]]
     smooth = [label for label in draws if label not in stated][:MOST_TRACES]
-    if not smooth:
-        return found
+    return found + (_chain_plots(result, name, {label: draws[label] for label in smooth}) if smooth else [])
+
+
+def _chain_plots(result: Comparison, name: str, draws: Mapping[str, Array]) -> list[Figure]:
+    """The traces of continuous scalars; and their ranks, their pairs and the energy, where those can be drawn."""
+    grade, fit, smooth = result.grades[name], result.fits[name], list(draws)
     stats = fit["sample_stats"].data_vars if "sample_stats" in fit else {}
     kept = {
         key: stats[key].transpose("chain", "draw").values
@@ -151,10 +156,12 @@ def sampler_plots(result: Comparison, name: str) -> list[Figure]:
     tree = az.from_dict({"posterior": posterior, **({"sample_stats": kept} if kept else {})})
     show, height = partial(by_arviz, tree=tree), 0.7 + 1.4 * len(smooth)
     reading = "One line for each chain, draw by draw. Healthy chains overlap like noise, with no drift or flat stretch."
-    reading += f" These are the {len(smooth)} worst of {len(grade.table):,} scalars." * (len(grade.table) > len(smooth))
-    reading += " Black ticks are divergences." * bool(grade.diagnostics.get("divergences"))
+    if len(grade.table) > len(smooth):
+        reading += f" These are the {len(smooth)} worst of {len(grade.table):,} scalars."
+    if grade.diagnostics.get("divergences"):
+        reading += " Black ticks are divergences."
     layout: dict[str, Any] = {"col_wrap": 1, "visuals": {"xlabel": False}}
-    found.append(show(az.plot_trace, title=f"Trace of {name}", reading=reading, height=height, **layout))
+    found = [show(az.plot_trace, title=f"Trace of {name}", reading=reading, height=height, **layout)]
     moving = all(np.ptp(draws[label]) > 0 for label in smooth)
     if moving and len(grade.draws) > 1:
         found.append(_ranks(name, grade, smooth, result.model))

@@ -1,6 +1,6 @@
 """The report of `predict`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,29 +34,6 @@ def _inputs(result: Prediction) -> pd.DataFrame:
     return pd.concat(parts)
 
 
-def _curves(result: Prediction, name: str, x: Array, ax: Axes) -> None:
-    own, x = result.places[name][np.argsort(x)], np.sort(x)
-    label = f"{intervals.percent(result.ci_prob)} interval"
-    ax.fill_between(
-        x, result.found["lower"][own], result.found["upper"][own], color="#dddddd", linewidth=0, label=label
-    )
-    ax.plot(x, intervals.centre(result.found)[own], **plots.style("exact", label="true prediction"))
-    for method, fitted in result.fits.items():
-        for end in ("lower", "upper"):
-            ax.plot(x, fitted.found[end][own], **plots.style(method, label=method if end == "lower" else None))
-
-
-def _bars(result: Prediction, own: Array, names: Sequence[str], ax: Axes) -> None:
-    series = {"exact": result.found} | {method: x.found for method, x in result.fits.items()}
-    for i, (method, found) in enumerate(series.items()):
-        rows, shade = np.arange(len(own)) + _BESIDE * ((i + 0.5) / len(series) - 0.5), plots.colour(method)
-        ax.hlines(rows, found["lower"][own], found["upper"][own], color=shade, linewidth=2)
-        label = method if i else "true prediction"
-        ax.plot(intervals.centre(found)[own], rows, "osD^v<>"[i % 7], color=shade, markersize=5, label=label)
-    ax.set_yticks(range(len(own)), names)
-    ax.set_ylim(len(own) - 0.4, -0.6)
-
-
 def _limits(result: Prediction, own: Array) -> tuple[float, float]:
     """The truth sets the range, so that a wild fit runs off the edge and does not squash it."""
     low, high = result.found["lower"][own].min(), result.found["upper"][own].max()
@@ -64,38 +41,58 @@ def _limits(result: Prediction, own: Array) -> tuple[float, float]:
     return low - margin, high + margin
 
 
+def _curves(result: Prediction, name: str, varied: pd.Series, centre: str) -> Figure:
+    x, interval = varied.to_numpy(float), f"{intervals.percent(result.ci_prob)} interval"
+    own, x = result.places[name][np.argsort(x)], np.sort(x)
+
+    def draw(ax: Axes) -> None:
+        found = result.found
+        ax.fill_between(x, found["lower"][own], found["upper"][own], color="#dddddd", linewidth=0, label=interval)
+        ax.plot(x, intervals.centre(found)[own], **plots.style("exact", label="true prediction"))
+        for method, fitted in result.fits.items():
+            ax.plot(x, fitted.found["lower"][own], **plots.style(method))
+            ax.plot(x, fitted.found["upper"][own], **plots.style(method, label=None))
+        ax.set(xlabel=varied.name, ylabel=name, ylim=_limits(result, own))
+
+    reading = f"The black line is the true {centre}, and the band is its {interval}."
+    if result.fits:
+        reading += " A fit's lines are the ends of its own interval, and should follow the band's edges."
+    return figures.figure(f"{name} at the new data", reading, draw, (8, 4.6))
+
+
+def _bars(result: Prediction, name: str, varied: pd.DataFrame, centre: str) -> Figure:
+    own, names = result.places[name][:_MOST_BARS], []
+    for i, (_, row) in zip(own, varied.astype(object).iterrows()):
+        inputs = ", ".join(f"{key} = {words.number(value)}" for key, value in row.items())
+        names.append(": ".join(filter(None, [result.found.labels[i], inputs]))[:44])
+    series = {"exact": result.found} | {method: x.found for method, x in result.fits.items()}
+
+    def draw(ax: Axes) -> None:
+        for i, (method, found) in enumerate(series.items()):
+            rows, shade = np.arange(len(own)) + _BESIDE * ((i + 0.5) / len(series) - 0.5), plots.colour(method)
+            ax.hlines(rows, found["lower"][own], found["upper"][own], color=shade, linewidth=2)
+            label = method if i else "true prediction"
+            ax.plot(intervals.centre(found)[own], rows, "osD^v<>"[i % 7], color=shade, markersize=5, label=label)
+        ax.set_yticks(range(len(own)), names)
+        ax.set(xlabel=name, xlim=_limits(result, own), ylim=(len(own) - 0.4, -0.6))
+
+    reading = f"Each line is a {intervals.percent(result.ci_prob)} interval, and its marker the {centre}."
+    if len(own) < len(varied):
+        reading += f" These are the first {len(own)} of {len(varied):,}."
+    height = 1.3 + len(own) * (0.26 + 0.12 * len(result.fits))
+    return figures.figure(f"{name} at the new data", reading, draw, (8, height))
+
+
 def _picture(result: Prediction) -> Figure:
     """Of the first variable: a band if just one input varies, over enough values, and otherwise a line for each row."""
     name, own = next(iter(result.places.items()))
     inputs = _inputs(result).iloc[own].dropna(axis=1).infer_objects()
-    varying = inputs.loc[:, inputs.nunique() > (len(own) > 1)]
-    interval, x = f"{intervals.percent(result.ci_prob)} interval", varying.select_dtypes("number")
+    varied = inputs.loc[:, inputs.nunique() > (len(own) > 1)]
+    numbers = varied.select_dtypes("number")
     centre = "mean" if np.isfinite(result.found["mean"][own]).all() else "mean, or the median where there is no mean"
-    if varying.shape[1] == x.shape[1] == 1 and x.nunique().iloc[0] == len(own) >= _LEAST_FOR_A_CURVE:
-
-        def draw(ax: Axes) -> None:
-            _curves(result, name, x.to_numpy(float)[:, 0], ax)
-            ax.set(xlabel=x.columns[0], ylabel=name, ylim=_limits(result, own))
-
-        reading = f"The black line is the true {centre}, and the band is its {interval}."
-        reading += " A fit's lines are the ends of its own interval, and should follow the band's edges." * bool(
-            result.fits
-        )
-        return figures.figure(f"{name} at the new data", reading, draw, (8, 4.6))
-    shown = own[:_MOST_BARS]
-    said = [
-        ", ".join(f"{k} = {words.number(v)}" for k, v in row.items()) for _, row in varying.astype(object).iterrows()
-    ]
-    names = [f"{result.found.labels[i]}{': ' * bool(text)}{text}"[:44] for i, text in zip(shown, said)]
-
-    def bars(ax: Axes) -> None:
-        _bars(result, shown, names, ax)
-        ax.set(xlabel=name, xlim=_limits(result, shown))
-
-    reading = f"Each line is a {interval}, and its marker the {centre}."
-    reading += f" These are the first {len(shown)} of {len(own):,}." * (len(shown) < len(own))
-    height = 1.3 + len(shown) * (0.26 + 0.12 * len(result.fits))
-    return figures.figure(f"{name} at the new data", reading, bars, (8, height))
+    if varied.shape[1] == numbers.shape[1] == 1 and numbers.nunique().iloc[0] == len(own) >= _LEAST_FOR_A_CURVE:
+        return _curves(result, name, numbers.iloc[:, 0], centre)
+    return _bars(result, name, varied, centre)
 
 
 def _table(result: Prediction) -> pd.DataFrame:
