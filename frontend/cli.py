@@ -91,7 +91,7 @@ def check(
     fit: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="FILE", help="Grade these draws, as netCDF, zarr or CSV, rather than sample. Takes several."
+            metavar="FILE", help="Grade these draws, as netCDF, zarr or a table, rather than sample. Takes several."
         ),
     ] = None,
     var: shell.Quantities = None,

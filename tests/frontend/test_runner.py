@@ -58,6 +58,16 @@ def test_predict_takes_a_function_as_a_method(cli):
     assert cli("predict", "m.py", "--data", "x" * 300 + ".csv").status == 2
 
 
+@pytest.mark.slow
+def test_lectures_take_a_function_as_a_method(cli):
+    Path("mine.py").write_text(
+        "import numpy as np\ndef beta(model, seed):\n"
+        "    return {'heads': np.random.default_rng(seed).beta(5, 2, (4, 1000))}\n"
+    )
+    run = cli("lectures", "coin-toss", "--method", "mine.py:beta", "--json")
+    assert json.loads(run.out)["fits"]["beta"]["verdict"] == "agrees"
+
+
 @pytest.fixture(scope="module")
 def truth():
     with pm.Model() as model:
