@@ -21,8 +21,7 @@ from rich.text import Text
 
 from answerkey.course import COURSE
 from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
-from answerkey.inference.common.news import News
-from answerkey.inference.common.progress import Say, shown
+from answerkey.inference.common.progress import News, Say, shown
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import METHODS
 

@@ -19,15 +19,13 @@ import xarray as xr
 from answerkey.inference.checking import read_given, seek_truth
 from answerkey.inference.common.budget import require_seconds
 from answerkey.inference.common.errors import BadInput, CannotFit, NoExactAnswer, listing
-from answerkey.inference.common.news import News
 from answerkey.inference.common.notebook import Shown
-from answerkey.inference.common.progress import Say, shown
+from answerkey.inference.common.progress import News, Say, shown
 from answerkey.inference.common.thresholds import MEMORY
-from answerkey.inference.fit.commas import without_commas
 from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling, require_seed
 from answerkey.inference.fit.recipe import Recipe
-from answerkey.inference.fit.recording import recorded
 from answerkey.inference.fit.registry import METHODS
+from answerkey.inference.fit.samplers import recorded, without_commas
 from answerkey.inference.fitting import AnyMethod, Methods, fit_by, labelled
 from answerkey.inference.grade.findings import graded_figures
 from answerkey.inference.grade.layout import Terms, Tolerance

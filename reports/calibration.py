@@ -2,8 +2,9 @@
 
 import arviz as az
 
-from answerkey.inference.calibrate.judging import LEVEL, finding
+from answerkey.inference.calibrate.judging import finding
 from answerkey.inference.calibrate.run import Calibration
+from answerkey.inference.common.thresholds import CALIBRATION_LEVEL
 from answerkey.reports.checks import by_arviz
 from answerkey.reports.figures import Figure
 from answerkey.reports.plots import colour
@@ -15,7 +16,7 @@ _ON_A_PAGE, _IN_A_NOTEBOOK = 12, 2  # plots of ranks
 
 def _rank_plots(result: Calibration, count: int) -> list[Figure]:
     """ArviZ marks a line by the test that the verdict rests on, at the same level."""
-    found, level = [], LEVEL / len(result.table)
+    found, level = [], CALIBRATION_LEVEL / len(result.table)
     visuals = {
         "ecdf_lines": {"color": colour(result.method)},
         "suspicious_points": {"color": "black", "size": 12},

@@ -11,7 +11,7 @@ import pytest
 import answerkey as ak
 from answerkey import models, scripts
 from answerkey.course import COURSE, script_of
-from answerkey.inference.common import limits
+from answerkey.inference.common import thresholds
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -65,12 +65,12 @@ def test_public_names_are_documented():
 
 def test_limits_are_as_stated():
     for value in (
-        limits.DIMENSIONS,
-        limits.STATES,
-        limits.TABLE,
-        limits.DENSE_BLOCK,
-        limits.SPARSE_WIDTH,
-        limits.NODES,
+        thresholds.DIMENSIONS,
+        thresholds.STATES,
+        thresholds.TABLE,
+        thresholds.DENSE_BLOCK,
+        thresholds.SPARSE_WIDTH,
+        thresholds.NODES,
     ):
         assert f"| {value:,} |" in PAGES["exact.md"]
 

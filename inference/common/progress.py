@@ -17,6 +17,10 @@ _PATIENCE = 2.0  # seconds before anything is shown
 _outer = ContextVar[Say | None]("progress", default=None)  # one line on the screen serves all nested work
 
 
+class News(str):
+    """A result that is known before the work is over. The command line keeps it on the screen."""
+
+
 def _silent(line: str) -> None:
     pass
 
