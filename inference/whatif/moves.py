@@ -11,10 +11,9 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.errors import listing
-from answerkey.inference.common.thresholds import EXACT_ERROR, MOVE_SIGMAS
+from answerkey.inference.common.thresholds import EXACT_ERROR, MATERIAL, MOVE_SIGMAS
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
-MATERIAL = 0.25  # posterior sds: a smaller move changes no conclusion
 _WORDS = {"mean": "mean", "median": "median", "lower": "lower end", "upper": "upper end"}
 _DIGITS = range(4, 16)  # significant ones, of which a sentence has enough to show two of a move
 
