@@ -162,3 +162,8 @@ def changes_at_import(source):
 @pytest.mark.parametrize("line", ["low.view = f", "low.HOOKS['x'] = f", "setattr(low, 'x', f)", "low.HOOKS.append(f)"])
 def test_a_hidden_call_upwards_would_be_seen(line):
     assert changes_at_import(f"from answerkey.inference import low\n{line}\ndef later():\n    {line}") == [2]
+
+
+def test_no_module_changes_another_on_import():
+    found = {module: changes_at_import(path.read_bytes()) for module, path in FILES.items()}
+    assert {module: lines for module, lines in found.items() if lines} == {}

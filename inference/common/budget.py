@@ -2,7 +2,7 @@
 
 A deadline is enforced in one place. Reading a model and evaluating it both call `tick`, so any work inside
 `Budget.enforced` stops within one batch of the deadline, and no algorithm has to watch the clock for itself.
-A user's own code never ticks, so it runs in a worker that can be killed: see `cluster.killably`.
+A user's own code never ticks, so it runs in a worker that can be killed: see `killable.killably`.
 """
 
 import contextlib

@@ -10,7 +10,9 @@ depend only on its call. Local processes are killed on the way out, and never ou
 
 import contextlib
 import functools
+import importlib.util
 import multiprocessing
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +21,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from answerkey.inference.common.budget import Budget, tick
-from answerkey.inference.common.deferred import finish_imports
 from answerkey.inference.common.errors import BadInput, WorkersDied
 from answerkey.inference.common.pickling import dumps, pickled, unpickled
 from answerkey.inference.common.workers import local_pool
@@ -30,6 +31,7 @@ PATIENCE = 60.0  # seconds that a scheduler may have no workers: time enough to 
 _RESTARTS = 3  # of workers that are lost without finishing another task
 _POLL = 1.0  # seconds between checks on the workers and the deadline
 _unpickling = threading.Lock()  # so that a worker's threads get one copy between them
+_importing = threading.Lock()
 
 
 class TaskPool(contextlib.ExitStack):
@@ -186,12 +188,25 @@ def _run(payload: bytes, thread_safe: bool, call: bytes) -> bytes:
     """One task, in a worker."""
     arguments = unpickled(call)  # first, since a budget's time runs from here
     with _unpickling:
-        function = _held(payload, None if thread_safe else threading.get_ident())
+        function = _kept(payload, None if thread_safe else threading.get_ident())
     return dumps(function(*arguments))
 
 
 @functools.lru_cache(maxsize=16)
-def _held(payload: bytes, thread: int | None) -> Any:
+def _kept(payload: bytes, thread: int | None) -> Any:
     function = unpickled(payload)
     finish_imports()
     return function
+
+
+def finish_imports() -> None:
+    """Complete every lazy import, such as ArviZ's of jax, before numerical work runs on several threads.
+
+    While one thread imports such a module, the others see it half empty. SciPy looks into jax, torch and the like
+    whenever they are in `sys.modules`, so any of its functions can start that import.
+    """
+    with _importing:
+        for module in list(sys.modules.values()):
+            if type(module).__module__ == importlib.util.__name__:  # the class that LazyLoader gives it meanwhile
+                with contextlib.suppress(Exception):  # a package that is broken is no concern of ours
+                    vars(module)

@@ -19,8 +19,8 @@ from pytensor.graph.utils import MethodNotDefined
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.cluster import killably
 from answerkey.inference.common.errors import Unreadable, first_line
+from answerkey.inference.common.killable import killably
 from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph.expr import Expr
 

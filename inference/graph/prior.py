@@ -56,8 +56,8 @@ class Forward:
         """The way to draw a variable that is not one of PyTensor's own, and whether it makes one draw at a time."""
         if name not in self._compounds:
             latent = self._graph.latents[name]
-            batched = batched_draws(self._graph, latent)
-            self._compounds[name] = batched or compound_draws(self._graph, latent), batched is None
+            batched = _batched_draws(self._graph, latent)
+            self._compounds[name] = batched or _draws_one_by_one(self._graph, latent), batched is None
         return self._compounds[name]
 
     def is_slow(self, names: Iterable[str]) -> bool:
@@ -132,7 +132,7 @@ def _student_density(leaf: ex.Expr, centre: Array, scale: Array) -> ex.Expr:
     return apply("add", kernel, ex.constant(student_log_density(np.zeros(()), _FREEDOM) - np.log(scale)))
 
 
-def batched_draws(graph: Graph, latent: Latent) -> _Draw | None:
+def _batched_draws(graph: Graph, latent: Latent) -> _Draw | None:
     """One of PyMC's own compounds of univariate laws, such as a censored or a zero-inflated one, at all draws at once.
 
     The draws become a further leading axis of the variable and of its parameters. None for any other variable.
@@ -204,7 +204,7 @@ def reseed(function: Any, seed: int | list[int]) -> None:
     pm.pytensorf.reseed_rngs([x.variable for x in function.maker.inputs if x.update is not None], seed)
 
 
-def compound_draws(graph: Graph, latent: Latent) -> _Draw:
+def _draws_one_by_one(graph: Graph, latent: Latent) -> _Draw:
     """A mixture, a random walk and their like, by PyMC's own graph under the Python linker, one draw at a time."""
     others = {factor.rv for factor in graph.factors} - {None, latent.rv}
     inputs = {x: x.type() for x in ancestors([latent.rv], blockers=others) if x in others}

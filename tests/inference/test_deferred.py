@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from answerkey.inference.common.deferred import finish_imports
+from answerkey.inference.common.tasks import finish_imports
 
 
 def test_threads_never_see_half_a_module(tmp_path, monkeypatch):

@@ -15,9 +15,9 @@ import pytest
 from pytensor.compile.ops import wrap_py
 
 import answerkey as ak
-from answerkey.inference.common import cluster
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import BadInput, OutOfTime, Unsuited, WorkersDied
+from answerkey.inference.common.killable import killably
 from answerkey.inference.common.pickling import pickled, unpickled
 from answerkey.inference.common.tasks import TaskPool
 from answerkey.inference.common.workers import local_pool
@@ -117,9 +117,9 @@ def test_an_operation_gives_the_same_answer_wherever_it_runs():
 
 def test_code_that_crashes_its_process_is_a_refusal():
     with Budget(0, 0).within(600).enforced("testing"):
-        assert next(cluster.killably(lambda _: os.getpid(), "subject", [()])) != os.getpid()
+        assert next(killably(lambda _: os.getpid(), "subject", [()])) != os.getpid()
         with pytest.raises(Unsuited, match="crashed"):
-            next(cluster.killably(os._exit, 1, [()]))
+            next(killably(os._exit, 1, [()]))
 
 
 def ample():

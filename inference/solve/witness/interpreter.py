@@ -14,7 +14,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from answerkey.inference.common.arrays import EPSILON, Array
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.cluster import killably
+from answerkey.inference.common.killable import killably
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import inferred_lengths
 from answerkey.inference.graph.opaque import is_foreign

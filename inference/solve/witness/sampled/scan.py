@@ -152,9 +152,8 @@ def vouch_tails(claims: Claims, terms: list[Term], prior: Array, work: float, rn
             if not parts.max() > _FAINTEST_TAIL:
                 break
         else:
-            noise = (
-                SAMPLED_MASS_SIGMAS * claims.squares[:, scalars].std(axis=0) / np.sqrt(claims.ess)
-            )  # in the room left
+            # In the room that is left.
+            noise = SAMPLED_MASS_SIGMAS * claims.squares[:, scalars].std(axis=0) / np.sqrt(claims.ess)
             if (narrow := claims.too_narrow(parts - noise, np.zeros((1, 1), bool), scalars)).any():
                 label = claims.answer.labels[scalars[narrow.argmax()]]
                 raise Unsuited(f"{label} has a faint, far tail that adds to its variance, and that the draws lack")
