@@ -14,8 +14,7 @@ from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.graph.flat import FlatLayout
-from answerkey.inference.graph.model import Graph, Latent
-from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 
 WHOLE_PRIOR = 1e-6  # nats: a log prior mass this near zero is quadrature's error, and moves no printed digit
@@ -47,13 +46,6 @@ class PriorMass:
         if self.log is None and not self.doubt:
             return self.fault or IMPROPER
         return None
-
-
-def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> Array:
-    """The variables themselves, as (draw, scalar)."""
-    count = len(next(iter(leaves.values())))
-    values = Program([x.value for x in latents.values()]).over(leaves, count)
-    return np.concatenate([x.reshape(count, -1) for x in values], axis=1, dtype=float)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -77,12 +77,6 @@ def existing(mean: Array, sd: Array, orders: Array) -> tuple[Array, Array]:
     return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.where(orders > 0, np.inf, np.nan))
 
 
-def unflatten(latents: Mapping[str, Latent], flat: Array) -> dict[str, Array]:
-    """Each leaf's draws, from (..., leaf scalar)."""
-    parts = zip(latents.items(), np.split(flat, np.cumsum([x.leaf.size for x in latents.values()])[:-1], axis=-1))
-    return {n: x.reshape(flat.shape[:-1] + own.leaf.shape).astype(own.leaf.dtype, copy=False) for (n, own), x in parts}
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Pooled(Distribution):
     values: Array  # (draw, scalar), replicate after replicate

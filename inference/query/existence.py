@@ -219,7 +219,7 @@ class _Lines:
         points = origins[:, None] + offsets[..., None] * directions[:, None]
         places = origins[directions][:, None] + offsets
         low, high = (np.repeat(end(self.draws[:, axes], axis=0), len(starts))[:, None] for end in (np.min, np.max))
-        # States that no draw has are counted in the error instead: see `unseen`.
+        # States that no draw has are counted in the error instead: see `RareStates`.
         outside = ((places < low) | (places > high)) & self.density.continuous[axis, None]
         log_weights = self._log_density(points) + log_widths
         # Given the other scalars, all the mass may lie within the first step.

@@ -27,11 +27,10 @@ from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.montecarlo.replicates import REPLICATES, levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
-from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, Summaries, from_draws
+from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, RareStates, Summaries, from_draws
 from answerkey.inference.query.existence import PROBES
 from answerkey.inference.query.forward import Undrawable
 from answerkey.inference.query.summaries import summarise
-from answerkey.inference.query.unseen import RareStates
 from answerkey.inference.solve.reference import ERROR, SECONDS
 from answerkey.inference.whatif.forecast import Forecast
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for

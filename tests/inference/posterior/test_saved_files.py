@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+from dataclasses import FrozenInstanceError
 from importlib import metadata
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import answerkey as ak
 from answerkey.inference.calibrate import simulate
 from answerkey.inference.common import netcdf
 from answerkey.inference.posterior import storage
+from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.posterior.stored import attach
 
 STORED = Path(__file__).parents[2] / "stored/de26216"
@@ -163,3 +165,14 @@ def test_replicates_that_the_first_release_made_with_other_libraries_resume(mode
         result = ak.calibrate(model, "laplace", 1, folder=tmp_path)
         assert result.resumed == 1 and "pymc 6.3.0" in result.reasons[-1]
         (tmp_path / "results.json").write_text("{}")
+
+
+def test_a_loaded_truth_is_frozen_and_keeps_its_evidence(tmp_path):
+    """Two heads and a tail have probability 1/12 under a uniform prior."""
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 1, 0])
+    ak.exact(model).save(tmp_path / "key.nc")
+    loaded = ak.load(tmp_path / "key.nc")
+    assert [loaded.log_evidence, ak.query(loaded, "log_evidence()").value] == pytest.approx([-np.log(12)] * 2)
+    with pytest.raises(FrozenInstanceError):
+        solution_of(loaded).log_normaliser = 0.0
