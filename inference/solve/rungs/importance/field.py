@@ -28,7 +28,6 @@ from answerkey.inference.solve.rungs.importance.integrand import InnerNodes
 from answerkey.inference.solve.rungs.importance.predictors import STEP, Likelihood, PseudoData, is_gaussian
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 
-_AT_THE_MEAN = 1e-9  # sds
 _MOST_NOISE = 1000  # quasi-random coordinates; those beyond are pseudo-random, which is as good by then
 _WIDE, _WIDTH = 0.3, 2.5  # how many coordinates of a draw are wide, on average, and by what factor
 _ROUNDING = 0.02  # nats by which the two ways to work out a weight may differ
@@ -41,51 +40,25 @@ _STEP_LENGTHS = np.array([0, *0.5 ** np.arange(12)])
 
 
 class Structure:
-    """The parts of a field that do not change as its pseudo-observations are tuned.
+    """The parts of a field that do not change as its pseudo-observations are tuned."""
 
-    The `nested` variables are Gaussian given the field, as the mean's weights are when the field sets the noise.
-    They are drawn from their closed form, which adds nothing to the spread of the weights.
-    """
-
-    def __init__(
-        self, latents: Mapping[str, Latent], nested: Mapping[str, Latent], terms: Sequence[Term], example: Leaves
-    ) -> None:
+    def __init__(self, latents: Mapping[str, Latent], terms: Sequence[Term]) -> None:
         self.latents, self.size = latents, sum(x.leaf.size for x in latents.values())
-        self.inner = {**latents, **nested}
-        inside = [term for term in terms if not term.expr.leaves.isdisjoint(nested)]
-        self.gaussian = [term for term in terms if term not in inside and is_gaussian(term, latents)]
+        self.gaussian = [term for term in terms if is_gaussian(term, latents)]
         self.likelihood = Likelihood([term for term in terms if term not in self.gaussian], latents)
-        self.total, self.gaussian_total = (Program([ex.total([x.expr for x in own])]) for own in (terms, self.gaussian))
-        self.nested = _block(nested, inside, example) if nested else None
-        if nested:  # they would make up for a move of the likelihood's other variables
-            self.likelihood.drivers = []
-        self.cost = self.total.cost + (self.nested.cost if self.nested else 0)
-        self.width = self.total.width + (self.nested.width if self.nested else 0)
-
-    def completed(self, outer: Leaves, flat: Array, rng: np.random.Generator | None) -> tuple[dict[str, Array], Array]:
-        """The field's leaves with draws of the nested ones, or with their means, and the log density of those."""
-        leaves, (count, each) = unflatten(self.latents, flat), flat.shape[:2]
-        if self.nested is None:
-            return leaves, np.zeros((count, each))
-        given = {name: np.repeat(x, each, axis=0) if len(x) > 1 else x for name, x in outer.items()}
-        given |= unflatten(self.latents, flat.reshape(count * each, 1, -1))
-        form = self.nested.solve(given, count * each)
-        drawn, log_density = form.draw(1, rng or np.random.default_rng(0), None if rng else _AT_THE_MEAN)
-        leaves |= {name: x.reshape(count, each, *self.inner[name].leaf.shape) for name, x in drawn.items()}
-        return leaves, np.where(np.isfinite(form.log_weight), log_density[:, 0], np.nan).reshape(count, each)
+        self.total = Program([ex.total([x.expr for x in terms])])
+        self.gaussian_total = Program([ex.total([x.expr for x in self.gaussian])])
 
     def block(self, pseudo: PseudoData, example: Leaves) -> GaussianBlock:
-        return _block(self.latents, [*self.gaussian, *pseudo.terms()], example)
-
-
-def _block(latents: Mapping[str, Latent], terms: list[Term], example: Leaves) -> GaussianBlock:
-    scalars = {name: np.arange(x.leaf.size) for name, x in latents.items()}
-    elements = {name: np.arange(x.value.size) for name, x in latents.items()}
-    cluster, first = Cluster(dict(latents), [], terms), {name: x[:1] for name, x in example.items()}
-    try:
-        return GaussianBlock(Task(cluster, scalars, elements, elements, [(x, None) for x in terms], {}, first, False))
-    except NoExactAnswer as refusal:
-        raise Unsuited(str(refusal).rstrip(".")) from refusal
+        terms = [*self.gaussian, *pseudo.terms()]
+        scalars = {name: np.arange(x.leaf.size) for name, x in self.latents.items()}
+        elements = {name: np.arange(x.value.size) for name, x in self.latents.items()}
+        cluster, first = Cluster(dict(self.latents), [], terms), rows_of(example, slice(1))
+        task = Task(cluster, scalars, elements, elements, [(x, None) for x in terms], {}, first, careful=False)
+        try:
+            return GaussianBlock(task)
+        except NoExactAnswer as refusal:
+            raise Unsuited(str(refusal).rstrip(".")) from refusal
 
 
 def members(latents: Mapping[str, Latent], terms: Collection[Term], closed: Collection[str]) -> list[str]:
@@ -106,14 +79,6 @@ def members(latents: Mapping[str, Latent], terms: Collection[Term], closed: Coll
     return [name for name in latents if name in chosen]
 
 
-def nested_in(field: Collection[str], closed: Collection[str], terms: Collection[Term]) -> list[str]:
-    """Of the variables that the plan has in a Gaussian block, those that only the field's likelihood ties to it."""
-    shared = [term for term in terms if not term.expr.leaves.isdisjoint(field)]
-    seen = {name for term in shared for name in term.expr.leaves}
-    tied = {name for term in shared if is_gaussian(term, field) for name in term.expr.leaves}
-    return [name for name in closed if name in seen - tied and name not in field]
-
-
 @dataclass(frozen=True)
 class Field:
     structure: Structure
@@ -123,11 +88,11 @@ class Field:
 
     @cached_property
     def groups(self) -> dict[str, Array]:
-        return {name: np.zeros(x.leaf.size, int) for name, x in self.structure.inner.items()}
+        return {name: np.zeros(x.leaf.size, int) for name, x in self.structure.latents.items()}
 
     @cached_property
     def element_groups(self) -> dict[str, Array]:
-        return {name: np.zeros(x.value.size, int) for name, x in self.structure.inner.items()}
+        return {name: np.zeros(x.value.size, int) for name, x in self.structure.latents.items()}
 
     @property
     def noise(self) -> int:
@@ -135,17 +100,17 @@ class Field:
 
     @property
     def cost(self) -> float:
-        return float(2 * self.structure.cost + (self.block.algebra.cost if self.block else 0))
+        return float(2 * self.structure.total.cost + (self.block.algebra.cost if self.block else 0))
 
     @property
     def width(self) -> int:
-        return int(2 * self.structure.width + (self.block.algebra.width if self.block else 0))
+        return int(2 * self.structure.total.width + (self.block.algebra.width if self.block else 0))
 
     def describe(self) -> str:
         return (
             f"{listing(self.structure.latents)} ({self.structure.size:,} scalars) are drawn from a Gaussian "
             "approximation, and the weights correct it"
-        ) + (f"; {listing(nested.latents)} then follow in closed form" if (nested := self.structure.nested) else "")
+        )
 
     def _solve(self, leaves: Leaves, count: int) -> tuple[Factorisation, Array]:
         assert self.block is not None
@@ -174,8 +139,8 @@ class Field:
 
     def approximate(self, leaves: Leaves, count: int) -> Array:
         factor, mean = self._solve(leaves, count)
-        drawn, log_nested = self.structure.completed(leaves, self._in_leaves(mean), None)
-        return np.asarray((self._weigh({**leaves, **drawn}, factor, np.zeros(1)) - log_nested)[:, 0])
+        drawn = unflatten(self.structure.latents, self._in_leaves(mean))
+        return self._weigh({**leaves, **drawn}, factor, np.zeros(1))[:, 0]
 
     def nodes(self, leaves: Leaves, count: int, uniforms: Array, rng: np.random.Generator) -> InnerNodes:
         """An antithetic pair of draws at each node.
@@ -192,31 +157,30 @@ class Field:
         ratios = 1 - chance + chance / _WIDTH * np.exp(squares * (1 - _WIDTH**-2) / 2)
         log_ratio, squares = np.log(ratios).sum(axis=1, keepdims=True), squares.sum(axis=1, keepdims=True)
         pair = self._in_leaves(mean + factor.colour(noise[:, None]) * np.array([[1], [-1]]))
-        drawn, log_nested = self.structure.completed(leaves, pair, rng)
-        log_weights = self._weigh({**leaves, **drawn}, factor, squares) - log_ratio - log_nested
-        log_proposal = factor.log_det[:, None] - (squares + size * LOG_2PI) / 2 + log_ratio + log_nested
+        drawn = unflatten(self.structure.latents, pair)
+        log_weights = self._weigh({**leaves, **drawn}, factor, squares) - log_ratio
+        log_proposal = factor.log_det[:, None] - (squares + size * LOG_2PI) / 2 + log_ratio
         return InnerNodes(drawn, log_weights[:, :, None], log_proposal[:, :, None])
 
     def tuned(self, leaves: Leaves, count: int, rng: np.random.Generator) -> "Field":
-        return self._at_mode(leaves, rng) if count == 1 else self._over_draws(leaves, count, rng)
+        return self._at_mode(leaves) if count == 1 else self._over_draws(leaves, count, rng)
 
     def _with(self, pseudo: PseudoData, leaves: Leaves) -> "Field":
         return Field(self.structure, self.region, pseudo, self.structure.block(pseudo, leaves))
 
-    def _at_mode(self, leaves: Leaves, rng: np.random.Generator) -> "Field":
+    def _at_mode(self, leaves: Leaves) -> "Field":
         """Newton's method with a line search."""
         structure, field = self.structure, self
         here = self._in_leaves(self._solve(leaves, 1)[1]) if self.block else np.zeros((1, 1, structure.size))
         for _ in range(_NEWTON_STEPS):
-            whole = {**leaves, **structure.completed(leaves, here, rng)[0]}
+            whole = {**leaves, **unflatten(structure.latents, here)}
             centre = structure.likelihood.predict(whole)
             slope, curvature = structure.likelihood.derivatives(whole, centre, np.full(centre.shape[2], STEP))
             pseudo = PseudoData.matching(structure.likelihood, whole, centre[0, 0], slope[0, 0], curvature[0, 0])
             field = self._with(pseudo, leaves)
             line = here + _STEP_LENGTHS[:, None] * (field._in_leaves(field._solve(leaves, 1)[1]) - here)
-            log_densities = np.nan_to_num(
-                structure.total({**whole, **unflatten(structure.latents, line)})[0][0], nan=-np.inf
-            )
+            (totals,) = structure.total({**leaves, **unflatten(structure.latents, line)})
+            log_densities = np.nan_to_num(totals[0], nan=-np.inf)
             here = line[:, [log_densities.argmax()]]
             if not log_densities.max() > log_densities[0] + _NEWTON_GAIN:
                 break

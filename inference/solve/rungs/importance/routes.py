@@ -63,12 +63,7 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
         return outer(groups.Groups.of(grouping, region))
 
     def latent() -> Integrand:
-        gaussian, inside = ({name: cluster.latents[name] for name in own} for own in (members, nested))
-        example = {
-            n: np.full((1, 1, *x.leaf.shape), 0.1 * (n not in nested)).astype(x.leaf.dtype)
-            for n, x in cluster.latents.items()
-        }
-        structure = field.Structure(gaussian, inside, _touching(cluster, members + nested), example)
+        structure = field.Structure({name: cluster.latents[name] for name in members}, _touching(cluster, members))
         return outer(field.Field(structure, region))
 
     def saving(names: Collection[str]) -> bool:
@@ -76,9 +71,7 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
 
     closed = [name for name, family in plans[0].families.items() if family is GaussianBlock]
     grouping, members = _grouping(cluster), field.members(cluster.latents, cluster.terms, closed)
-    nested = field.nested_in(members, closed, cluster.terms)
-    nested = nested if sum(cluster.latents[name].leaf.size for name in nested) >= _FEWEST_INNER else []
-    as_field = [Route(latent, _GOOD_FIELD)] if saving(members + nested) else []
+    as_field = [Route(latent, _GOOD_FIELD)] if saving(members) else []
     as_groups = [Route(grouped, _GOOD)] if grouping and saving(grouping.latents) else []
     options = as_groups + as_field if grouping and grouping.count >= _MANY_GROUPS else as_field + as_groups
     if region.lost:  # the groups can hold more modes than the plain route, and a field has room for one

@@ -79,7 +79,7 @@ def test_every_mirror_image_of_a_mixture_is_found():
     np.testing.assert_allclose(truth.std()["centre"], np.sqrt(24), rtol=0.03)
 
 
-def test_a_field_for_the_noise_leaves_the_mean_in_closed_form():
+def test_a_field_for_the_noise():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(8, 3)), rng.normal(size=8)
     with pm.Model() as model:
@@ -90,7 +90,7 @@ def test_a_field_for_the_noise_leaves_the_mean_in_closed_form():
     solved = np.linalg.solve(covariance, y[:, None])[:, :, 0]
     weights = np.exp(-(solved @ y + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2)
     truth = ak.reference(model, error=ERROR)
-    assert "w then follow in closed form" in truth.derivation
+    assert "level (8 scalars) are drawn from a Gaussian approximation" in truth.derivation
     assert truth.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.01 + FAR * truth.log_normaliser_error)
     np.testing.assert_allclose(truth.mean()["w"], weights @ solved @ x / weights.sum(), atol=0.04)
 
