@@ -95,7 +95,8 @@ def newton(
     ahead, far_below = _HOPELESS[thorough]
     points, roots, log_densities = starts.copy(), np.array(roots), density(starts)
     alive = np.isfinite(log_densities)
-    moving, (idle, slow) = alive.copy(), np.zeros((2, len(points)), int)
+    moving = alive.copy()
+    idle, slow = np.zeros((2, len(points)), int)  # steps in a row with no progress, and with too little
     converged = np.zeros(len(points), bool)
     with_gradient = with_gradient if starts.shape[1] + 3 > 4 * _GRADIENT else None  # or differences cost less
     period = 1 if with_gradient else _period(starts.shape[1])
@@ -107,23 +108,22 @@ def newton(
         gradient, curvature = (
             _of_gradient(density, with_gradient, *here) if with_gradient else _of_density(density, *here, whole)
         )
-        values, axes = np.linalg.eigh(curvature)
-        values = np.clip(np.abs(values), *_CURVATURES)  # an upward curve is taken as a downward one
-        whitening = axes / np.sqrt(values)[:, None]
+        curvatures, axes = np.linalg.eigh(curvature)
+        curvatures = np.clip(np.abs(curvatures), *_CURVATURES)  # an upward curve is taken as a downward one
+        whitening = axes / np.sqrt(curvatures)[:, None]
         roots[rows] = roots[rows] @ whitening
-        step = np.einsum("nij,nkj,nk->ni", roots[rows], whitening, gradient)
-        line = points[rows, None] + _LENGTHS[:, None] * step[:, None]
-        found = density(line.reshape(-1, line.shape[2])).reshape(len(rows), -1)
-        gain = found.max(axis=1) - log_densities[rows]
-        points[rows] = np.where(gain[:, None] > 0, line[np.arange(len(rows)), found.argmax(axis=1)], points[rows])
-        log_densities[rows] = np.maximum(log_densities[rows], found.max(axis=1))
-        roots[
-            rows[(gain <= 0) & (np.linalg.norm(np.einsum("nkj,nk->nj", whitening, gradient), axis=1) > _TOO_LONG)]
-        ] /= 4
+        step = np.einsum("nkj,nk->nj", whitening, gradient)  # in the new root's units
+        line = points[rows, None] + _LENGTHS[:, None] * np.einsum("nij,nj->ni", roots[rows], step)[:, None]
+        along = density(line.reshape(-1, line.shape[2])).reshape(len(rows), -1)
+        gain = along.max(axis=1) - log_densities[rows]
+        points[rows] = np.where(gain[:, None] > 0, line[np.arange(len(rows)), along.argmax(axis=1)], points[rows])
+        log_densities[rows] = np.maximum(log_densities[rows], along.max(axis=1))
+        roots[rows[(gain <= 0) & (np.linalg.norm(step, axis=1) > _TOO_LONG)]] /= 4
         stalled = ~(gain > _GAIN + _ROUNDING * np.abs(log_densities[rows]))
         idle[rows] = np.where(stalled, idle[rows] + 1, 0)
-        fitted = whole & (np.abs(np.log(values)).max(axis=1) < _FITTED)
-        converged[rows], moving[rows] = fitted & (gain < _AT_MODE), ~(stalled & fitted) & (idle[rows] < _IDLE[thorough])
+        fitted = whole & (np.abs(np.log(curvatures)).max(axis=1) < _FITTED)
+        converged[rows] = fitted & (gain < _AT_MODE)
+        moving[rows] = ~(stalled & fitted) & (idle[rows] < _IDLE[thorough])
         best = max([log_densities[alive].max(), *(x.log_density for x in known)])
         slow[rows] = np.where(log_densities[rows] + ahead * gain < best - far_below, slow[rows] + 1, 0)
         moving &= slow < 4

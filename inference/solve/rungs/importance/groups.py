@@ -87,13 +87,11 @@ class Groups:
     @property
     def cost(self) -> float:
         grouping = self.density.grouping
-        placing = (
-            len(self.scan.grid) + 12 * self.scan.most if self.scan and self.modes else 2 * len(stencil(grouping.dims).T)
-        )
+        scan = self.scan if self.modes else None
+        placing = len(scan.grid) + 12 * scan.most if scan else 2 * len(stencil(grouping.dims).T)
         nodes = self.size * self._lattices
-        return (nodes + placing) * self.density.program.cost + 30 * grouping.spare.size * (
-            nodes * self._lattices + placing
-        )
+        arithmetic = 30 * grouping.spare.size * (nodes * self._lattices + placing)
+        return (nodes + placing) * self.density.program.cost + arithmetic
 
     @property
     def width(self) -> int:
@@ -230,9 +228,7 @@ class Groups:
     def _require_light_tails(self, leaves: Leaves, placed: list[LaplaceFits]) -> None:
         """The outer checks cannot see a group's tails, so its density must fall at least like a fourth power."""
         reaches = [np.abs(x.root) + np.abs(x.centre - placed[0].centre) for x in placed]
-        fits = (
-            placed[0] if len(placed) == 1 else LaplaceFits(placed[0].centre, np.max(reaches, axis=0))
-        )  # over them all
+        fits = placed[0] if len(placed) == 1 else LaplaceFits(placed[0].centre, np.max(reaches, axis=0))  # over all
         dims = len(fits.centre)
         rays = np.concatenate([np.zeros((dims, 1)), *(r * np.eye(dims) for r in (-1e3, 1e3, -40, 40))], axis=1)
         points = fits.place(rays[:, None, :, None])

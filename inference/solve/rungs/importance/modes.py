@@ -24,7 +24,6 @@ _ALONG_AN_AXIS = (36, 600)  # the fewest and the most points
 # With modes of more distinct log densities the search is tested; and nats within which two count as equal.
 _RUGGED, _SAME_DENSITY = 12, 2.0
 _MOST_FRESH = 5  # new, lower modes in one large round; more mean that the search is far from complete
-_FOUND_AGAIN, _MOST_SEARCHES = 8, 32
 _ROUNDS = 8
 _ROUNDING = 1e-9  # of a log density, by which a mirror image may differ when its terms are added in another order
 
@@ -54,7 +53,7 @@ class Exploration:
         run = 10 * evaluations(self.integrand.dims, self.search.with_gradient is not None) * self.integrand.cost
         return effort * int(np.clip(_WORK / run, _FEWEST, _MOST))
 
-    def from_prior(self, count: int, search: ModeSearch | None = None) -> list[LocalMode]:
+    def from_prior(self, count: int) -> list[LocalMode]:
         """Newton's method from `count` prior draws: half are the best of many, and half any with positive density."""
         for tries in (20 * count, 500 * count):
             points = self.starts_from.draw(tries, self.rng)
@@ -62,7 +61,7 @@ class Exploration:
             if (possible := np.flatnonzero(np.isfinite(log_densities))).size:
                 chosen = np.union1d(np.argsort(-log_densities)[: (count + 1) // 2], possible[: count // 2])
                 root = np.diag(np.minimum(self.starts_from.scale, 1 + 0.1 * self.starts_from.scale))
-                return (search or self.search).start(points[chosen], np.tile(root, (len(chosen), 1, 1)))
+                return self.search.start(points[chosen], np.tile(root, (len(chosen), 1, 1)))
         raise NoPoint("no point was found at which the density is positive")
 
     def polish(self, modes: list[LocalMode]) -> list[LocalMode]:
@@ -98,7 +97,7 @@ class Exploration:
         return kept
 
     def _require_saturated(self, count: int) -> None:
-        """Run many more starts, and refuse unless most end at known modes, or those that matter are easy to find.
+        """Run many more starts, and refuse unless most end at known modes.
 
         If each start finds a local mode of its own, as when fitting a sine wave's period, the highest may be one that
         no start has reached.
@@ -109,27 +108,8 @@ class Exploration:
         fresh = {
             round(x.log_density, 1) for x in found if x.converged and x.log_density < top - _SAME_DENSITY
         } - log_densities
-        if len(fresh) > _MOST_FRESH and not self._found_again(count):
+        if len(fresh) > _MOST_FRESH:
             raise CountlessModes("the density has too many local modes for the search to be trusted")
-
-    def _found_again(self, count: int) -> bool:
-        """Whether each mode that matters is found by many of a series of independent searches.
-
-        Then one that is as easy to find has hardly been missed, however many slight ones there are, as in a robust
-        regression. The chance of missing one mode while finding another so often is at most about 0.1%.
-        """
-        ends = list[list[LocalMode]]()
-        while len(ends) < _MOST_SEARCHES:
-            fresh = replace(self.search, seen=[])
-            ends.append(self.from_prior(count, fresh))
-            self.polish(fresh.heavy)
-            heavy = self.search.distinct()
-            hits = min(sum(any(mode.distance(x.centre) < 1 for x in own) for own in ends) for mode in heavy)
-            if hits >= _FOUND_AGAIN:
-                return True
-            if len(heavy) > _RUGGED or hits < len(ends) * _FOUND_AGAIN / _MOST_SEARCHES - 1:
-                break
-        return False
 
     def _along_axes(self, count: int) -> None:
         """Scan each axis through the best mode. Start Newton's method wherever the density is far above what the known

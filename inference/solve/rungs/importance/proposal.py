@@ -36,7 +36,7 @@ _JITTER = 1e-9  # of each variance, which keeps Cholesky's method clear of round
 
 @dataclass(frozen=True)
 class SinhArcsinh:
-    """x = centre + scale · sinh((asinh z + skew) / lightness) along each axis (Jones and Pewsey 2009)."""
+    """x = centre + scale · sinh((asinh z + skew) / tail_weight) along each axis (Jones and Pewsey 2009)."""
 
     centre: Array
     scale: Array
@@ -115,9 +115,8 @@ class Proposal:
         """Points from dims + 2 uniform coordinates: the first picks a component, and the second a radius."""
         points = np.empty((len(uniforms), self.dims))
         chosen = np.searchsorted(np.cumsum(self._shares)[:-1], uniforms[:, 0], side="right")
-        for i, (transform, component) in enumerate(
-            (x.transform, component) for x in self.per_mode for component, _ in x.components
-        ):
+        components = [(x.transform, component) for x in self.per_mode for component, _ in x.components]
+        for i, (transform, component) in enumerate(components):
             points[chosen == i] = transform.outward(component.place(uniforms[chosen == i, 1 : self.dims + 2]))
         return points
 

@@ -6,7 +6,7 @@
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,48 +38,45 @@ class Route:
     good_enough: float  # a relative ESS at which the route is used without adapting the others
 
 
-def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion) -> Iterator[list[Route]]:
+def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion) -> list[list[Route]]:
     """Lists of candidate routes, the most promising first. A later list is tried only if all of the earlier fail."""
     planner = Planner(cluster, windows, BLOCKS, lambda dims, states: dims)
     plans = sorted(
         map(planner.whole_part, planner.assignments()), key=lambda part: (part.states > MOST_STATES, part.dims)
     )
-
-    def outer(inner: Inner | None) -> Integrand:
-        names = set(inner.groups) if inner else set[str]()
-        refusals = []
-        for part in (_without(cluster, plan, names) for plan in plans):
-            try:
-                return Integrand(_conditional(cluster, part, windows), inner)
-            except NoExactAnswer as refusal:
-                refusals.append(str(refusal))
-        raise Unsuited(refusals[0].rstrip("."))
-
-    def plain() -> Integrand:
-        return outer(None)
-
-    def grouped() -> Integrand:
-        assert grouping is not None
-        return outer(groups.Groups.of(grouping, region))
-
-    def latent() -> Integrand:
-        structure = field.Structure({name: cluster.latents[name] for name in members}, _touching(cluster, members))
-        return outer(field.Field(structure, region))
+    closed = [name for name, family in plans[0].families.items() if family is GaussianBlock]
+    grouping, members = _grouping(cluster), field.members(cluster.latents, cluster.terms, closed)
 
     def saving(names: Collection[str]) -> bool:
         return _without(cluster, plans[0], set(names)).dims <= plans[0].dims - _FEWEST_INNER
 
-    closed = [name for name, family in plans[0].families.items() if family is GaussianBlock]
-    grouping, members = _grouping(cluster), field.members(cluster.latents, cluster.terms, closed)
+    def latent() -> Integrand:
+        structure = field.Structure({name: cluster.latents[name] for name in members}, _touching(cluster, members))
+        return _integrand(cluster, plans, field.Field(structure, region))
+
+    plain = [Route(lambda: _integrand(cluster, plans, None), _GOOD)]
     as_field = [Route(latent, _GOOD_FIELD)] if saving(members) else []
-    as_groups = [Route(grouped, _GOOD)] if grouping and saving(grouping.latents) else []
-    options = as_groups + as_field if grouping and grouping.count >= _MANY_GROUPS else as_field + as_groups
+    as_groups = []
+    if grouping and saving(grouping.latents):
+        as_groups = [Route(lambda: _integrand(cluster, plans, groups.Groups.of(grouping, region)), _GOOD)]
     if region.lost:  # the groups can hold more modes than the plain route, and a field has room for one
-        yield from (as_groups, [Route(plain, _GOOD)], as_field)
-    elif plans[0].dims <= _FEW and not as_groups:
-        yield [Route(plain, _GOOD), *options]
-    else:
-        yield from (options, [Route(plain, _GOOD)])
+        return [as_groups, plain, as_field]
+    if plans[0].dims <= _FEW and not as_groups:
+        return [plain + as_field]
+    if grouping and grouping.count >= _MANY_GROUPS:
+        return [as_groups + as_field, plain]
+    return [as_field + as_groups, plain]
+
+
+def _integrand(cluster: Cluster, plans: list[Part], inner: Inner | None) -> Integrand:
+    """With the first plan that is within the limits, once the inner variables are taken out of it."""
+    refusals = []
+    for plan in plans:
+        try:
+            return Integrand(_conditional(cluster, _without(cluster, plan, set(inner.groups if inner else ()))), inner)
+        except NoExactAnswer as refusal:
+            refusals.append(str(refusal))
+    raise Unsuited(refusals[0].rstrip("."))
 
 
 def _touching(cluster: Cluster, names: list[str]) -> list[Term]:
@@ -98,7 +95,7 @@ def _without(cluster: Cluster, plan: Part, inner: set[str]) -> Part:
     )
 
 
-def _conditional(cluster: Cluster, part: Part, windows: Mapping[str, Window]) -> Conditional:
+def _conditional(cluster: Cluster, part: Part) -> Conditional:
     if part.dims > MOST_OUTER:
         names = listing(part.continuous)
         raise Unsuited(
@@ -107,7 +104,7 @@ def _conditional(cluster: Cluster, part: Part, windows: Mapping[str, Window]) ->
     if part.states > MOST_STATES:
         raise Unsuited(f"the discrete {listing(part.listed)} have more than {MOST_STATES:,} joint states")
     starts = np.cumsum([0, *(x.value.size for x in cluster.latents.values())]).tolist()
-    return Conditional(cluster, part, windows, dict(zip(cluster.latents, starts)), careful=False)
+    return Conditional(cluster, part, part.windows, dict(zip(cluster.latents, starts)), careful=False)
 
 
 def _grouping(cluster: Cluster) -> Grouping | None:

@@ -12,10 +12,13 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import OutOfTime
+from answerkey.inference.common.errors import OutOfTime, PassedOver
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.blocks.gaussian.system import System
 from answerkey.inference.solve.rungs.importance import adapt, attempts, field, modes, proposal
+from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.rungs.importance.integrand import Integrand
+from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.search.newton import LocalMode
 
 ERROR = 0.025  # asked for, to keep these quick
@@ -302,7 +305,8 @@ def test_a_count_beyond_its_first_window():
     assert found.mean[0] == pytest.approx((weights * count).sum() / weights.sum(), abs=0.05)
 
 
-def test_slight_modes_are_no_reason_to_refuse_if_the_heavy_ones_are_easy_to_find(monkeypatch):
+@pytest.mark.slow
+def test_a_density_with_many_slight_modes_is_left_to_the_long_run():
     """Any three points make a mode of a robust plane. Half lie on one plane, and half on its mirror image."""
     rng = np.random.default_rng(0)
     x, noise = np.tile(rng.normal(size=(15, 3)), (2, 1)), np.tile(rng.normal(0, 0.1, 15), 2)
@@ -310,8 +314,27 @@ def test_slight_modes_are_no_reason_to_refuse_if_the_heavy_ones_are_easy_to_find
     with pm.Model() as model:
         parts = [pm.Normal.dist(x @ pm.Normal("w", 0, 2, shape=3), 0.1), pm.Normal.dist(np.zeros(30), 100)]
         pm.Mixture("y", [0.6, 0.4], parts, observed=y)
-    truth = hard_models.sampled(model, error=0.03)
-    assert (truth.values[:, 0] < 0).mean() == pytest.approx(0.5, abs=0.05) and abs(truth.sd[0] - 1.5) < 0.1
-    monkeypatch.setattr(modes.Exploration, "_found_again", lambda *_: False)
-    with pytest.raises(ak.NoExactAnswer, match="too many local modes"):
-        hard_models.sampled(model, error=0.03)
+    truth = ak.reference(model, error=0.03)
+    assert truth.method == "long run"
+    assert truth.cdf("w[0]", 0) == pytest.approx(0.5, abs=0.05) and abs(truth.std()["w"][0] - 1.5) < 0.1
+
+
+def test_a_search_that_cannot_finish_is_given_up_early(monkeypatch):
+    """A two-parameter item-response model, whose 23 outer dimensions make one run of Newton's method take seconds."""
+    rng, work, log_density = np.random.default_rng(0), [], Integrand.log_density
+    odds = rng.lognormal(0, 0.4, (20, 1)) * (rng.normal(size=100) - rng.normal(size=(20, 1)))
+    with pm.Model() as model:
+        ability = pm.Normal("ability", 0, pm.HalfCauchy("ability_sd", 2), shape=100)
+        slope = pm.LogNormal("slope", 0, pm.HalfCauchy("slope_sd", 2), shape=20)
+        difficulty = pm.Normal("difficulty", pm.Normal("typical", 0, 5), pm.HalfCauchy("difficulty_sd", 2), shape=20)
+        right = rng.random(odds.shape) < special.expit(odds)
+        pm.Bernoulli("right", logit_p=slope[:, None] * (ability - difficulty[:, None]), observed=right)
+
+    def counted(self, points):
+        work.append(len(points) * self.cost)
+        return log_density(self, points)
+
+    monkeypatch.setattr(Integrand, "log_density", counted)
+    with pytest.raises(PassedOver):
+        ImportanceRung(rival=lambda *_: 1.4e10).solve(Problem(model), Budget(0.03, np.inf))
+    assert 0 < sum(work) < 1.4e10 / 5

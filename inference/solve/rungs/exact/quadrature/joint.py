@@ -41,9 +41,7 @@ class JointQuadrature:
     """The rules of one part as an `Integral`: weighted nodes, marginals, draws and modes."""
 
     method, largest_error = QUADRATURE, thresholds.EXACT_ERROR
-    CDF_TOLERANCE = (
-        1e-6  # a larger error in a CDF shows that the nodes lie too far apart for the closed form between them
-    )
+    CDF_TOLERANCE = 1e-6  # a larger error shows that the nodes lie too far apart for the closed form between them
 
     def __init__(self, search: FoundModes) -> None:
         self.given, self.found = given, found = search.given, find_rules(search)
@@ -130,7 +128,7 @@ class JointQuadrature:
     def describe(self) -> list[str]:
         given, count = self.given, len(self.modes()) if len(self.found.modes) > 1 else 1
         return [
-            f"{'That leaves' if given.describe() else 'There is no closed form for'} {listing(given.continuous)}, "
+            f"{'That leaves' if given.describe() else 'No closed form was found for'} {listing(given.continuous)}, "
             f"integrated in {given.dims} dimension{'s' * (given.dims > 1)} by {self.found.rule.kind}, around "
             f"{'one mode' if count == 1 else f'{count} modes'}."
         ]

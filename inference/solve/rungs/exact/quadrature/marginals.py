@@ -162,7 +162,6 @@ def compound(f: LogIntegrand, modes: list[LocalMode], rule: Rule, variable: Map,
 
     def backward(points: Array, axis: int) -> tuple[Array, Array]:
         """The original coordinates, and the log Jacobian: −∞ where the variable cannot take that value."""
-
         values = outward(points[:, 0])
         s, log_slope = inverses[axis](values, points[:, 1:])
         return np.insert(points[:, 1:], axis, s, axis=1), log_slope + _LOG_SLOPES[link](points[:, 0])

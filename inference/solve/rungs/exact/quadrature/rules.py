@@ -6,6 +6,7 @@ gives a rule for p again, whose nodes reach far enough.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -79,40 +80,20 @@ def find_rules(found: FoundModes) -> Rules:
     """Raises InvalidPosterior if the posterior is improper, and Unsettled if a tail cannot be followed far enough."""
     given, f, modes = found.given, found.integrand, found.modes
     centre = _conditional_moments(given, modes[0].centre[None], None)[2][0]
-    rays, along = tails.follow(
-        f, modes[0], lambda points: np.column_stack(_conditional_moments(given, points, centre)[:2])
-    )
-    mass, second = along[..., :1], along[..., 1:]
-    of_mass = tails.read(f, rays, mass)
-    _require_proper(given, f, of_mass)
-    # A closed form's moment can be infinite at some nodes. Where they have weight, the final sum is infinite too.
-    share = np.where(second == np.inf, mass + rays.log_volumes[..., None] - of_mass.log_total, -np.inf).max(axis=(0, 1))
-    second = np.where(share > -NEGLIGIBLE, -np.inf, np.where(second == np.inf, np.nan, second))
-    of_moments = [tails.read(f, rays, mass + second * power, mass) for power in (0.5, 1.0)]
-    exists = ~np.array(
-        [of_moments[0].diverges, of_moments[0].diverges | of_moments[1].diverges | (share > -NEGLIGIBLE)]
-    )
-    if (exists[1] & (share > -_UNDERFLOW)).any():
-        raise f.failure("cannot tell whether a variance exists, since it overflows or is infinite far out in a tail")
-    lost = max(float(of_mass.lost[0]), float(np.where(exists, [x.lost for x in of_moments], 0).max()) / 2)
-    if not lost <= thresholds.EXACT_ERROR / 2:
-        raise f.failure("cannot follow a tail that is still heavy at the limit of floating-point numbers")
+    ends = _follow_tails(found, centre)
     try:
         rule = _integrate(f, modes)
     except Unsettled:
         given.rounding(modes[0].log_mass)  # if that is the cause, it is the one to name
         raise
-    rule = replace(rule, error=max(rule.error, 2 * lost))
-    powers = exists.sum(axis=0) / 2
-    totals = np.where(exists[1], of_moments[1].log_total, of_moments[0].log_total) - of_mass.log_total
-    reach = mass + rays.log_volumes[..., None] - of_mass.log_total
-    heavy = ((reach + powers * second - totals > -_CONTRIBUTES) & (reach < -_HEAVY)).any(axis=(0, 1)) & (powers > 0)
-    heavy |= (_at_the_edge(given, rule, centre, powers, totals) > _EDGE_SHARE) & (powers > 0)
+    rule = replace(rule, error=max(rule.error, 2 * ends.lost))
+    powers = ends.exists.sum(axis=0) / 2  # of the square, for each scalar's highest moment
+    heavy = (ends.far | (_at_the_edge(given, rule, centre, powers, ends.log_moments) > _EDGE_SHARE)) & (powers > 0)
     if not heavy.any():
-        return Rules(f, modes, rule, rule, exists)
+        return Rules(f, modes, rule, rule, ends.exists)
 
     def tilt(log_second: Array) -> Array:
-        relative = np.logaddexp(0, log_second[:, heavy] - totals[heavy] / powers[heavy])
+        relative = np.logaddexp(0, log_second[:, heavy] - ends.log_moments[heavy] / powers[heavy])
         return log_sum(relative * powers[heavy], 1)
 
     def tilted(points: Array) -> Array:
@@ -120,11 +101,42 @@ def find_rules(found: FoundModes) -> Rules:
         return log_density + tilt(log_second)
 
     g = replace(f, function=tilted, cost=2 * f.cost)
-    far = rays.points.reshape(-1, f.dims)
-    starts = np.concatenate([[mode.centre for mode in modes], far[np.argsort(-g(far))[:2]]])
-    wide = _integrate(g, maximise(g, starts, np.array([*(mode.root for mode in modes), *[modes[0].root] * 2])))
+    starts = np.concatenate([[mode.centre for mode in modes], ends.points[np.argsort(-g(ends.points))[:2]]])
+    wide = _integrate(g, maximise(g, starts, np.array([mode.root for mode in [*modes, modes[0], modes[0]]])))
     wide = replace(wide, log_weights=wide.log_weights - tilt(_conditional_moments(given, wide.points, centre)[1]))
-    return Rules(f, modes, rule, wide, exists)
+    return Rules(f, modes, rule, wide, ends.exists)
+
+
+class _Tails(NamedTuple):
+    points: Array  # of all the rays
+    lost: float  # the share of the mass, or of a moment, that lies beyond the range of floats
+    exists: Array
+    log_moments: Array  # roughly, each scalar's highest that exists
+    far: Array  # whether that moment has weight where the density has next to none
+
+
+def _follow_tails(found: FoundModes, centre: Array) -> _Tails:
+    given, f = found.given, found.integrand
+    rays, along = tails.follow(f, found.modes[0], lambda x: np.column_stack(_conditional_moments(given, x, centre)[:2]))
+    log_density, log_second = along[..., :1], along[..., 1:]
+    of_mass = tails.read(f, rays, log_density)
+    _require_proper(given, f, of_mass)
+    log_shares = log_density + rays.log_volumes[..., None] - of_mass.log_total
+    # A closed form's moment can be infinite at some nodes. Where they have weight, the final sum is infinite too.
+    log_share_infinite = np.where(log_second == np.inf, log_shares, -np.inf).max(axis=(0, 1))
+    infinite = log_share_infinite > -NEGLIGIBLE
+    log_second = np.where(infinite, -np.inf, np.where(log_second == np.inf, np.nan, log_second))
+    of_mean, of_square = (tails.read(f, rays, log_density + log_second * power, log_density) for power in (0.5, 1.0))
+    exists = ~np.array([of_mean.diverges, of_mean.diverges | of_square.diverges | infinite])
+    if (exists[1] & (log_share_infinite > -_UNDERFLOW)).any():
+        raise f.failure("cannot tell whether a variance exists, since it overflows or is infinite far out in a tail")
+    lost = max(float(of_mass.lost[0]), float(np.where(exists, [of_mean.lost, of_square.lost], 0).max()) / 2)
+    if not lost <= thresholds.EXACT_ERROR / 2:
+        raise f.failure("cannot follow a tail that is still heavy at the limit of floating-point numbers")
+    log_moments = np.where(exists[1], of_square.log_total, of_mean.log_total) - of_mass.log_total
+    contributes = log_shares + exists.sum(axis=0) / 2 * log_second - log_moments > -_CONTRIBUTES
+    far = (contributes & (log_shares < -_HEAVY)).any(axis=(0, 1))
+    return _Tails(rays.points.reshape(-1, f.dims), lost, exists, log_moments, far)
 
 
 def _at_the_edge(given: Conditional, rule: Rule, centre: Array, powers: Array, totals: Array) -> Array:
