@@ -4,8 +4,6 @@ They are draws from the prior, points along the axes through the best mode, imag
 labels and flipped signs, and crossovers of known modes.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from answerkey.inference.common.arrays import Array

@@ -15,8 +15,8 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.errors import OutOfTime, PassedOver
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.blocks.gaussian.system import System
-from answerkey.inference.solve.rungs.importance import adapt, attempts, field, modes, proposal
 from answerkey.inference.solve.problem import Problem
+from answerkey.inference.solve.rungs.importance import adapt, attempts, field, proposal
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.search.newton import LocalMode
