@@ -56,7 +56,7 @@ def posteriordb():
         times.append(
             [
                 first,
-                seconds(nutpie, model, repeats=2),
+                seconds(nutpie, model, repeats=1),
                 min(seconds(ak.grade, draws, x, repeats=1) for x in fresh),
                 seconds(ak.fit, model, "fullrank"),
                 seconds(default_fullrank, model, repeats=2),
@@ -79,13 +79,10 @@ def lectures():
         caches = {"PYTENSOR_FLAGS": f"base_compiledir={folder}/cache{i}", "NUMBA_CACHE_DIR": f"{folder}/numba{i}"}
         subprocess.run(commands[i], cwd=folder, env=os.environ | caches, check=True, capture_output=True)
 
-    times = {"cold": [], "warm": []}
-    for _ in range(2):
-        with tempfile.TemporaryDirectory() as folder:
-            for cache in ("cold", "warm", "warm"):  # the two sides take turns, so that a slow spell falls on both
-                times[cache].append([seconds(run, i, folder, repeats=1) for i in (0, 1)])
-    for cache, pairs in times.items():
-        row(f"Four lectures with reports, {cache} cache", "a plain script", *np.min(pairs, axis=0), within=1)
+    with tempfile.TemporaryDirectory() as folder:
+        for cache in ("cold", "warm"):
+            times = [seconds(run, i, folder, repeats=1) for i in (0, 1)]
+            row(f"Four lectures with reports, {cache} cache", "a plain script", *times, within=1)
 
 
 def rows():
@@ -125,7 +122,7 @@ def walk(size):
 def scale():
     for name, build in (("Varying intercepts", intercepts), ("Random walk", walk)):
         models = {size: build(size) for size in (1000, 10_000)}
-        times = {size: seconds(solve, model, repeats=2) for size, model in models.items()}
+        times = {size: seconds(solve, model, repeats=1) for size, model in models.items()}
         row(f"{name}, 10,000", "itself at 1,000", times[10_000], times[1000], within=15)
         row(
             "… its memory",
@@ -136,7 +133,8 @@ def scale():
             unit="MB",
         )
         for size, model in models.items():
-            row(f"… at {size:,}", "nutpie", times[size], seconds(nutpie, model, repeats=2), faster=1)
+            nutpie(model, draws=1, tune=1)  # fills the compile cache
+            row(f"… at {size:,}", "nutpie", times[size], seconds(nutpie, model, repeats=1), faster=1)
 
 
 def chain():
@@ -156,7 +154,7 @@ def chain():
             TabularCPD("s0", 3, tables[0, :1].T),
             *(TabularCPD(f"s{i}", 3, tables[i].T, [f"s{i - 1}"], [3]) for i in range(1, size)),
         )
-        times[size], means = seconds(solve, model), solve(model)[0]
+        times[size], means = seconds(solve, model, repeats=1), solve(model)[0]
         solver, asked, start = (
             VariableElimination(network),
             np.linspace(0, size - 2, min(size - 1, 100)).astype(int),

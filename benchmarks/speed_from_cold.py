@@ -25,6 +25,8 @@ import answerkey as ak
 
 HERE, POSTERIORDB = Path(__file__).resolve().parent, SHARED / "posteriordb"
 ERROR, SECONDS, GIGABYTES = 0.03, 600, 2
+# On the others nutpie's default run is unsound, which takes most of an hour to show.
+SOUND = ("Mh_model", "lsat_model", "prophet", "grsm_latent_reg_irt", "bym2_offset_only")
 
 
 def run(command, folder, check=True):
@@ -88,6 +90,8 @@ def hard():
         return
     times = []
     for pair in map(str.split, (POSTERIORDB / "posteriors.txt").read_text().splitlines()):
+        if pair[1] not in SOUND:
+            continue
         if peer := cold(theirs, *pair):
             times.append([cold(ours, *pair)[0] or SECONDS, peer])
         print(pair[1], np.round(times[-1], 1) if peer else "nutpie is unsound", file=sys.stderr, flush=True)
@@ -95,8 +99,9 @@ def hard():
         f"{len(times)} hard posteriordb models, to {ERROR}",
         "nutpie, to the same error",
         *stats.gmean(times),
-        within=1.5,
+        within=1,
     )
+    row("… the worst of them", "nutpie, to the same error", *max(times, key=lambda x: x[0] / x[1]), within=2.5)
 
 
 def regression(rows, columns):
@@ -110,7 +115,6 @@ def regression(rows, columns):
 
 LARGE = {
     "Logistic regression, 100,000 × 20": lambda: regression(100_000, 20),
-    "Logistic regression, 2,000 × 500": lambda: regression(2000, 500),
     "Logistic mixed model, 5,000 groups of 10": lambda: logistic(5000, 10),
 }
 

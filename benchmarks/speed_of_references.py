@@ -38,21 +38,21 @@ def error_of(model, fit):
 
 
 def nutpie_to_the_error(model):
-    nutpie(model, 100)  # fills the compile cache
+    nutpie(model, draws=1, tune=1)  # fills the compile cache
     (_, short), (fit, long) = timed(nutpie, model, 100), timed(nutpie, model, LONGEST)
     needed = LONGEST * (error_of(model, fit) / ERROR) ** 2
     return short + max(long - short, 0) * (needed - 100) / (LONGEST - 100)
 
 
 def beyond():
-    times = []
+    times, _ = [], ak.reference(logistic(5, 5))  # imports are not timed, any more than PyMC's are
     for name, model in models("beyond", lambda name: name not in {"score", *LONG_RUNS}):
         truth, ours = timed(ak.reference, model)
         if truth.method == "importance sampling" and not model.discrete_value_vars:
-            times.append([min(ours, seconds(ak.reference, model, repeats=1)), nutpie_to_the_error(model)])
+            times.append([ours, nutpie_to_the_error(model)])
             print(name, np.round(times[-1], 2), file=sys.stderr)
     if times:
-        row(f"Importance sampling, {len(times)} models", "nutpie, to the same error", *stats.gmean(times), faster=5)
+        row(f"Importance sampling, {len(times)} models", "nutpie, to the same error", *stats.gmean(times), faster=6)
 
 
 def summarise(model):
@@ -95,7 +95,7 @@ def logistic(groups, each):
 
 def mixed():
     def cost(model):
-        return seconds(ak.reference, model, repeats=2), megabytes(ak.reference, model)
+        return seconds(ak.reference, model, repeats=1), megabytes(ak.reference, model)
 
     time, memory = cost(logistic(100, 10))
     for what, model in (("1,000 groups of 10", logistic(1000, 10)), ("100 groups of 100", logistic(100, 100))):

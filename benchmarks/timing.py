@@ -44,10 +44,10 @@ def row(work, peer, ours, theirs, *, faster=None, within=None, unit="s"):
     )
 
 
-def nutpie(model, draws=1000):
+def nutpie(model, draws=1000, tune=1000):
     return pm.sample(
         draws,
-        tune=1000,
+        tune=tune,
         chains=4,
         model=model,
         nuts_sampler="nutpie",
