@@ -172,12 +172,14 @@ def reference(
 
 @command(app, suffix="-exact")
 def exact(job: Job, seconds: shell.Seconds = 600) -> Done:
-    """Derive a model's exact posterior, with no fits."""
+    """Derive a model's exact posterior, with no fits, and show its working."""
+    from answerkey.reports.comparison import ExactReport
+
     name, model, _ = job.loaded
     result = ak.check(model, job.seed, methods=(), name=name, progress=job.progress, reference=False, seconds=seconds)
     if result.refusal:
         raise NoExactAnswer(result.refusal)
-    return _done(result)
+    return Done(ExactReport(result))
 
 
 # Unknown options are let through, because an event may start with a minus.

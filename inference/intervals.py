@@ -43,15 +43,15 @@ def named_in(result: Comparison) -> list[str] | None:
     return next((grade.var_names for grade in result.grades.values() if grade.var_names), None)
 
 
-def of_truth(result: Comparison) -> pd.DataFrame | None:
+def of_truth(result: Comparison, also: Sequence[str] = ()) -> pd.DataFrame | None:
     """Every free scalar and every graded one, and what people read in their place, such as Bambi's effects.
 
     Those that were named come first, and then those that people read, the smallest variables first. `from_draws` marks
-    the rows that are Monte Carlo estimates.
+    the rows that are Monte Carlo estimates. The quantities in `also` come last.
     """
     if (truth := result.reference) is None:
         return None
-    parts = [_summary(truth, named_in(result) or ())]
+    parts = [_summary(truth, named_in(result) or (), also)]
     for grade in result.grades.values():
         if grade.truth_draws is not None and (new := ~grade.table.index.isin(pd.concat(parts).index)).any():
             table = _quantiles(grade.truth_draws[:, new], grade.table.index[new])
@@ -75,11 +75,11 @@ def _free(truth: Posterior) -> pd.DataFrame:
     return pd.DataFrame(columns | {"from_draws": rest | (not truth.is_exact)}, solution.labels)
 
 
-def _summary(truth: Posterior, named: Sequence[str]) -> pd.DataFrame:
+def _summary(truth: Posterior, named: Sequence[str], also: Sequence[str]) -> pd.DataFrame:
     solution, names, free = solution_of(truth), Names.of(solution_of(truth)), _free(truth)
     readable = names.readable(solution.shapes)
     parts, labels = [free], {name: list(free.index[own]) for name, own in solution.positions.items()}
-    if derived := [x for x in dict.fromkeys([*named, *readable]) if x not in labels]:
+    if derived := [x for x in dict.fromkeys([*named, *readable, *also]) if x not in labels]:
         with contextlib.suppress(BadInput, NoExactAnswer):  # then a grade's own true draws serve
             estimands = resolve(derived, names)
             found = summarise(solution, estimands, deadline=-math.inf, error=_ERROR)  # it solves nothing again

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, model_of
 from answerkey.inference.query.answer import Answer
-from answerkey.reports import checks, panels, source, terminal, words
+from answerkey.reports import checks, panels, source, terminal, words, working
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.report import MOST_ROWS, Making, Report, render
@@ -115,6 +115,11 @@ class ComparisonReport(Report[Comparison]):
             model_of(self.result.reference)  # the page draws the priors and predictions from the model as it is now
         return intervals.of_truth(self.result)
 
+    @cached_property
+    def steps(self) -> str:
+        """The working of an exact truth, as Markdown."""
+        return working.markdown(self.result.reference)
+
     def warnings(self) -> list[str]:
         return self.result.reference.warnings if self.result.reference else []
 
@@ -146,7 +151,12 @@ class ComparisonReport(Report[Comparison]):
         return table.reindex(columns=["source", "quantity", "label", *intervals.COLUMNS, "verdict"])
 
     def page(self, making: Making) -> str:
-        return render("check.html", making=making, **self.facts())
+        facts = self.facts()
+        if self.steps:  # with no fits, the page already draws the prior and the posterior alone
+            first = curves.marginals(replace(self.result, grades={}), OPEN_PANELS) if self.result.grades else []
+            updates = _panels([x for x in first if x.prior], self.result)
+            facts |= {"working": working.html(self.steps), "working_file": working.FILE, "updates": updates}
+        return render("check.html", making=making, **facts)
 
     def facts(self) -> dict[str, Any]:
         """What sections.html needs. A loaded truth has no model."""
@@ -181,6 +191,21 @@ class ComparisonReport(Report[Comparison]):
         drawn = _panels(curves.marginals(result, OPEN_PANELS), result)
         scalars = len(curves.labels_in(result))
         return render("notebook.html", comparison=result, estimates=estimates, figures=drawn, scalars=scalars)
+
+
+class ExactReport(ComparisonReport):
+    """An exact truth alone, with its working and its Deterministics, which are often the question that was set."""
+
+    @cached_property
+    def true(self) -> pd.DataFrame | None:
+        return intervals.of_truth(self.result, [x.name for x in self.result.model.deterministics])
+
+    def files(self) -> Files:
+        return {**super().files(), working.FILE: f"## The working\n\n{self.steps}"}
+
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        terminal.show(console, stored, reasons=True)
+        terminal.paths(out, Working=working.FILE)
 
 
 class TruthReport(ComparisonReport):

@@ -2,9 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
@@ -13,7 +11,7 @@ from answerkey.inference.checking import Comparison
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.teach.lesson import Taught, Worked, as_drawn
 from answerkey.inference.teach.script import Picture
-from answerkey.reports import figures, listing, notebooks, prose, sliders, words
+from answerkey.reports import figures, listing, notebooks, prose, sliders, words, working
 from answerkey.reports.comparison import ComparisonReport
 from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.report import Making, render
@@ -40,15 +38,9 @@ def _picture(picture: Picture, result: Comparison, taught: Taught) -> figures.Fi
 
 
 def _exercise(worked: Worked) -> _Unfolding:
-    question, working = (prose.tell(x, worked.facts) for x in (worked.exercise.question, worked.exercise.working))
+    question, answer = (prose.tell(x, worked.facts) for x in (worked.exercise.question, worked.exercise.working))
     command = prose.typed(shlex.join(["answerkey", *worked.command])) if worked.command else None
-    return _Unfolding(question, working, command)
-
-
-def _story(result: Comparison, taught: Taught, fill: Callable[[str, Mapping[str, Any]], str]) -> dict[str, str]:
-    story, verdicts = taught.lesson.story, {name: grade.verdict for name, grade in result.grades.items()}
-    facts = {"fits": verdicts, "spare": taught.spare, "truth": words.truth_name(result.reference)}
-    return {key: fill(getattr(story, key), {**facts, **story.facts}) if story else "" for key in _SECTIONS}
+    return _Unfolding(question, answer, command)
 
 
 def _runnable(taught: Taught) -> str | None:
@@ -64,6 +56,17 @@ class LectureReport(ComparisonReport):
 
     def warnings(self) -> list[str]:
         return [*self.taught.lesson.warnings, *super().warnings()]
+
+    def _story(self, as_html: bool) -> dict[str, str]:
+        """A lecture that has no answer by hand gets the derived one."""
+        result, story = self.result, self.taught.lesson.story
+        verdicts = {name: grade.verdict for name, grade in result.grades.items()}
+        facts = {"fits": verdicts, "spare": self.taught.spare, "truth": words.truth_name(result.reference)}
+        fill = prose.tell if as_html else prose.fill
+        told = {key: fill(getattr(story, key), {**facts, **story.facts}) if story else "" for key in _SECTIONS}
+        if not (story and story.by_hand) and self.steps:
+            told["by_hand"] = working.html(self.steps) if as_html else self.steps
+        return told
 
     def results(self) -> Results:
         taught = self.taught
@@ -82,7 +85,7 @@ class LectureReport(ComparisonReport):
         if (columns := listing.long_columns(taught.origin.given)) and _runnable(taught):
             found[listing.DATA_FILE] = as_csv(pd.DataFrame(columns))
         with contextlib.suppress(listing.NotPlain):
-            found[notebooks.FILE] = notebooks.notebook(result, taught, _story(result, taught, prose.fill))
+            found[notebooks.FILE] = notebooks.notebook(result, taught, self._story(as_html=False))
         return {**super().files(), **found}
 
     def page(self, making: Making) -> str:
@@ -91,7 +94,7 @@ class LectureReport(ComparisonReport):
         facts = self.facts() | {
             "taught": taught,
             "title": taught.title,
-            "story": _story(result, taught, prose.tell),
+            "story": self._story(as_html=True),
             "pictures": {key: [_picture(x, result, taught) for x in pictures if x.section == key] for key in _SECTIONS},
             "exercises": [_exercise(worked) for worked in taught.exercises],
             "runnable": _runnable(taught),

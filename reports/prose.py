@@ -106,7 +106,7 @@ def _fact(value: Any) -> str:
 
 # A browser would break the line between a formula or a word of code and the mark that follows it.
 _PUNCTUATED = re.compile(r'(<math [^>]*"inline">(?:(?!</math>).)*</math>|<code><span[^<]*</span></code>)[.,:;?)]+')
-_markdown = MarkdownIt("commonmark", {"html": False}).use(dollarmath_plugin)
+_markdown = MarkdownIt("commonmark", {"html": False}).enable("table").use(dollarmath_plugin)
 _markdown.add_render_rule("math_inline", lambda self, tokens, i, *_: _mathml(tokens[i].content))
 _markdown.add_render_rule("math_block", lambda self, tokens, i, *_: _displayed(tokens[i].content))
 _markdown.add_render_rule("code_inline", lambda self, tokens, i, *_: str(typed(tokens[i].content)))
@@ -128,9 +128,13 @@ def fill(text: str, facts: Mapping[str, Any]) -> str:
         raise BadInput(f"The lesson's story cannot be filled in: {error}.") from error
 
 
+def render(markdown: str) -> Markup:
+    return Markup(_PUNCTUATED.sub(r'<span class="whole">\g<0></span>', _markdown.render(markdown)))
+
+
 def tell(text: str, facts: Mapping[str, Any]) -> Markup:
     """One part of a Story, as HTML."""
-    return Markup(_PUNCTUATED.sub(r'<span class="whole">\g<0></span>', _markdown.render(fill(text, facts))))
+    return render(fill(text, facts))
 
 
 class Glossary:

@@ -29,6 +29,7 @@ PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README
         "queries.md",
         "verdicts.md",
         "what-if.md",
+        "working.md",
     ],
 )
 def test_examples(page, cli, monkeypatch, tmp_path):
