@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.limits import ERROR
+from answerkey.inference.common.thresholds import EXACT_ERROR
 from answerkey.inference.explain.conjugate import conjugate
 from answerkey.inference.explain.families import LAWS
 from answerkey.inference.explain.gaussian import gaussian
@@ -21,7 +21,7 @@ from answerkey.inference.graph.model import Graph, with_ancestors
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import windows
 
-AGREEMENT = 2 * ERROR  # in a probability or its log: an exact truth may be off by half of this
+AGREEMENT = 2 * EXACT_ERROR  # in a probability or its log: an exact truth may be off by half of this
 _LEVELS = np.array([0.001, 0.1, 0.5, 0.9, 0.999])[:, None]
 _MOST_STATES = 10_000  # rows of Bayes' table
 

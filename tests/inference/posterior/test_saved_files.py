@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 import arviz as az
+import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
