@@ -35,13 +35,12 @@ Examples
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer
+from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer
 
 if TYPE_CHECKING:
     from answerkey.inference.calibrate.run import Calibration, calibrate
     from answerkey.inference.checking import Comparison, check
     from answerkey.inference.compare.loo import LeaveOneOut, loo
-    from answerkey.inference.compare.ranking import compare
     from answerkey.inference.explaining import explain
     from answerkey.inference.fitting import fit
     from answerkey.inference.grade.verdict import Grade, grade
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
     from answerkey.inference.posterior.stored import load
     from answerkey.inference.query.answer import Answer, query
     from answerkey.inference.recommend import Recommendation, recommend
+    from answerkey.inference.selection import compare
     from answerkey.inference.solve.exact import exact
     from answerkey.inference.solve.reference import reference
     from answerkey.inference.whatif.predict import predict
@@ -66,7 +66,7 @@ _HOMES = {
     "inference.calibrate.run": ["calibrate", "Calibration"],
     "inference.checking": ["check", "Comparison"],
     "inference.compare.loo": ["loo", "LeaveOneOut"],
-    "inference.compare.ranking": ["compare"],
+    "inference.selection": ["compare"],
     "inference.explaining": ["explain"],
     "inference.fitting": ["fit"],
     "inference.grade.verdict": ["grade", "Grade"],

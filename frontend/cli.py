@@ -16,8 +16,8 @@ from rich.console import Console
 import answerkey as ak
 from answerkey import shell
 from answerkey.course import COURSE, Doubt, Inputs, script_of, title_of
-from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.common.workers import settle
+from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.registry import DEFAULT_METHODS
 from answerkey.shell import Done, Job, command, spread, tolerance_of

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 
 PARTS = {
     "A first tour": ("coin-toss", "fruit-box", "gaussian-parameters", "polynomial-regression"),

@@ -15,9 +15,9 @@ import loky
 import pydantic
 
 from answerkey.course import Doubt, Inputs, argument_for, name_of, syllabus
-from answerkey.inference.common.errors import BadInput, WorkersDied, listing
 from answerkey.inference.common.progress import Say
 from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.errors import BadInput, WorkersDied, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.teach.script import Lesson
 from answerkey.models.inputs import Column, Points

@@ -11,7 +11,7 @@ import pandas as pd
 
 from answerkey import totals
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.from_bambi import columns_of, is_bambi
 from answerkey.inference.graph.model import on_all_data

@@ -12,8 +12,8 @@ import pymc as pm
 import xarray as xr
 
 from answerkey.course import COURSE, name_of, script_of
-from answerkey.inference.common.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.fitting import AnyMethod, labelled
 from answerkey.inference.grade.formats import from_approximation
 from answerkey.inference.graph.from_bambi import as_pymc, built_model, is_bambi, reported_name

@@ -20,8 +20,8 @@ from rich.console import Console
 from rich.text import Text
 
 from answerkey.course import COURSE
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.common.progress import News, Say, shown
+from answerkey.inference.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import METHODS
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 
 type Parameters = Mapping[str, inspect.Parameter]
 

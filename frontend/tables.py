@@ -11,7 +11,7 @@ import numpy as np
 from answerkey import totals
 from answerkey.course import Doubt
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.tables import cells
 from answerkey.inference.tables.rows import OTHER_WORKBOOKS, Row, Valueless
 from answerkey.inference.tables.sheet import NOT_UNICODE, Sheet, has_values, plain, read_sheet

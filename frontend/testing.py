@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.progress import Say
+from answerkey.inference.errors import BadInput
 from answerkey.inference.grade.layout import Terms, Tolerance
 from answerkey.inference.grade.verdict import Grade, grade_on
 from answerkey.inference.graph.model import on_all_data

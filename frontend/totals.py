@@ -9,7 +9,7 @@ import numpy as np
 
 from answerkey.course import Doubt
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 from answerkey.inference.tables.sheet import Sheet, plain
 
 _TOTAL = r"(grand |sub-? ?|overall )?(totals?|sums?)|summe|gesamt|somme|suma|totale|totaal"

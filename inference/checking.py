@@ -9,9 +9,9 @@ import xarray as xr
 
 from answerkey.inference.common import trees
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.errors import BadInput, CannotFit, NoExactAnswer
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import News, Say, shown
+from answerkey.inference.errors import BadInput, CannotFit, NoExactAnswer
 from answerkey.inference.fit.ahead import HeadStart
 from answerkey.inference.fit.options import Sampling, require_seed
 from answerkey.inference.fit.registry import DEFAULT_METHODS

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import TINY, Shape, labels, log_sum, numerics
-from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer
+from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer
 from answerkey.inference.explain.derive import AGREEMENT, bayes_table, derivations
 from answerkey.inference.explain.families import LAWS, NamedLaw, law_name
 from answerkey.inference.explain.maths import DIGITS, Maths, alike, display, number

@@ -11,9 +11,9 @@ import pymc as pm
 import xarray as xr
 
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.errors import BadInput, CannotFit, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput, CannotFit, listing
 from answerkey.inference.fit.methods import fit_with
 from answerkey.inference.fit.options import Sampling, require_seed
 from answerkey.inference.fit.plain import with_stages

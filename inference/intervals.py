@@ -10,8 +10,8 @@ import pandas as pd
 
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array, how_many, numerics
-from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.common.thresholds import EXACT_ERROR
+from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.names import Names

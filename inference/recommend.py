@@ -18,10 +18,10 @@ import xarray as xr
 
 from answerkey.inference.checking import read_given, seek_truth
 from answerkey.inference.common.budget import require_seconds
-from answerkey.inference.common.errors import BadInput, CannotFit, NoExactAnswer, listing
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import News, Say, shown
 from answerkey.inference.common.thresholds import MEMORY
+from answerkey.inference.errors import BadInput, CannotFit, NoExactAnswer, listing
 from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling, require_seed
 from answerkey.inference.fit.recipe import Recipe
 from answerkey.inference.fit.registry import METHODS

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure as Canvas
 from answerkey.inference import convergence, curves
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import NoExactAnswer, first_line, listing
 from answerkey.inference.common.thresholds import FIT_ESS
+from answerkey.inference.errors import NoExactAnswer, first_line, listing
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.reports import words

@@ -6,9 +6,9 @@ from typing import Any
 
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.progress import shown
 from answerkey.inference.compare.loo import LeaveOneOut
+from answerkey.inference.errors import BadInput
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import Answer

@@ -11,8 +11,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from answerkey.inference.common.errors import listing
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import listing
 from answerkey.reports.plots import OTHERS
 
 SIZE, _DPI = (5.2, 3.9), 150  # in inches

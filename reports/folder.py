@@ -13,8 +13,8 @@ import pandas as pd
 import xarray as xr
 
 from answerkey.inference.common import netcdf
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput
 from answerkey.inference.posterior.answer import Posterior
 
 type Files = Mapping[str, str | xr.DataTree | Posterior]  # the content of each, by name

@@ -15,7 +15,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.query.answer import as_fraction
 from answerkey.reports.words import number
 

@@ -15,7 +15,7 @@ from typing import Any
 import jinja2
 from rich.console import Console
 
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.grade import diagnostics
 from answerkey.reports import figures, folder, plots, prose, results, terminal, words

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure as Canvas
 from rich.console import Console
 
-from answerkey.inference.common.errors import listing
 from answerkey.inference.common.thresholds import MATERIAL
+from answerkey.inference.errors import listing
 from answerkey.inference.whatif.sensitivity import AS_WRITTEN, Sensitivity
 from answerkey.reports import figures, intervals, terminal
 from answerkey.reports.figures import Figure

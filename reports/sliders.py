@@ -19,7 +19,7 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure as Canvas
 
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 from answerkey.inference.teach.script import Slider
 from answerkey.reports import figures
 from answerkey.reports.words import number

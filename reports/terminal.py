@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 from answerkey.reports import words
 from answerkey.reports.words import number
 

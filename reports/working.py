@@ -4,7 +4,7 @@ import re
 
 from markupsafe import Markup
 
-from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.explaining import explain
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.reports import prose

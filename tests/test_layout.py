@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FOLDERS = ["inference", "reports", "models", "frontend"]
 PARTS = [
+    "errors",
     "common",
     "tables",
     "montecarlo",
@@ -24,7 +25,9 @@ PARTS = [
     "query",
     "grade",
     "fitting",
+    "least_squares",
     "compare",
+    "selection",
     "whatif",
     "calibrate",
     "checking",
@@ -35,7 +38,6 @@ PARTS = [
     "brute",
     "teach",
 ]
-FORWARDERS = {"errors", "least_squares", "selection"}
 
 
 def module_of(path):
@@ -96,11 +98,8 @@ def test_there_are_no_circles():
     assert set(order) == FILES.keys()
 
 
-def test_every_file_has_a_room_or_only_forwards():
-    assert {name.split(".")[2] for name in FILES if name.startswith("answerkey.inference.")} == {*PARTS, *FORWARDERS}
-    for name in FORWARDERS:
-        body = ast.parse(FILES[f"answerkey.inference.{name}"].read_bytes()).body
-        assert {type(node) for node in body} == {ast.Expr, ast.ImportFrom, ast.Assign}
+def test_every_file_has_a_room():
+    assert {name.split(".")[2] for name in FILES if name.startswith("answerkey.inference.")} == set(PARTS)
 
 
 @pytest.mark.parametrize("rung", ["exact", "importance", "long_run"])
@@ -114,7 +113,11 @@ def test_the_witness_knows_no_block_no_rung_and_no_search_of_theirs():
 
 
 @pytest.mark.parametrize(
-    "user", [*(f"inference.{x}" for x in ("query", "grade", "compare", "curves", "intervals", "teach")), "reports"]
+    "user",
+    [
+        *(f"inference.{x}" for x in ("query", "grade", "compare", "selection", "curves", "intervals", "teach")),
+        "reports",
+    ],
 )
 def test_users_of_an_answer_never_look_behind_it(user):
     assert not [name for name in used_by(user) if ".solve.blocks" in name or ".solve.rungs" in name]

@@ -10,8 +10,8 @@ from typing import Any
 
 from answerkey.inference.calibrate.simulate import KEYED, PACKAGES, Replicate, Versions
 from answerkey.inference.calibrate.worker import rank_truth
-from answerkey.inference.common.errors import BadInput, WorkersDied
 from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.errors import BadInput, WorkersDied
 
 
 class Store:

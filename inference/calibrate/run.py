@@ -22,11 +22,11 @@ from answerkey.inference.calibrate import simulate
 from answerkey.inference.calibrate.judging import judge, remedy_for
 from answerkey.inference.calibrate.pool import Store, run_all
 from answerkey.inference.common.arrays import labels
-from answerkey.inference.common.errors import BadInput, CannotFit, listing
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.pickling import pickled
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput, CannotFit, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.graph.model import on_all_data

@@ -16,7 +16,7 @@ from pytensor.scalar import Cast
 from pytensor.tensor.shape import Shape, Shape_i
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, Unreadable, first_line, listing
+from answerkey.inference.errors import BadInput, Unreadable, first_line, listing
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.model import read_model

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.calibrate.simulate import Replicate, observing, slot
-from answerkey.inference.common.errors import CannotFit, listing
 from answerkey.inference.common.pickling import unpickled
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import CannotFit, listing
 from answerkey.inference.fit.methods import prepare
 from answerkey.inference.fit.options import Fitter
 from answerkey.inference.fitting import call_function

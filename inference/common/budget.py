@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from answerkey.inference.common.errors import BadInput, OutOfTime, PassedOver
 from answerkey.inference.common.workers import DEPUTY
+from answerkey.inference.errors import BadInput, OutOfTime, PassedOver
 
 _BAR = 20  # characters
 

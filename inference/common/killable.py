@@ -9,9 +9,9 @@ from typing import Any
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import has_deadline, tick
-from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.common.pickling import pickled, unpickled
 from answerkey.inference.common.workers import DEPUTY
+from answerkey.inference.errors import Unsuited
 
 _GLANCE = 0.1  # seconds between looks at the deadline, while a user's code runs
 _CALLS = 256  # that are sent at once: enough to hide the millisecond that sending takes

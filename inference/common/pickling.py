@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 
 _registering = threading.Lock()  # cloudpickle has one registry for all threads
 # PyMC keeps a distribution's methods in these registries, and not in its class.

@@ -21,9 +21,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from answerkey.inference.common.budget import Budget, tick
-from answerkey.inference.common.errors import BadInput, WorkersDied
 from answerkey.inference.common.pickling import dumps, pickled, unpickled
 from answerkey.inference.common.workers import local_pool
+from answerkey.inference.errors import BadInput, WorkersDied
 
 type Calls = Sequence[Sequence[Any]]  # the arguments of each task
 

@@ -22,9 +22,9 @@ from scipy.sparse import csgraph
 
 from answerkey.inference.common.arrays import Array, Matrix, choose, chunks, log_sum
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import Unreadable, listing
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.provenance import pointwise
+from answerkey.inference.errors import Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.dependence import patterns, summing

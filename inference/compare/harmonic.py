@@ -15,10 +15,10 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import MissedMass, Unsuited
 from answerkey.inference.compare.effects import IMPOSSIBLE, OwnEffects, Ratios
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.reweighting import REWEIGHTING
+from answerkey.inference.errors import MissedMass, Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.concavity import is_concave

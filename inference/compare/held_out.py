@@ -15,9 +15,9 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.compare.labels import IMPUTED, groups_of
 from answerkey.inference.compare.provenance import alike, arrays_in, may_hold_data, pointwise, second_use
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view

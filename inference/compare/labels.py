@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.compare.provenance import arrays_in, pointwise, reads, stored
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dependence import patterns, summing

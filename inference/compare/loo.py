@@ -18,7 +18,6 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget, require_seconds, tick
-from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import LOO_TOLERANCE, REFERENCE_ESS, UNRELIABLE_K
@@ -26,6 +25,7 @@ from answerkey.inference.common.trees import quiet
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.compare.routes import SOLVED_AGAIN, UnitDensities, densities
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.montecarlo.tails import pareto_smoothed
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of

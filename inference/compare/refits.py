@@ -15,10 +15,10 @@ import numpy as np
 
 from answerkey.inference.common.arrays import TINY, Array, numerics
 from answerkey.inference.common.budget import Budget, tick
-from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, OutOfTime, WorkersDied
 from answerkey.inference.common.tasks import TaskPool
 from answerkey.inference.common.thresholds import ROUGHEST_BRIDGE
 from answerkey.inference.compare.held_out import HeldOut
+from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, OutOfTime, WorkersDied
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.program import Program

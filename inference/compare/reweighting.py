@@ -18,8 +18,8 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws

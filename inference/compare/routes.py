@@ -18,14 +18,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from answerkey.inference import least_squares
 from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import NoExactAnswer, OutOfTime, Unreadable, listing
-from answerkey.inference.compare import least_squares
 from answerkey.inference.compare.harmonic import reweigh
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.reweighting import REWEIGHTING
+from answerkey.inference.errors import NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.failures import excusing

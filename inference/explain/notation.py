@@ -11,7 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 from answerkey.inference.explain.families import law_name
 from answerkey.inference.explain.maths import ATOM, Maths, display, literal, number, symbol, written
 from answerkey.inference.graph.hidden import family

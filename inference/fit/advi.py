@@ -13,7 +13,7 @@ import pymc as pm
 import xarray as xr
 from pymc.pytensorf import reseed_rngs
 
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.options import STEPS, Fitter, Sampling
 from answerkey.inference.fit.samplers import library

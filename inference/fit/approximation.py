@@ -19,8 +19,8 @@ from scipy import special
 from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import LOG_2PI, Array
-from answerkey.inference.common.errors import CannotFit
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling
 from answerkey.inference.fit.target import Target
 from answerkey.inference.graph.tree import build_tree

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.approximation import Design, Factors, Gaussian
 from answerkey.inference.fit.target import Target
 from answerkey.inference.graph.support import windows

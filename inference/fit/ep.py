@@ -20,7 +20,7 @@ import xarray as xr
 from scipy import linalg
 
 from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, require_small
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.projections import project, quadratic

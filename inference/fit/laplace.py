@@ -17,7 +17,7 @@ import xarray as xr
 from scipy import optimize
 
 from answerkey.inference.common.arrays import LOG_2PI, Array
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, require_small
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.target import Target, uncompiled

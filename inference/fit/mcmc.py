@@ -20,9 +20,9 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers, patch_nutpie_idata
 
-from answerkey.inference.common.errors import CannotFit, Unreadable
 from answerkey.inference.common.thresholds import FIT_ESS
 from answerkey.inference.common.trees import pooled
+from answerkey.inference.errors import CannotFit, Unreadable
 from answerkey.inference.fit.options import CHAINS, DRAWS, TARGET_ACCEPT, Fitter, Sampling
 from answerkey.inference.fit.samplers import (
     MOST_STALLED,

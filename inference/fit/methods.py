@@ -14,9 +14,9 @@ import xarray as xr
 from packaging.requirements import Requirement
 
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.errors import CannotFit, Unreadable, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled, quiet
+from answerkey.inference.errors import CannotFit, Unreadable, listing
 from answerkey.inference.fit.options import Fitter, Sampling, require_seed
 from answerkey.inference.fit.registry import METHODS, Method, require_method
 from answerkey.inference.fit.standardise import non_centred

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 
 type Fitter = Callable[[int], Any]  # from a seed to a DataTree of draws
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from answerkey.inference.common.arrays import TINY, Array, chunks
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import ONE, dense, forms, is_linear, obstacles
 from answerkey.inference.graph.dependence import patterns

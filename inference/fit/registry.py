@@ -5,7 +5,7 @@ Nothing heavy is imported, so the command line can list the methods at once.
 
 from dataclasses import dataclass
 
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 
 _ANY = ("draws", "chains", "non_centred")
 _NUTS = (*_ANY, "tune", "target_accept")

@@ -17,7 +17,7 @@ from pymc.pytensorf import constant_fold
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import as_tensor
 
-from answerkey.inference.common.errors import CannotFit, first_line
+from answerkey.inference.errors import CannotFit, first_line
 from answerkey.inference.fit.options import DRAWS
 from answerkey.inference.graph.copies import rebuilt, rename
 from answerkey.inference.graph.opaque import culprit, in_words

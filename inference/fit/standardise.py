@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import Chain, Transform, log
 from pymc.model.transform.conditioning import change_value_transforms
 
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family as family_of

@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import CannotFit
+from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit import categorical
 from answerkey.inference.fit.approximation import LARGEST_FULL, Design, Factors, Gaussian, as_tree, require_small
 from answerkey.inference.fit.laplace import find_mode, minimise

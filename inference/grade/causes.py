@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 from answerkey.inference.fit.approximation import LARGEST_FULL
 from answerkey.inference.fit.options import MOST_DRAWS, STEPS, TARGET_ACCEPT, settings_of
 from answerkey.inference.fit.samplers import LOW_RANK

@@ -15,7 +15,7 @@ from itertools import compress
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.assessment import Assessment
 from answerkey.inference.grade.draws import ROUNDING, Draws
 from answerkey.inference.grade.findings import Finding, found

@@ -20,8 +20,8 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.thresholds import FIT_ESS, REFERENCE_RHAT, UNRELIABLE_K
+from answerkey.inference.errors import BadInput
 from answerkey.inference.fit.options import Sampling, asked_of
 from answerkey.inference.fit.recipe import Recipe
 from answerkey.inference.fit.registry import METHODS

@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.common.netcdf import stored_labels
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.grade.diagnostics import Sample, group_of, is_independent, pool_ess
 from answerkey.inference.grade.formats import as_chains, as_tree, interleaved
 from answerkey.inference.grade.layout import Layout, Quantity

@@ -16,9 +16,9 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.common.trees import pooled
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.layout import Layout, Quantity
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.estimates import Summaries

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 
 type Role = Literal["lead", "error", "tally", "doubt", "limits", "scope", "note", "cause", "remedy"]
 type Words = str | Callable[..., str]  # a template or a function, of the finding's fields

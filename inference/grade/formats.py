@@ -19,8 +19,8 @@ from scipy import fft
 
 from answerkey.inference.common import netcdf
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.fit.options import CHAINS, DRAWS
 from answerkey.inference.grade import frames
 from answerkey.inference.grade.layout import Layout

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.tables import cells
 from answerkey.inference.tables.rows import Row, readings

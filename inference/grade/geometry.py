@@ -21,7 +21,7 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.fit.standardise import centred
 from answerkey.inference.grade.assessment import Assessment
 from answerkey.inference.grade.draws import Draws

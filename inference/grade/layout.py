@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, Shape, labels
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program

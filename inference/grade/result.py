@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import listing
 from answerkey.inference.common.notebook import Shown
+from answerkey.inference.errors import listing
 from answerkey.inference.fit.recipe import Recipe
 from answerkey.inference.grade.findings import Finding, Role, found
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import STEP, Expected
 from answerkey.inference.grade.findings import Finding, found

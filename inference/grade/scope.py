@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, Unreadable
+from answerkey.inference.errors import BadInput, Unreadable
 from answerkey.inference.grade.deterministics import with_suspects
 from answerkey.inference.grade.diagnostics import Sample
 from answerkey.inference.grade.draws import Draws

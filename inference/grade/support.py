@@ -12,7 +12,7 @@ import numpy as np
 from pymc.distributions import transforms
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import DRAWS, PreparedTruth
 from answerkey.inference.grade.findings import Finding, found

@@ -13,9 +13,9 @@ from typing import Any
 import pandas as pd
 
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.thresholds import APPROXIMATION_TOLERANCE
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput
 from answerkey.inference.fit.options import settings_of
 from answerkey.inference.grade import deterministics, evidence, rounding, scope
 from answerkey.inference.grade.assessment import Assessment, untestable

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, Matrix, Shape
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import kernels
 from answerkey.inference.graph.dependence import reduced_positions, summing
 from answerkey.inference.graph.expr import Expr, constant, make, positions, walk

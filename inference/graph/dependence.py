@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, Matrix, Shape
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph.expr import Expr, positions, walk
 from answerkey.inference.graph.kernels import REDUCERS
 

@@ -21,7 +21,7 @@ from pytensor.tensor.type import TensorType
 from scipy.cluster.hierarchy import DisjointSet
 
 from answerkey.inference.common.arrays import Shape
-from answerkey.inference.common.errors import NoExactAnswer, Unreadable, first_line
+from answerkey.inference.errors import NoExactAnswer, Unreadable, first_line
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family
 from answerkey.inference.graph.lower import Known, lower, shape_of

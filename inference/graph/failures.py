@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, NothingFound, Unreadable
+from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, NothingFound, Unreadable
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.expr import Expr, walk

@@ -7,7 +7,7 @@ import numpy as np
 from pytensor.tensor.subtensor import unflatten_index_variables
 
 from answerkey.inference.common.arrays import Shape
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr

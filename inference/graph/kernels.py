@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from answerkey.inference.common.arrays import Array, Shape, by_halves, log_sum
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 
 _SMALL_MATRIX = 40  # rows; a larger one takes longer to factorise than to single out
 DTYPES: dict[str, Any] = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "b": np.dtype(bool)}

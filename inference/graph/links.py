@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions import transforms
 
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr

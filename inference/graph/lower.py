@@ -21,7 +21,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr

@@ -16,7 +16,7 @@ from pytensor.tensor import as_tensor
 from pytensor.tensor.random.op import RandomVariable
 
 from answerkey.inference.common.arrays import Array, end_to_end, labels
-from answerkey.inference.common.errors import BadInput, Unreadable
+from answerkey.inference.errors import BadInput, Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi, from_dims, hidden
 from answerkey.inference.graph.copies import rebuilt

@@ -19,9 +19,9 @@ from pytensor.graph.utils import MethodNotDefined
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.errors import Unreadable, first_line
 from answerkey.inference.common.killable import killably
 from answerkey.inference.common.thresholds import HELD
+from answerkey.inference.errors import Unreadable, first_line
 from answerkey.inference.graph.expr import Expr
 
 _TRIALS = (0.5, 1.0, 2.0, 10.0, 0.0, -0.5)  # inputs at which to learn the results' shapes, until one works

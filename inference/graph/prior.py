@@ -18,8 +18,8 @@ from pytensor.tensor.random.op import RandomVariable
 
 from answerkey.inference.common.arrays import Array, by_halves, rows_of
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import LARGEST_STATE, plain_draws
 from answerkey.inference.graph.copies import UNFIT, resized

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import affine_in
 from answerkey.inference.graph.elementwise import apply

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unreadable
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 
 REPLICATES = 16  # independent parts of a set of draws, whose spread is the error of anything worked out from it
 _REACH = 3  # standard errors by which a quantile's level is moved

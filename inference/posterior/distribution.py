@@ -11,8 +11,8 @@ import xarray as xr
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import elementwise
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import ScalarDistribution
 from answerkey.inference.posterior.laws import LINKS, Law

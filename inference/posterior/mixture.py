@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, Array, chunks
-from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.common.thresholds import MEMORY
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.posterior.forms import Given, Solved
 from answerkey.inference.posterior.integral import Integral
 from answerkey.inference.posterior.laws import Law, moments_of

@@ -17,7 +17,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from answerkey.inference.common.arrays import Array, by_halves, numerics, rows_of
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, scattered
 from answerkey.inference.graph.flat import to_leaves

@@ -14,7 +14,7 @@ import xarray as xr
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph

@@ -13,9 +13,9 @@ import pydantic
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array, how_many, numerics
-from answerkey.inference.common.errors import BadInput, Unreadable
 from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, Unreadable
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.model import Graph

@@ -16,9 +16,9 @@ from scipy import stats
 
 from answerkey.inference.common import netcdf
 from answerkey.inference.common.arrays import Array, numerics
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.common.thresholds import STORED_FALSE_ALARM
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph.ancestral import numbers_in
 from answerkey.inference.graph.flat import side_by_side, to_leaves, unflatten
 from answerkey.inference.graph.model import Graph, on_all_data, read_model

@@ -19,9 +19,9 @@ import xarray as xr
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import Distribution

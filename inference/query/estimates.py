@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, chunks, how_many
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.thresholds import HELD
+from answerkey.inference.errors import BadInput
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution

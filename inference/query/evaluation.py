@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import LOG_2PI, Array
-from answerkey.inference.common.errors import BadInput, NoExactAnswer
+from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply

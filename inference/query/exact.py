@@ -19,7 +19,7 @@ import numpy as np
 from scipy import optimize
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import (
+from answerkey.inference.errors import (
     BadInput,
     ImpossibleData,
     InvalidPosterior,

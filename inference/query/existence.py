@@ -18,7 +18,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks, log_sum
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns

@@ -22,7 +22,7 @@ from scipy import special
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.errors import NoExactAnswer, first_line
+from answerkey.inference.errors import NoExactAnswer, first_line
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import plain_draws
 from answerkey.inference.graph.elementwise import apply

@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, rows_of
-from answerkey.inference.common.errors import BadInput, NoExactAnswer
+from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program

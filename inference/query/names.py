@@ -11,8 +11,8 @@ import numpy as np
 import pymc as pm
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.from_bambi import reported_name

@@ -9,8 +9,8 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import BadInput, NoExactAnswer
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph

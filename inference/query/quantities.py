@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program

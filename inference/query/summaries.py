@@ -20,8 +20,8 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, chunks, numerics
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable
 from answerkey.inference.common.progress import shown
+from answerkey.inference.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.expr import Expr

@@ -15,7 +15,7 @@ from scipy import integrate, special
 from scipy.optimize import elementwise
 
 from answerkey.inference.common.arrays import TINY, Array
-from answerkey.inference.common.errors import NoExactAnswer
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.graph.affine import coefficients, is_linear
 from answerkey.inference.graph.elementwise import TESTS, apply
 from answerkey.inference.graph.expr import Expr, walk

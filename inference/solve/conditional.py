@@ -15,7 +15,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import EPSILON, Array, chunks, log_sum
-from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.program import CACHE_SIZED, Program

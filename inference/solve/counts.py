@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import ImpossibleData, NothingFound, Unsuited, listing
+from answerkey.inference.errors import ImpossibleData, NothingFound, Unsuited, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import LARGEST_STATE, numbers_in, prior_draws
 from answerkey.inference.graph.model import summands

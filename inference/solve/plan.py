@@ -20,7 +20,7 @@ from scipy.sparse import csgraph
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.support import Window

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import ImpossibleData, NoExactAnswer, listing
 from answerkey.inference.common.thresholds import HELD
+from answerkey.inference.errors import ImpossibleData, NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program

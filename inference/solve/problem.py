@@ -10,7 +10,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import MissedMass, NoExactAnswer, Unreadable
+from answerkey.inference.errors import MissedMass, NoExactAnswer, Unreadable
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.posterior.distribution import Distribution
 

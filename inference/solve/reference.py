@@ -17,7 +17,10 @@ import numpy as np
 
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.errors import (
+from answerkey.inference.common.progress import Say, shown
+from answerkey.inference.common.thresholds import REFERENCE_ERROR, ROUGHEST_ERROR
+from answerkey.inference.common.workers import DEPUTY
+from answerkey.inference.errors import (
     BadInput,
     MissedMass,
     NoExactAnswer,
@@ -29,9 +32,6 @@ from answerkey.inference.common.errors import (
     Unsuited,
     listing,
 )
-from answerkey.inference.common.progress import Say, shown
-from answerkey.inference.common.thresholds import REFERENCE_ERROR, ROUGHEST_ERROR
-from answerkey.inference.common.workers import DEPUTY
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph.failures import among, excusing
 from answerkey.inference.graph.model import on_all_data

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import python_calamine
 
-from answerkey.inference.common.errors import BadInput, listing
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.tables.rows import TITLE_ROWS, Interpretation, Row, Unclosed, Valueless, readings
 
 NOT_UNICODE = "The file was read as Western European Windows text. If it is not, save it as UTF-8."

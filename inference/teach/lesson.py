@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, FormulaMismatch, NoExactAnswer
+from answerkey.inference.errors import BadInput, FormulaMismatch, NoExactAnswer
 from answerkey.inference.fitting import AnyMethod
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import as_fraction, query, query_draws

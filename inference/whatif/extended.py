@@ -17,7 +17,7 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import UNFIT, resized
 from answerkey.inference.graph.dimensions import (

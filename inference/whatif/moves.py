@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import listing
 from answerkey.inference.common.thresholds import EXACT_ERROR, MATERIAL, MOVE_SIGMAS
+from answerkey.inference.errors import listing
 from answerkey.inference.query.estimates import FIGURES, Summaries
 
 _WORDS = {"mean": "mean", "median": "median", "lower": "lower end", "upper": "upper end"}

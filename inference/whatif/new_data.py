@@ -15,8 +15,8 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, listing
 from answerkey.inference.common.trees import places_among
+from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.dimensions import (
     SHAPES,
     Dimension,

@@ -12,10 +12,10 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, Shape, numerics
 from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.fitting import fit

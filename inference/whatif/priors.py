@@ -17,8 +17,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, Unreadable, listing
 from answerkey.inference.common.trees import quiet
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws

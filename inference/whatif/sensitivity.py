@@ -19,11 +19,11 @@ from scipy import special
 
 from answerkey.inference.common.arrays import TINY
 from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import MOVE_SIGMAS
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.compare.reweighting import Reweighting
+from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of

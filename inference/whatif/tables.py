@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import BadInput
 from answerkey.inference.common.notebook import Shown
+from answerkey.inference.errors import BadInput
 from answerkey.inference.posterior.answer import Posterior, model_of
 from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.solve.reference import find

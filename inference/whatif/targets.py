@@ -11,7 +11,7 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.graph.copies import UNFIT
 from answerkey.inference.graph.dimensions import COPIES, SHAPES, Dimensions, index_key, index_source, is_array, op_name
 from answerkey.inference.whatif.extended import Extender

@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, Unreadable, first_line, listing
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, first_line, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.dimensions import (

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, first_line
+from answerkey.inference.errors import BadInput, NoExactAnswer, first_line
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dimensions import Dimensions, index_source
 from answerkey.inference.graph.model import Graph

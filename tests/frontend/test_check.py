@@ -12,7 +12,7 @@ import pytest
 
 import answerkey as ak
 from answerkey.inference import checking
-from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run.run import LongRun

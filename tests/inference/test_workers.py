@@ -16,11 +16,11 @@ from pytensor.compile.ops import wrap_py
 
 import answerkey as ak
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import BadInput, OutOfTime, Unsuited, WorkersDied
 from answerkey.inference.common.killable import killably
 from answerkey.inference.common.pickling import pickled, unpickled
 from answerkey.inference.common.tasks import TaskPool
 from answerkey.inference.common.workers import local_pool
+from answerkey.inference.errors import BadInput, OutOfTime, Unsuited, WorkersDied
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.program import Program

@@ -13,7 +13,7 @@ from scipy import stats
 
 import answerkey as ak
 from answerkey.course import COURSE
-from answerkey.inference.common.errors import FormulaMismatch
+from answerkey.inference.errors import FormulaMismatch
 from helpers import answers_of, lesson_of, write_table
 
 FIGURES = {

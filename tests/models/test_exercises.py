@@ -12,7 +12,7 @@ from pytest import approx
 import answerkey as ak
 from answerkey import lessons
 from answerkey.course import COURSE, Inputs, script_of
-from answerkey.inference.common.errors import FormulaMismatch
+from answerkey.inference.errors import FormulaMismatch
 from answerkey.inference.teach.lesson import work
 from answerkey.models import Exercise
 from answerkey.reports import checks, figures, introduction, panels

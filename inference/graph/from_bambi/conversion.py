@@ -15,7 +15,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from answerkey.inference.common.errors import BadInput
+from answerkey.inference.errors import BadInput
 from answerkey.inference.graph.copies import rebuilt, rename
 
 CENTRED = "_centred"

@@ -19,8 +19,8 @@ import xarray as xr
 from packaging.version import Version
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.common.trees import Axes, places_among, quiet
+from answerkey.inference.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.graph.from_bambi.conversion import ROWS, SOURCES, account, as_pymc, description, rows_of
 
 _LOWEST = Version("0.21")  # the first whose parameters and response have the names that are used here

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import LARGEST_GAMMA_ARGUMENT, apply
 from answerkey.inference.graph.expr import Expr

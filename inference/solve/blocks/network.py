@@ -16,7 +16,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, chunks, log_sum
-from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.dependence import patterns, summing
 from answerkey.inference.graph.program import Program

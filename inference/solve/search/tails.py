@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks
-from answerkey.inference.common.errors import LooksImproper, listing
+from answerkey.inference.errors import LooksImproper, listing
 from answerkey.inference.graph.model import Factor, Latent
 from answerkey.inference.solve.search.newton import Density, LocalMode
 

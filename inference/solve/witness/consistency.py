@@ -10,8 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, Array
-from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.common.thresholds import MOMENT_SIGMAS
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.laws import LINKS, Law, moments_of
 from answerkey.inference.posterior.mixture import PartPosterior

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import NoExactAnswer, Unreadable
+from answerkey.inference.errors import NoExactAnswer, Unreadable
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, Latent, Source
 from answerkey.inference.graph.program import Program

@@ -17,8 +17,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import MissedMass, listing
 from answerkey.inference.common.thresholds import EXACT_MASS_SIGMAS
+from answerkey.inference.errors import MissedMass, listing
 from answerkey.inference.graph.ancestral import LARGEST_STATE
 from answerkey.inference.montecarlo.proposal import student_log_density, student_scores
 from answerkey.inference.solve.witness import newton

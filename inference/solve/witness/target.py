@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, chunks, labels
-from answerkey.inference.common.errors import MissedMass, NoExactAnswer, listing
+from answerkey.inference.errors import MissedMass, NoExactAnswer, listing
 from answerkey.inference.graph import ancestral
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.program import CACHE_SIZED, Program

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, Array
-from answerkey.inference.common.errors import NoExactAnswer, listing
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph.model import Factor, Latent, summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.forms import Solved

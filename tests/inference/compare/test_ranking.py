@@ -9,7 +9,7 @@ from rungs import forced
 from scipy import integrate, special, stats
 
 import answerkey as ak
-from answerkey.inference.compare import least_squares, ranking
+from answerkey.inference import least_squares, selection
 
 X = np.linspace(0, 1, 9)
 Y = np.sin(5 * X) + np.random.default_rng(0).normal(0, 0.3, 9)
@@ -174,7 +174,7 @@ def test_bad_settings(options, message):
 
 def test_the_models_share_one_deadline(monkeypatch):
     """The first needs 50 of the 90 seconds, which it gets once the others have left them."""
-    given, passed, now, find = [], [], time.monotonic, ranking.find
+    given, passed, now, find = [], [], time.monotonic, selection.find
 
     def slow(model, seed, *, seconds, **options):
         given.append(seconds)
@@ -184,7 +184,7 @@ def test_the_models_share_one_deadline(monkeypatch):
         return outcome if needed <= seconds else replace(outcome, found=ak.NoExactAnswer("the time ran out"))
 
     monkeypatch.setattr(time, "monotonic", lambda: now() + sum(passed))
-    monkeypatch.setattr(ranking, "find", slow)
+    monkeypatch.setattr(selection, "find", slow)
     models = {order: polynomial(order) for order in range(3)}
     assert len(ak.compare(models, seconds=90)) == 3 and given == approx([30, 20, 29.5, 58], abs=3)
     with pytest.raises(ak.NoExactAnswer, match="0: the time ran out"):

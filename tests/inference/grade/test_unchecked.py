@@ -6,7 +6,7 @@ import pytest
 from pymc.distributions.transforms import ordered
 
 import answerkey as ak
-from answerkey.inference.common.errors import Unreadable
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade import support
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.posterior.answer import Posterior

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import LOG_2PI, Array, Matrix, chunks
-from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.graph.affine import ONE, forms, obstacles
 from answerkey.inference.posterior.forms import Drawn, Form, Leaves, among
 from answerkey.inference.posterior.laws import Law, LogNormal, Normal

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from answerkey.inference.common.errors import InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.graph.links import only_orders
 from answerkey.inference.graph.model import Factor, Graph, Latent, with_ancestors
 from answerkey.inference.posterior.distribution import WHOLE_PRIOR, PriorMass

@@ -11,7 +11,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Integral, Nodes, ScalarDistribution
 from answerkey.inference.posterior.laws import Law

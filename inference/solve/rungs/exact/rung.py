@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import MissedMass, NoExactAnswer, PassedOver, Refusal, Unsuited
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import MissedMass, NoExactAnswer, PassedOver, Refusal, Unsuited
 from answerkey.inference.posterior.integral import Integral
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.conditional import Conditional

@@ -14,7 +14,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.errors import (
+from answerkey.inference.errors import (
     MissedMass,
     NoExactAnswer,
     NothingFound,

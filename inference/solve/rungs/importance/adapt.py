@@ -12,8 +12,8 @@ from scipy import special
 from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.common.thresholds import HELD
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import OutOfTime, PassedOver, SeveralModes, Unsuited, listing
+from answerkey.inference.errors import OutOfTime, PassedOver, SeveralModes, Unsuited, listing
 from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.support import Window
 from answerkey.inference.posterior.phrases import IMPORTANCE

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse, special
 
 from answerkey.inference.common.arrays import LOG_2PI, Array, chunks, rows_of
-from answerkey.inference.common.errors import NoExactAnswer, Unsuited, listing
+from answerkey.inference.errors import NoExactAnswer, Unsuited, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.graph.model import Latent

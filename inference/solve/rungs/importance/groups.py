@@ -19,7 +19,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum, rows_of
-from answerkey.inference.common.errors import SeveralModes, Unsuited, listing
+from answerkey.inference.errors import SeveralModes, Unsuited, listing
 from answerkey.inference.posterior.forms import Leaves
 from answerkey.inference.solve.rungs.importance.grouping import (
     GroupDensity,

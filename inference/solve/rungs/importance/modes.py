@@ -7,7 +7,7 @@ labels and flipped signs, and crossovers of known modes.
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import CountlessModes, NothingFound, PassedOver, Unsuited
+from answerkey.inference.errors import CountlessModes, NothingFound, PassedOver, Unsuited
 from answerkey.inference.graph.flat import layout_of
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
 from answerkey.inference.solve.rungs.importance.starts import StartingPoints, symmetries

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse, special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import SeveralModes, Unsuited, listing
+from answerkey.inference.errors import SeveralModes, Unsuited, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import affine_in
 from answerkey.inference.graph.dependence import patterns

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from answerkey.inference.common.errors import NoExactAnswer, Unreadable, Unsuited, listing
+from answerkey.inference.errors import NoExactAnswer, Unreadable, Unsuited, listing
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.solve.blocks.block import Cluster

@@ -8,8 +8,8 @@ import numpy as np
 
 from answerkey.inference.common.arrays import log_sum
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import NoExactAnswer, listing
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph import support
 from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.graph.model import Graph

@@ -15,9 +15,9 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array, labels, numerics
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import OutOfTime, Unsuited
 from answerkey.inference.common.tasks import TaskPool
 from answerkey.inference.common.thresholds import BATCH
+from answerkey.inference.errors import OutOfTime, Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.phrases import IMPORTANCE

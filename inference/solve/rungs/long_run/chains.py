@@ -17,9 +17,8 @@ import xarray as xr
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import OutOfTime, Unsuited
 from answerkey.inference.common.trees import quiet
-from answerkey.inference.fit.commas import with_commas
+from answerkey.inference.errors import OutOfTime, Unsuited
 from answerkey.inference.fit.samplers import (
     MOST_STALLED,
     STALLED,
@@ -28,6 +27,7 @@ from answerkey.inference.fit.samplers import (
     panics_as_errors,
     sample_nutpie,
     sample_pymc,
+    with_commas,
 )
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.fit.standardise import centred, non_centred
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.flat import flat_values

@@ -17,8 +17,8 @@ from scipy import special
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import CountlessModes, OutOfTime, SeveralModes, Unsuited, listing
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import CountlessModes, OutOfTime, SeveralModes, Unsuited, listing
 from answerkey.inference.graph.concavity import is_concave
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.model import Graph

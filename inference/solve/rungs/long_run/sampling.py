@@ -18,7 +18,7 @@ from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import OutOfTime, SeveralModes, Unsuited
+from answerkey.inference.errors import OutOfTime, SeveralModes, Unsuited
 from answerkey.inference.solve.rungs.long_run.chains import (
     CHAINS,
     PILOTS,

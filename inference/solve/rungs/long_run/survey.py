@@ -17,7 +17,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import LOG_2PI, TINY, Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import CountlessModes
+from answerkey.inference.errors import CountlessModes
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.flat import flat_values, to_leaves
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS, PILOTS, SCOUT, Chain, Unmixed

@@ -17,8 +17,8 @@ from pytensor.gradient import NullTypeGradError
 
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import Unsuited
 from answerkey.inference.common.tasks import TaskPool
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.posterior.phrases import LONG_RUN
 from answerkey.inference.solve.rungs.long_run.chains import Chain, Nuts, Settings, Steps
 

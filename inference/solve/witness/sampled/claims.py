@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 
 from answerkey.inference.common.arrays import Array, by_halves, how_many
-from answerkey.inference.common.errors import MissedMass, Unreadable
 from answerkey.inference.common.thresholds import BATCH, FALSE_ALARM, SAMPLED_MASS_SIGMAS
+from answerkey.inference.errors import MissedMass, Unreadable
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.flat import flat_values, to_leaves
 from answerkey.inference.graph.model import Graph

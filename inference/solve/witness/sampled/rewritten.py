@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns

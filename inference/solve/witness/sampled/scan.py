@@ -15,8 +15,8 @@ import numpy as np
 from scipy import sparse, special
 
 from answerkey.inference.common.arrays import Array, Matrix, by_halves, chunks, log_sum
-from answerkey.inference.common.errors import Unreadable, Unsuited
 from answerkey.inference.common.thresholds import BATCH, SAMPLED_MASS_SIGMAS
+from answerkey.inference.errors import Unreadable, Unsuited
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import CACHE_SIZED, Program

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.errors import MissedMass, NoExactAnswer, Unsuited, listing
+from answerkey.inference.errors import MissedMass, NoExactAnswer, Unsuited, listing
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.concavity import is_concave

@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.common.errors import OutOfTime, PassedOver
+from answerkey.inference.errors import OutOfTime, PassedOver
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.blocks.gaussian.system import System
 from answerkey.inference.solve.problem import Problem

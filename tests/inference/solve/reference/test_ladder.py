@@ -17,7 +17,7 @@ from scipy import stats
 
 import answerkey as ak
 from answerkey.inference.common import budget
-from answerkey.inference.common.errors import Unsuited
+from answerkey.inference.errors import Unsuited
 from answerkey.inference.posterior.stored import attach
 from answerkey.inference.solve import reference as policy
 from answerkey.inference.solve.problem import Problem, Rung

@@ -12,7 +12,7 @@ from random_models.sampled_sabotage import Stubborn
 from scipy import special, stats
 
 import answerkey as ak
-from answerkey.inference.common.errors import SeveralModes
+from answerkey.inference.errors import SeveralModes
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.reference import find
 from answerkey.inference.solve.witness.sampled import modes, scan, witness

@@ -7,7 +7,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import NoExactAnswer, TooMuchWork, Unsettled
+from answerkey.inference.errors import NoExactAnswer, TooMuchWork, Unsettled
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.program import Program

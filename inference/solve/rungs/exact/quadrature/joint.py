@@ -12,7 +12,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, choose, chunks, log_sum
-from answerkey.inference.common.errors import listing
+from answerkey.inference.errors import listing
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Nodes, ScalarDistribution

@@ -12,7 +12,7 @@ import numpy as np
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, chunks, how_many, labels, log_sum
-from answerkey.inference.common.errors import InvalidPosterior, NothingFound, Unsettled, listing
+from answerkey.inference.errors import InvalidPosterior, NothingFound, Unsettled, listing
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
 from answerkey.inference.graph.model import with_ancestors
 from answerkey.inference.montecarlo.proposal import student_log_density, student_scores

@@ -12,7 +12,7 @@ from scipy.optimize import elementwise
 
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.errors import NothingFound, TooMuchWork, Unsettled, listing
+from answerkey.inference.errors import NothingFound, TooMuchWork, Unsettled, listing
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Nodes, ScalarDistribution
 from answerkey.inference.posterior.laws import Law
