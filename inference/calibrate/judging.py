@@ -9,7 +9,6 @@ from arviz_stats.base import array_stats
 from answerkey.inference.common.thresholds import CALIBRATION_LEVEL
 from answerkey.inference.common.trees import quiet
 
-LEVEL = CALIBRATION_LEVEL
 ENOUGH = 100  # replicates, below which passing shows too little
 _MOST_FAILED = 0.02  # of the replicates; leaving more out could bend the ranks enough to matter
 _KOLMOGOROV = 1.95  # over √n, the largest gap between CDFs that Kolmogorov's test allows at a level of 0.001

@@ -57,8 +57,6 @@ _UNKNOWN_NEED, _SAFE_NEED = 4, 1.5  # factors of the seconds that are advised: w
 
 IMPORTANCE_SAMPLING = ImportanceRung(lambda graph, error: thrifty(error).solve(graph), expected_work)
 SAMPLED: tuple[Rung, ...] = (IMPORTANCE_SAMPLING, LongRun())
-EXACTLY: tuple[Rung, ...] = (ExactRung(),)
-LADDER = (*EXACTLY, *SAMPLED)
 
 
 @dataclass(frozen=True)

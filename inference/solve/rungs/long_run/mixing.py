@@ -16,21 +16,13 @@ from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import Modes
 from answerkey.inference.posterior.phrases import LONG_RUN
-from answerkey.inference.posterior.pool import (
-    DISCRETE_UNIT,
-    NORMAL_IQR,
-    Figures,
-    Piece,
-    existing,
-)
+from answerkey.inference.posterior.pool import DISCRETE_UNIT, NORMAL_IQR, Figures, Piece, existing
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS
 from answerkey.inference.solve.rungs.long_run.moments import orders
 from answerkey.inference.solve.rungs.long_run.sampling import RegionDraws
 
 GRADIENTS = 30  # evaluations of the density that one draw costs, roughly
-_EXIT_SHIFT = (
-    3.0  # sds, at which a draw beyond a region's border may lie, in a part that no other region's chains visit
-)
+_EXIT_SHIFT = 3.0  # sds at which a draw beyond a region's border may lie, where no other region's chains go
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import HEAVY_K, MEMORY, REFERENCE_ESS, REFERENCE_RHAT
 from answerkey.inference.errors import OutOfTime, SeveralModes, Unsuited
 from answerkey.inference.solve.rungs.long_run.chains import (
     CHAINS,
@@ -35,13 +36,9 @@ from answerkey.inference.solve.rungs.long_run.survey import Region, Survey, far_
 from answerkey.inference.solve.rungs.long_run.workers import ChainRunner
 from answerkey.inference.solve.search.tails import may_be_improper
 
-RHAT = 1.01  # as in posteriordb
-LEAST_ESS = 1000  # accepted when time runs out; below it, R-hat and the errors are too noisy to trust
 _PILOT_RHAT = 1.5  # chains this far apart are in different modes, and no length of run will mend that
 _STRAY_RHAT = 1.03  # one chain of eight that spends a part of its time in another mode gives more
 _RESTARTS = 5  # of chains that fail, or never move
-_MOST_NUMBERS = 8e7  # in the draws of all chains, which is 640 MB
-_HEAVY_K = 0.5  # a tail with a larger Pareto k has no variance
 _MARGIN = 1.15  # times the draws that seem needed, since an ESS is noisy
 _GROWTH = 10  # times the draws made, at most, in one round
 _FEWEST_DRAWS = 250  # in each chain; with fewer, a divergence has had little chance to show
@@ -138,7 +135,7 @@ class RegionRun:
         pilot, form, runner = self._attempt
         labels, wanted = form.problem.natural.labels, 1 / error**2
         several = len(self._survey.groups) > 1  # then a zero of the density may lie between this region and the next
-        most = int(_MOST_NUMBERS / CHAINS / len(labels))
+        most = int(MEMORY / CHAINS / len(labels))
         while True:
             began, every = time.monotonic(), [x for chains in self._rounds for x in chains]
             made = sum(len(x.values) for x in every)
@@ -158,12 +155,12 @@ class RegionRun:
             if neck > pilot.deepest:
                 raise Unmixed(f"a funnel's neck is too narrow for a target acceptance of {pilot.target_accept}")
             # How many times the draws would do. R-hat's excess over one falls as 1/n too.
-            have, mixing = values.shape[1], (rhat.max() - 1) / (RHAT - 1)
+            have, mixing = values.shape[1], (rhat.max() - 1) / (REFERENCE_RHAT - 1)
             short = max(wanted / ess, (errors.max() / error) ** 2, mixing, _FEWEST_DRAWS / have)
             needed = int(np.clip((_MARGIN * short - 1) * have, pilot.tune, _GROWTH * have + pilot.tune))
             in_time = _NEXT_RUN * (budget.left - 2 * (time.monotonic() - began)) / self._pace - pilot.tune
             more = int(min(needed, most - made // CHAINS, in_time))
-            if (short <= 1 and rhat.max() < RHAT) or more < min(needed, have / 4):
+            if (short <= 1 and rhat.max() < REFERENCE_RHAT) or more < min(needed, have / 4):
                 break
             if stayed.mean() < 0.5:  # most of a long round would be spent elsewhere
                 more = min(more, 2 * pilot.tune)
@@ -179,18 +176,17 @@ class RegionRun:
                 raise Unsuited("some chains failed")
             self._pace = (time.monotonic() - began) / steps
             self._rounds.append(chains)
-        lacking = max(mixing, min(LEAST_ESS, wanted) / ess, _FEWEST_DRAWS / have)
-        if lacking > 1 or not rhat.max() < RHAT:
+        lacking = max(mixing, min(REFERENCE_ESS, wanted) / ess, _FEWEST_DRAWS / have)
+        if lacking > 1 or not rhat.max() < REFERENCE_RHAT:
             state = f"R-hat of {labels[rhat.argmax()]} is {rhat.max():.3f}, and the smallest bulk ESS is {ess:,.0f}"
             if most < min(lacking, _GROWTH) * made / CHAINS:
                 raise Unsuited(f"the chains do not mix within the {most:,} draws that memory allows each: {state}")
             more_seconds = self._pace * (pilot.tune + (_MARGIN * lacking - 1) * have)
             raise OutOfTime(f"the chains had not mixed in the time allowed: {state}", more_seconds)
-        for i in np.flatnonzero(
-            (errors[1] > 3 / np.sqrt(ess)) & form.density.continuous
-        ):  # only a heavy tail does that
+        noisy_sds = errors[1] > 3 / np.sqrt(ess)  # only a heavy tail does that
+        for i in np.flatnonzero(noisy_sds & form.density.continuous):
             k = float(array_stats.pareto_khat(np.abs(values[:, :, i] - np.median(values[:, :, i])), tail="right"))
-            if k > _HEAVY_K:
+            if k > HEAVY_K:
                 raise Unsuited(f"the tail of {labels[i]} is too heavy for its sd to be found (Pareto k = {k:.2f})")
         return RegionDraws(form, values, errors, float(rhat.max()), ess, exits, len(failed))
 
