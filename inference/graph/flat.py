@@ -13,6 +13,8 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 
+LOG_EDGE = 700.0  # a variable that has rounded onto its bound gets this leaf, whose exponential a float still holds
+
 
 class FlatLayout:
     """Named arrays, flattened and laid end to end along the last axis of one array of floats."""

@@ -12,7 +12,7 @@ from scipy import special
 
 import answerkey as ak
 from answerkey.inference.query.estimates import FIGURES
-from answerkey.inference.solve.reference import IMPORTANCE_SAMPLING, LADDER, find
+from answerkey.inference.solve.reference import IMPORTANCE_SAMPLING, find
 from random_models import generate, hierarchies, nested_grids
 from random_models.families import FAMILIES
 
@@ -54,7 +54,7 @@ def held(found, labels, values, logs, method, evidence=None):
 
 def truth_of(model, seed, seconds):
     """Every other truth is sampled, even where it could be exact."""
-    return find(model, seed, rungs=[IMPORTANCE_SAMPLING] if seed % 2 else LADDER, error=ERROR, seconds=seconds).truth()
+    return find(model, seed, rungs=[IMPORTANCE_SAMPLING] if seed % 2 else (), error=ERROR, seconds=seconds).truth()
 
 
 def small(seed, draws, seconds):

@@ -19,7 +19,7 @@ from answerkey.inference.common.arrays import LOG_2PI, TINY, Array
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.errors import CountlessModes
 from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import flat_values, to_leaves
+from answerkey.inference.graph.flat import LOG_EDGE, flat_values, to_leaves
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS, PILOTS, SCOUT, Chain, Unmixed
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
 from answerkey.inference.solve.rungs.long_run.workers import ChainRunner
@@ -32,7 +32,6 @@ _STRETCHES = 5  # of a chain; the median of their sds is that of one mode, even 
 _REACH = 1.5  # sds on each side of a chain's median, which it is taken to span
 _COVER = 3.0  # sds, beyond which a chain's draws may be a short stay in another mode
 _FAR_BELOW = 30.0  # nats, and one for each scalar: a short chain's bound may be too low, and the best one's too high
-_LOG_EDGE = 700.0  # a variable that has rounded onto its bound gets this leaf, whose exponential a float still holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +116,7 @@ class Survey:
         """A visit's coordinates, from (draw, scalar)."""
         form = self.forms[0]
         leaves = self.density.flatten(to_leaves(form.problem.graph.latents, form.density.unflatten(values)))
-        leaves = np.nan_to_num(leaves, posinf=_LOG_EDGE, neginf=-_LOG_EDGE)
+        leaves = np.nan_to_num(leaves, posinf=LOG_EDGE, neginf=-LOG_EDGE)
         return np.column_stack([leaves, self.density(leaves)])
 
     def visit_lost(self, budget: Budget) -> None:
@@ -229,7 +228,7 @@ class Survey:
         visits, discrete = [], ~self.density.continuous
         for chain in chains:
             places = self.places(chain.values)
-            inner = (np.abs(places[:, :-1]) != _LOG_EDGE).all(axis=1)
+            inner = (np.abs(places[:, :-1]) != LOG_EDGE).all(axis=1)
             sound = np.flatnonzero(inner & (places[:, -1] > -np.inf))
             if len(sound) < 2 * _STRETCHES or not (np.ptp(chain.values, axis=0).any() or discrete.all()):
                 continue

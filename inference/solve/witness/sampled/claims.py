@@ -13,13 +13,12 @@ from answerkey.inference.common.arrays import Array, by_halves, how_many
 from answerkey.inference.common.thresholds import BATCH, FALSE_ALARM, SAMPLED_MASS_SIGMAS
 from answerkey.inference.errors import MissedMass, Unreadable
 from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import flat_values, to_leaves
+from answerkey.inference.graph.flat import LOG_EDGE, flat_values, to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import NORMAL_IQR
 
 _MOST_DRAWS = 2**15
-_LOG_EDGE = 700.0  # a variable that has rounded onto its bound gets this leaf, whose exponential a float still holds
 _LEAST_DISCRETE_SD = 0.1  # a state that is all but certain has no sd to measure a distance by
 _FARTHEST = 1e30  # sds, whose square a float still holds
 _CAPS = (1.0, 0.97, 0.85)  # quantiles at which weights are capped, which understates their mean with far less noise
@@ -88,7 +87,7 @@ class Claims:
     def leaves(self, values: Array) -> Array:
         """Flat leaves, from the scalars themselves."""
         flat = self.density.flatten(to_leaves(self.graph.latents, self.answer.variables(values)))
-        return np.nan_to_num(flat, posinf=_LOG_EDGE, neginf=-_LOG_EDGE)
+        return np.nan_to_num(flat, posinf=LOG_EDGE, neginf=-LOG_EDGE)
 
     def values(self, points: Array) -> Array:
         return flat_values(self.graph.latents, self.density.unflatten(points))
