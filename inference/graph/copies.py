@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import clone_replace
@@ -30,9 +33,15 @@ def rebuilt(model: Any, change: Callable[[Any], Any] = lambda m: m.copy()) -> An
     return result
 
 
+def unsized(values: Any) -> Any:
+    """A constant whose type does not hold its length, so that operations built for the old length take it."""
+    return pytensor.shared(np.asarray(values))
+
+
 def resized(rv: Any, inputs: Sequence[Any], size: Any) -> Any:
     """A random variable of the same kind, with these inputs in place of its own, and of another size."""
     node = rv.owner
+    size = pt.as_tensor([unsized(n) for n in size], dtype="int64") if isinstance(size, tuple) else size
     if hasattr(node.op, "base_rv_op"):  # a truncated variable builds its base at the old size first
         inputs = [size if old is node.op.base_rv_op.size_param(node) else new for old, new in zip(node.inputs, inputs)]
     draft = Apply(node.op, list(inputs), [x.type() for x in node.outputs]).outputs[rv.index]

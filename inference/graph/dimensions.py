@@ -31,6 +31,7 @@ type Axis = tuple[Any, int]  # an array, or the name of a dimension, and a place
 type Dimension = Axis  # the one axis that stands for all of its kind
 
 SHAPES = ("Shape", "Shape_i")
+SERIES = ("RandomWalk", "AutoRegressive")  # laws that run along their first axis after the batch
 COPIES = ("ViewOp", "DeepCopyOp", "SpecifyShape", "Identity", "Cast", "TensorFromScalar", "ScalarFromTensor")
 
 
@@ -48,6 +49,10 @@ class ModelVariable:
     @property
     def observed(self) -> bool:
         return self.values is not None
+
+    @property
+    def family(self) -> str:
+        return family(self.rv.owner.op)
 
     @property
     def batch(self) -> int:
@@ -155,6 +160,19 @@ class Dimensions:
         feeding = set(self.feeding)
         return {self._dimension(axis) for axis in self._sequences if axis[0] in feeding}
 
+    @cached_property
+    def covariances(self) -> dict[Any, Dimension]:
+        """Each matrix that a density factorises, with the dimension of its process, in which order plays no part."""
+        matrices = [x.owner.inputs[0] for x in self.feeding if op_name(x) == "Cholesky"]
+        matrices += [x.rv.owner.inputs[-1] for x in self.variables.values() if x.family == "MvNormal"]
+        return {x: self.of(x)[-1] for x in matrices if self.shapes[x]}
+
+    @property
+    def joint(self) -> set[Dimension]:
+        """Those along which a series or a process ties elements together."""
+        series = {self.of(x.node)[x.batch] for x in self.variables.values() if x.family in SERIES}
+        return series.union(self.covariances.values())
+
     @property
     def lookups(self) -> list[tuple[Any, Dimension]]:
         """Each index of whole numbers, with the dimension in which it looks elements up."""
@@ -170,7 +188,7 @@ class Dimensions:
 
     def require_whole_law(self, variable: ModelVariable) -> None:
         """A Potential that reads an observed variable, or has a term for each of its rows, is part of its law."""
-        rows = set(zip(self.of(variable.node), self.shapes[variable.node][: variable.batch]))
+        rows = set(zip(self.of(variable.node), self.shapes[variable.node][: variable.batch or 1]))
         inputs = self.read_by(self.inputs(variable.node))
         for potential in self.model.potentials:
             read = self.read_by([potential], self.variables)
@@ -249,6 +267,10 @@ class Dimensions:
                     self._line_up(y, axes, shape)
         if name == "CumOp" or name == "ARange":
             self._sequences.append(axes[getattr(op, "axis", 0) or 0])
+        if variable and variable.family in SERIES:
+            self._sequences.append(axes[variable.batch])
+        if variable and variable.family == "RandomWalk":  # whose steps come first in their own array
+            self._join(axes[variable.batch], (inputs[1], 0))
 
     def _read_signature(self, x: Any, made: Any, inputs: list[Any], cores: list[list[str]], out: list[str]) -> None:
         """Core axes with the same letter are one, and the others broadcast."""
@@ -259,8 +281,6 @@ class Dimensions:
             for place, letter in zip(range(y.ndim - len(core), y.ndim), core):
                 if place >= 0 and y.type.shape[place] != 1:
                     self._join(letters.setdefault(letter, (y, place)), (y, place))
-        if op_name(made) == "Cholesky":
-            self._sequences.append((x, x.ndim - 1))
 
     def _read_indexing(self, x: Any) -> None:
         node = x.owner

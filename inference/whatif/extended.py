@@ -19,7 +19,7 @@ from pytensor.tensor.subtensor import BaseSubtensor
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.copies import UNFIT, resized
+from answerkey.inference.graph.copies import UNFIT, resized, unsized
 from answerkey.inference.graph.dimensions import (
     COPIES,
     SHAPES,
@@ -34,8 +34,9 @@ from answerkey.inference.graph.dimensions import (
     op_name,
 )
 from answerkey.inference.graph.lower import lower
+from answerkey.inference.whatif.joint import continuation
 from answerkey.inference.whatif.new_data import Change, NewData
-from answerkey.inference.whatif.twins import BY_ROW, Twin, misfit, require_drawable, unsized
+from answerkey.inference.whatif.twins import BY_ROW, Twin, misfit, require_drawable
 
 
 @dataclass(frozen=True)
@@ -137,10 +138,23 @@ class Extender:
         now[np.ix_(*places)] = new
         then = now.copy()
         then[tuple(map(slice, old.shape))] = old
+        if not np.array_equal(now, then, equal_nan=True):
+            self._require_same_covariances(x)
         kept = tuple(slice(n if self._dropped(changes[axis]) else 0, None) for axis, n in enumerate(old.shape))
         after = unsized((then if self._unchanged else now)[kept])
         same = self._unchanged or rows or np.array_equal(now, then)
         return _Extended(after, after if same else unsized(then[kept]), frozenset([x]))
+
+    def _require_same_covariances(self, x: Any) -> None:
+        """The posterior of a process, and still more that of its whitened form, holds only at its own places."""
+        dims = self.dims
+        factorised = [y.owner.inputs[0] for y in dims.feeding if op_name(y) == "Cholesky"]
+        growing = [y for y in dims.covariances if any(change.added for change in self.changes(y).values())]
+        if x in dims.read_by([*factorised, *growing]):
+            raise BadInput(
+                f"The new {x.name} would change the covariance of the old elements of a process. Leave its old values "
+                "as they were, and give each new place a new label in coords."
+            )
 
     def _places(self, change: Change, before: int, after: int, name: str) -> Array:
         """Of the user's elements along an axis, which a slice or a mask may have left shorter than its dimension."""
@@ -156,6 +170,8 @@ class Extender:
         """An array with no new values: the old ones again, which stand in for a shape unless rows may repeat."""
         self._repeated.add(x)
         result = base or _Extended(values, values)
+        if (filled := self._filled(x)) is not None:
+            return replace(result, now=filled, then=filled)
         for axis, change in self.changes(x).items():
             if change.added:
                 length = self.dims.shapes[x][axis]
@@ -165,9 +181,20 @@ class Extender:
                 result = replace(
                     result, now=now, then=now if result.then is result.now else result.then.take(index, axis)
                 )
-                if not change.repeats:
+                if not change.repeats or self.dims.of(x).count(self.dims.of(x)[axis]) > 1:
                     result = replace(result, lacks=_lacking(x, change))
         return result
+
+    def _filled(self, x: Any) -> Any:
+        """The `np.zeros(n)` or `np.eye(n)` of a process, or a multiple of either, at its new size. Otherwise None."""
+        dims = self.dims
+        if not (isinstance(x, Constant) or op_name(x) == "Eye") or not dims.joint.issuperset(dims.of(x)):
+            return None
+        old, shape = lower([x], self._known)[0].detail, self._new_shape(x, [])
+        for pattern in [np.ones, lambda shape: np.eye(*shape)][: x.ndim]:
+            if old.size > 1 and np.array_equal(old, old.flat[0] * pattern(old.shape)):
+                return unsized((old.flat[0] * pattern(shape)).astype(x.dtype))
+        return None
 
     # Operations
 
@@ -205,6 +232,8 @@ class Extender:
             self._require_no_statistic(x, result)
         if then is not now:
             self._require_same_history(x, result)
+        if name == "Dot":
+            self._require_gaussian_process(x)
         if isinstance(node.op, BaseSubtensor):
             self._require_usable_indices(x)
         if x in self._full._repeated if self._full else self._is_left_behind(x, now, along):
@@ -313,6 +342,16 @@ class Extender:
                 "too. Give the input a value for each step, so that only the new steps have the new one."
             )
 
+    def _require_gaussian_process(self, x: Any) -> None:
+        """A Cholesky factor times any other noise is no process: a place's law depends on the places before it."""
+        dims = self.dims
+        for factor, noise in (x.owner.inputs, x.owner.inputs[::-1]):
+            grows = any(change.added for change in self.changes(factor).values())
+            if grows and op_name(index_source(factor)) == "Cholesky":
+                others = [y for y in dims.read_by([noise], dims.variables) if y in dims.variables and self.changes(y)]
+                if names := [y.name for y in others if dims.variables[y].family != "Normal"]:
+                    raise NoExactAnswer(f"New elements of {listing(names)} cannot be drawn: its process is not normal.")
+
     def _is_left_behind(self, x: Any, now: Any, along: Mapping[int, Change]) -> bool:
         """Whether it has an element for each row, but no input that brings it the new rows."""
         brought = {key for y in x.owner.inputs for key in self.dims.of(y)}
@@ -359,17 +398,16 @@ class Extender:
 
     # Variables
 
-    def _resized(self, x: Any, rv: Any) -> Any:
+    def _law(self, x: Any, rv: Any) -> tuple[list[Any], Shape]:
+        """The inputs and the shape of a random variable, over the old elements and the new."""
         variable = self.dims.variables.get(x)
         extra = [variable.values] if variable and variable.observed and variable.values is not x else []
         shape = self._new_shape(x, [*rv.owner.inputs, *extra])
-        inputs = [y if self[y].is_length and y.ndim else self._value(y) for y in rv.owner.inputs]
-        return resized(
-            rv, inputs, pt.as_tensor([unsized(n) for n in shape[: rv.ndim - rv.owner.op.ndim_supp]], dtype="int64")
-        )
+        return [y if self[y].is_length else self[y].now for y in rv.owner.inputs], shape
 
-    def _value(self, x: Any) -> Any:
-        return x if self[x].is_length else self[x].now
+    def _resized(self, x: Any, rv: Any) -> Any:
+        inputs, shape = self._law(x, rv)
+        return resized(rv, inputs, shape[: rv.ndim - rv.owner.op.ndim_supp])
 
     def _variable(self, variable: ModelVariable) -> _Extended | None:
         x, lengths, changes = variable.node, self.dims.shapes[variable.node], self.changes(variable.node)
@@ -378,11 +416,10 @@ class Extender:
         replicated = variable.observed and (any(own.rows for own in changes.values()) or self.new == NewData({}, {}))
         if not (grown or parameters or replicated):
             return None
+        if variable.observed and not grown:
+            self._require_more_than_history(variable, bool(parameters))
         if grown or variable.observed:
-            joint = (
-                variable.observed and x.ndim and not variable.batch and hasattr(variable.rv.owner.op, "inner_outputs")
-            )
-            require_drawable(self.dims, variable, [0] if joint and parameters else grown)
+            require_drawable(self.dims, variable, grown)
         law = _joined(parameters)
         if law.fault:
             return law
@@ -390,18 +427,34 @@ class Extender:
             raise NoExactAnswer(
                 f"New elements of {variable.name} cannot be drawn: it is not one of PyMC's distributions."
             )
-        rv = self._resized(x, variable.rv)
+        inputs, whole = self._law(x, variable.rv)
+        continued = continuation(variable, inputs, lengths, whole) if variable.batch in grown else None
+        rv = continued.innovations if continued else self._resized(x, variable.rv)
         rv.name = f"{variable.name} (new)"
-        shape = self.shape(rv)
-        self._known[rv] = ex.leaf(rv.name, shape, "f" if rv.dtype[0] == "f" else "i")
+        self._known[rv] = ex.leaf(rv.name, self.shape(rv), "f" if rv.dtype[0] == "f" else "i")
+        now = continued.whole if continued else rv
         starts = [n if axis in changes and self._dropped(changes[axis]) else 0 for axis, n in enumerate(lengths)]
-        twin = Twin(variable, rv, [start + np.arange(n) for start, n in zip(starts, shape)], lengths)
-        law = replace(law, now=rv, then=rv, twins=law.twins | {variable.name})
+        places = [start + np.arange(n) for start, n in zip(starts, self.shape(now))]
+        twin = Twin(variable, rv, places, lengths, continued)
+        law = replace(law, now=now, then=now, twins=law.twins | {variable.name})
         self.twins[variable.name] = twin, law
+        if continued and not (variable.observed and self.has_new_values(variable)):
+            return law
         if not variable.observed:
             both = twin.beside(x, twin.fresh) if grown else x
             return replace(law, now=both, then=both)
         return self._as_parent(twin, law) if x in self.parents else law
+
+    def _require_more_than_history(self, variable: ModelVariable, is_changed: bool) -> None:
+        """Drawn again, one observed series would start afresh, and owe nothing to its data."""
+        is_compound = variable.node.ndim and not variable.batch and hasattr(variable.rv.owner.op, "inner_outputs")
+        along = self.changes(variable.node).get(variable.batch)
+        is_history = along and along.rows and self.dims.of(variable.node)[variable.batch] in self.dims.joint
+        if (is_compound and is_changed) or is_history:
+            raise NoExactAnswer(
+                f"The old elements of {variable.name} depend on each other, and are known. Only new ones can be "
+                "predicted, so give new labels in coords."
+            )
 
     def _as_parent(self, twin: Twin, law: _Extended) -> _Extended | None:
         """An observed variable's values, as its children read them: given, or as they were, or else drawn."""

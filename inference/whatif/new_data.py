@@ -18,6 +18,7 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.trees import places_among
 from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.dimensions import (
+    SERIES,
     SHAPES,
     Dimension,
     Dimensions,
@@ -173,7 +174,10 @@ class _Reader:
 
     def _axes_of_rows(self, variable: ModelVariable) -> list[Dimension]:
         """The elements of one joint observation, such as a series, are rows too."""
-        return self.dims.of(variable.node)[: variable.batch or 1]
+        dims, axes = self.dims, self.dims.of(variable.node)
+        places = dims.read_by(dims.covariances) & self.values.keys()
+        is_process = variable.family == "MvNormal" and any(dims.of(x).count(axes[-1]) == 1 for x in places)
+        return axes[: variable.batch + (not variable.batch or variable.family in SERIES or is_process)]
 
     def label(self, name: str, labels: list[Any]) -> None:
         model, dimension = self.dims.model, self.dims.named(name)

@@ -1,4 +1,4 @@
-"""What is predicted in an extended model: the observed variables and Deterministics that the new data reach.
+"""What is predicted in an extended model: the observed variables, series and Deterministics that new data reach.
 
 A Deterministic that feeds no density is only an output. It is worked out from the rows that were asked about, so a
 total is theirs. Where it repeats a statistic that a density uses, as a second `x - x.mean()` does, it is frozen too.
@@ -12,10 +12,10 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
-from answerkey.inference.graph.copies import UNFIT
+from answerkey.inference.graph.copies import UNFIT, unsized
 from answerkey.inference.graph.dimensions import COPIES, SHAPES, Dimensions, index_key, index_source, is_array, op_name
 from answerkey.inference.whatif.extended import Extender
-from answerkey.inference.whatif.twins import Extension, misfit, unsized
+from answerkey.inference.whatif.twins import Extension, misfit
 
 
 def extension(extender: Extender) -> Extension:
@@ -32,6 +32,10 @@ def extension(extender: Extender) -> Extension:
             raise error
         if variable.name in extender.twins:
             targets[variable.name] = _in_users_order(extender, variable.node, law.now)
+            needed, read = needed | law.twins, read | law.reads
+    for name, (twin, law) in extender.twins.items():
+        if twin.continued and not twin.variable.observed and not law.lacks:
+            targets[name] = _in_users_order(extender, twin.variable.node, law.now)
             needed, read = needed | law.twins, read | law.reads
     _require_nothing_to_learn(extender, list(targets))
     for x in dims.model.deterministics:
@@ -91,6 +95,9 @@ def _notes(extender: Extender, needed: set[str]) -> list[str]:
         variable = twin.variable
         if variable.observed and variable.node in extender.parents and extender.has_new_values(variable):
             notes.append(f"What depends on {name} takes its new values as given.")
+        elif twin.continued:
+            if variable.observed and not all(x.all_new for x in extender.changes(variable.node).values() if x.added):
+                notes.append(f"At an old label, {name} is the datum itself, on which the new elements rest.")
         elif name in needed and not variable.observed and twin.fresh.any():
             change = next(x for x in extender.changes(variable.node).values() if x.added)
             new = np.flatnonzero(change.places >= change.length)
@@ -214,6 +221,9 @@ class _Outputs:
             raise BadInput("It sums up a dimension of which coords has only some labels.")
         if op_name(x) in ("CumOp", "Scan", "ARange") and (reordered | partial.keys()) & self._series(x):
             raise BadInput("It runs along the rows, and could start at the first old one or at the first new one.")
+        matrices = [y for y in node.inputs for key in reordered & self.dims.joint if self.dims.of(y).count(key) > 1]
+        if matrices and op_name(x) not in SHAPES:
+            raise BadInput("It works with the covariance of a process, which could be over the old rows or the new.")
         counts_places = op_name(x) in ("Argmax", "ArgSortOp", "Nonzero")
         if counts_places and any(not (change.rows or change.in_order) for change in changes.values()):
             raise BadInput("It gives places among labels that are in a new order.")

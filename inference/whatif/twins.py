@@ -1,7 +1,8 @@
 """A model with twins, which is the form that a prediction takes.
 
 A variable with new elements gets a twin, which has the same law over the old elements and the new. Its children read
-the old elements from the variable, and the new ones from the twin.
+the old elements from the variable, and the new ones from the twin. The twin of a series or a process is its
+innovations instead: see `joint`.
 """
 
 from collections.abc import Sequence
@@ -10,20 +11,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, first_line, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.copies import view
-from answerkey.inference.graph.dimensions import (
-    Dimensions,
-    ModelVariable,
-    measured,
-)
+from answerkey.inference.graph.copies import unsized, view
+from answerkey.inference.graph.dimensions import SERIES, Dimensions, ModelVariable, measured
 from answerkey.inference.graph.model import Graph, read_model
+from answerkey.inference.whatif.joint import Continuation
 
 BY_ROW = "Whatever has a value for each row must be pm.Data, or take its shape from one"
 
@@ -34,6 +31,12 @@ class Twin:
     rv: Any
     places: list[Array]  # along each axis, among the variable's old elements and then its new
     lengths: Shape  # of the old variable
+    continued: Continuation | None = None
+
+    @property
+    def batch(self) -> int:
+        """The number of leading axes along which the witness has a figure for each element."""
+        return len(self.lengths) if self.continued else self.variable.batch
 
     @property
     def fresh(self) -> Array:
@@ -65,7 +68,7 @@ class Extension:
 
     @cached_property
     def model(self) -> Any:
-        twins = [x.rv for x in self.twins]
+        twins = [x.rv for x in self.twins] + [x.continued.joint for x in self.twins if x.continued]
         named = {**self.original.named_vars, **{rv.name: rv for rv in twins}}
         return view(self.original, free_RVs=[*self.original.free_RVs, *twins], named_vars=named, potentials=[])
 
@@ -82,26 +85,23 @@ def misfit(error: Exception) -> BadInput:
     return BadInput(f"The new data do not fit the model: {cause}. {BY_ROW}; and a new group needs a label in coords.")
 
 
-def unsized(values: Any) -> Any:
-    """A constant whose type does not hold its length, so that operations built for the old length take it."""
-    return pytensor.shared(np.asarray(values))
-
-
 def require_drawable(dims: Dimensions, variable: ModelVariable, grown: Sequence[int]) -> None:
-    """New elements are drawn given the variable's parents alone, which is right only if that is their whole law."""
-    name = variable.name
-    if any(axis >= variable.batch for axis in grown):
+    """New elements are drawn from the variable's own distribution, which is right only if that is their whole law."""
+    name, is_joint = variable.name, any(axis >= variable.batch for axis in grown)
+    if is_joint and variable.family not in (*SERIES, "MvNormal"):
         raise NoExactAnswer(
-            f"New elements of {name} cannot be drawn: they depend on each other and on the old ones, as in a Gaussian "
-            "process, a time series or effects that sum to zero."
+            f"New elements of {name} cannot be drawn: in a {variable.family} they depend on each other and on the old "
+            "ones. Of such laws, only a RandomWalk, an AR and an MvNormal can be continued."
         )
+    if is_joint and list(grown) != [variable.batch]:
+        raise NoExactAnswer(f"New elements of {name} cannot be drawn: it is continued only in the series that it has.")
     if variable.observed:
         dims.require_whole_law(variable)
         return
     potentials = [x.name for x in dims.model.potentials if variable.node in dims.read_by([x], dims.variables)]
     if potentials:
         raise NoExactAnswer(f"New elements of {name} cannot be drawn: the Potential {listing(potentials)} reads it.")
-    if dims.natural.latents[name].improper:
+    if dims.natural.latents[name].improper and not is_joint:  # a series may have a flat start
         raise NoExactAnswer(f"New elements of {name} cannot be drawn: its prior is improper.")
     if dims.transformed.latents[name].constrained:
         raise NoExactAnswer(f"New elements of {name} cannot be drawn: its transform ties them to the others.")

@@ -17,6 +17,7 @@ from answerkey.inference.graph.dimensions import Dimensions, index_source
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
 from answerkey.inference.whatif.extended import Extender
+from answerkey.inference.whatif.joint import Continuation
 from answerkey.inference.whatif.new_data import NewData, require_clear_continuation
 from answerkey.inference.whatif.targets import extension
 from answerkey.inference.whatif.twins import Extension, Twin
@@ -25,18 +26,22 @@ type Point = Mapping[str, Array]  # one draw of the free variables
 
 POINTS = 3  # draws of the truth; an identity that fails at all fails at almost every one
 _SAME = 1e-6  # relative and absolute: the same arithmetic in another order, with room for a Cholesky factor's rounding
+_SAME_JOINT = 1e-3  # nats, in a sum over a whole series; PyMC's jitter leaves a process's covariance few digits
+_IN_ORDER = "The model reads the rows in their order, and the new ones follow the old."
 
 
 class _Evaluation:
     """A model and its twins at one point."""
 
     def __init__(self, dims: Dimensions, graph: Graph, point: Point, twins: Sequence[Twin] = ()) -> None:
+        self.model = dims.model
         self._interpreter, self._factors = Interpreter(graph.known), {x.rv: x for x in graph.factors}
         self._values = {x.rv: np.asarray(point[name], x.rv.dtype) for name, x in dims.natural.latents.items()}
         for rv, data in dims.natural.observed.items():
             self._values[rv] = self.of(data)
         for twin in twins:
-            self._values[twin.rv] = np.asarray(self.of(twin.variable.node)[twin.nearest_old], twin.rv.dtype)
+            value = self.of(twin.continued.example) if twin.continued else self.of(twin.variable.node)[twin.nearest_old]
+            self._values[twin.rv] = np.asarray(value, twin.rv.dtype)
 
     def of(self, x: Any) -> Array:
         with np.errstate(all="ignore"):
@@ -52,6 +57,12 @@ class _Evaluation:
 
     def log_densities(self, twin: Twin) -> Array:
         """Of each element, at its own value and at the least of the old ones, which more laws allow."""
+        if twin.continued:  # each element's value, and the log density of its step's innovations
+            whole, steps = self.of(twin.continued.whole), self.log_density(twin.rv)
+            length, *others = whole.shape[twin.variable.batch :]
+            along = np.zeros((length, *[1] * len(others)))
+            along.flat[-len(steps) :] = steps.reshape(len(steps), -1).sum(axis=1)
+            return np.stack(np.broadcast_arrays(whole, along), axis=-1)
         value, old = self.of(twin.rv), self.of(twin.variable.node)
         least = np.broadcast_to(old.min(), value.shape) if twin.variable.batch == old.ndim else value
         logps = [self.log_density(twin.rv, x) for x in (value, least)]
@@ -80,15 +91,13 @@ def witnessed(dims: Dimensions, new: NewData, points: Sequence[Point]) -> Extens
         _require_same_past(dims, extension(Extender(dims, new, unchanged=True)), points)
         laws = _laws_of_new(dims, full, points)
         _require_no_look_ahead(dims, new, laws, points)
-        alone = _without_old_rows(extender, laws, points)
+        grown = [key for key, x in new.changes.items() if x.rows and x.added]
+        alone = _without_old_rows(extender, laws, points) if dims.joint.isdisjoint(grown) else None
         if alone is None or not _old_rows_are_as_fitted(dims, new, full, points):
-            grown = [key for key, x in new.changes.items() if x.rows and x.added]
-            if dims.sequences.isdisjoint(grown):
+            if (dims.sequences | dims.joint).isdisjoint(grown):
                 raise _refusal(next(iter(full.targets)), "a new row depends on other rows, and not as in a series")
             require_clear_continuation(dims, new)
-            alone = replace(
-                full, notes=[*full.notes, "The model reads the rows in their order, and the new ones follow the old."]
-            )
+            alone = full if dims.sequences.isdisjoint(grown) else replace(full, notes=[*full.notes, _IN_ORDER])
         _require_same_priors(dims, alone, points)
     except BadInput:
         raise
@@ -101,6 +110,8 @@ def witnessed(dims: Dimensions, new: NewData, points: Sequence[Point]) -> Extens
 def _has_old_law(at: _Evaluation, twin: Twin) -> bool:
     """Whether a twin's old elements have the log densities that they had."""
     variable, batch = twin.variable, twin.variable.batch
+    if twin.continued:
+        return _is_conditional(at, twin, twin.continued)
     old = [x[x < n] for x, n in zip(twin.places[:batch], twin.lengths)]
     now = at.log_densities(twin)[..., 0][np.ix_(*(np.arange(len(x)) for x in old))]
     if variable.missing is None:
@@ -108,6 +119,16 @@ def _has_old_law(at: _Evaluation, twin: Twin) -> bool:
     if variable.missing.shape != now.shape:
         raise _refusal(variable.name, "some of its rows are missing in part")
     return _same(now[~variable.missing], at.log_density(variable.seen))
+
+
+def _is_conditional(at: _Evaluation, twin: Twin, continued: Continuation) -> bool:
+    """Whether the log density of old and new together, less that of the old, is the one that the new are drawn from."""
+    variable, whole = twin.variable, at.of(continued.whole)
+    added = whole.shape[variable.batch] - twin.lengths[variable.batch]
+    halves = [variable.node] if variable.missing is None else [variable.seen, at.model[f"{variable.name}_unobserved"]]
+    given_old = at.log_density(continued.joint, whole).sum() - sum(at.log_density(x).sum() for x in halves)
+    keeps_old = np.array_equal(whole[tuple(map(slice, twin.lengths))], at.of(variable.node))
+    return keeps_old and bool(abs(given_old - at.log_density(twin.rv)[-added:].sum()) < _SAME_JOINT)
 
 
 def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]) -> None:
@@ -118,7 +139,7 @@ def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]
             _require_in_range(name, at.log_density(twin.rv))
             if not _has_old_law(at, twin):
                 raise _refusal(name, "with the new rows or labels beside them, its old elements have another law")
-            if twin.fresh.any() and not twin.fresh.all():
+            if twin.fresh.any() and not twin.fresh.all() and not twin.continued:
                 _require_independent_of_old(at, twin)
         for name, x in own.fitted.items():
             before = at.of(dims.model[name])
@@ -148,11 +169,12 @@ def _require_independent_of_old(at: _Evaluation, twin: Twin) -> None:
 def _require_same_priors(dims: Dimensions, own: Extension, points: Sequence[Point]) -> None:
     """An element's posterior holds only under the prior that it had."""
     for at in _evaluations(dims, own, points):
-        for twin in (x for x in own.twins if not x.variable.observed):
+        for twin in (x for x in own.twins if x.continued or not x.variable.observed):
             if not _has_old_law(at, twin):
+                law = "law" if twin.variable.observed else "prior"
                 raise BadInput(
-                    f"The new data change the prior of {twin.variable.name}, so its posterior does not carry over. "
-                    "Write that prior with fixed numbers, or give new labels to the elements that are new."
+                    f"The new data change the {law} of {twin.variable.name}, so the posterior does not carry over. "
+                    f"Write that {law} with fixed numbers, or give new labels to the elements that are new."
                 )
 
 
@@ -166,7 +188,7 @@ def _agree(some: Mapping[str, tuple[Twin, Array]], every: Mapping[str, tuple[Twi
     """The first variable whose elements in the smaller extension have another law in the larger."""
     for name in (name for name in some if name in every):
         (twin, logps), (_, whole) = some[name], every[name]
-        places = twin.places[: twin.variable.batch]
+        places = twin.places[: twin.batch]
         within = all(x.max(initial=0) < n for x, n in zip(places, whole.shape))
         if not within or not _same(logps, whole[np.ix_(*places)]):
             return name
@@ -181,6 +203,8 @@ def _require_no_look_ahead(
     for dimension, change in new.changes.items():
         if change.rows and change.all_new and dimension not in looked_up:
             lone = change.added == 1  # and then it is given a second
+            if lone and dimension in dims.joint:  # which has no density with one time or place twice
+                continue
             extender = Extender(dims, new.first_row(dims, dimension, 2 if lone else 1))
             twins = [twin for name, (twin, _) in extender.twins.items() if name in laws]
             others = _laws_of_new(dims, Extension(dims.model, twins, {}), points)
@@ -218,7 +242,7 @@ def _old_rows_are_as_fitted(dims: Dimensions, new: NewData, full: Extension, poi
     names = {x.variable.name for x in full.twins}
     twins = [twin for name, (twin, _) in Extender(dims, again).twins.items() if name in names and twin.fresh.any()]
     for twin, logps in _laws_of_new(dims, Extension(dims.model, twins, {}), points).values():
-        lengths = twin.lengths[: twin.variable.batch]
+        lengths = twin.lengths[: twin.batch]
         last = tuple(slice(n if size > n else 0, None) for n, size in zip(lengths, logps.shape))
         if not _same(logps[last], logps[tuple(map(slice, lengths))]):
             return False
