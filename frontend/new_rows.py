@@ -12,13 +12,13 @@ import pandas as pd
 from answerkey import totals
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.extension.new_data import row_inputs
 from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.from_bambi import columns_of, is_bambi
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.tables import cells
 from answerkey.inference.tables.sheet import Sheet, plain
-from answerkey.inference.whatif.new_data import row_inputs
 from answerkey.tables import sheet_with, warn_of_guessed_letters
 
 

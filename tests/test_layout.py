@@ -22,6 +22,7 @@ PARTS = [
     "posterior",
     "solve",
     "explaining",
+    "extension",
     "query",
     "grade",
     "fitting",

@@ -13,6 +13,9 @@ import numpy as np
 from answerkey.inference.common.arrays import Array, Shape, labels
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import BadInput, Unreadable, listing
+from answerkey.inference.extension import new_data, targets, witness
+from answerkey.inference.extension.extended import Extender
+from answerkey.inference.extension.twins import Extension, grafted, misfit
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dimensions import Dimensions
@@ -27,9 +30,6 @@ from answerkey.inference.query.forward import Simulator
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand
 from answerkey.inference.solve.problem import read_graph
-from answerkey.inference.whatif import new_data, targets, witness
-from answerkey.inference.whatif.extended import Extender
-from answerkey.inference.whatif.twins import Extension, grafted, misfit
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
+from answerkey.inference.extension.witness import POINTS
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.fitting import fit
@@ -34,7 +35,6 @@ from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.reference import ERROR, SECONDS
 from answerkey.inference.whatif.forecast import Forecast
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
-from answerkey.inference.whatif.witness import POINTS
 
 TOLERANCE = MATERIAL  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws

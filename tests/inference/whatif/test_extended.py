@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 import pytest
 
 import answerkey as ak
-from answerkey.inference.whatif import extended, predict
+from answerkey.inference.extension import extended
+from answerkey.inference.whatif import predict
 
 X, Y = np.array([1.0, 2, 3, 4, 5, 6, 8, 10]), np.array([1.2, 1.9, 3.2, 3.9, 5.1, 6.2, 7.7, 10.1])
 SITE, HEIGHT = np.array([0, 0, 1, 1, 1, 2, 2, 2]), np.array([-2.0, 0, 3])
@@ -263,16 +264,6 @@ def test_a_series_inside_a_custom_distribution_does_not_restart():
         mu = pm.Normal("b") * pm.Data("x", X)
         pm.CustomDist("y", mu, dist=lambda mu, size: pm.Normal.dist(mu, 1, size=size).cumsum(), observed=Y)
     with pytest.raises(ak.NoExactAnswer, match="depend on its old"):
-        ak.predict(model, {"x": NEW})
-
-
-@pytest.mark.parametrize("observed", [False, True])
-def test_an_autoregression_does_not_restart(observed):
-    with pm.Model(coords={"year": range(2010, 2018)}) as model:
-        mu, start = pm.Normal("b") * pm.Data("x", X, dims="year"), pm.Normal.dist(0, 5)
-        series = pm.AR("u", [0.8], init_dist=start, dims="year", observed=Y if observed else None)
-        pm.Normal("y", mu + series, NOISE, observed=Y, dims="year")
-    with pytest.raises(ak.NoExactAnswer, match="time series"):
         ak.predict(model, {"x": NEW})
 
 

@@ -100,14 +100,9 @@ def test_what_cannot_be_carried_over_is_refused():
         pm.Normal("y", pm.Normal("w", 0, pm.Data("width", 1.0)) * pm.Data("x", X), observed=Y)
     with pytest.raises(ak.BadInput, match="change the prior of w"):
         ak.predict(scaled, {"x": [1.0, 9], "width": 2.0})
-    with pm.Model() as process:
-        x = pm.Data("x", X)
-        pm.MvNormal("y", pm.Normal("m") * x, pm.gp.cov.Matern12(1, 1)(x[:, None]), observed=Y)
-    with pytest.raises(ak.NoExactAnswer, match="depend on each other"):
-        ak.predict(process, {"x": X + 1})
     with pm.Model(coords={"group": ["a", "b"]}) as balanced:
         pm.Normal("y", pm.ZeroSumNormal("u", dims="group")[pm.Data("index", GROUP)], observed=Y)
-    with pytest.raises(ak.NoExactAnswer, match="sum to zero"):
+    with pytest.raises(ak.NoExactAnswer, match="ZeroSumNormal"):
         ak.predict(balanced, {"index": [2]}, coords={"group": ["a", "b", "c"]})
 
 

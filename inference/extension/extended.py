@@ -18,6 +18,9 @@ from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.extension.joint import continuation
+from answerkey.inference.extension.new_data import Change, NewData
+from answerkey.inference.extension.twins import BY_ROW, Twin, misfit, require_drawable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import UNFIT, resized, unsized
 from answerkey.inference.graph.dimensions import (
@@ -34,9 +37,6 @@ from answerkey.inference.graph.dimensions import (
     op_name,
 )
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.whatif.joint import continuation
-from answerkey.inference.whatif.new_data import Change, NewData
-from answerkey.inference.whatif.twins import BY_ROW, Twin, misfit, require_drawable
 
 
 @dataclass(frozen=True)

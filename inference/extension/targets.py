@@ -12,15 +12,15 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.extension.extended import Extender
+from answerkey.inference.extension.twins import Extension, misfit
 from answerkey.inference.graph.copies import UNFIT, unsized
 from answerkey.inference.graph.dimensions import COPIES, SHAPES, Dimensions, index_key, index_source, is_array, op_name
-from answerkey.inference.whatif.extended import Extender
-from answerkey.inference.whatif.twins import Extension, misfit
 
 
 def extension(extender: Extender) -> Extension:
     """Raises BadInput or NoExactAnswer if an observed variable that the new data reach cannot be predicted."""
-    dims, outputs = extender.dims, _Outputs(extender)
+    dims, outputs = extender.dims, Outputs(extender)
     targets, notes, needed, read = {}, [], set[str](), set[Any]()
     for variable in dims.observed:
         state = extender[variable.node]
@@ -110,7 +110,7 @@ def drawn_anew(name: str, which: str) -> str:
     return f"Drawn anew from the model, as the data say nothing of it: {name} for {which}."
 
 
-class _Outputs:
+class Outputs:
     """The Deterministics, over the rows that were asked about and over all the groups."""
 
     def __init__(self, extender: Extender) -> None:

@@ -16,11 +16,11 @@ from pytensor.graph.replace import graph_replace
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, first_line, listing
+from answerkey.inference.extension.joint import Continuation
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import unsized, view
 from answerkey.inference.graph.dimensions import SERIES, Dimensions, ModelVariable, measured
 from answerkey.inference.graph.model import Graph, read_model
-from answerkey.inference.whatif.joint import Continuation
 
 BY_ROW = "Whatever has a value for each row must be pm.Data, or take its shape from one"
 

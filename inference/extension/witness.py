@@ -12,15 +12,15 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import BadInput, NoExactAnswer, first_line
+from answerkey.inference.extension.extended import Extender
+from answerkey.inference.extension.joint import Continuation
+from answerkey.inference.extension.new_data import NewData, require_clear_continuation
+from answerkey.inference.extension.targets import extension
+from answerkey.inference.extension.twins import Extension, Twin
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dimensions import Dimensions, index_source
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
-from answerkey.inference.whatif.extended import Extender
-from answerkey.inference.whatif.joint import Continuation
-from answerkey.inference.whatif.new_data import NewData, require_clear_continuation
-from answerkey.inference.whatif.targets import extension
-from answerkey.inference.whatif.twins import Extension, Twin
 
 type Point = Mapping[str, Array]  # one draw of the free variables
 
@@ -28,6 +28,7 @@ POINTS = 3  # draws of the truth; an identity that fails at all fails at almost 
 _SAME = 1e-6  # relative and absolute: the same arithmetic in another order, with room for a Cholesky factor's rounding
 _SAME_JOINT = 1e-3  # nats, in a sum over a whole series; PyMC's jitter leaves a process's covariance few digits
 _IN_ORDER = "The model reads the rows in their order, and the new ones follow the old."
+_SINGULAR = " Two places may be too near for its covariance: add a little to the diagonal, as pm.gp does."
 
 
 class _Evaluation:
@@ -136,7 +137,8 @@ def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]
     for at in _evaluations(dims, own, points):
         for twin in own.twins:
             name = twin.variable.name
-            _require_in_range(name, at.log_density(twin.rv))
+            is_process = twin.continued and twin.variable.family == "MvNormal"
+            _require_in_range(name, at.log_density(twin.rv), _SINGULAR if is_process else "")
             if not _has_old_law(at, twin):
                 raise _refusal(name, "with the new rows or labels beside them, its old elements have another law")
             if twin.fresh.any() and not twin.fresh.all() and not twin.continued:
@@ -147,10 +149,10 @@ def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]
                 raise _refusal(name, "with the new rows or labels beside them, its old elements have other values")
 
 
-def _require_in_range(name: str, log_densities: Array) -> None:
+def _require_in_range(name: str, log_densities: Array, advice: str = "") -> None:
     """One parameter out of range, in any row, makes PyMC's density zero in all of them."""
     if not np.isfinite(log_densities).any():
-        raise BadInput(f"The new data give {name} a parameter outside its range.")
+        raise BadInput(f"The new data give {name} a parameter outside its range.{advice}")
 
 
 def _require_independent_of_old(at: _Evaluation, twin: Twin) -> None:
