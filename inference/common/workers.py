@@ -14,6 +14,9 @@ from typing import Any
 
 import loky
 
+# loky would take a compiled model for a leak of memory, and replace the worker that holds it.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+
 
 def settle() -> None:
     """Set up a process that is ours alone: no library's log lines, and few garbage collections.
@@ -29,9 +32,7 @@ def local_pool(workers: int) -> Iterator[Any]:
     """Fresh processes, which are killed on the way out, and which end by themselves if this one is killed."""
     lifeline, held = multiprocessing.Pipe(duplex=False)  # nothing is ever sent: it closes when this process ends
     with lifeline, held:
-        pool = loky.ProcessPoolExecutor(
-            max_workers=workers, initializer=_start, initargs=(lifeline,), env={"OPENBLAS_NUM_THREADS": "1"}
-        )
+        pool = loky.ProcessPoolExecutor(max_workers=workers, initializer=_start, initargs=(lifeline,), env=_ENVIRONMENT)
         jobs = pool._call_queue
         try:
             yield pool
