@@ -15,6 +15,7 @@ from typing import Any
 import loky
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from answerkey.inference import least_squares
 from answerkey.inference.common.arrays import TINY, Array, log_sum, numerics
@@ -23,7 +24,7 @@ from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.compare.held_out import MOST_UNITS, HeldOut, declared
 from answerkey.inference.compare.loo import Psis, spread_of_sum
-from answerkey.inference.compare.provenance import arrays_in, reads
+from answerkey.inference.compare.provenance import shuffles
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime, listing
@@ -42,9 +43,22 @@ from answerkey.inference.solve.reference import ERROR, SECONDS, Need, find
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
 _WORTH_RETRYING = 0.5  # of its time; a model that was refused sooner was not short of it
 _COLUMNS = [
-    "loo", "loo_se", "loo_error", "loo_diff", "loo_diff_se", "s_fold", "aic", "bic", "loo_rms", "s_fold_rms",
-    "psis_loo", "psis_error", "psis_k_hat", "psis_verdict",
+    "loo", "loo_se", "loo_error", "loo_diff", "loo_diff_se", "stacking", "s_fold", "aic", "bic", "loo_rms",
+    "s_fold_rms", "psis_loo", "psis_error", "psis_k_hat", "psis_verdict",
 ]  # fmt: skip
+_LEAST_WEIGHT = 1e-12  # in stacking, so that no datum is ever impossible
+_STACKING_GAP = 1e-6  # nats for each unit, by which the weights' score may fall short of the best
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What the page of a comparison needs. The table that `compare` returns has it as `about`."""
+
+    table: pd.DataFrame
+    truths: dict[Any, Posterior]
+    units: pd.Index | None  # that were left out, if that was asked for
+    after: int | None
+    seed: int
 
 
 def compare(
@@ -55,6 +69,7 @@ def compare(
     seconds: float | None = None,
     loo: bool = False,
     by: Any = None,
+    after: int | None = None,
     likelihood: Collection[str] = (),
     as_prior: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
@@ -76,6 +91,8 @@ def compare(
         Give the true leave-one-out score of every model, as `answerkey.loo` finds it, and not only of regressions.
     by : array_like, str or dict, optional
         With `loo`, a label for each datum, so that groups are left out. It is as in `answerkey.loo`.
+    after : int, optional
+        Score each datum from this position on given only those before it, as `answerkey.loo` does. It implies `loo`.
     likelihood : str or collection of str, optional
         The Potentials that are likelihood, with one element for each datum. They must be normalised, and hold the same
         data in each model, which cannot be checked.
@@ -112,6 +129,9 @@ def compare(
 
         - loo_se, loo_error: the standard error of `loo` over the data, and its numerical error.
         - loo_diff, loo_diff_se: `loo` less the best model's, and the standard error of that from the paired data.
+        - stacking: the weights of the mixture of the models' predictions that has the best `loo`.
+
+        With `after` there are these, but no PSIS, and none of a regression's own scores.
 
         A model with no evidence is then not refused, and the table is in order of `loo` if there is one such.
 
@@ -122,8 +142,8 @@ def compare(
     ------
     BadInput
         If the data differ, or an evidence would have no meaning: under an improper prior, an undeclared Potential, a
-        CAR or ICAR term, or a cut of a prior that depends on other unknowns. Also if a truth was loaded from a file,
-        or a setting is out of range.
+        CAR or ICAR term, or a cut of a prior that depends on other unknowns. Also if a truth was loaded without
+        its model, or a setting is out of range.
     NoExactAnswer
         If a model's posterior, or its evidence, cannot be found in the time.
     InvalidPosterior
@@ -152,6 +172,7 @@ def compare(
     require_seed(seed)
     seconds = SECONDS * len(models) if seconds is None else seconds
     require_seconds(seconds)
+    loo = loo or after is not None
     if by is not None and not loo:
         raise BadInput("`by` names the groups to leave out, so it needs loo=True.")
     with shown(progress, "comparing the models") as say:
@@ -159,12 +180,15 @@ def compare(
         with budget.enforced("reading the models"):
             read = {name: _model_in(name, given) for name, given in models.items()}
             likelihood, as_prior = declared(likelihood, as_prior, read.values())
-            entries = {name: _Entry.of(name, read[name], models[name], loo, by, likelihood, as_prior) for name in read}
+            entries = {
+                name: _Entry.of(name, read[name], models[name], loo, by, after, likelihood, as_prior) for name in read
+            }
         _require_same_data(list(entries.values()))
         if loo:
             _require_same_units([x.data for x in entries.values()])
         _solve(list(entries.values()), budget.share(_TRUTHS if loo else 1), seed)
-        solved = {name: (x.data, x.solution) for name, x in entries.items() if x.solution}
+        truths = {name: x.truth for name, x in entries.items() if x.truth}
+        solved = {name: (entries[name].data, solution_of(x)) for name, x in truths.items()}
         with budget.enforced("finding the priors' masses"):
             masses = [_prior_mass(name, *both, as_prior, loo) for name, both in solved.items()]
         scores = _predictive(list(solved.values()), folds, budget, seed, loo)
@@ -176,7 +200,10 @@ def compare(
     table.attrs["missing"] = {name: note for name, note in notes.items() if note}
     order = "loo" if table["log_evidence"].isna().any() and "loo" in table else "log_evidence"
     table.index = pd.Index(list(models), name="model", tupleize_cols=False)
-    return table.sort_values(order, ascending=False, kind="stable")
+    table = table.sort_values(order, ascending=False, kind="stable")
+    data = next(iter(entries.values())).data
+    vars(table)["about"] = Ranking(table.copy(), truths, data.index if loo else None, data.after, seed)  # not a column
+    return table
 
 
 @contextmanager
@@ -191,7 +218,9 @@ def _model_in(name: Any, given: Any) -> Any:
     with _naming(name):
         model = model_of(given)
     if model is None:
-        raise BadInput(f"{name} is a loaded truth, so its data cannot be checked against the others'. Give its model.")
+        raise BadInput(
+            f"{name} is a loaded truth, so its data cannot be checked against the others'. Use load(path, model)."
+        )
     return model
 
 
@@ -199,26 +228,34 @@ def _model_in(name: Any, given: Any) -> Any:
 class _Entry:
     name: Any
     data: HeldOut
-    solution: Distribution | None  # None while it is still to be solved
+    truth: Posterior | None  # None while it is still to be solved
 
     @classmethod
     def of(
-        cls, name: Any, model: Any, given: Any, loo: bool, by: Any, likelihood: list[str], as_prior: list[str]
+        cls,
+        name: Any,
+        model: Any,
+        given: Any,
+        loo: bool,
+        by: Any,
+        after: int | None,
+        likelihood: list[str],
+        as_prior: list[str],
     ) -> "_Entry":
-        solution = solution_of(given) if isinstance(given, Posterior) else None
         with _naming(name):
-            data = HeldOut.of(model, read_graph(model), by, likelihood=likelihood)
+            data = HeldOut.of(model, read_graph(model), by, likelihood=likelihood, after=after)
             data.undeclared(likelihood, as_prior)
             if loo:
                 data.require_separable()
             if found := broadcast_warnings(data.graph):
                 raise BadInput(found[0])
-        return cls(name, data, None if loo and solution and solution.ess < REFERENCE_ESS else solution)
+        serves = isinstance(given, Posterior) and not (loo and solution_of(given).ess < REFERENCE_ESS)
+        return cls(name, data, given if serves else None)
 
 
 def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
     """The models share the time equally. One that used its share in vain tries again with what the others leave."""
-    waiting, retried = deque(x for x in entries if x.solution is None), set[Any]()
+    waiting, retried = deque(x for x in entries if x.truth is None), set[Any]()
     while waiting:
         seconds = max(budget.left / len(waiting), TINY)
         entry = waiting.popleft()
@@ -230,7 +267,7 @@ def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
                 retried.add(entry.name)
                 waiting.append(entry)
             else:
-                entry.solution = outcome.answer()
+                entry.truth = Posterior(outcome.model, outcome.answer())
 
 
 def _prior_mass(name: Any, data: HeldOut, solution: Distribution, as_prior: list[str], excused: bool) -> PriorMass:
@@ -282,27 +319,17 @@ def _evidence(solutions: list[Distribution], masses: list[PriorMass]) -> pd.Data
 
 def _require_same_data(entries: list[_Entry]) -> None:
     first, *others = entries
-    values, missing, shuffles = _data(first.name, first.data), _missing(first.data), _shuffles(first.data)
+    values, missing = _data(first.name, first.data), _missing(first.data)
+    orders = shuffles(first.data.graph, first.data.factors)
     for entry in others:
         same_values = _same(_data(entry.name, entry.data), values)
         same_missing = not missing or _missing(entry.data) in ([], missing)
-        if not (same_values and same_missing and _shuffles(entry.data) == shuffles):
+        if not (same_values and same_missing and shuffles(entry.data.graph, entry.data.factors) == orders):
             raise BadInput(
                 f"The data differ between {first.name} and {entry.name}, so they cannot be compared. "
                 "Both must observe the same values in the same order, and give each value the same kind of term: a "
                 "density, or a probability, as a count or a censored value has."
             )
-
-
-def _shuffles(data: HeldOut) -> list[list[int]]:
-    """The orders into which the graph puts observed values, other than their own. Ties can hide these."""
-    orders = []
-    for factor in (x for x in data.factors if x.role == "observed"):
-        for array in arrays_in(data.graph, factor, of_value=True):
-            terms, places = reads(data.graph, factor, array, of_value=True).nonzero()
-            if len(terms) == factor.logp.size and (np.diff(places) < 0).any():
-                orders.append(places.tolist())
-    return sorted(orders)
 
 
 def _missing(data: HeldOut) -> list[list[int]]:
@@ -362,10 +389,32 @@ def _predictive(
             found[i].note = _score(found[i], data, solution, folds, share, seed, loo)
     if loo:
         best = max(found, key=lambda x: np.nan_to_num(x.elpd.sum(), nan=-np.inf))
-        for own in found:
+        for own, weight in zip(found, _stacking(np.array([x.elpd for x in found]))):
             gaps = own.elpd - best.elpd
+            own.columns["stacking"] = weight
             own.columns.update(loo_se=spread_of_sum(own.elpd), loo_diff=gaps.sum(), loo_diff_se=spread_of_sum(gaps))
     return found
+
+
+def _stacking(elpd: Array) -> Array:
+    """The weights w that maximise Σᵢ log Σₖ wₖ pₖ(yᵢ | y₋ᵢ), or NaN if any term is missing (Yao et al. 2018).
+
+    Less the weights' sum, the mean score has the same maximum over all w ≥ 0. It is concave, so its slopes bound how
+    far short of that a point is.
+    """
+    unknown = np.full(len(elpd), np.nan)
+    if not np.isfinite(elpd).all():
+        return unknown
+    chances = np.exp(elpd - elpd.max(axis=0))
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        mixed = weights @ chances
+        return weights.sum() - np.log(mixed).mean(), 1 - (chances / mixed).mean(axis=1)
+
+    start, bounds = np.full(len(elpd), 1 / len(elpd)), optimize.Bounds(_LEAST_WEIGHT, 1)
+    weights = optimize.minimize(loss, start, jac=True, method="SLSQP", bounds=bounds, tol=1e-16).x
+    weights /= weights.sum()
+    return weights.round(6) if loss(weights)[1].min() > -_STACKING_GAP else unknown
 
 
 def _require_same_units(models: Sequence[HeldOut]) -> None:
@@ -384,7 +433,7 @@ def _score(
     own: _Scores, data: HeldOut, solution: Distribution, folds: int, budget: Budget, seed: int, loo: bool
 ) -> str:
     """Fills in the columns, and returns the note."""
-    regression = Regression.of(solution) if len(data.factors) == 1 else None
+    regression = Regression.of(solution) if len(data.factors) == 1 and data.after is None else None
     notes: list[str] = []
     if regression:
         own.columns |= regression.least_squares_scores(folds)
@@ -407,8 +456,10 @@ def _score(
     found = densities(data, solution, budget, seed, loky.cpu_count() if loo else 1, exactly=not loo)
     total, guess = float(found.elpd.sum()), float(estimate.elpd.sum())
     own.elpd = found.elpd
-    own.columns.update(loo=total, psis_loo=guess, psis_error=guess - total)
-    own.columns.update(psis_k_hat=np.fmax.reduce(estimate.k_hat), psis_verdict=estimate.verdict(total, found.error))
+    own.columns["loo"] = total
+    if data.has_terms:
+        own.columns.update(psis_loo=guess, psis_error=guess - total, psis_k_hat=np.fmax.reduce(estimate.k_hat))
+        own.columns["psis_verdict"] = estimate.verdict(total, found.error)
     if loo:
         own.columns["loo_error"] = found.error
     if found.missing:

@@ -56,7 +56,8 @@ class Reweighted:
 def reweigh(data: HeldOut, solution: Distribution, wanted: Array, budget: Budget, seed: int) -> Reweighted:
     """For the units that `wanted` marks. Raises NoExactAnswer where a check speaks against them all."""
     rng, effects = np.random.default_rng([seed, 1]), OwnEffects.of(data)
-    count = np.clip(_EVALUATIONS / len(data.units) / (effects.nodes if effects else 1), *_DRAWS)
+    width = Program([data.rows]).width if data.joint else len(data.units)  # a process has a whole matrix at each draw
+    count = np.clip(_EVALUATIONS / width / (effects.nodes if effects else 1), *_DRAWS)
     draws = solution.replicated(2 ** round(np.log2(count)), rng)
     leaves, chosen = data.leaves(solution, draws.values), rng.choice(np.flatnonzero(wanted), len(draws.values))
     if not all(np.isfinite(x).all() for x in leaves.values()):

@@ -1,10 +1,12 @@
 """The data of a model as units that can be left out: their log likelihoods, and the model without some of them.
 
-A row is one element of a likelihood's log density. A unit is a row, or all the rows that share a label.
+A row is one element of a likelihood's log density. A unit is a row, or all the rows that share a label. Going
+forwards in time, the units are in order, and each is left out together with all later ones.
 """
 
+import numbers
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +17,16 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.compare.labels import IMPUTED, groups_of
-from answerkey.inference.compare.provenance import alike, arrays_in, may_hold_data, pointwise, second_use
+from answerkey.inference.compare.joint import by_element, is_joint, with_elements
+from answerkey.inference.compare.labels import IMPUTED, TIMES, data_of, groups_of, why_unordered
+from answerkey.inference.compare.provenance import alike, arrays_in, is_scaled, may_hold_data, pointwise, second_use
 from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.flat import to_leaves
-from answerkey.inference.graph.model import Factor, Graph
+from answerkey.inference.graph.model import Factor, Graph, with_ancestors
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution
 
@@ -35,26 +38,84 @@ class HeldOut:
     model: Any
     graph: Graph
     factors: list[Factor]  # whose rows, laid end to end, are the data
-    units: Array  # of each row
+    units: Array  # of each row; −1 for one that is never left out
     index: pd.Index  # of the units
+    joint: Factor | None = None  # the one observed vector, if the rows are its elements
+    after: int | None = None  # going forwards in time: how many units come before those of the index
 
     @classmethod
     def of(
-        cls, model: Any, graph: Graph, by: Any = None, var_name: str | None = None, likelihood: Collection[str] = ()
+        cls,
+        model: Any,
+        graph: Graph,
+        by: Any = None,
+        var_name: str | None = None,
+        likelihood: Collection[str] = (),
+        after: int | None = None,
     ) -> "HeldOut":
-        factors = _chosen(graph, var_name, likelihood)
-        if by is None:
-            return cls.by_row(model, graph, factors)
+        data = cls.by_row(model, graph, _chosen(graph, var_name, likelihood))
         try:
-            units, names = groups_of(by, model, graph, factors)
+            if by is not None:
+                units, names = groups_of(by, model, data.graph, data.factors)
+                data = replace(
+                    data, units=units, index=pd.Index(names, name="group", tupleize_cols=False).infer_objects()
+                )
+            return data if after is None else data._forwards(after, likelihood)
         except Unreadable as error:
             raise BadInput(f"The rows cannot be followed: {error}. Give `by` as a dict, by likelihood.") from error
-        return cls(model, graph, factors, units, pd.Index(names, name="group", tupleize_cols=False).infer_objects())
 
     @classmethod
     def by_row(cls, model: Any, graph: Graph, factors: list[Factor]) -> "HeldOut":
+        joint = factors[0] if len(factors) == 1 and is_joint(graph, factors[0]) else None
+        if joint:
+            graph, elements = by_element(graph, joint)
+            factors = [elements]
         index = pd.Index([x for factor in factors for x in labels(factor.name, factor.logp.shape)], name="datum")
-        return cls(model, graph, factors, np.arange(len(index)), index)
+        return cls(model, graph, factors, np.arange(len(index)), index, joint)
+
+    def _forwards(self, after: int, likelihood: Collection[str]) -> "HeldOut":
+        """Raises BadInput unless the units' order in time is known, and no other data tell of their future."""
+        graph, count = self.graph, len(self.index)
+        if not isinstance(after, numbers.Integral) or isinstance(after, bool) or not 0 <= after <= count - 2:
+            raise BadInput(
+                f"`after` is a position from 0 that leaves at least two of {self.some(count)}; got {after!r}."
+            )
+        if self.index.name == "group":
+            order = self.index.argsort() if pd.api.types.infer_dtype(self.index) in TIMES else None
+            reason = "the labels in `by` are not numbers or dates"
+        else:
+            reason = why_unordered(self.model, graph, self.factors) or ""
+            order = None if reason else np.arange(count)
+        if order is None:
+            raise BadInput(f"The order in time is not known: {reason}. Give each datum's time as `by`.")
+        unknowns = with_ancestors(graph.latents, frozenset[str]().union(*(x.logp.leaves for x in self.factors)))
+        for other in (x for x in _chosen(graph, None, likelihood) if x not in self.factors):
+            if (other.value or other.logp).size > 1 and unknowns.keys() & with_ancestors(
+                graph.latents, other.logp.leaves
+            ):
+                raise BadInput(
+                    f"All the data of {other.name} would stay in, later ones too. Give `by` in place of `var_name`."
+                )
+        if scaled := [x.name for x in self.factors if is_scaled(graph, x)]:
+            raise BadInput(
+                f"{listing(scaled)} is centred or scaled by a statistic of all its data, later ones too. Observe it as "
+                "it was measured, or scale it by fixed numbers."
+            )
+        units = np.maximum(np.argsort(order)[self.units] - after, -1)
+        return replace(self, units=units, index=self.index[order[after:]], after=int(after))
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether leaving a unit out takes just its `totals` from the log density, as reweighting needs."""
+        return self.after is None and (not self.joint or (self._is_by_row and bool(self.rows.leaves)))
+
+    def shown(self) -> pd.DataFrame:
+        """Each unit's data. A group has its number of rows, and the columns in which no group's rows differ."""
+        rows = pd.concat([data_of(self.model, self.graph, x) for x in self.factors], ignore_index=True)[self.units >= 0]
+        if self.index.name == "group":
+            groups = rows.groupby(self.units[self.units >= 0])
+            rows = groups.first().loc[:, (groups.nunique() <= 1).all()].assign(rows=groups.size())
+        return rows.set_axis(self.index)
 
     @property
     def _is_by_row(self) -> bool:
@@ -98,7 +159,7 @@ class HeldOut:
         if len(self.index) < 2:
             raise BadInput(
                 f"There must be at least two data or groups to leave out in turn, and {names} gives {len(self.index)}. "
-                "A joint density, such as that of an MvNormal or a time series, counts as one datum."
+                "A vector counts as one datum, unless it is an MvNormal, an MvStudentT or one of PyMC's time series."
             )
         if len(self.index) > MOST_UNITS:
             raise BadInput(
@@ -111,7 +172,7 @@ class HeldOut:
     def why_still_read(self) -> str | None:
         """How a unit would still inform the model once its own terms are dropped, if it would."""
         try:
-            both = second_use(self.graph, self._by_factor(self.units))
+            both = second_use(self.graph, self._by_factor(self.units), forwards=self.after is not None)
         except Unreadable as error:
             return f"The data may enter the model twice, and cannot be followed through it: {error}."
         if both is None:
@@ -125,8 +186,11 @@ class HeldOut:
             )
         if reader.role == "latent":
             place, advice = f"the prior of {reader.name}", "If that prior is meant to stay fixed, write it in numbers."
-        elif reader is data:
-            place, advice = "its other rows, as a lag does", "Whole series can be left out, with `by`."
+        elif reader.name == data.name and self.after is not None:
+            place, advice = "its earlier rows", "Put the rows in order of time, and let each read only its past."
+        elif reader.name == data.name:
+            place = "its other rows, as a lag does"
+            advice = "Each datum can be predicted from its past, with `after`; or whole series left out, with `by`."
         else:
             place, advice = reader.name, "Leave out whole rows with `by`, or choose other data with `var_name`."
         return f"A datum of {data.name} also enters {place}, so dropping its term would not leave it out. {advice}"
@@ -155,6 +219,8 @@ class HeldOut:
 
     def twins(self) -> Array:
         """For each unit, the first with the same likelihood, as two heads have. Either leaves the same model."""
+        if self.joint:
+            return np.arange(len(self.index))
         kinds, first = alike(self.rows), dict[bytes, int]()
         each = np.split(kinds[np.lexsort([kinds, self.units])], np.cumsum(np.bincount(self.units))[:-1])
         return np.array([first.setdefault(x.tobytes(), i) for i, x in enumerate(each)])
@@ -187,13 +253,17 @@ class HeldOut:
         for factor, kept in changed.items():
             if not len(kept):
                 continue
-            if factor.params and factor.rv.owner.op is factor.op:
+            if self.joint:
+                new, data = with_elements(twin, self.joint, kept)
+            elif factor.params and factor.rv.owner.op is factor.op:
                 new, data = _with_rows(factor, kept)
+            else:
+                new, data = _log_density(factor).ravel()[kept], None
+            if data is None:
+                twin.potentials.append(new)
+            else:
                 twin.observed_RVs.append(new)
                 twin.rvs_to_values[new], twin.rvs_to_transforms[new] = data, None
-            else:
-                new = _log_density(factor).ravel()[kept]
-                twin.potentials.append(new)
             new.name, twin.named_vars[factor.name] = factor.name, new
         return twin
 

@@ -4,7 +4,9 @@ A label belongs to a row of the user's data, which may have been masked, split, 
 term of the likelihood. Where the model does not show which row a term came from, the labels are refused.
 """
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,19 @@ import pandas as pd
 from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.compare.provenance import arrays_in, pointwise, reads, stored
-from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.compare.joint import SERIES
+from answerkey.inference.compare.provenance import arrays_in, pointwise, reads, shuffles, stored
+from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dependence import patterns, summing
-from answerkey.inference.graph.dimensions import Dimension, Dimensions
+from answerkey.inference.graph.dimensions import Dimension, Dimensions, index_source
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, Latent, read_model
 
 IMPUTED = "_observed"  # what PyMC adds to the name of a variable with missing values, for those that are there
+_DATES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")  # as pandas names kinds of labels
+TIMES = (*_DATES, "integer", "floating", "mixed-integer-float")
 
 
 def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
@@ -54,6 +59,52 @@ def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> t
         raise BadInput(f"`by` has no label for the datum at position {blank[0]}.")
     groups, names = pd.factorize(labels)
     return groups[rows], names
+
+
+def data_of(model: Any, graph: Graph, factor: Factor) -> pd.DataFrame:
+    """Each term's row of the user's data, as far as the model shows it: its labels, its value and its predictors."""
+    count, frame = factor.logp.size, from_bambi.fitted_rows(model)
+    if frame is not None and len(frame) == count:
+        formulas = from_bambi.description(model).partition("Family:")[0]
+        read = ["".join(x) for x in re.findall(r"`(.+?)`|(\w+)", formulas)]
+        own_index = {} if frame.index.equals(pd.RangeIndex(count)) else {"index": frame.index.to_numpy()}
+        return frame.filter(dict.fromkeys(read)).assign(**own_index).reset_index(drop=True)
+    places, columns = _along_dims(model, graph, factor), dict[str, Any]()
+    if factor.value is not None and factor.value.size == count:
+        columns[factor.name.removesuffix(IMPUTED)] = factor.value.detail.ravel()
+    for name, latent in graph.latents.items():
+        if (dims := model.named_vars_to_dims.get(name)) and name in factor.logp.leaves:
+            with suppress(Unreadable):
+                places = {dims[axis]: at for axis, at in _places_in(latent, [factor]).items()} | places
+    columns |= {dim: pd.Index(model.coords[dim]).take(at) for dim, at in places.items() if model.coords.get(dim)}
+    indexes = {index_source(x) for x, _ in _Table((), None, model).dims.lookups} if places else set()
+    predictors = set(arrays_in(graph, factor, of_value=False)) - {*arrays_in(graph, factor, of_value=True), *indexes}
+    for array in (x for x in model.data_vars if x in predictors):
+        with suppress(BadInput, Unreadable):
+            values, rows = _placed(stored(array), array, model, graph, [factor], by_name=True)
+            columns[array.name] = values.ravel()[rows]
+    return pd.DataFrame(columns, range(count)).infer_objects()
+
+
+def why_unordered(model: Any, graph: Graph, factors: Sequence[Factor]) -> str | None:
+    """Why the order of the terms may not be that of time."""
+    factor = factors[0]
+    if len(factors) > 1:
+        return f"nothing puts the data of {listing(x.name for x in factors)} in one order"
+    if len(axes := [n for n in _before_imputing(graph, factor)[0] if n > 1]) > 1:
+        return f"{factor.name} has {len(axes)} axes"
+    if shuffles(graph, factors):
+        return f"the model changes the order of {factor.name}"
+    own, frame = _along_dims(model, graph, factor), from_bambi.fitted_rows(model)
+    for name, column in [*data_of(model, graph, factor).items(), *(() if frame is None else frame.items())]:
+        is_clock = pd.api.types.infer_dtype(column) in (TIMES if name in own else _DATES)
+        if is_clock and not column.dropna().is_monotonic_increasing:
+            return f"the rows of {factor.name} are not in order of {name}"
+    for name, latent in graph.latents.items():
+        places = _places_in(latent, factors) if latent.prior.family in SERIES else {}
+        if any((np.diff(at) < 0).any() for at in places.values()):
+            return f"the rows of {factor.name} are not in the order of the series {name}"
+    return None
 
 
 def _as_labels(given: Any) -> Array:

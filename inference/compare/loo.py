@@ -47,9 +47,11 @@ class Psis:
 
     @classmethod
     def of(cls, data: HeldOut, solution: Distribution, seed: int) -> "Psis":
+        elpd, k_hat = np.full((2, len(data.index)), np.nan)
+        if not data.has_terms:
+            return cls(elpd, k_hat, np.nan)
         draws = solution.flat_draws(_PSIS_DRAWS, np.random.default_rng(seed))
         logp = data.log_likelihood(data.leaves(solution, draws))
-        elpd, k_hat = np.empty((2, len(data.index)))
         influence = np.zeros(_PSIS_DRAWS)
         with quiet():
             for i, own in enumerate(logp.T):
@@ -84,7 +86,12 @@ class LeaveOneOut(Shown):
         Its numerical error, as a standard error.
     table : pandas.DataFrame
         A row for each datum, as "y[0]", or for each group, in order of first appearance. `elpd` is its log predictive
-        density given all the others, with the numerical `error`. `psis` and `k_hat` are ArviZ's estimate and Pareto k.
+        density given all the others, with the numerical `error`. `psis` and `k_hat` are ArviZ's estimate and Pareto k,
+        or NaN where it has none. With `after`, the rows are in order of time, and each is given only the earlier ones.
+    data : pandas.DataFrame
+        The same rows' values, labels and predictors, as far as the model shows them.
+    after : int or None
+        As it was given.
     psis_verdict : str
         On the sum of `psis`: "agrees" if it is within 0.1 of `elpd`, with `error` to spare; "differs" if it is beyond
         that by 3 Monte Carlo errors; "ungraded" if `elpd` is NaN; and otherwise "inconclusive".
@@ -120,6 +127,8 @@ class LeaveOneOut(Shown):
     se: float
     error: float
     table: pd.DataFrame
+    data: pd.DataFrame
+    after: int | None
     psis_verdict: str
     reasons: list[str]
     methods: pd.Series
@@ -140,6 +149,7 @@ def loo(
     truth: Any = None,
     by: Any = None,
     *,
+    after: int | None = None,
     var_name: str | None = None,
     likelihood: Collection[str] = (),
     as_prior: Collection[str] = (),
@@ -152,7 +162,8 @@ def loo(
     """Find the true leave-one-out predictive density of each datum or group, and grade ArviZ's PSIS against it.
 
     A closed form is used where there is one. Otherwise the truth's draws are reweighted, with the effects that belong
-    to what is left out integrated out. Where that cannot be shown to be safe, the model is solved again.
+    to what is left out integrated out. Where that cannot be shown to be safe, the model is solved again. If
+    all the data are one vector of a process or a series, its elements are the data.
 
     Parameters
     ----------
@@ -163,6 +174,9 @@ def loo(
         found. A str names a pm.Data that holds the labels, a dimension of the data, a column of a Bambi model's
         data, or a free variable with an element for each group. Labels follow your rows through the masks and
         splits that the model shows. A dict gives each likelihood, by name, the labels of its own data.
+    after : int, optional
+        Predict each datum from this position on, counted from 0, given only those before it. With `by`, the labels
+        are times, as numbers or dates, and this counts the distinct times.
     var_name : str, optional
         The observed variable whose data are left out. By default all are, one variable after another.
     likelihood : str or collection of str, optional
@@ -191,7 +205,8 @@ def loo(
     BadInput
         If the labels do not match the data, a name is unknown, there are fewer than 2 or more than 10,000 data or
         groups, a datum also enters the model elsewhere, as a lag does, a Potential is not named that must be, or the
-        truth was loaded from a file.
+        truth was loaded without its model. With `after`, also if the order in time is not known, or later data would
+        still enter the model.
     NoExactAnswer
         If the model has no truth that can be found in the time.
     InvalidPosterior
@@ -222,14 +237,15 @@ def loo(
         raise BadInput(f"There must be at least 1 worker; got {workers!r}.")
     model = model_of(truth)
     if model is None:
-        raise BadInput("A loaded truth has no model, so nothing can be left out of it. Give the model.")
+        raise BadInput("A loaded truth has no model, so nothing can be left out of it. Use load(path, model).")
     likelihood, as_prior = declared(likelihood, as_prior, [model])
     with shown(progress, "leaving out the data in turn") as say:
         budget = Budget(ERROR, time.monotonic() + seconds, say, scheduler)
         with budget.enforced("reading the model"):
-            data = HeldOut.of(model, read_graph(model), by, var_name, likelihood)
+            data = HeldOut.of(model, read_graph(model), by, var_name, likelihood, after)
             unnamed = data.undeclared(likelihood, as_prior)
             data.require_separable()
+            rows = data.shown()
         if not isinstance(truth, Posterior) or solution_of(truth).ess < REFERENCE_ESS:
             truth = find(model, seed, seconds=_TRUTH * seconds, scheduler=scheduler, progress=say).truth()
         with budget.enforced("running PSIS"), numerics():
@@ -245,6 +261,8 @@ def loo(
         se=spread_of_sum(found.elpd),
         error=found.error,
         table=pd.DataFrame(columns, data.index),
+        data=rows,
+        after=data.after,
         psis_verdict=verdict,
         reasons=_reasons(data, found, estimate, verdict),
         methods=pd.Series(found.routes, data.index, name="method"),
@@ -301,5 +319,12 @@ def _derivation(data: HeldOut, found: UnitDensities) -> str:
         "found beyond the draws.",
         SOLVED_AGAIN: "the model was solved again without it, and its evidence compared with the whole model's.",
     }
+    if data.after is not None:
+        ways[SOLVED_AGAIN] = (
+            "the model was solved on the data before it, and on those up to it, and the evidences compared."
+        )
     counts = Counter(found.routes)
-    return "\n".join(f"For {data.some(counts[route])}, {how}" for route, how in ways.items() if counts[route])
+    steps = [f"For {data.some(counts[route])}, {how}" for route, how in ways.items() if counts[route]]
+    if data.joint and data.has_terms:
+        steps.insert(0, "The data are one Gaussian vector. Each one's likelihood is its density given the others.")
+    return "\n".join(steps)

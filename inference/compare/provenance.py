@@ -22,14 +22,19 @@ from scipy import sparse, stats
 from answerkey.inference.common.arrays import Array, Matrix
 from answerkey.inference.common.budget import tick
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph import support
+from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import Known, lower
 from answerkey.inference.graph.model import Factor, Graph
 from answerkey.inference.graph.opaque import is_foreign
+from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split
 
+TRACED = " traced"  # the leaf that stands for an array
+_PROBED = 32  # data of a custom distribution, that are changed in turn to see which terms move
 _SEARCHED = 200  # rows in which a shifted copy is sought; it may be shifted by up to half of them
 _MOST_COLUMNS = 100  # of an array, that are searched; each takes some milliseconds
 _FEWEST = 5  # rows; in fewer, no copy can be told from chance
@@ -111,8 +116,7 @@ def _feeding(graph: Graph, outputs: Sequence[Any], *, indexes: bool = True) -> l
 def _outputs(graph: Graph, factor: Factor, of_value: bool) -> list[Any]:
     if of_value:
         return [graph.observed[factor.rv]] if factor.role == "observed" else []
-    assert factor.source is not None
-    return [factor.source.output, *factor.source.inputs.values()]
+    return [factor.source.output, *factor.source.inputs.values()] if factor.source else []
 
 
 def arrays_in(graph: Graph, factor: Factor, *, of_value: bool) -> list[Any]:
@@ -138,7 +142,7 @@ def reads(graph: Graph, factor: Factor, array: Any, *, of_value: bool, statistic
     feeding = _feeding(graph, outputs)
     if array not in feeding:
         return sparse.csr_array((factor.logp.size, values.size), dtype=bool)
-    leaf, as_read = ex.leaf(" traced", values.shape, ex.constant(values).kind), dict(graph.known)
+    leaf, as_read = ex.leaf(TRACED, values.shape, ex.constant(values).kind), dict(graph.known)
     known: Known = {x.rv: graph.known[x.rv] for x in graph.factors if x.rv is not None}
     known[array] = leaf
     outer = set(walk(outputs, lambda x: x.owner.inputs if x.owner and x not in known else ()))
@@ -158,7 +162,37 @@ def reads(graph: Graph, factor: Factor, array: Any, *, of_value: bool, statistic
         return patterns([ex.broadcast(by_term, factor.logp.shape)], {leaf: 0}, leaf.size)[0]
     assert factor.source is not None
     known |= dict(zip(factor.source.inputs, lower(outputs[1:], known)))
-    return patterns([pointwise(lower(outputs[:1], known)[0])], {leaf: 0}, leaf.size)[0]
+    by_term = ex.broadcast(pointwise(lower(outputs[:1], known)[0]), factor.logp.shape)
+    return patterns([by_term], {leaf: 0}, leaf.size)[0]
+
+
+def traced(graph: Graph, factor: Factor) -> tuple[Expr, Expr]:
+    """A leaf for its observed value, and its log density as a function of that."""
+    assert factor.source is not None
+    leaf = ex.leaf(TRACED, graph.known[factor.rv].shape, graph.known[factor.rv].kind)
+    inputs = lower(list(factor.source.inputs.values()), {**graph.known, factor.rv: leaf})
+    return leaf, lower([factor.source.output], dict(zip(factor.source.inputs, inputs)))[0]
+
+
+def shuffles(graph: Graph, factors: Sequence[Factor]) -> list[list[int]]:
+    """The orders into which the graph puts observed values, other than their own. Ties can hide these."""
+    orders = []
+    for factor in factors:
+        for array in arrays_in(graph, factor, of_value=True):
+            terms, places = reads(graph, factor, array, of_value=True).nonzero()
+            if len(terms) == factor.logp.size and (np.diff(places) < 0).any():
+                orders.append(places.tolist())
+    return sorted(orders)
+
+
+def is_scaled(graph: Graph, factor: Factor) -> bool:
+    """Whether its data went through a statistic of them all: in the graph, or outside it if their mean is just zero."""
+    for array in arrays_in(graph, factor, of_value=True):
+        own, whole = (reads(graph, factor, array, of_value=True, statistics=x) for x in (False, True))
+        if whole.nnz > own.nnz:
+            return True
+    values = factor.value.detail if factor.value else np.zeros(1)
+    return bool((values != values.round(2)).any() and abs(values.mean()) < _SAME * values.std())
 
 
 def _is_readable(variable: Any, factor: Factor) -> bool:
@@ -167,8 +201,12 @@ def _is_readable(variable: Any, factor: Factor) -> bool:
     return factor.source.inputs.keys().isdisjoint(walk([variable], lambda x: x.owner.inputs if x.owner else ()))
 
 
-def second_use(graph: Graph, units: Mapping[Factor, Array]) -> tuple[Factor, Factor] | None:
-    """Some data, and a factor that would still read one of them once its unit is left out."""
+def second_use(graph: Graph, units: Mapping[Factor, Array], *, forwards: bool) -> tuple[Factor, Factor] | None:
+    """Some data, and a factor that would still read one of them once its unit is left out.
+
+    Going `forwards`, all later units are left out with it, so those may read it. The unit −1 is never left out.
+    """
+    stays = np.greater if forwards else np.not_equal
     for data, own_units in units.items():
         for reader in graph.factors:
             kept_in = units.get(reader, np.full(reader.logp.size, -1))
@@ -176,7 +214,7 @@ def second_use(graph: Graph, units: Mapping[Factor, Array]) -> tuple[Factor, Fac
                 uses = _uses_of_observed(graph, data, reader, reader.role != "potential" or reader not in units)
             else:
                 uses = _uses_of_potential(graph, data, reader)
-            if any((own_units[rows] != kept_in[terms]).any() for rows, terms in uses):
+            if any(stays(own_units[rows], kept_in[terms]).any() for rows, terms in uses):
                 return data, reader
     return None
 
@@ -189,6 +227,8 @@ def _uses_of_observed(graph: Graph, data: Factor, reader: Factor, statistics: bo
         if read.nnz:
             yield (reads(graph, data, array, of_value=True) @ read.T).nonzero()
     assert data.value is not None
+    if reader is data and data.family.startswith("Custom") and data.value.shape == data.logp.shape:
+        yield _uses_by_own_terms(graph, data)
     if data.value.size >= data.logp.size:
         for response in data.value.detail.reshape(data.logp.size, -1).T[:_MOST_COLUMNS]:
             yield from _uses_of_copies(graph, response, reader, statistics=statistics)
@@ -196,6 +236,19 @@ def _uses_of_observed(graph: Graph, data: Factor, reader: Factor, statistics: bo
                 assert reader.value is not None
                 pairs = _matches(response.astype(float), reader.value.detail.ravel().astype(float))
                 yield from ((rows, at * reader.logp.size // reader.value.size) for rows, at in pairs)
+
+
+def _uses_by_own_terms(graph: Graph, data: Factor) -> Pairs:
+    """A user's density may read any of its data, as a series does. Its loop or its Op hides which, so that is tried."""
+    (leaf, logp), values = traced(graph, data), graph.known[data.rv].detail.ravel()
+    rows = np.unique(np.r_[np.linspace(0, leaf.size - 1, _PROBED), np.arange(_PROBED)[: leaf.size]].astype(int))
+    changed = np.tile(values, (len(rows), 1))
+    changed[np.arange(len(rows)), rows] = np.where(values[rows] == values.max(), values.min(), values.max())
+    point = prior_draws(graph.latents, support.windows(graph.latents), 1, np.random.default_rng(0))
+    both = np.vstack([values, changed]).reshape(-1, *leaf.shape)
+    terms = Program([ex.reshape(logp, (leaf.size,))]).over(point | {TRACED: both}, len(both))[0]
+    which, moved = np.nonzero(~np.isclose(terms[1:], terms[0], rtol=1e-12, atol=0, equal_nan=True))
+    return rows[which], moved
 
 
 def _is_parent(graph: Graph, factor: Factor) -> bool:

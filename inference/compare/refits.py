@@ -78,8 +78,11 @@ def _solve(data: HeldOut, out: Array, need: Need, seed: int, bridging: bool, bud
         ).answer()
     except (InvalidPosterior, NoExactAnswer) as error:
         return f"Without it, the model has no answer. {error}"
+    bridging = bridging or found.log_normaliser is None
+    if bridging and data.joint:
+        return "A long run has no evidence, which a joint density needs."
     with numerics():
-        drawn = _log_likelihoods(data, found, out, seed) if bridging or found.log_normaliser is None else None
+        drawn = _log_likelihoods(data, found, out, seed) if bridging else None
     return _Solved(found.log_normaliser, found.log_normaliser_error or 0.0, drawn)
 
 

@@ -23,7 +23,7 @@ from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.compare.harmonic import reweigh
 from answerkey.inference.compare.held_out import HeldOut
-from answerkey.inference.compare.refits import LATE, Refitting
+from answerkey.inference.compare.refits import LATE, Refit, Refitting
 from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.errors import NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.graph import expr as ex
@@ -139,9 +139,12 @@ def densities(
     data: HeldOut, solution: Distribution, budget: Budget, seed: int, workers: int = 1, *, exactly: bool = False
 ) -> UnitDensities:
     """With `exactly`, nothing is sampled, and only so many units are solved again."""
-    count = len(data.index)
+    count, need = len(data.index), Need(exact=exactly, near_sampled=not solution.exact)
+    refitting = Refitting(data, solution, need, seed, workers)
     found = UnitDensities(np.full(count, np.nan), np.full(count, np.nan), np.full(count, "", object))
     with suppress(OutOfTime), budget.enforced("leaving out the data"), numerics():
+        if data.after is not None:
+            return _forwards(found, refitting, budget)
         if (regression := Regression.of(solution)) and data.is_by_row_of(regression.factor.name):
             closed = regression.leave_one_out()
             found.fill(np.isfinite(closed), CLOSED_FORM, closed[np.isfinite(closed)], ROW_ERROR)
@@ -152,11 +155,24 @@ def densities(
         solves = len(np.unique(twins[found.left]))
         if exactly and solves > _EXACT_SOLVES[0]:
             return found.give_up("The closed form does not serve, and there are too many to solve. Pass loo=True.")
-        if not exactly and not (solution.exact and solves <= _EXACT_SOLVES.get(_dimensions(solution), 0)):
+        are_few = solution.exact and solves <= _EXACT_SOLVES.get(_dimensions(solution), 0)
+        if data.has_terms and not exactly and not are_few:
             _reweigh(found, data, solution, budget, seed)
-        need = Need(exact=exactly, near_sampled=not solution.exact)
-        _solve_again(found, twins, Refitting(data, solution, need, seed, workers), budget)
+        _solve_again(found, twins, refitting, budget)
     return found.give_up(LATE)
+
+
+def _forwards(found: UnitDensities, refitting: Refitting, budget: Budget) -> UnitDensities:
+    """Each unit given its past is the density of all from it on, less that of all after it. So the sum is the first."""
+    refits = refitting.each([np.flatnonzero(refitting.data.units >= i) for i in range(len(found.elpd))], budget)
+    for i, (first, rest) in enumerate(zip(refits, [*refits[1:], Refit(0, 0, 0)])):
+        if reason := first.missing or rest.missing:
+            found.missing[i] = reason
+        else:
+            error = float(np.linalg.norm([first.shared, first.own, rest.shared, rest.own]))
+            found.fill(np.array([i]), SOLVED_AGAIN, first.elpd - rest.elpd, error)
+    found.shared, found.own = refits[0].shared, refits[0].own
+    return found
 
 
 def _dimensions(solution: Distribution) -> int:

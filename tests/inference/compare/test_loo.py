@@ -292,7 +292,7 @@ def test_models_with_nothing_to_leave_out(tmp_path):
     with pm.Model() as summed:
         pm.Potential("fit", -((pm.Normal("mu") - np.arange(3)) ** 2).sum())
     with pm.Model() as joint:
-        pm.MvNormal("y", pm.Normal("mu", shape=2), np.eye(2), observed=[0.0, 1])
+        pm.Dirichlet("y", pm.HalfNormal("a", shape=3), observed=[0.2, 0.3, 0.5])
     ak.exact(counts()).save(tmp_path / "truth.nc")
     for given, options, message in (
         (chained, {}, "depends on the data x"),
