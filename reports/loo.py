@@ -18,21 +18,28 @@ from answerkey.reports.results import Results, frame
 
 _NAMED = 3  # points in the picture, and rows in the terminal
 _LONGEST_NAME = 20  # characters of one in the picture
-_LISTED = 10  # rows on a page
-_HEADERS = {"elpd": "true elpd", "error": "its error", "psis": "PSIS", "k_hat": "Pareto k", "method": "found by"}
+_LISTED = 6  # rows on a page
+_MOST_COLUMNS = 6  # of their data
+_HEADERS = {"elpd": "true elpd", "error": "its error", "psis": "PSIS", "k_hat": "Pareto k"}
 
 
-def _headline(result: LeaveOneOut) -> str:
-    if np.isnan(result.elpd):
-        return "Some values are missing, so there is no true leave-one-out elpd."
-    return (
-        f"The true leave-one-out elpd is {result.elpd:,.2f}, with a standard error of {result.se:,.2f} over the data. "
-        f"Its numerical error is {result.error:.1g}."
-    ).replace(" -", " −")
+def _least_expected(result: LeaveOneOut, count: int, columns: list[str]) -> pd.DataFrame:
+    """With their data, as text: a year or a code is not to be rounded."""
+
+    def text(cell: Any) -> str:
+        return f"{cell:.7g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")
+
+    order = np.argsort(result.table["elpd"].to_numpy(), kind="stable")[:count]
+    scores = result.table[columns].iloc[order].dropna(axis=1, how="all").rename(columns=_HEADERS)
+    data = result.data.iloc[order, :_MOST_COLUMNS].map(text, na_action="ignore")
+    rows = _joined(scores, data)
+    return rows[[*rows.columns[scores.shape[1] :], *scores]]
 
 
-def _rows(result: LeaveOneOut) -> pd.DataFrame:
-    return result.table.assign(method=result.methods.to_numpy())
+def _joined(scores: pd.DataFrame, data: pd.DataFrame) -> pd.DataFrame:
+    return scores.assign(
+        **{f"{name} (data)" if name in scores else str(name): x.to_numpy() for name, x in data.items()}
+    )
 
 
 def _picture(result: LeaveOneOut) -> figures.Figure:
@@ -72,23 +79,35 @@ class LooReport(Report[LeaveOneOut]):
                 "psis_verdict": result.psis_verdict,
                 "reasons": result.reasons,
                 "derivation": result.derivation,
+                "after": result.after,
                 "unit": result.table.index.name,
                 "rows": self._labelled().to_dict("records"),
             },
         }
 
+    def headline(self) -> str:
+        result = self.result
+        score = "leave-one-out elpd" if result.after is None else "elpd of one step ahead"
+        if np.isnan(result.elpd):
+            return f"Some values are missing, so there is no true {score}."
+        return (
+            f"The true {score} is {result.elpd:,.2f}, with a standard error of {result.se:,.2f} over the data. "
+            f"Its numerical error is {result.error:.1g}."
+        ).replace(" -", " −")
+
     def _labelled(self) -> pd.DataFrame:
-        rows = _rows(self.result)
+        rows = self.result.table.assign(method=self.result.methods.to_numpy())
         rows["missing"] = [self.result.missing.get(label) for label in rows.index]
         return rows.rename(index=str).reset_index(names="label")
 
     def files(self) -> Files:
-        return {"loo.csv": as_csv(self._labelled())}
+        return {"loo.csv": as_csv(_joined(self._labelled(), self.result.data))}
 
     def _render(self, template: str, **facts: Any) -> str:
         result = self.result
-        rows = _rows(result).sort_values("elpd", kind="stable")[:_LISTED].rename(columns=_HEADERS)
-        return render(template, result=result, headline=_headline(result), picture=_picture(result), rows=rows, **facts)
+        rows = _least_expected(result, _LISTED, list(_HEADERS))
+        pictures = [_picture(result)] if result.table["psis"].notna().any() else []
+        return render(template, result=result, headline=self.headline(), pictures=pictures, rows=rows, **facts)
 
     def page(self, making: Making) -> str:
         return self._render("loo.html", making=making, title=f"Leave-one-out of {self.result.name}")
@@ -99,10 +118,11 @@ class LooReport(Report[LeaveOneOut]):
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         result = self.result
         terminal.heading(console, stored)
-        terminal.say(console, _headline(result))
-        terminal.say(console, f"PSIS {result.psis_verdict}: {' '.join(result.reasons)}")
-        lowest = result.table["elpd"].dropna().nsmallest(_NAMED)
-        if named := ", ".join(f"{label} ({words.number(elpd, 3)})" for label, elpd in lowest.items()):
-            terminal.say(console, f"Least expected: {named}")
+        terminal.say(console, self.headline())
+        rows = _least_expected(result, _NAMED, ["elpd"])
+        cells = ([str(label), *(words.number(x, 3) for x in row)] for label, row in rows.iterrows())
+        terminal._table(console, ["least expected", *rows], cells)
+        if result.table["psis"].notna().any():
+            terminal.say(console, f"PSIS {result.psis_verdict}: {' '.join(result.reasons)}")
         terminal.warn(console, stored)
         terminal.paths(out)
