@@ -9,7 +9,7 @@ from scipy import special
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.explain import reading
 from answerkey.inference.explain.families import BETA, LIKELIHOODS, PARETO, PRIORS, ConjugatePrior, NamedLaw
-from answerkey.inference.explain.maths import ONE, display, let, symbol
+from answerkey.inference.explain.maths import ONE, defined, display, let, symbol
 from answerkey.inference.explain.notation import MOST_LINES, Notation
 from answerkey.inference.explain.reading import Derivation, Observations, known, powers, value_at
 from answerkey.inference.graph import expr as ex
@@ -76,7 +76,7 @@ def _read(factor: Factor, latent: Latent, prior: ConjugatePrior) -> Array | None
 
 
 def _update(latent: Latent, prior: ConjugatePrior, children: Sequence[Factor], notation: Notation) -> Derivation | None:
-    if not (before := reading.parameters(latent.prior, prior)):
+    if not (before := reading.parameters(latent.prior, prior, notation)):
         return None
     x, shape = symbol(notation.name(latent.name)), latent.value.shape
     (a, b), rest, steps, later = before, ONE, [], []
@@ -88,7 +88,8 @@ def _update(latent: Latent, prior: ConjugatePrior, children: Sequence[Factor], n
         y = data.datum(notation.name(factor.name), values)
         c = data.given(notation.free("c", "e"), multipliers, "the multiplier", 1)
         letter, _, meaning = record.other.partition(" ")
-        k = data.given(notation.free(letter), others, f"the {meaning}", 0) if letter else ONE
+        formula = notation.parameter(factor, 1 - record.slot) if letter else None
+        k = data.given(notation.free(letter, "u"), others, f"the {meaning}", 0, formula) if letter else ONE
         first, second, constant = record.terms(y, c, k)
         parameter = c * x if prior.sign > 0 else c / x
         if flipped := prior is BETA and not multipliers.all():
@@ -117,7 +118,7 @@ def _update(latent: Latent, prior: ConjugatePrior, children: Sequence[Factor], n
     if np.isnan(law.values).any():
         return Derivation([latent.name], [*steps, display(rf"{x} \mid \text{{the rest}} \sim {law.maths}")])
     new = {factor: NamedLaw(*rule(data.each(a), data.each(b), c, k)) for factor, data, rule, c, k in later}
-    code = [reading.declared(latent.name, law, shape)]
+    code = [reading.declared(latent.name, law, shape, notation)]
     return Derivation([latent.name], steps, {latent.name: law}, prior.ratio(*before, a, b) * rest, new, code)
 
 
@@ -126,23 +127,27 @@ def _log_beta(a: Array) -> Array:
 
 
 def _dirichlet(latent: Latent, children: Sequence[Factor], notation: Notation) -> Derivation | None:
-    """Each row of probabilities must be a whole row of the variable, in its order."""
+    """Each row of probabilities must be a whole row of the variable."""
     name, shape = latent.name, latent.value.shape
-    counts, log_orders = np.zeros(shape), np.zeros(shape[:-1])
+    counts, log_orders, single = np.zeros(shape), np.zeros(shape[:-1]), []
     for factor in children:
         if factor.family not in ("Categorical", "Multinomial") or factor.params[-1].leaves != {name}:
             return None
         param, y, cells = factor.params[-1], known(factor.value), np.arange(shape[-1])
         index = _scalars(param, latent)[0]
-        whole = param.shape[-1] == shape[-1] and (index - index[..., :1] // len(cells) * len(cells) == cells).all()
+        starts = index[..., :1] // len(cells) * len(cells)
+        whole = param.shape[-1] == shape[-1] and (np.sort(index - starts) == cells).all()
         if not whole or (powers(param, name) != 1).any() or (value_at(param, 1) != 1).any():
             return None
+        if factor.family == "Categorical" and len(shape) == 1 and shape[0] <= MOST_LINES and (index == cells).all():
+            single.append(factor)
         y = y if factor.family == "Multinomial" else np.heaviside(-abs(y[..., None] - cells), 1)  # keeps a NaN
         index, y = np.broadcast_arrays(index.astype(int), y)
         np.add.at(counts.reshape(-1), index, y)
         orders = special.gammaln(y.sum(axis=-1) + 1) - special.gammaln(y + 1).sum(axis=-1)
         np.add.at(log_orders.reshape(-1), index[..., 0] // len(cells), orders)
-    x, before = notation.name(name), symbol("a_0", np.broadcast_to(known(latent.prior.params[0]), shape))
+    x, prior = notation.name(name), np.broadcast_to(known(latent.prior.params[0]), shape)
+    before = defined("a_0", prior, notation.parameter(latent.prior, 0))
     n = symbol(notation.free("n", "c"), counts)
     a = let("a_N", before + n)
     steps = [
@@ -161,10 +166,11 @@ def _dirichlet(latent: Latent, children: Sequence[Factor], notation: Notation) -
         r"$\mathrm{B}(a) = \prod_k \Gamma(a_k) / \Gamma(\sum_k a_k)$, and $M$ is the number of sequences of outcomes "
         "that give these data.",
     ]
-    log = log_orders + _log_beta(a.value) - _log_beta(before.value)
-    evidence = symbol(r"M \, \frac{\mathrm{B}(a_N)}{\mathrm{B}(a_0)}", log=log)
-    code = [f"pm.Dirichlet({name!r}, {reading.python(a.value, shape)})"]
+    orders = symbol("M", np.exp(log_orders), log=log_orders)
+    logs = {"a_N": _log_beta(a.value), "a_0": _log_beta(before.value)}
+    after, earlier = (symbol(rf"\mathrm{{B}}({text})", np.exp(log), log=log) for text, log in logs.items())
+    evidence = orders * after / earlier
+    code = [f"{notation.identifier(name)} = pm.Dirichlet({name!r}, {reading.python(a.value, shape)})"]
     shares = (symbol(f"a_{{N{k}}} / A", share) for k, share in enumerate(np.ravel(a.value / total.value)))
-    single = [y for y in children if y.family == "Categorical" and len(shape) == 1 and shape[0] <= MOST_LINES]
     new = dict.fromkeys(single, NamedLaw("Categorical", *shares)) if single else {}
     return Derivation([name], steps, {name: NamedLaw("Beta", a, total - a)}, evidence, new, code)

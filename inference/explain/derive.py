@@ -11,6 +11,7 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.thresholds import EXACT_ERROR
+from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.explain.conjugate import conjugate
 from answerkey.inference.explain.families import LAWS
 from answerkey.inference.explain.gaussian import gaussian
@@ -32,7 +33,7 @@ def _candidates(graph: Graph, notation: Notation) -> Iterator[Derivation | None]
         group = set[str]().union(*(linked[name] for name in factor.logp.leaves & linked.keys()))
         linked |= dict.fromkeys(group, group)
     for names in dict.fromkeys(map(frozenset, linked.values())):
-        yield gaussian([name for name in linked if name in names], graph, notation)
+        yield from gaussian([name for name in linked if name in names], graph, notation)
     for name, latent in graph.latents.items():
         yield conjugate(latent, [x for x in graph.factors if name in x.logp.leaves and x.name != name], notation)
 
@@ -42,13 +43,17 @@ def derivations(graph: Graph, solved: Graph, evaluate: Callable[..., Array], not
 
     def agrees(name: str, law: Any) -> bool:
         points = law.ppf(_LEVELS)
-        cdf = evaluate("cdf", np.nan_to_num(points), graph.positions[name])
+        try:
+            cdf = evaluate("cdf", np.nan_to_num(points), graph.positions[name])
+        except NoExactAnswer:  # a marginal distribution, which is only derived now, was beyond reach
+            return False
         return bool((np.abs(cdf - law.cdf(points)) <= AGREEMENT).all())
 
     constrained = {name for name, latent in solved.latents.items() if latent.constrained}
     # An unknown on which nothing depends, such as a future datum, integrates to one.
     read = [name for x in graph.factors if x.role != "latent" for name in x.logp.leaves]
-    kept = with_ancestors(graph.latents, [*read, *constrained]) or graph.latents
+    handmade = [name for name, latent in graph.latents.items() if latent.handmade]
+    kept = with_ancestors(graph.latents, [*read, *constrained, *handmade]) or graph.latents
     pruned = replace(graph, latents=kept, factors=[x for x in graph.factors if x.role != "latent" or x.name in kept])
     found: list[Derivation] = []
     for part in filter(None, _candidates(pruned, notation)):
@@ -58,12 +63,12 @@ def derivations(graph: Graph, solved: Graph, evaluate: Callable[..., Array], not
     return found
 
 
-def by_name(graph: Graph, solved: Graph, evaluate: Callable[..., Array]) -> Iterator[str]:
+def by_name(graph: Graph, solved: Graph, evaluate: Callable[..., Array], digits: int) -> Iterator[str]:
     """A plain sentence for each variable whose posterior has a name."""
     for part in derivations(graph, solved, evaluate, Notation(graph)):
         for name, law in part.laws.items():
             meaning = f", which takes {LAWS[law.name][1]}." if LAWS[law.name][1] else "."
-            values = ", ".join(f"{x:.6g}" for x in law.values[:, 0])
+            values = ", ".join(f"{x:.{digits}g}" for x in law.values[:, 0])
             first = f"Each element of {name} has a {law.name} posterior; the first is"
             yield f"{first if law.values.shape[1] > 1 else f'The posterior of {name} is'} {law.name}({values}){meaning}"
 

@@ -21,7 +21,6 @@ LAWS: dict[str, tuple[Any, str]] = {
     "BetaNegBinomial": (stats.betanbinom, ""),
     "BetaPrime": (lambda a, b, s: stats.betaprime(a, b, scale=s), "two shapes and a scale"),
     "Categorical": (lambda *p: stats.rv_discrete(values=(range(len(p)), p))(), ""),
-    "Exponential": (None, "a rate"),
     "Gamma": (lambda a, b: stats.gamma(a, scale=1 / b), "a shape and a rate"),
     "InvGamma": (lambda a, b: stats.invgamma(a, scale=b), "a shape and a scale"),
     "Lomax": (lambda a, b: stats.lomax(a, scale=b), "a shape and a scale"),
@@ -29,11 +28,18 @@ LAWS: dict[str, tuple[Any, str]] = {
     "Normal": (lambda m, v: stats.norm(m, np.sqrt(v)), "a mean and a variance"),
     "Pareto": (lambda a, b: stats.pareto(a, scale=b), "an index and a least value"),
     "t": (lambda k, m, v: stats.t(k, m, np.sqrt(v)), "Student's degrees of freedom, a centre and a squared scale"),
+    # These are only ever priors or likelihoods.
+    "Exponential": (None, "a rate"),
+    "HyperGeometric": (None, "the numbers of successes and of failures in the urn, and the number drawn"),
+    "LogNormal": (None, "the mean and variance of the log"),
+    "StudentT": (None, "degrees of freedom, a centre and a scale"),
+    "TruncatedNormal": (None, "the mean and sd before truncation, and the two ends"),
 }
 
 
 def law_name(name: str) -> str:
-    return r"\mathcal{N}" if name in ("Normal", "MvNormal") else rf"\text{{{re.sub('[^A-Za-z]', '', name)}}}"
+    name = re.sub("_.*|[^A-Za-z]|(?<=Weibull)Beta", "", name)  # PyMC has WeibullBeta, and CustomDist_y
+    return r"\mathcal{N}" if name in ("Normal", "MvNormal") else rf"\text{{{name}}}"
 
 
 class NamedLaw:

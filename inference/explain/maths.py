@@ -3,8 +3,10 @@
 NaN stands for a value that depends on other unknowns. A formula that holds one is shown in symbols alone.
 """
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -13,7 +15,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-DIGITS = 5
+_digits = ContextVar("digits", default=5)
+_LARGEST_LOG = 700  # beyond which a float overflows, or starts to lose digits
 _SIMPLE, _SIMPLE_CHANCE = 100, 10_000  # the largest denominator that is shown, and the same for a probability
 _ROUNDING = 1e-12  # relative: above that of a few operations, and far below the gaps between those fractions
 _MOST_ROWS, _MOST_COLUMNS = 6, 4  # that fit a printed line
@@ -22,21 +25,37 @@ MINUS, TIMES, OVER, _RAISED, _ROOT = "#0 - #1", r"#0 \, #1", r"\frac{#0}{#1}", "
 type Operand = Maths | float
 
 
+@contextlib.contextmanager
+def resolving(mean: Any, sd: Any) -> Iterator[int]:
+    """Within it, numbers have the digits that it takes to show each mean to a hundredth of its sd."""
+    ratios = np.abs(mean) / sd
+    digits = int(np.clip(np.ceil(np.log10(ratios[np.isfinite(ratios)].max(initial=1))) + 3, _digits.get(), 15))
+    token = _digits.set(digits)
+    try:
+        yield digits
+    finally:
+        _digits.reset(token)
+
+
+def from_log(log: float, chance: bool = False) -> str:
+    return rf"\exp({number(log)})" if _LARGEST_LOG < abs(log) < np.inf else number(np.exp(log), chance)
+
+
 def number(value: Any, chance: bool = False) -> str:
     """A simple fraction where decimals would not end, or for a `chance` always. Of a large array, an outline."""
-    x = np.asarray(value, float).squeeze()
+    x, digits = np.asarray(value, float).squeeze(), _digits.get()
     if x.ndim == 1 and len(x) <= _MOST_ROWS:
         return rf"\left({', '.join(map(number, x))}\right)"
     if x.ndim == 2 and len(x) <= _MOST_ROWS and x.shape[1] <= _MOST_COLUMNS:
         return r"\begin{pmatrix}" + r" \\ ".join(" & ".join(map(number, row)) for row in x) + r"\end{pmatrix}"
     if x.ndim:
         shape = " by ".join(map(str, x.shape))
-        return rf"[\text{{{shape} values, from }}{{{number(x.min())}}}\text{{ to }}{{{number(x.max())}}}]"
+        return rf"[\text{{{shape} values, }}{{{number(x.min())}}}\text{{ to }}{{{number(x.max())}}}]"
     near = Fraction(x.item() if abs(x) < _SIMPLE else 0).limit_denominator(_SIMPLE_CHANCE if chance else _SIMPLE)
-    endless = 10**DIGITS % near.denominator
+    endless = 10**digits % near.denominator
     if near.denominator > 1 and abs(float(near) - x) < _ROUNDING * abs(x) and (chance or endless):
         return rf"{'-' if x < 0 else ''}\frac{{{abs(near.numerator)}}}{{{near.denominator}}}"
-    text = f"{x:.0f}" if 10**DIGITS <= abs(x) < 1 / _ROUNDING else f"{x + 0.0:.{DIGITS}g}"
+    text = f"{x:.0f}" if 10**digits <= abs(x) < 1 / _ROUNDING else f"{x + 0.0:.{digits}g}"
     return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
 
 
@@ -77,14 +96,16 @@ class Maths:
         if self.template in (_RAISED, _ROOT) and not (self.args[1].template or power.template or power.value % 1):
             base, power = self.args[0], literal(self.args[1].value * power.value)
         template, need = (_ROOT, SUM) if _is(power, 0.5) else (_RAISED, ATOM)
-        raised = applied(template, np.float_power, base, power, needs=(need,), log=base.log * power.value)
+        log = np.where(power.value == 0, 0, base.log * power.value)
+        raised = applied(template, np.float_power, base, power, needs=(need,), log=log)
         return base if _is(base, 1) or _is(power, 1) else raised
 
     def latex(self, numbers: bool = False, least: int = SUM) -> str:
         """With `numbers`, each symbol that has one value is replaced by it. It is bracketed if below rank `least`."""
         text, rank = self.template, self.rank
         if not text or (numbers and not self.args and alike(self.value) and self is not PI):
-            text = number(self.value.flat[0])
+            log = np.ravel(self.log)[0]
+            text = from_log(log) if abs(log) > _LARGEST_LOG else number(self.value.flat[0])
             rank = SUM if text[0] == "-" else PRODUCT if "times" in text else POWER if "frac" in text else ATOM
         elif self.args:
             parts = [x.latex(numbers, need) for x, need in zip(self.args, self.needs + (SUM,) * len(self.args))]
@@ -112,6 +133,11 @@ def literal(x: Operand) -> Maths:
 
 def let(text: str, definition: Maths) -> Maths:
     return symbol(text, definition.value, log=definition.log, definition=definition)
+
+
+def defined(text: str, value: Any, formula: Maths | None) -> Maths:
+    """A symbol with its value, or with its formula if that value depends on other unknowns."""
+    return let(text, formula) if formula and np.isnan(value).any() else symbol(text, value)
 
 
 def alike(values: Any) -> bool:

@@ -1,6 +1,6 @@
 """What the derivations share: proofs of how an unknown enters a parameter, and sums over the data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,19 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.explain.families import ConjugatePrior, NamedLaw
-from answerkey.inference.explain.maths import MINUS, OVER, SERIES, TIMES, Maths, alike, equation, literal, symbol
+from answerkey.inference.explain.maths import (
+    MINUS,
+    OVER,
+    SERIES,
+    TIMES,
+    Maths,
+    alike,
+    defined,
+    equation,
+    literal,
+    symbol,
+)
+from answerkey.inference.explain.notation import Notation
 from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.model import Factor
 from answerkey.inference.graph.program import Program
@@ -27,7 +39,7 @@ class Derivation:
     laws: Mapping[str, NamedLaw] = field(default_factory=dict)
     evidence: Maths | None = None  # with a value for each independent element
     new: Mapping[Factor, NamedLaw] = field(default_factory=dict)  # of one more datum like each of a factor's
-    code: list[str] = field(default_factory=list)
+    code: Iterable[str] = ()  # it is read once
 
 
 def powers(root: Expr, name: str) -> Array:
@@ -66,20 +78,21 @@ def known(expr: Any) -> Array:
     return np.full(expr.shape, np.nan) if expr.leaves else np.asarray(expr.detail, float)
 
 
-def parameters(factor: Factor, prior: ConjugatePrior) -> list[Maths]:
+def parameters(factor: Factor, prior: ConjugatePrior, notation: Notation) -> list[Maths]:
     """a₀ and b₀, if the factor is a member of that family."""
     read = prior.members.get(factor.family)
-    return list(map(symbol, ("a_0", "b_0"), (read and read(*map(known, factor.params))) or ()))
+    if not (values := read and read(*map(known, factor.params))):
+        return []
+    return list(map(defined, ("a_0", "b_0"), values, [notation.parameter(factor, slot) for slot in (0, -1)]))
 
 
 def python(values: Array, shape: Shape) -> str:
-    text = repr(np.broadcast_to(values, shape).tolist())
-    return f"np.array({text})" if shape else text
+    return f"np.array({np.broadcast_to(values + 0.0, shape).tolist()})" if shape else f"{values.item():.15g}"
 
 
-def declared(name: str, law: NamedLaw, shape: Shape) -> str:
+def declared(name: str, law: NamedLaw, shape: Shape, notation: Notation) -> str:
     params = ", ".join(python(x.value, shape) for x in law.maths.args)
-    return f"pm.{law.name.replace('Inv', 'Inverse')}({name!r}, {params})"
+    return f"{notation.identifier(name)} = pm.{law.name.replace('Inv', 'Inverse')}({name!r}, {params})"
 
 
 class Observations:
@@ -100,10 +113,14 @@ class Observations:
     def datum(self, text: str, values: Array) -> Maths:
         return symbol(text if self.single else f"{{{text}}}_i", values, by_datum=True)
 
-    def given(self, letter: str, values: Array, meaning: str, usual: float = np.nan) -> Maths:
+    def given(self, letter: str, values: Array, meaning: str, usual: float, formula: Maths | None = None) -> Maths:
         """A parameter of each datum. It is left out of the formulas if it has its `usual` value."""
         if (values == usual).all():
             return literal(usual)
+        if formula and np.isnan(values).any():
+            if not formula.by_datum:
+                return formula
+            meaning += f", an element of ${formula}$"
         found = symbol(letter + self.tag, values[0]) if alike(values) else self.datum(letter + self.tag, values)
         self.glosses += f" Write ${' '.join(equation(found).split())}$ for {meaning}."
         return found

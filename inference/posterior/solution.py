@@ -3,6 +3,7 @@
 The parts' log normalising constants add, and scalars of different parts have no covariance.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ import xarray as xr
 from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array, numerics
 from answerkey.inference.errors import NoExactAnswer, listing
+from answerkey.inference.explain.derive import by_name
+from answerkey.inference.explain.maths import resolving
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.flat import flat_values
 from answerkey.inference.graph.model import Graph
@@ -167,7 +170,8 @@ class Solution(Distribution):
     def tree(self, draws: int, chains: int, rng: np.random.Generator, attrs: dict[str, Any]) -> xr.DataTree:
         return build_tree(self.axes, self.graph, self.draw(draws * chains, rng), chains, attrs)
 
-    def describe(self) -> str:
+    def steps(self) -> list[str]:
+        """What the solver did."""
         with numerics():
             counts = Counter(line for x in self._mixtures for line in [*x.given.describe(), *x.integral.describe()])
         lines = [line if count == 1 else f"{line} ({count} parts like this.)" for line, count in counts.items()]
@@ -175,10 +179,14 @@ class Solution(Distribution):
             lines[_MOST_STEPS:] = [f"There are {len(lines) - _MOST_STEPS:,} more steps of these kinds."]
         if len(self._mixtures) > 1:
             lines.insert(0, f"The model splits into {len(self._mixtures):,} independent parts, solved one by one.")
-        lines.append(
-            "An independent check (the witness) compared this with PyTensor's own density, and sought lost mass."
-        )
-        return "\n".join(lines)
+        return lines
+
+    def describe(self) -> str:
+        with numerics(), resolving(self.mean, self.sd) as digits:
+            named = by_name(self.natural, self.graph, self.evaluate, digits) if self.natural else iter(())
+            laws = list(itertools.islice(named, _MOST_STEPS))
+        witness = "An independent check (the witness) compared this with PyTensor's own density, and sought lost mass."
+        return "\n".join([*laws, *self.steps(), witness])
 
 
 def _combine(form: int, scalars: Array, matrix: Array, solved: Solved) -> Law:
