@@ -18,7 +18,7 @@ predict     Predictions at new data, and a grade of any fits' own.
 calibrate   Simulation-based calibration of a method, which needs no truth.
 report      A page for a result, such as that of `check`.
 
-The results' classes are Posterior, Comparison, Grade, Answer, Recommendation, LeaveOneOut and Calibration.
+The results' classes are Posterior, Explanation, Comparison, Grade, Answer, Recommendation, LeaveOneOut and Calibration.
 For a test suite there is `answerkey.testing.assert_agrees`, and for writing a worked example, `answerkey.models`.
 
 Examples
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from answerkey.inference.calibrate.run import Calibration, calibrate
     from answerkey.inference.checking import Comparison, check
     from answerkey.inference.compare.loo import LeaveOneOut, loo
-    from answerkey.inference.explaining import explain
+    from answerkey.inference.explaining import Explanation, explain
     from answerkey.inference.fitting import fit
     from answerkey.inference.grade.verdict import Grade, grade
     from answerkey.inference.posterior.answer import Posterior
@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from answerkey.reports.dispatch import report
 
 __all__ = [
-    "Answer", "BadInput", "Calibration", "Comparison", "Grade", "InvalidPosterior", "LeaveOneOut",
+    "Answer", "BadInput", "Calibration", "Comparison", "Explanation", "Grade", "InvalidPosterior", "LeaveOneOut",
     "NoExactAnswer", "Posterior", "Recommendation", "calibrate", "check", "compare", "exact", "explain", "fit", "grade",
     "load", "loo", "predict", "query", "recommend", "reference", "report", "sensitivity",
 ]  # fmt: skip
@@ -67,7 +67,7 @@ _HOMES = {
     "inference.checking": ["check", "Comparison"],
     "inference.compare.loo": ["loo", "LeaveOneOut"],
     "inference.selection": ["compare"],
-    "inference.explaining": ["explain"],
+    "inference.explaining": ["explain", "Explanation"],
     "inference.fitting": ["fit"],
     "inference.grade.verdict": ["grade", "Grade"],
     "inference.posterior.answer": ["Posterior"],

@@ -13,7 +13,7 @@ from answerkey.inference.common.arrays import Shape, labels, log_sum, numerics
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.explain.derive import AGREEMENT, bayes_table, derivations
 from answerkey.inference.explain.families import LAWS, NamedLaw, law_name
-from answerkey.inference.explain.maths import Maths, alike, display, from_log, number, resolving
+from answerkey.inference.explain.maths import Maths, alike, decimal, display, fraction, from_log, resolving
 from answerkey.inference.explain.notation import MOST_LINES, Notation, plain, table
 from answerkey.inference.explain.reading import Derivation
 from answerkey.inference.graph import expr as ex
@@ -34,6 +34,8 @@ class Explanation:
 
     Attributes
     ----------
+    laws : dict
+        By label, such as "p" or "w[0]": each marginal posterior that has a name, as a frozen `scipy.stats` law.
     predictive : dict
         By observed variable: the frozen `scipy.stats` law of one new datum, where the variable's data are alike.
     table : pandas.DataFrame or None
@@ -42,6 +44,16 @@ class Explanation:
         The steps, with LaTeX between dollar signs.
     code : str or None
         PyMC lines that declare the joint posterior as a prior inside `with pm.Model():`, if it has a name.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import answerkey as ak
+    >>> with pm.Model() as model:
+    ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 1])
+    >>> print(ak.explain(model).code)
+    import pymc as pm
+    rate = pm.Gamma('rate', 6, 3)
     """
 
     _named: dict[str, tuple[NamedLaw, Shape]] = field(repr=False)
@@ -52,7 +64,6 @@ class Explanation:
 
     @cached_property
     def laws(self) -> dict[str, Any]:
-        """By label, such as "p" or "w[0]": each marginal posterior that has a name, as a frozen `scipy.stats` law."""
         named = self._named.items()
         return {x: law.frozen(i) for name, (law, shape) in named for i, x in enumerate(labels(name, shape))}
 
@@ -106,7 +117,9 @@ def _explain(solution: Any, digits: int) -> Explanation:
     parts = derivations(graph, solution.graph, solution.evaluate, notation)
     named = {name: law for part in parts for name, law in part.laws.items()}
     log_evidence = solution.log_evidence
-    held = log_evidence is not None and _same(sum(np.sum(x.evidence.log) for x in parts if x.evidence), log_evidence)
+    derived = graph.log_constant + sum(np.sum(x.evidence.log) for x in parts if x.evidence)
+    held = log_evidence is not None and _same(derived, log_evidence)
+    alone = len(parts) == 1 and not graph.log_constant
     constrained = [name for name, latent in solution.graph.latents.items() if latent.constrained]
     text, predictive = ["### The model", *notation.model(constrained)], dict[str, Any]()
     for part in parts[:_MOST_PARTS]:
@@ -118,17 +131,15 @@ def _explain(solution: Any, digits: int) -> Explanation:
                 like = "" if same else " Let it be like datum $i$. The numbers are for one like the first."
                 text += [f"**A new datum.**{like}", _stated(y, law)]
                 predictive |= {factor.name: law.frozen(0)} if same else {}
-        text += _evidence(part.evidence, alone=len(parts) == 1) if part.evidence and held else []
-    if parts[_MOST_PARTS:]:
-        text.append(
-            f"The working of {notation.names(x for part in parts[_MOST_PARTS:] for x in part.names)} is left out."
-        )
+        text += _evidence(part.evidence, alone) if part.evidence and held else []
+    if omitted := [name for part in parts[_MOST_PARTS:] for name in part.names]:
+        text.append(f"The working of {notation.names(omitted)} is left out, for length.")
     states = bayes_table(graph, solution.axes.coords, solution.evaluate)
     rest = [name for name in graph.latents if name not in named]
     if rest:
         text += _rest(rest, solution, notation) if states is None else _states(states)
     if log_evidence is not None:
-        text.append(f"In all, the log evidence is ${number(log_evidence)}$.")
+        text.append(f"In all, the log evidence is ${decimal(log_evidence)}$.")
     lines = [""] if rest else [line for part in parts for line in part.code]
     imports = ["import numpy as np"] if any("np.array(" in line for line in lines) else []
     code = "\n".join([*imports, "import pymc as pm", *lines]) if all(lines) else None
@@ -168,7 +179,7 @@ def _marginals(part: Derivation, solution: Any, notation: Notation) -> Iterator[
             yield _moments([name], part.laws, solution, notation)
             continue
         mean, sd = _mean_and_sd(solution, solution.positions[name][0])
-        low, high = map(number, law.frozen(0).interval(0.95))
+        low, high = map(decimal, law.frozen(0).interval(0.95))
         yield f"**The posterior** of ${x}$.\n\n{_stated(x, law)}"
         yield f"Mean {mean}; sd {sd}; central 95% interval ${low}$ to ${high}$."
 
@@ -177,7 +188,7 @@ def _mean_and_sd(solution: Any, scalar: int) -> list[str]:
     mean, sd = solution.mean[scalar], solution.sd[scalar]
     if abs(mean) < max(solution.error, _ROUNDING) * sd < np.inf:
         mean = 0.0
-    return ["undefined" if np.isnan(x) else f"${number(x)}$" for x in (mean, sd)]
+    return ["undefined" if np.isnan(x) else f"${decimal(x)}$" for x in (mean, sd)]
 
 
 def _rest(names: list[str], solution: Any, notation: Notation) -> list[str]:
@@ -200,12 +211,11 @@ def _moments(names: list[str], laws: Any, solution: Any, notation: Notation) -> 
 
 def _states(logs: pd.DataFrame) -> Iterator[str]:
     def chance(log: Any) -> str:
-        return f"${from_log(float(log_sum(np.ravel(log))), chance=True)}$"
+        return f"${from_log(float(log_sum(np.ravel(log))), chance=in_fractions)}$"
 
     shown = logs[logs["posterior"].rank(method="first", ascending=False) <= MOST_LINES]
-    rows = [
-        [", ".join(map(plain, x if logs.index.nlevels > 1 else [x])), *map(chance, row)] for x, row in shown.iterrows()
-    ]
+    in_fractions = all(fraction(x, chance=True) is not None for x in np.exp(shown.to_numpy()).flat)
+    rows = [[", ".join(map(plain, np.ravel(x))), *map(chance, row)] for x, row in shown.iterrows()]
     rows.append(["sum", chance(logs["prior"]), "", chance(logs["joint"]), "$1$"])
     yield "### Bayes' table"
     yield "The joint is prior times likelihood. Its sum is the evidence, and dividing by that gives the posterior."

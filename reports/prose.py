@@ -52,6 +52,7 @@ GLOSSARY = {
 def _mathml(latex: str, display: str = "inline") -> str:
     """latex2mathml takes ∼ and ln for letters, and so sets no space around them."""
     found = convert(latex, display=display).replace("<mi>&#x0007E;</mi>", "<mo>∼</mo>")
+    found = found.replace("<mo>&#x0002C;</mo>", '<mo rspace="0.3em">,</mo>')  # or a comma is lost among decimals
     return found.replace("<mi>ln</mi>", '<mo lspace="0" rspace="0.17em">ln</mo>')
 
 

@@ -84,7 +84,7 @@ def test_a_class_describes_its_fields(name):
     if name not in RESULTS:
         fields = inspect.signature(cls).parameters.keys()
     elif dataclasses.is_dataclass(cls):
-        fields = {x.name for x in dataclasses.fields(cls)}
+        fields = {x.name for x in dataclasses.fields(cls) if not x.name.startswith("_")}
     else:
         fields = set(re.findall(r"self\.([a-z]\w*)", inspect.getsource(cls.__init__)))
     assert fields and fields <= described(cls, "Attributes" if name in RESULTS else "Parameters")
@@ -97,6 +97,7 @@ def test_every_result_and_its_methods_are_covered():
         "Comparison",
         "Answer",
         "Calibration",
+        "Explanation",
         "Grade",
         "LeaveOneOut",
         "Recommendation",

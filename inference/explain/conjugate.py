@@ -98,7 +98,7 @@ def _update(latent: Latent, prior: ConjugatePrior, children: Sequence[Factor], n
         sums = data.total(first), data.statistic(r"\max", np.maximum, second) if prior is PARETO else data.total(second)
         which = "" if len(index) == read.shape[1] else f", for the {len(index)} of its values that bear on ${x}$"
         steps += [
-            f"**The likelihood.** The {record.role} of ${y}$ is ${parameter}${which}.{data.glosses}",
+            f"**The likelihood.** For ${y}$, the {record.role} is ${parameter}${which}.{data.glosses}",
             display(rf"p({notation.name(factor.name)} \mid {x}) \propto {prior.kernel(x, *sums)}"),
             display(*data.statistics.values()),
         ]

@@ -117,13 +117,13 @@ class ConjugateLikelihood:
 
 _RATES = (GAMMA, INVERSE_GAMMA)
 LIKELIHOODS = {
-    "Bernoulli": ConjugateLikelihood(0, 1, "probability", "", (BETA,),
+    "Bernoulli": ConjugateLikelihood(0, 1, "chance of success", "", (BETA,),
         lambda y, c, k: (y, ONE - y, ONE), lambda a, b, c, k: ("Bernoulli", a / (a + b))),
-    "Binomial": ConjugateLikelihood(1, 1, "probability", "n number of trials", (BETA,),
+    "Binomial": ConjugateLikelihood(1, 1, "chance of success", "n number of trials", (BETA,),
         lambda y, c, k: (y, k - y, choose(k, y)), lambda a, b, c, k: ("BetaBinomial", k, a, b)),
-    "Geometric": ConjugateLikelihood(0, 1, "probability", "", (BETA,),
+    "Geometric": ConjugateLikelihood(0, 1, "chance of success", "", (BETA,),
         lambda y, c, k: (ONE, y - 1, ONE), lambda a, b, c, k: ("BetaGeometric", a, b)),
-    "NegBinomial": ConjugateLikelihood(1, 1, "probability", "r number of successes", (BETA,),
+    "NegBinomial": ConjugateLikelihood(1, 1, "chance of success", "r number of successes", (BETA,),
         lambda y, c, k: (k, y, choose(y + k - 1, y)), lambda a, b, c, k: ("BetaNegBinomial", k, a, b)),
     "Poisson": ConjugateLikelihood(0, 1, "mean", "", _RATES,
         lambda y, c, k: (y, c, c**y / factorial(y)), lambda a, b, c, k: ("NegBinomial", a, b / (b + c))),

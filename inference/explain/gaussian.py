@@ -217,10 +217,7 @@ def _derivation(names: list[str], graph: Graph, notation: Notation) -> Derivatio
         steps.append(display(rf"{x} \mid {given}\text{{data}} \sim \mathcal{{N}}(m_N, {update.covariance * unit**-1})"))
     flat = sum(len(positions[own]) for own in names if own not in read)
     if noise or not flat:
-        steps += [
-            f"{'The noise' if noise else 'The evidence'} depends on the misfit that is left:",
-            display(update.misfit),
-        ]
+        steps += ["Completing the square leaves a misfit:", display(update.misfit)]
     rest = update.shrinkage * data.product((weight / (PI * 2)) ** 0.5 / jacobian)
     laws, code, evidence = {}, [], rest * exp(-(update.misfit / 2))
     spread, head, scaling = ONE, list[Any](["Normal"]), ""

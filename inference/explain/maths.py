@@ -37,26 +37,38 @@ def resolving(mean: Any, sd: Any) -> Iterator[int]:
         _digits.reset(token)
 
 
+def decimal(x: float) -> str:
+    digits = _digits.get()
+    text = f"{x:.0f}" if 10**digits <= abs(x) < 1 / _ROUNDING else f"{x + 0.0:.{digits}g}"
+    return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
+
+
+def fraction(x: float, chance: bool = False) -> Fraction | None:
+    """The simple one that it equals, if any."""
+    near = Fraction(x if abs(x) < _SIMPLE else 0).limit_denominator(_SIMPLE_CHANCE if chance else _SIMPLE)
+    return near if abs(float(near) - x) <= _ROUNDING * abs(x) else None
+
+
 def from_log(log: float, chance: bool = False) -> str:
-    return rf"\exp({number(log)})" if _LARGEST_LOG < abs(log) < np.inf else number(np.exp(log), chance)
+    if _LARGEST_LOG < abs(log) < np.inf:
+        return rf"\exp({decimal(log)})"
+    return number(np.exp(log), chance=True) if chance else decimal(np.exp(log))
 
 
 def number(value: Any, chance: bool = False) -> str:
     """A simple fraction where decimals would not end, or for a `chance` always. Of a large array, an outline."""
-    x, digits = np.asarray(value, float).squeeze(), _digits.get()
+    x = np.asarray(value, float).squeeze()
     if x.ndim == 1 and len(x) <= _MOST_ROWS:
         return rf"\left({', '.join(map(number, x))}\right)"
     if x.ndim == 2 and len(x) <= _MOST_ROWS and x.shape[1] <= _MOST_COLUMNS:
         return r"\begin{pmatrix}" + r" \\ ".join(" & ".join(map(number, row)) for row in x) + r"\end{pmatrix}"
     if x.ndim:
         shape = " by ".join(map(str, x.shape))
-        return rf"[\text{{{shape} values, }}{{{number(x.min())}}}\text{{ to }}{{{number(x.max())}}}]"
-    near = Fraction(x.item() if abs(x) < _SIMPLE else 0).limit_denominator(_SIMPLE_CHANCE if chance else _SIMPLE)
-    endless = 10**digits % near.denominator
-    if near.denominator > 1 and abs(float(near) - x) < _ROUNDING * abs(x) and (chance or endless):
+        return rf"[\text{{{shape} values, }}{{{decimal(x.min())}}}\text{{ to }}{{{decimal(x.max())}}}]"
+    near = fraction(x.item(), chance)
+    if near and near.denominator > 1 and (chance or 10 ** _digits.get() % near.denominator):
         return rf"{'-' if x < 0 else ''}\frac{{{abs(near.numerator)}}}{{{near.denominator}}}"
-    text = f"{x:.0f}" if 10**digits <= abs(x) < 1 / _ROUNDING else f"{x + 0.0:.{digits}g}"
-    return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
+    return decimal(x.item())
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +122,7 @@ class Maths:
         elif self.args:
             parts = [x.latex(numbers, need) for x, need in zip(self.args, self.needs + (SUM,) * len(self.args))]
             text = r"#0 \times #1" if text == TIMES and re.match(r"\{?\d|\\frac", parts[1]) else text
+            text = r"#0 \cdot #1" if text == TIMES and all(r"\mathrm" in x for x in parts) else text  # two words
             text = re.sub(r"#(\d+)", lambda found: parts[int(found[1])], text)
         return rf"\left({text}\right)" if rank < least else text
 

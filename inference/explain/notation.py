@@ -108,7 +108,7 @@ class Notation:
                 self._notes[name] = f"{_outline(x.value.detail)}, as observed"
             elif x.name in constrained:
                 self._notes[name] = "is also confined by its transform, as to an order or an interval"
-            elif x.value and x.value.shape:
+            elif x.value and x.value.size > 1:
                 self._notes[name] = f"has {' by '.join(map(str, x.value.shape))} elements, counted from 0"
         lines += [f"{self.name(name)} = {self._maths(x, 0, inside=True)}" for name, x in deterministics[:MOST_LINES]]
         lines += [r"\text{and more}"] if max(len(factors), len(deterministics)) > MOST_LINES else []
@@ -130,7 +130,7 @@ class Notation:
 
     def _law(self, rv: Any, depth: int) -> Maths:
         name, args = law_name(family(rv.owner.op).removeprefix("PyMC")), self._arguments(rv, depth)
-        if len(args) == 1 and not args[0].args and args[0].template.startswith(r"\left("):  # a short vector
+        if len(args) == 1 and args[0].template.startswith(r"\left("):  # a short vector
             return symbol(name + str(args[0]))
         return written(name, *args) if args else symbol(name)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from scipy import stats
@@ -75,6 +76,31 @@ def test_formula_solver_and_lecture_agree(name):
     assert len(answers) == len(lesson.questions) and lesson.moments and lesson.pictures and not lesson.warnings
     for label, expected in FIGURES.get(name, {}).items():
         assert answers[label] == approx(expected, rel=2e-7, nan_ok=True), label
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "coin-toss", "die-coin-table", "distributions", "gaussian-parameters", "gaussian-parameters tau=4",
+        "gaussian-algebra", "polynomial-regression", "fruit-box", "fresh-evidence",
+        "flu-network",
+    ],
+)  # fmt: skip
+def test_the_derived_working_has_the_lectures_own_formulas(line):
+    lesson = lesson_of(*line.split())
+    found = ak.explain(lesson.model)
+    for name, (mean, sd) in lesson.moments.items():
+        if found.table is None:
+            derived = np.array([law.stats() for label, law in found.laws.items() if label.partition("[")[0] == name])
+        else:
+            states = np.reshape(pd.factorize(found.table.index.get_level_values(name))[0], (-1, 1))
+            centre = found.table["posterior"].to_numpy() @ states
+            derived = np.c_[centre, found.table["posterior"].to_numpy() @ (states - centre) ** 2]
+        assert derived[:, 0] == approx(np.ravel(mean), rel=1e-8, abs=1e-12), name
+        assert np.sqrt(derived[:, 1]) == approx(np.broadcast_to(np.ravel(sd), len(derived)), rel=1e-8), name
+    if (formula := next((x.formula for x in lesson.questions if x.label == "log evidence"), None)) is not None:
+        assert "**The evidence" in found.markdown or found.table is not None
+        assert f"the log evidence is ${formula:.5g}$" in found.markdown
 
 
 SETTINGS = [
