@@ -99,7 +99,7 @@ def _update(latent: Latent, prior: ConjugatePrior, children: Sequence[Factor], n
         which = "" if len(index) == read.shape[1] else f", for the {len(index)} of its values that bear on ${x}$"
         steps += [
             f"**The likelihood.** For ${y}$, the {record.role} is ${parameter}${which}.{data.glosses}",
-            display(rf"p({notation.name(factor.name)} \mid {x}) \propto {prior.kernel(x, *sums)}"),
+            display(f"p({notation.name(factor.name)} \\mid {x})\n\\propto {prior.kernel(x, *sums)}"),
             display(*data.statistics.values()),
         ]
         a, b, rest = a + sums[0], prior.join(b, sums[1]), rest * data.product(constant)

@@ -205,7 +205,7 @@ def _derivation(names: list[str], graph: Graph, notation: Notation) -> Derivatio
         if weight.by_datum or "MvNormal" in kinds:
             lead, form = f"{lead} The noise has the precision matrix $B$.", r"{%s}^\top B %s"
         update = _regression(design, white, (y - offset).latex(least=ATOM).replace("}_i", "}"), form, prior, x)
-    kernel = unit ** (data.count / 2) * exp(-(unit / 2 * update.squares))
+    kernel = (f"{unit ** (data.count / 2)}\n" if noise else "") + str(exp(-(unit / 2 * update.squares)))
     given = f"{x}, {notation.name(noise[0])}" if noise else x
     steps += [*joining, lead + data.glosses, display(f"p({letter} \\mid {given})\n\\propto {kernel}")]
     steps += [display(data.count, *update.statistics), *update.steps]
