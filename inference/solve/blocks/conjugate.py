@@ -55,8 +55,6 @@ class Conjugates(Block):
         steps, lead = [], f"Given {listing(nodes)}, the" if nodes else "The"
         for member in self.members:
             family = member.kind.title().replace(" ", "")
-            if not nodes and member.latent.value.size == 1:
-                family += "({:.6g}, {:.6g})".format(*member.update(self.task.example, 1).cells.ravel())
             children = listing(factor.name for factor in member.children)
             because = f"is conjugate to {children}" if children else "is updated by no likelihood"
             steps.append(f"{lead} prior of {member.latent.name} {because}, so its posterior is {family}.")

@@ -120,7 +120,7 @@ def _steps(found: SampledCluster) -> list[str]:
         steps.append(f"{f'Given {outer}, the' if outer else 'The'} values of {integrand.inner.describe()}.")
     if outer:
         steps.append(
-            f"{'That leaves' if steps else 'No closed form was found for'} {outer}, integrated in {integrand.dims} "
+            f"{'That leaves' if steps else 'The solver takes'} {outer}, integrated in {integrand.dims} "
             f"dimension{'s' * (integrand.dims > 1)} by importance sampling, around "
             f"{'one mode' if modes == 1 else f'{modes} modes'}."
         )

@@ -128,7 +128,7 @@ class JointQuadrature:
     def describe(self) -> list[str]:
         given, count = self.given, len(self.modes()) if len(self.found.modes) > 1 else 1
         return [
-            f"{'That leaves' if given.describe() else 'No closed form was found for'} {listing(given.continuous)}, "
+            f"{'That leaves' if given.describe() else 'The solver takes'} {listing(given.continuous)}, "
             f"integrated in {given.dims} dimension{'s' * (given.dims > 1)} by {self.found.rule.kind}, around "
             f"{'one mode' if count == 1 else f'{count} modes'}."
         ]
