@@ -1,7 +1,7 @@
 """The whole job: find a model's true posterior, fit the model, and grade the fits."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,11 +19,12 @@ from answerkey.inference.fit.standardise import non_centred as non_centred_copy
 from answerkey.inference.fitting import Methods, fit_by, labelled
 from answerkey.inference.grade.diagnostics import origin_of
 from answerkey.inference.grade.draws import read
-from answerkey.inference.grade.layout import Layout, Terms, Tolerance
+from answerkey.inference.grade.layout import Layout, Named, Terms, Tolerance
 from answerkey.inference.grade.verdict import Grade, grade_on, ungraded
 from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.stored import attach
+from answerkey.inference.query.quantities import VarNames
 from answerkey.inference.solve.reference import SECONDS, Need, find
 
 
@@ -52,7 +53,7 @@ class Comparison(Shown):
     methods : list of str
         The methods that were asked for. Any other name in `fits` is that of draws that were given.
     skipped : dict of str to str
-        The methods that could not fit the model, each with the reason.
+        The methods that could not fit the model, and any given draws that were skipped, each with the reason.
     reference : Posterior or None
         The truth that the fits were graded against, exact or not.
     no_reference : str or None
@@ -114,7 +115,7 @@ def check(
     name: str = "model",
     progress: Say | None = None,
     reference: bool | Posterior = True,
-    var_names: str | Sequence[str] | None = None,
+    var_names: VarNames | None = None,
     draws: int | None = None,
     tune: int | None = None,
     chains: int | None = None,
@@ -123,6 +124,7 @@ def check(
     non_centred: str | Sequence[str] | None = None,
     tolerance: Tolerance = None,
     seconds: float = SECONDS,
+    skip_unreadable: bool = False,
 ) -> Comparison:
     """Find a model's true posterior, fit the model by each method, and grade every fit against the truth.
 
@@ -147,8 +149,8 @@ def check(
     reference : bool or Posterior, default True
         True takes the exact posterior if there is one, and otherwise samples a reference. False takes only an exact
         one. A truth from `exact`, `reference` or `load` is used instead, once it is shown to be of this model.
-    var_names : str or sequence of str, optional
-        Base the verdicts on only these quantities, such as "w", "w[0]" or "exp(w[1])".
+    var_names : str, sequence of str, or dict, optional
+        Base the verdicts on only these quantities, such as "w", "w[0]" or "exp(w[1])". A dict gives them names.
     draws : int, optional
         The number of draws in each chain of each fit. This and the next five are by default left to each method, and
         do not concern a function.
@@ -166,6 +168,8 @@ def check(
         The error to forgive, as for `answerkey.grade`: in posterior sds, or for each quantity in its own units.
     seconds : float, default 600
         The most time to spend on finding a truth.
+    skip_unreadable : bool, default False
+        Record any of `fits` that cannot be read in the result's `skipped`, and grade the others, if there are any.
 
     Returns
     -------
@@ -202,16 +206,29 @@ def check(
     plain = on_all_data(model)
     if sampling.non_centred:  # so that a wrong name is reported before any work
         non_centred_copy(plain, read_model(plain), sampling.non_centred)
-    given = read_given(plain, {given_label(label, chosen): x for label, x in (fits or {}).items()}, terms.names)
+    offered = {given_label(label, chosen): x for label, x in (fits or {}).items()}
     every, grades, skipped = dict[str, xr.DataTree](), dict[str, Grade](), dict[str, str]()
 
+    @contextlib.contextmanager
+    def reading(label: str) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as fault:
+            if not skip_unreadable:
+                raise
+            skipped[label] = str(fault)
+            if offered.keys() <= skipped.keys():
+                raise BadInput(" ".join(f"{x}: {skipped[x]}" for x in offered)) from fault
+
+    given = read_given(plain, offered, terms.names, reading)
+
     def add(label: str, tree: xr.DataTree) -> None:
-        every[label] = tree
         if truth:
             grades[label] = grade_on(tree, truth, terms)
         else:
-            first = next(iter(grades.items()), None)
+            first = next((x for x in grades.items() if x[0] in chosen), None)
             grades[label] = ungraded(read(tree, Layout.of_model(plain), terms.names), terms.names, first)
+        every[label] = tree
         say(News(f"{label}: {grades[label].verdict}"))
 
     early = HeadStart()
@@ -234,28 +251,35 @@ def check(
                 add(label, tree)
         say("grading")
         for label, tree in given.items():
-            add(label, tree)
+            with reading(label):
+                add(label, tree)
     every = {label: every[label] for label in (*chosen, *given) if label in every}  # in the order asked for
-    skipped = {label: skipped[label] for label in chosen if label in skipped}
-    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in every.items()}
-    refused = [method for label in skipped if isinstance(method := chosen[label], str)]
+    skipped = {label: skipped[label] for label in (*chosen, *offered) if label in skipped}
+    # Given fits may be different people's, so a grade speaks only of the fits that were made here.
+    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in every.items() if label in chosen}
+    refused = [way for label in skipped if isinstance(way := chosen.get(label), str)]
     grades = {label: grades[label].beside(fared, refused) for label in every}
     exact = truth if truth and truth.is_exact else None
     return Comparison(name, plain, seed, exact, refusal, every, grades, list(chosen), skipped, truth, no_reference)
 
 
-def read_given(model: Any, fits: Mapping[str, Any], names: list[str] | None) -> dict[str, xr.DataTree]:
+def read_given(
+    model: Any, fits: Mapping[str, Any], names: Named | None, reading: Callable[[str], Any] = contextlib.nullcontext
+) -> dict[str, xr.DataTree]:
     """Read the user's own draws first, so that a fault in them or in the names is reported before any sampling."""
     if not fits and names is None:
         return {}
     with trees.quiet(), numerics():
         layout = Layout.of_model(model)
         quantities = [] if names is None else layout.named(names)
-        given = {label: read(x, layout, names) for label, x in fits.items()}
-        for draws in given.values():
-            for quantity in quantities:
-                draws.of(quantity)
-    return {label: draws.tree for label, draws in given.items()}
+        given = {}
+        for label, source in fits.items():
+            with reading(label):
+                draws = read(source, layout, names)
+                for quantity in quantities:
+                    draws.of(quantity)
+                given[label] = draws.tree
+    return given
 
 
 def seek_truth(

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array, how_many, numerics
 from answerkey.inference.common.thresholds import EXACT_ERROR
 from answerkey.inference.errors import BadInput, NoExactAnswer
+from answerkey.inference.grade.layout import Named
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.names import Names
@@ -23,6 +25,7 @@ COLUMNS = ["mean", "sd", *LEVELS]
 _MOST_SOLVED = 200  # free scalars of an exact truth whose quantiles are solved for, the smallest variables' first
 _DRAWS = 2000, 24_000  # the range of the count of draws for the others
 _ERROR = 0.015  # posterior sds: that of a derived quantity's draws, which would otherwise take longer than the fits
+_SECONDS = 10  # for solving again for the quantities in `also`; draws then serve, and are marked so
 _ROUNDING = 1e-12  # of a distribution's width
 
 
@@ -38,7 +41,7 @@ def of_fit(grade: Grade) -> pd.DataFrame:
     return grade.table.join(found.drop(columns=grade.table.columns, errors="ignore"))
 
 
-def named_in(result: Comparison) -> list[str] | None:
+def named_in(result: Comparison) -> Named | None:
     """The quantities that the verdicts are about, if any were named."""
     return next((grade.var_names for grade in result.grades.values() if grade.var_names), None)
 
@@ -51,7 +54,7 @@ def of_truth(result: Comparison, also: Sequence[str] = ()) -> pd.DataFrame | Non
     """
     if (truth := result.reference) is None:
         return None
-    parts = [_summary(truth, named_in(result) or (), also)]
+    parts = [_summary(truth, named_in(result) or [], also)]
     for grade in result.grades.values():
         if grade.truth_draws is not None and (new := ~grade.table.index.isin(pd.concat(parts).index)).any():
             table = _quantiles(grade.truth_draws[:, new], grade.table.index[new])
@@ -72,17 +75,19 @@ def _free(truth: Posterior) -> pd.DataFrame:
         count = how_many(solution.size, *_DRAWS)
         quantiles[rest] = _quantiles(solution.flat_draws(count, np.random.default_rng(1)), solution.labels)[rest]
     columns = dict(zip(COLUMNS, [solution.mean, solution.sd, *quantiles.T]))
-    return pd.DataFrame(columns | {"from_draws": rest | (not truth.is_exact)}, solution.labels)
+    return pd.DataFrame(columns | {"from_draws": rest | (solution.analytic is None)}, solution.labels)
 
 
-def _summary(truth: Posterior, named: Sequence[str], also: Sequence[str]) -> pd.DataFrame:
-    solution, names, free = solution_of(truth), Names.of(solution_of(truth)), _free(truth)
+def _summary(truth: Posterior, named: Named, also: Sequence[str]) -> pd.DataFrame:
+    solution, names, free = solution_of(truth), Names.of(solution_of(truth), truth.model), _free(truth)
     readable = names.readable(solution.shapes)
     parts, labels = [free], {name: list(free.index[own]) for name, own in solution.positions.items()}
-    if derived := [x for x in dict.fromkeys([*named, *readable, *also]) if x not in labels]:
+    formulas = named if isinstance(named, dict) else {}
+    if derived := {x: formulas.get(x, x) for x in (*named, *readable, *also) if x not in labels}:
         with contextlib.suppress(BadInput, NoExactAnswer):  # then a grade's own true draws serve
             estimands = resolve(derived, names)
-            found = summarise(solution, estimands, deadline=-math.inf, error=_ERROR)  # it solves nothing again
+            deadline = time.monotonic() + _SECONDS if also else -math.inf
+            found = summarise(solution, estimands, deadline=deadline, error=_ERROR)
             table = pd.DataFrame(found.values.T, found.labels, COLUMNS)
             rough = found.error > EXACT_ERROR * (table["upper"] - table["lower"])  # then it is that of draws
             parts.append(table.assign(from_draws=rough | (not truth.is_exact)))

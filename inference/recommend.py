@@ -8,7 +8,7 @@ pass by luck; so a try that agrees is run again with a fresh seed, and only that
 import inspect
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.verdict import grade_on
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
+from answerkey.inference.query.quantities import VarNames
 from answerkey.inference.solve.reference import SECONDS
 
 # ADVI is left out: it is right only where `meanfield` is, which is cheaper.
@@ -70,7 +71,7 @@ class Recommendation(Shown):
         Python that makes `fit` from `model`, with its imports and its seed.
     reference : Posterior
         The truth that the tries were graded against.
-    var_names : list of str or None
+    var_names : list of str, dict or None
         The quantities that the verdicts are about, if any were named.
     tolerance : float or dict of str to float
         The error that was forgiven: in posterior sds, or by quantity in its own units.
@@ -97,7 +98,7 @@ class Recommendation(Shown):
     grade: Grade | None = field(repr=False)
     code: str | None
     reference: Posterior = field(repr=False)
-    var_names: list[str] | None = field(repr=False)
+    var_names: list[str] | dict[str, str] | None = field(repr=False)
     tolerance: float | dict[str, float] = field(repr=False)
 
     def __str__(self) -> str:
@@ -176,7 +177,7 @@ class _Search:
 def recommend(
     model: Any = None,
     *,
-    var_names: str | Sequence[str] | None = None,
+    var_names: VarNames | None = None,
     tolerance: Tolerance = 0.25,
     methods: Methods | None = None,
     reference: bool | Posterior = True,
@@ -194,8 +195,9 @@ def recommend(
     ----------
     model : pymc.Model or bambi.Model, optional
         The model, with its data. It is not changed. Inside ``with model:`` it may be left out.
-    var_names : str or sequence of str, optional
+    var_names : str, sequence of str, or dict, optional
         What you report, such as "w", "w[0]" or "exp(w[1])". By default, every variable and Deterministic.
+        A dict gives them names.
     tolerance : float or dict of str to float, default 0.25
         How far each quantity's mean, and each end of its 95% interval, may be from the truth. A number is in posterior
         sds. A dict gives each quantity's in its own units, and only its keys are graded.

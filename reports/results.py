@@ -42,7 +42,7 @@ class FitRecord(TypedDict, total=False):
     origin: str | None
     remedy: Mapping[str, Any] | None
     settings: Mapping[str, Any]
-    var_names: list[str] | None
+    var_names: list[str] | dict[str, str] | None
     diagnostics: Mapping[str, float]
     variables: ByLabel
 
@@ -61,7 +61,7 @@ class RecommendationRecord(TypedDict):
     summary: str
     method: str | None
     code: str | None
-    var_names: list[str] | None
+    var_names: list[str] | dict[str, str] | None
     tolerance: float
     tolerances: dict[str, float] | None
     tries: InOrder

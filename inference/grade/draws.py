@@ -15,7 +15,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.grade.diagnostics import Sample, group_of, is_independent, pool_ess
 from answerkey.inference.grade.formats import as_chains, as_tree, interleaved
-from answerkey.inference.grade.layout import Layout, Quantity
+from answerkey.inference.grade.layout import Layout, Named, Quantity
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.from_bambi import CENTRED, ROWS, made_draws, reported_name
 from answerkey.inference.query.quantities import Estimand, resolve
@@ -87,7 +87,7 @@ class Draws:
         held = [name for name in layout.deterministics if name in expression.names and self.holds(name)]
         values = {name: self.of(layout.quantity(name)) for name in held}
         stand_ins = {name: ex.leaf(name, names[name].shape, names[name].kind) for name in held}
-        (estimand,) = resolve(expression.text, replace(names, leaves={**names.leaves, **stand_ins}))
+        (estimand,) = resolve(expression.formula, replace(names, leaves={**names.leaves, **stand_ins}))
         self.require(sorted(estimand.expr.leaves - {*self.free, *held}))
         leaves = self.pooled | {name: x.reshape(-1, *names[name].shape) for name, x in values.items()}
         try:
@@ -101,9 +101,9 @@ class Draws:
         return Sample(values, paired, is_independent(self.tree), approximate, pool_ess(self.tree))
 
 
-def read(given: Any, layout: Layout, var_names: Sequence[str] | None = None) -> Draws:
+def read(given: Any, layout: Layout, var_names: Named | None = None) -> Draws:
     """Raises BadInput unless the draws hold the named quantities, or by default every free variable."""
-    tree = as_tree(given, layout, var_names)
+    tree = as_tree(given, layout, list(var_names or ()))
     _require_unweighted(tree, layout)
     draws = _untangled(_before_bambi(_lined_up(tree, layout)))
     for name in draws.lacking:

@@ -152,7 +152,8 @@ class PreparedTruth:
         else:
             self.flat = solution.flat_draws(count, np.random.default_rng(_SEED))
         self.free = {x: self.flat[:, solution.positions[x]].reshape(count, *s) for x, s in solution.shapes.items()}
-        self.layout = Layout(solution.shapes, solution.axes, natural, {name: x.shape[1:] for name, x in stored.items()})
+        self._names, shapes = Names.of(solution, truth.model), {name: x.shape[1:] for name, x in stored.items()}
+        self.layout = Layout(solution.shapes, solution.axes, natural, shapes, self._names.inputs)
         self._stored = stored
         self._parts: dict[tuple[Quantity, ...], Expected] = {}
         self._summaries: dict[tuple[Quantity, ...], Summaries] = {}
@@ -163,13 +164,9 @@ class PreparedTruth:
             return None
         return np.hstack([free[name].reshape(len(free[name]), -1) for name in self.free])
 
-    @cached_property
-    def _names(self) -> Names:
-        return Names.of(self.solution)
-
     def _estimand(self, quantity: Quantity) -> Estimand:
         if quantity.expression:
-            return resolve(quantity.name, self._names)[0]
+            return resolve({quantity.name: quantity.formula}, self._names)[0]
         return quantity.estimand(self._names[quantity.name])
 
     def summaries(self, quantities: Sequence[Quantity]) -> Summaries:

@@ -14,23 +14,26 @@ from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program
+from answerkey.inference.query.inputs import ModelInputs
 from answerkey.inference.query.names import Names
-from answerkey.inference.query.quantities import Estimand, resolve
+from answerkey.inference.query.quantities import Estimand, VarNames, by_name, resolve
 
 MOST_NAMED = 2000  # scalars of a named Deterministic, each of which needs thousands of true draws
 _MOST_WORK = 1e10  # nanoseconds to work out one Deterministic at every draw
+type Named = list[str] | dict[str, str]  # quantities, or each one's expression by its name
 type Tolerance = float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """Some elements of one variable, or an expression, whose name is then its text."""
+    """Some elements of one variable, or an expression, whose name is by default its text."""
 
     name: str
     shape: Shape
     elements: tuple[int, ...]  # places in the flattened variable
     free: bool
     expression: Estimand | None = field(default=None, compare=False)
+    formula: str = ""  # which tells apart two expressions that were given one name
 
     @property
     def size(self) -> int:
@@ -59,6 +62,7 @@ class Layout:
     axes: Axes
     natural: Graph | None  # the model, if it is at hand and can be read
     stored: Mapping[str, Shape] = field(default_factory=dict)  # without it, the Deterministics that a truth kept
+    inputs: ModelInputs | None = None
 
     @classmethod
     def of_model(cls, model: Any) -> "Layout":
@@ -67,7 +71,8 @@ class Layout:
         except Unreadable:
             lengths = model.eval_rv_shapes()
             return cls({rv.name: tuple(map(int, lengths[rv.name])) for rv in model.free_RVs}, Axes.of(model), None)
-        return cls({name: x.value.shape for name, x in graph.latents.items()}, Axes.of(model), graph)
+        shapes = {name: x.value.shape for name, x in graph.latents.items()}
+        return cls(shapes, Axes.of(model), graph, inputs=ModelInputs(model))
 
     @property
     def deterministics(self) -> list[str]:
@@ -81,7 +86,7 @@ class Layout:
     def vocabulary(self) -> Names:
         """What an expression may name."""
         if self.natural:
-            return Names.of_graph(self.natural, self.axes)
+            return Names.of_graph(self.natural, self.axes, self.inputs)
         return Names.of_shapes({**self.shapes, **self.stored}, self.axes)
 
     def shape(self, name: str) -> Shape:
@@ -111,7 +116,7 @@ class Layout:
         assert self.natural is not None
         return {name: x.astype(self.natural.latents[name].leaf.dtype, copy=False) for name, x in free.items()}
 
-    def named(self, var_names: Sequence[str]) -> list[Quantity]:
+    def named(self, var_names: VarNames) -> list[Quantity]:
         """The free variables first, then the Deterministics, then the expressions."""
         chosen, expressions = dict[str, set[int]](), dict[str, Quantity]()
         if not var_names:
@@ -123,7 +128,7 @@ class Layout:
             if x.variable:
                 chosen.setdefault(x.variable, set()).update(x.elements)
             else:
-                expressions[x.text] = Quantity(x.text, (size,) * (size > 1), tuple(range(size)), False, x)
+                expressions[x.text] = Quantity(x.text, (size,) * (size > 1), tuple(range(size)), False, x, x.formula)
         names = [x for x in self.names if x in chosen]
         variables = [Quantity(x, self.shape(x), tuple(sorted(chosen[x])), x in self.shapes) for x in names]
         return [*variables, *expressions.values()]
@@ -131,15 +136,17 @@ class Layout:
 
 @dataclass(frozen=True)
 class Terms:
-    names: list[str] | None = None
+    names: Named | None = None
     tolerance: float | None = None  # in posterior sds; None leaves it to the kind of fit
     by_quantity: dict[str, float] | None = None  # in each one's own units
     equivalence: bool = False  # whether errors must be shown to be within the tolerance, not just not shown beyond it
 
     @classmethod
-    def of(cls, tolerance: Tolerance, var_names: str | Sequence[str] | None, *, equivalence: bool = False) -> "Terms":
+    def of(cls, tolerance: Tolerance, var_names: VarNames | None, *, equivalence: bool = False) -> "Terms":
         """Raises BadInput."""
-        names = None if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
+        names: Named | None = by_name(var_names) if isinstance(var_names, Mapping) else None
+        if names is None and var_names is not None:
+            names = [var_names] if isinstance(var_names, str) else list(var_names)
         if not isinstance(tolerance, Mapping):
             if equivalence and not _positive(tolerance):
                 raise BadInput(f"The tolerance must be above zero, or a dict by quantity; got {tolerance!r}.")
@@ -154,14 +161,16 @@ class Terms:
                 raise BadInput(f"The tolerance of {name} must be a number above zero; got {value!r}.")
         if lacking := [name for name in names or () if name not in tolerance]:
             raise BadInput(f"Only quantities with a tolerance are graded, so give one for {listing(lacking)} too.")
-        return cls(list(tolerance), 0.0, {name: float(value) for name, value in tolerance.items()}, True)
+        graded = {name: names.get(name, name) for name in tolerance} if isinstance(names, dict) else list(tolerance)
+        return cls(graded, 0.0, {name: float(value) for name, value in tolerance.items()}, True)
 
     def margins(self, labels: Sequence[str], layout: Layout) -> Array | float:
         """Each scalar's tolerance in its own units, the least if it is named twice; or else one for all, in sds."""
         if self.by_quantity is None:
             return self.tolerance or 0.0
         widest_first = sorted(self.by_quantity.items(), key=lambda x: -x[1])
-        own = {label: value for name, value in widest_first for label in layout.named([name])[0].labels}
+        formulas = by_name(self.names or ())
+        own = {label: value for name, value in widest_first for label in layout.named({name: formulas[name]})[0].labels}
         return np.array([own[label] for label in labels])
 
 

@@ -125,8 +125,8 @@ class Grade(Shown):
         The error that was forgiven; for a mean, in posterior sds.
     settings : dict
         What the draws record of how they were made, such as ``chains``, ``draws`` and ``tune``.
-    var_names : list of str or None
-        The quantities that the verdict is about, if any were named.
+    var_names : list of str, dict or None
+        The quantities that the verdict is about, if any were named. It is a dict if they were given as one.
     relabelled : Grade or None
         Where a mixture's labels can swap, the grade with its components sorted.
     tolerances : dict of str to float, or None
@@ -159,7 +159,7 @@ class Grade(Shown):
     truth_draws: Array | None = field(default=None, repr=False)
     tolerance: float = field(default=0.0, repr=False)
     settings: dict[str, int | float | str] = field(default_factory=dict, repr=False)
-    var_names: list[str] | None = field(default=None, repr=False)
+    var_names: list[str] | dict[str, str] | None = field(default=None, repr=False)
     relabelled: "Grade | None" = field(default=None, repr=False)
     tolerances: dict[str, float] | None = field(default=None, repr=False)
     origin: str | None = field(default=None, repr=False)

@@ -1,6 +1,5 @@
 """Choose the scalars to grade, and gather a fit's draws of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from answerkey.inference.grade.diagnostics import Sample
 from answerkey.inference.grade.draws import Draws
 from answerkey.inference.grade.expected import PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
-from answerkey.inference.grade.layout import Quantity
+from answerkey.inference.grade.layout import Named, Quantity
 
 MOST_UNNAMED, _IN_ALL, _LEAST = 100, 600, 10  # scalars of one Deterministic: each costs time, and dilutes every test
 
@@ -28,7 +27,7 @@ class Scope:
         return [label for quantity in self.quantities for label in quantity.labels]
 
 
-def choose(draws: Draws, var_names: Sequence[str] | None, key: PreparedTruth | None) -> Scope:
+def choose(draws: Draws, var_names: Named | None, key: PreparedTruth | None) -> Scope:
     """The named quantities, or by default all. Without a truth, `key` is None."""
     values, notes = _all(draws, key) if var_names is None else (_named(draws, var_names, key), [])
     # Correlations are tested among free variables, and among Deterministics that are named or stand in for them.
@@ -37,7 +36,7 @@ def choose(draws: Draws, var_names: Sequence[str] | None, key: PreparedTruth | N
     return Scope(list(values), draws.sample(np.concatenate(list(values.values()), axis=2), paired), notes)
 
 
-def _named(draws: Draws, var_names: Sequence[str], key: PreparedTruth | None) -> dict[Quantity, Array]:
+def _named(draws: Draws, var_names: Named, key: PreparedTruth | None) -> dict[Quantity, Array]:
     quantities = draws.layout.named(var_names)
     for quantity in (x for x in quantities if not x.free):
         try:

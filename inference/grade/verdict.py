@@ -6,7 +6,7 @@ quantity's own units), and explain it (`causes`).
 """
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,13 +26,14 @@ from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.expected import PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.geometry import Geometry
-from answerkey.inference.grade.layout import Terms, Tolerance
+from answerkey.inference.grade.layout import Named, Terms, Tolerance
 from answerkey.inference.grade.relabel import relabelled
 from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.support import Support
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.phrases import LONG_RUN
+from answerkey.inference.query.quantities import VarNames
 
 __all__ = ["Grade", "grade", "ungraded"]
 
@@ -40,9 +41,7 @@ __all__ = ["Grade", "grade", "ungraded"]
 _prepared: "weakref.WeakKeyDictionary[Posterior, tuple[Geometry, Support | None]]" = weakref.WeakKeyDictionary()
 
 
-def grade(
-    fit: Any, exact: Posterior, tolerance: Tolerance = None, *, var_names: str | Sequence[str] | None = None
-) -> Grade:
+def grade(fit: Any, exact: Posterior, tolerance: Tolerance = None, *, var_names: VarNames | None = None) -> Grade:
     """Test whether draws come from the true posterior.
 
     Parameters
@@ -59,9 +58,10 @@ def grade(
 
         A dict gives each quantity's tolerance in its own units, and only its keys are graded. The verdict is then
         "agrees" only if the mean and the 2.5% and 97.5% points of each are shown to be within it.
-    var_names : str or sequence of str, optional
+    var_names : str, sequence of str, or dict, optional
         The quantities that the verdict is about: free variables, Deterministics, scalars such as "w[0]", or
         expressions such as "exp(w[1])". By default, every free variable and the Deterministics that the draws hold.
+        A dict gives them names, which a dict of tolerances then uses.
 
     Returns
     -------
@@ -187,7 +187,7 @@ class _Grading:
         """How far the verdict reaches."""
         if self.terms.names is not None:
             others = self._wrong_elsewhere() if assessment.verdict == "agrees" else []
-            names = self.terms.names
+            names = list(self.terms.names)
             yield found("good enough", names=names, others=others) if others else found("named", names=names)
         if self.truth.method == LONG_RUN and not self.draws.attrs.get("approximate"):
             yield found("long run")
@@ -231,7 +231,7 @@ def _worst(table: pd.DataFrame) -> dict[str, float]:
     return {"mean_error": float(table["mean_error"].abs().max()), "sd_ratio": float(furthest)}
 
 
-def ungraded(draws: Draws, names: list[str] | None, beside: tuple[str, Grade] | None) -> Grade:
+def ungraded(draws: Draws, names: Named | None, beside: tuple[str, Grade] | None) -> Grade:
     """With no truth: ArviZ's diagnostics, and how far the draws lie from another fit's."""
     with quiet(), numerics():
         chosen = scope.choose(draws, names, None)

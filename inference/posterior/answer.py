@@ -4,7 +4,7 @@ import contextlib
 import html
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -371,16 +371,20 @@ class Posterior:
         return trees.with_predictions(self.sample(draws, chains, seed), self.model, seed)
 
     def summary(
-        self, var_names: str | Sequence[str] | int | None = None, *, scalars: int | None = None, ci_prob: float = 0.95
+        self,
+        var_names: str | Sequence[str] | Mapping[str, str] | int | None = None,
+        *,
+        scalars: int | None = None,
+        ci_prob: float = 0.95,
     ) -> pd.DataFrame:
         """A table of each scalar's moments and equal-tailed interval.
 
         Parameters
         ----------
-        var_names : str or sequence of str, optional
+        var_names : str, sequence of str, or dict, optional
             Quantities: variables, scalars, Deterministics such as Bambi's "1|group", or expressions of the query
             language such as "exp(b[1])". An LKJCholeskyCov named "chol" also has "chol_corr" and "chol_stds". By
-            default, the free variables. A whole number here is taken as `scalars`.
+            default, the free variables. A dict names them. A whole number here is taken as `scalars`.
         scalars : int, optional
             Give only this many scalars, from the first. By default, all.
         ci_prob : float, default 0.95
@@ -405,7 +409,7 @@ class Posterior:
         if var_names is not None:
             from answerkey.inference.query.summaries import table  # it lies above, since it may solve a model again
 
-            return table(self._solution, var_names, ci_prob, columns).iloc[:scalars]
+            return table(self._solution, self.model, var_names, ci_prob, columns).iloc[:scalars]
         solution, first = self._solution, np.arange(self._solution.size)[:scalars]
         quantiles = solution.evaluate("quantile", levels[:, None], first)
         figures = np.vstack([solution.mean[first], solution.sd[first], quantiles])

@@ -21,20 +21,22 @@ from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled
-from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.evaluation import Evaluation, calls
+from answerkey.inference.query.evaluation import Evaluation
 from answerkey.inference.query.exact import ExactMeasure, Impossible, Infinite, MayBeInfinite, vouch_for
-from answerkey.inference.query.language import Reader, names_in, parse
+from answerkey.inference.query.language import Reader, calls, names_in, parse, variable_of
 from answerkey.inference.query.marginal import restate
 from answerkey.inference.query.monte_carlo import DRAWN, EmpiricalMeasure, Unanswerable, estimate
 from answerkey.inference.query.names import Names
-from answerkey.inference.query.prior import exact_prior, prior_of
+from answerkey.inference.query.new_datum import with_new_data
+from answerkey.inference.query.prior import exact_prior, predictive_of, prior_of
 from answerkey.inference.solve.exact import solve_model
+from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import ERROR, SECONDS, find
 
 # How far a query on a marginal may move when half the nodes are used. The full rule's error is far smaller than that.
@@ -72,6 +74,8 @@ class Answer:
         Whether it was found without draws.
     warnings : list of str
         Those of the truth that it was found from.
+    left_out : list of str
+        The observed variables that the query names, whose data the answer therefore does not use.
 
     Examples
     --------
@@ -94,6 +98,7 @@ class Answer:
     method: str = CLOSED_FORM
     is_exact: bool = True
     warnings: list[str] = field(default_factory=list, compare=False, repr=False)
+    left_out: list[str] = field(default_factory=list, repr=False)
 
     def __float__(self) -> float:
         return float(self.value)
@@ -102,6 +107,9 @@ class Answer:
         return bool(self.value)
 
     def __str__(self) -> str:
+        return self._stated() + (f", with the data of {listing(self.left_out, 12)} left out" if self.left_out else "")
+
+    def _stated(self) -> str:
         if isinstance(self.value, bool):
             return f"{self.question}: {'yes' if self.value else 'no'}"
         if not self.is_exact:
@@ -112,19 +120,51 @@ class Answer:
 
 
 def _released(model: Any, *nodes: ast.expr | None) -> set[str]:
-    """The observed variables that a query names, which it treats as unknown."""
-    return {rv.name for rv in model.observed_RVs} & _named(*nodes)
+    """The observed variables that a query names outside prior(), which it treats as unknown."""
+    observed = set() if model is None else {rv.name for rv in model.observed_RVs}
+    return observed & _named(*map(_without_priors, filter(None, nodes)))
+
+
+def _require_some_data(model: Any, release: set[str], *nodes: ast.expr | None) -> None:
+    """y[0] > 1 looks like a question about one datum, but it leaves all of y out."""
+    if not release or len(release) < len(model.observed_RVs):
+        return
+    parts = [x for node in filter(None, nodes) for x in ast.walk(_without_priors(node))]
+    several = {x.name for x in read_graph(model).factors if x.name in release and x.value and x.value.size > 1}
+    for x in parts:
+        if isinstance(x, ast.Subscript) and (name := variable_of(x)) in several:
+            raise BadInput(
+                f"Naming {ast.unparse(x)} leaves out all of {name}, and then no observed variable is left. For one "
+                f"more datum, given the old ones, write new({name}). To ask without the data, write prior(...)."
+            )
+
+
+def _without_priors(node: ast.expr) -> ast.expr:
+    tree = ast.Expression(copy.deepcopy(node))
+    return _Constants(dict.fromkeys(_priors_in(tree), 0.0)).visit(tree).body  # type: ignore[no-any-return]
+
+
+def needs_truth(model: Any, event: str, given: str | None = None) -> bool:
+    """Whether `query` would use a truth of the whole model."""
+    asked, condition = parse(event), None if given is None else parse(given)
+    return not calls(asked, "prior") and not _released(model_of(model), asked, condition)
+
+
+def _new_in(*nodes: ast.expr | None) -> list[str]:
+    """The observed variables of which a query asks for one more datum."""
+    parts = [x for node in filter(None, nodes) for x in ast.walk(node) if calls(x, "new") and variable_of(x)]
+    return sorted({variable_of(x.args[0]) or "" for x in parts})
 
 
 def _named(*nodes: ast.expr | None) -> set[str]:
     return {name for node in nodes if node for name in names_in(node)}
 
 
-def _ask(solution: Solution, model: Any, condition: ast.expr | None, asked: ast.expr) -> Evaluation:
+def _ask(solution: Solution, model: Any, names: Names, condition: ast.expr | None, asked: ast.expr) -> Evaluation:
     """Exactly: under the whole posterior, or else under the marginal of the scalars that the query names."""
     named = _named(asked, condition)
     vouch_for(solution, named)
-    measure, names = ExactMeasure(solution, partial(exact_prior, model, named)), Names.of(solution)
+    measure = ExactMeasure(solution, partial(exact_prior, model, named))
     try:
         return Evaluation(measure, names, condition, asked)
     except Infinite:
@@ -149,6 +189,7 @@ class _Asking:
     """What all the parts of one query share."""
 
     model: Any
+    extended: Any  # with a variable for each new datum
     condition: ast.expr | None
     text: str
     budget: Budget
@@ -158,11 +199,11 @@ class _Asking:
 def _answer(asking: _Asking, solution: Distribution, asked: ast.expr) -> Answer:
     """Exactly if possible, and otherwise from draws."""
     condition, text = asking.condition, asking.text
-    names, refusal = Names.of(solution), None
+    names, refusal = Names.of(solution, asking.model), None
     if solution.analytic:
         try:
             with asking.budget.enforced("solving the query"):
-                result = _ask(solution.analytic, asking.model, condition, asked)
+                result = _ask(solution.analytic, asking.extended, names, condition, asked)
         except (Infinite, MayBeInfinite):
             raise
         except NoExactAnswer as reason:
@@ -185,9 +226,8 @@ def _answer(asking: _Asking, solution: Distribution, asked: ast.expr) -> Answer:
     return Answer(f"p({text})" if is_event else text, value, None, error, method, False)
 
 
-def _truth(asking: _Asking, posterior: Any, asked: ast.expr) -> Posterior:
+def _truth(asking: _Asking, posterior: Any, release: set[str]) -> Posterior:
     """The one that was given, unless the query names an observed variable. Its warnings are issued either way."""
-    release = set() if asking.model is None else _released(asking.model, asked, asking.condition)
     if isinstance(posterior, Posterior) and not release:
         for message in posterior.warnings:
             warnings.warn(message, stacklevel=3)
@@ -198,7 +238,7 @@ def _truth(asking: _Asking, posterior: Any, asked: ast.expr) -> Posterior:
 
 def _priors_in(node: ast.AST) -> list[ast.Call]:
     """The outermost calls of prior()."""
-    if isinstance(node, ast.Call) and calls(node, "prior"):
+    if calls(node, "prior"):
         return [node]
     return [call for child in ast.iter_child_nodes(node) for call in _priors_in(child)]
 
@@ -210,7 +250,7 @@ def _about_prior(asking: _Asking, call: ast.Call) -> Answer:
         raise BadInput("A loaded truth has no model, and so no prior. Ask the model itself.")
     (asked,) = call.args
     inner = [_about_prior(asking, x) for x in _priors_in(asked)]
-    prior = prior_of(asking.model, _named(asked, asking.condition), asking.budget, asking.seed)
+    prior = prior_of(asking.extended, _named(asked, asking.condition), asking.budget, asking.seed)
     found = _with_priors(partial(_answer, asking, prior), asked, inner)
     return replace(found, question=asking.text)
 
@@ -260,9 +300,10 @@ def query(
     event : str
         The query, which is parsed and never run as code. An event, such as "0.4 < p < 0.6" or "z == 1 and w[0] > 0",
         gives its probability. The statistics are P, E, var, sd, cov, corr, median, quantile, entropy, kl, independent,
-        prior and log_evidence, as in "E(w[0] ** 2)". Expressions may use + - * / **, abs, exp, log, sqrt and sigmoid,
-        and sum, mean, min, max, all and any over an array. An observed variable that the query or its condition
-        names is treated as unknown again.
+        prior and log_evidence, as in "E(w[0] ** 2)". Expressions may use + - * / **, abs, exp, log, sqrt, sigmoid,
+        Phi and lgamma, and sum, mean, min, max, all and any over an array. data(x) is an input's values, at(p, x=1) is
+        p with that input set, and new(y) is one more datum. An observed variable that the query or its condition
+        names is treated as unknown again, and the answer says so.
     given : str, optional
         An event to condition on. For independent(a, b) it may also name variables, at every state of which the
         independence must hold.
@@ -281,8 +322,8 @@ def query(
     Raises
     ------
     BadInput
-        If the query cannot be read, or its condition has probability zero; or if the truth's model has changed since
-        it was solved.
+        If the query cannot be read, or its condition has probability zero; if it names one of several data, and that
+        would leave none; or if the truth's model has changed since it was solved.
     NoExactAnswer
         If neither an exact route nor draws can answer, or an expectation may not exist.
     InvalidPosterior
@@ -315,16 +356,22 @@ def query(
     if condition and _priors_in(condition):
         raise BadInput("prior() belongs in the query, and not in its condition.")
     text = " given ".join(x.strip() for x in (event, given) if x)
+    release, new = _released(model, asked, condition), _new_in(asked, condition)
     try:
         with shown(progress, "answering a query") as say, numerics():
-            asking = _Asking(model, condition, text, Budget(ERROR, time.monotonic() + seconds, say), seed)
+            extended = with_new_data(model, new) if new else model
+            asking = _Asking(model, extended, condition, text, Budget(ERROR, time.monotonic() + seconds, say), seed)
             priors = [_about_prior(asking, call) for call in _priors_in(asked)]
             if calls(asked, "prior"):
                 return priors[0]
-            truth = _truth(asking, posterior, asked)
+            _require_some_data(model, release, asked, condition)
+            truth = _truth(asking, posterior, release)
             say("answering a query")
-            answer = _with_priors(partial(_answer, asking, solution_of(truth)), asked, priors)
-            return replace(answer, warnings=list(truth.warnings))
+            solution = solution_of(truth)
+            if new:
+                solution = predictive_of(solution, extended, release, asking.budget, seed)
+            answer = _with_priors(partial(_answer, asking, solution), asked, priors)
+            return replace(answer, warnings=list(truth.warnings), left_out=sorted(release))
     except Impossible:
         raise BadInput(
             f"The condition {given} has probability zero, or holds nowhere that was searched. "
@@ -337,7 +384,7 @@ def query(
 def query_draws(fit: xr.DataTree, exact: Posterior, event: str, given: str | None = None) -> float | None:
     """The same query, by counting a fit's draws. None where draws from the posterior cannot answer it."""
     asked, condition = parse(event), None if given is None else parse(given)
-    if _released(exact.model, asked, condition):
+    if _released(exact.model, asked, condition) or _new_in(asked, condition):
         return None
     graph = solution_of(exact).natural
     assert graph is not None  # there is a model
@@ -345,6 +392,6 @@ def query_draws(fit: xr.DataTree, exact: Posterior, event: str, given: str | Non
     measure = EmpiricalMeasure(leaves, fit["posterior"].attrs.get("log_evidence"))
     try:
         with numerics():
-            return Evaluation(measure, Names.of(solution_of(exact)), condition, asked).value
+            return Evaluation(measure, Names.of(solution_of(exact), exact.model), condition, asked).value
     except Unanswerable:
         return None

@@ -22,7 +22,7 @@ from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.query.exact import ExactMeasure, Impossible
-from answerkey.inference.query.language import STATISTICS, Reader, both
+from answerkey.inference.query.language import STATISTICS, Reader, both, calls
 from answerkey.inference.query.monte_carlo import EmpiricalMeasure, Unanswerable
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.univariate import Univariate, univariate_of
@@ -99,10 +99,6 @@ class Evaluation:
             reader = self.reader if other is measure else Reader(Names.of(other.solution), self._statistic)
             return divergence(measure, self.reader.number(args[0]), other, reader.number(args[-1]))
         return independent(measure, self._scalars(args[:1]), self._scalars(args[1:]), self.others)
-
-
-def calls(node: ast.expr, name: str) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
 
 
 def _margin(measure: ExactMeasure, x: Expr) -> Univariate:

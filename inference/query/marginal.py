@@ -19,7 +19,7 @@ from answerkey.inference.common import thresholds
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.language import Reader
+from answerkey.inference.query.language import ABOUT_DATA, Reader, calls
 
 _MOST_NODES = 3000  # components of the mixture, each of which every evaluation of its density must visit
 _SINGULAR = 1e8  # the condition number of scalars so dependent that they have no joint density to speak of
@@ -35,6 +35,8 @@ class _References(ast.NodeTransformer):
         self.functions: set[str] = set()
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        if calls(node, *ABOUT_DATA):
+            return self.visit_Name(node)
         self.functions.add(ast.unparse(node.func))
         return ast.Call(node.func, [self.visit(arg) for arg in node.args], node.keywords)
 

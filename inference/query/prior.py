@@ -1,4 +1,7 @@
-"""The prior of the variables that a query names: exact if it can be, and otherwise by draws or by the ladder."""
+"""What a query needs besides a truth: the prior of the variables that it names, or the truth with new data beside it.
+
+Each is exact if it can be, and otherwise drawn forwards. A prior that cannot be drawn from goes down the ladder.
+"""
 
 import contextlib
 from collections.abc import Set
@@ -13,12 +16,12 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.flat import flat_values
-from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import Pooled, existing, room_for
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.query.estimates import DRAWS_ERROR
+from answerkey.inference.query.existence import orders_by_density, orders_of
 from answerkey.inference.query.forward import Simulator, Undrawable
 from answerkey.inference.query.monte_carlo import DRAWN
 from answerkey.inference.solve.exact import solve_model
@@ -64,22 +67,37 @@ def prior_of(model: Any, named: Set[str], budget: Budget, seed: int) -> Distribu
     part, release = without_data(model, named)
     with contextlib.suppress(NoExactAnswer), budget.share(_EXACT_SHARE).enforced("solving the prior"):
         return solve_model(part, release)
-    graph = read_graph(part, release=release)
     # Draws that are made forwards know nothing of a Potential or an ordering.
-    if not part.potentials and not any(x.constrained for x in graph.latents.values()):
+    if not part.potentials and not any(x.constrained for x in read_graph(part, release=release).latents.values()):
         with contextlib.suppress(Undrawable):
-            return _drawn(graph, read_graph(part, release=release, unconstrained=False), Axes.of(model), seed)
+            return _drawn(part, release, seed)
     with budget.enforced("solving the prior"):
         return find(part, seed, release=release, seconds=budget.left, progress=budget.say).answer()
 
 
-def _drawn(graph: Graph, natural: Graph, axes: Axes, seed: int) -> Pooled:
-    shapes = {name: x.value.shape for name, x in natural.latents.items()}
-    simulator = Simulator(natural, graph, {name: np.ones(shape, bool) for name, shape in shapes.items()})
+def predictive_of(truth: Distribution, model: Any, release: Set[str], budget: Budget, seed: int) -> Distribution:
+    """The model is the truth's, with further variables on which no datum depends."""
+    if truth.analytic:
+        with contextlib.suppress(NoExactAnswer), budget.share(_EXACT_SHARE).enforced("solving for a new datum"):
+            return solve_model(model, release)
+    return _drawn(model, release, seed, truth)
+
+
+def _drawn(model: Any, release: Set[str], seed: int, truth: Distribution | None = None) -> Pooled:
+    """All the variables, or those that the truth lacks beside its draws of the others."""
+    graph, natural = read_graph(model, release=release), read_graph(model, release=release, unconstrained=False)
+    known, rng = orders_of(truth) if truth else {}, np.random.default_rng(seed)
+    fresh = {name: np.ones(x.value.shape, bool) for name, x in natural.latents.items() if name not in known}
+    simulator = Simulator(natural, graph, fresh)
     count = REPLICATES * room_for(len(natural.discrete), _SLOW_ERROR if simulator.is_slow else DRAWS_ERROR)
-    leaves = simulator.draw({}, count, np.random.default_rng(seed))
-    orders = np.hstack([x.ravel() for x in simulator.orders(leaves, {}, [x.value for x in natural.latents.values()])])
-    pool = Pooled.of_draws(DRAWN, natural, ReplicatedDraws(flat_values(natural.latents, leaves), count))
+    old = truth.replicated(count, rng) if truth else ReplicatedDraws(np.empty((count, 0)), count)
+    solved, given = (truth.graph, truth.variables(old.values)) if truth else (None, {})
+    leaves, values = simulator.draw(given, len(old.values), rng), [x.value for x in natural.latents.values()]
+    by_variable = simulator.orders(leaves, known, values, lambda x: orders_by_density(solved, x, given))
+    orders = np.hstack([x.ravel() for x in by_variable])
+    method = truth.method if truth and not truth.exact else DRAWN
+    pool = Pooled.of_draws(method, natural, ReplicatedDraws(flat_values(natural.latents, leaves), old.ess))
     mean, sd = existing(pool.mean, pool.sd, orders)
-    pool = replace(pool, mean=mean, sd=sd, orders=orders, log_normaliser=0.0, log_normaliser_error=0.0)
-    return pool.with_model(graph, natural, axes, pool.prior_mass)
+    log, error = (truth.log_normaliser, truth.log_normaliser_error) if truth else (0.0, 0.0)
+    pool = replace(pool, mean=mean, sd=sd, orders=orders, log_normaliser=log, log_normaliser_error=error)
+    return pool.with_model(graph, natural, Axes.of(model), (truth or pool).prior_mass)

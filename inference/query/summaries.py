@@ -12,8 +12,9 @@ Every figure comes by the best route that the truth offers for it.
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ from answerkey.inference.posterior.pool import DISCRETE_UNIT
 from answerkey.inference.query.estimates import DRAWS_ERROR, FIGURES, MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
 from answerkey.inference.query.exact import ExactMeasure, Infinite, MayBeInfinite, vouch_for
 from answerkey.inference.query.names import Names
-from answerkey.inference.query.quantities import Estimand, resolve
+from answerkey.inference.query.quantities import Estimand, VarNames, resolve
 from answerkey.inference.query.univariate import Univariate, univariate_of
 
 _MOST_SOLVED = 12  # scalars of one quantity whose moments are found by solving again, at up to four solves each
@@ -68,10 +69,10 @@ def summarise(
     return Summaries.joining(parts)
 
 
-def table(truth: Distribution, var_names: str | Iterable[str], ci_prob: float, columns: list[str]) -> pd.DataFrame:
+def table(truth: Distribution, model: Any, var_names: VarNames, ci_prob: float, columns: list[str]) -> pd.DataFrame:
     """What `Posterior.summary` gives for named quantities."""
     with shown(doing="summarising"):
-        found = summarise(truth, resolve(var_names, Names.of(truth)), ci_prob)
+        found = summarise(truth, resolve(var_names, Names.of(truth, model)), ci_prob)
     rows = pd.DataFrame(found.values.T, found.labels, columns)
     return rows.assign(error=found.error)[~rows.index.duplicated()]
 

@@ -1,6 +1,7 @@
 """The posterior predictive distribution at new data, and a grade of each fit's own predictions."""
 
 import contextlib
+import math
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -31,13 +32,16 @@ from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, RareStates, Summaries, from_draws
 from answerkey.inference.query.existence import PROBES
 from answerkey.inference.query.forward import Undrawable
+from answerkey.inference.query.quantities import VarNames
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.reference import ERROR, SECONDS
+from answerkey.inference.whatif.asked import Asked
 from answerkey.inference.whatif.forecast import Forecast
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
 
 TOLERANCE = MATERIAL  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws
+MOST_SUMMED_UP = 50_000  # by quantities; the fewest draws of so many take a few seconds
 _MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
 _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can stop after any of them
 _MOST_SLOW_DRAWS, _SLOW_ROUNDS = 2**15, 64  # where they are made one at a time
@@ -84,6 +88,7 @@ def predict(
     truth: Any,
     data: Any,
     *,
+    var_names: VarNames | None = None,
     coords: Mapping[str, Sequence[Any]] | None = None,
     fits: Any = None,
     ci_prob: float = 0.95,
@@ -102,6 +107,9 @@ def predict(
         A truth from `exact` or `reference`; or a model, which is solved first.
     data : dict or pandas.DataFrame
         For a PyMC model, the new values of each `pm.Data` that changes, by name. For a Bambi model, the new rows.
+    var_names : str, sequence of str, or dict, optional
+        Predict only these quantities, which are over the new rows and may read other columns of the new data, as
+        "sum(p * people) / sum(people)" does. A dict gives them names.
     coords : dict, optional
         For a PyMC model, the new labels of each dimension that changes. An element with an old label keeps its
         posterior, and one with a new label is a new group. Rows need no labels.
@@ -159,7 +167,7 @@ def predict(
     with shown(progress, doing="reading the new data") as say:
         budget = Budget(ERROR, deadline, say)
         with budget.enforced("reading the new data"):
-            forecast = _forecast(model, data, coords)
+            forecast = _forecast(model, data, coords, var_names)
         truth = truth_for(truth, model, seed, budget.share(_TRUTH_SHARE))
         solution, rng = solution_of(truth), np.random.default_rng(seed)
         try:
@@ -191,14 +199,16 @@ def _named(fits: Any) -> dict[str, Any]:
     return _named(dict.fromkeys(map(str, methods)))
 
 
-def _forecast(model: Any, data: Any, coords: Any) -> Forecast:
-    forecast = Forecast.of(model, data, coords)
+def _forecast(model: Any, data: Any, coords: Any, var_names: VarNames | None) -> Forecast:
+    forecast = Forecast.of(model, data, coords) if var_names is None else Asked.about(var_names, model, data, coords)
     if (size := sum(x.size for x in forecast.targets.values())) > MOST_PREDICTED:
         rows = next(iter(forecast.shapes.values()))[:1] or (1,)
         raise BadInput(
             f"This would predict {size:,} scalars, and the limit is {MOST_PREDICTED:,}. Give the new data in parts of "
             f"up to {max(MOST_PREDICTED * rows[0] // size, 1):,} rows."
         )
+    if (size := sum(math.prod(map(len, x.places)) for x in forecast.extension.twins)) > MOST_SUMMED_UP and var_names:
+        raise BadInput(f"These quantities sum up {size:,} scalars, and the limit is {MOST_SUMMED_UP:,}.")
     return forecast
 
 

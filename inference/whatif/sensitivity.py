@@ -7,7 +7,7 @@ its rungs, and is witnessed like any other. So a prior that moves the mass away 
 import contextlib
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,8 +29,9 @@ from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.query.estimates import QUANTILES, Summaries
+from answerkey.inference.query.inputs import ModelInputs
 from answerkey.inference.query.names import Names
-from answerkey.inference.query.quantities import resolve
+from answerkey.inference.query.quantities import Estimand, VarNames, resolve
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, Need, find
@@ -154,7 +155,7 @@ class Sensitivity:
 
 def sensitivity(
     truth: Any,
-    var_names: str | Sequence[str] | None = None,
+    var_names: VarNames | None = None,
     *,
     priors: Mapping[str, Priors] | None = None,
     ci_prob: float = 0.95,
@@ -172,9 +173,10 @@ def sensitivity(
     ----------
     truth : Posterior, pymc.Model or bambi.Model
         A truth from `exact` or `reference`; or a model, which is solved first. It is not changed.
-    var_names : str or sequence of str, optional
+    var_names : str, sequence of str, or dict, optional
         Quantities: variables, scalars, Deterministics, or expressions such as "exp(b[1])". By default, the free
         variables of up to 50 scalars, as people read them: Bambi's effects, and an LKJ factor's sds and correlations.
+        A dict gives them names.
     priors : dict, optional
         A label for each set of replacements, as in ``{"sure": {"heads": pm.Beta.dist(50, 50)}}``. A replacement may
         be a `bambi.Prior`. It has the variable's support, and its shape or one that broadcasts to it. By default, each
@@ -228,14 +230,14 @@ def sensitivity(
     model = model_for(truth, "a change of prior")
     notes: list[str] = []
     problem = Problem(model)
-    names = Names.of_graph(problem.natural, Axes.of(model))
+    names = Names.of_graph(problem.natural, Axes.of(model), ModelInputs(model))
     var_names = _usual(names, notes) if var_names is None else var_names
-    texts = [x.text for x in resolve(var_names, names)]
+    resolve(var_names, names)  # so that a fault in them is reported before any work
     models = _models(problem, priors, notes)
     with shown(progress, "finding the truth") as say:
         budget = Budget(ERROR, deadline, say)
         truth = truth_for(truth, model, seed, budget.share(_FIRST_SHARE))
-        study = _Study(models, texts, ci_prob, seed, budget)
+        study = _Study(models, resolve(var_names, Names.of(solution_of(truth), model)), ci_prob, seed, budget)
         result = Sensitivity(truth, study.answers(solution_of(truth)), ci_prob, seed, notes)
         while finer := study.refined(result):
             result = finer
@@ -256,7 +258,7 @@ class _Study:
     """Solves the changed models, and summarises the same quantities under each."""
 
     models: dict[str, _Changed]
-    texts: list[str]
+    estimands: list[Estimand]  # other priors leave the variables, and the functions of them, as they are
     ci_prob: float
     seed: int
     budget: Budget
@@ -313,7 +315,7 @@ class _Study:
             return find(model, self.seed, need=need, error=self.error, seconds=seconds, progress=say).answer()
 
     def _under(self, solution: Distribution, changes: dict[str, str], budget: Budget) -> UnderPrior:
-        found = summarise(solution, resolve(self.texts, Names.of(solution)), self.ci_prob, self.seed, budget.deadline)
+        found = summarise(solution, self.estimands, self.ci_prob, self.seed, budget.deadline)
         evidence = solution.log_evidence
         evidence_error = None if evidence is None else solution.log_evidence_error
         return UnderPrior(changes, found, solution.method, evidence, evidence_error, sampled=not solution.exact)

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.errors import BadInput
 from answerkey.inference.posterior.answer import Posterior, model_of
-from answerkey.inference.query.estimates import Summaries
+from answerkey.inference.query.estimates import FIGURES, Summaries
 from answerkey.inference.solve.reference import find
 
 
@@ -53,4 +54,7 @@ def truth_for(truth: Any, model: Any, seed: int, budget: Budget) -> Posterior:
 
 
 def columns(found: Summaries) -> dict[str, Any]:
-    return {**{name: found[name] for name in ("mean", "sd", "lower", "upper")}, "error": found.error}
+    """The error is of what the table shows, which has a median only if a mean is missing."""
+    names = ["mean", "sd", "lower", "upper"]
+    shown = names if np.isfinite(found["mean"]).all() else FIGURES
+    return {**{x: found[x] for x in names}, "error": np.fmax.reduce(found.errors[[FIGURES.index(x) for x in shown]])}

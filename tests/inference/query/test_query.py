@@ -45,7 +45,7 @@ def test_fruit_box(solved, event, given, fraction):
 def test_an_answer_reads_well(solved):
     assert (
         str(ak.query(solved["fruit-box"], "box == red", "fruit == orange"))
-        == "p(box == red given fruit == orange) = 0.6666667 (2/3)"
+        == "p(box == red given fruit == orange) = 0.6666667 (2/3), with the data of fruit left out"
     )
     assert ak.query(solved["coin-toss"], "entropy(heads)").fraction is None
 
@@ -71,7 +71,7 @@ def test_an_answer_reads_well(solved):
         ("entropy(3 * heads)", None, BETA.entropy() + np.log(3)),
         ("kl(heads)", None, BETA.expect(lambda x: BETA.logpdf(x) - stats.beta.logpdf(x, 2, 2))),
         ("sum(toss) == 3", None, 1 / 5),
-        ("toss[2] == 1", "toss[0] == 1, toss[1] == 1", 2 / 3),
+        ("prior(toss[2] == 1)", "toss[0] == 1, toss[1] == 1", 2 / 3),
         ("E(heads)", "all(toss == 1)", 5 / 7),
     ],
 )
