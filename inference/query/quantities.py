@@ -17,7 +17,7 @@ from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.program import Program
-from answerkey.inference.query.language import Reader, index_of, names_in, parse, variable_of
+from answerkey.inference.query.language import Reader, calls, index_of, names_in, parse, variable_of
 from answerkey.inference.query.names import Names
 
 type VarNames = str | Iterable[str] | Mapping[str, str]  # a dict gives the quantities names
@@ -70,12 +70,14 @@ def by_name(quantities: VarNames) -> dict[str, str]:
 
 
 def words_in(quantities: VarNames) -> set[str]:
-    """All that could be the name of a variable or of data."""
-    found = set[str]()
+    """The bare names in them, and those inside data(): all that could be the name of a column."""
+    nodes = list[ast.AST]()
     for formula in by_name(quantities).values():
         with contextlib.suppress(BadInput):  # it may be a name that Python would not allow
-            found |= {word for x in ast.walk(parse(formula)) if (word := variable_of(x))}
-    return found
+            nodes += ast.walk(parse(formula))
+    functions = {x.func for x in nodes if isinstance(x, ast.Call)}
+    bare = {x.id for x in nodes if isinstance(x, ast.Name) and x not in functions}
+    return bare | {variable_of(y) or "" for x in nodes if calls(x, "data") for y in x.args}
 
 
 def resolve(quantities: VarNames, names: Names) -> list[Estimand]:
