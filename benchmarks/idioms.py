@@ -15,7 +15,7 @@ from random_models.idioms import generate
 from random_models.patience import OutOfPatience, patience
 
 OUTCOMES = ["right", "wrong", "refused", "crashed", "slow"]
-LEAST_ANSWERED = 0.9  # of each kind of question but forecasts
+LEAST_ANSWERED = 0.9  # of each kind of question
 SECONDS = 60  # of processor time for one model; what is still to be asked by then counts as unanswered
 
 
@@ -57,7 +57,7 @@ def main():
     failed = False
     for kind, tally in tallies.items():
         print(f"{kind}:", ", ".join(f"{tally[outcome]} {outcome}" for outcome in OUTCOMES))
-        too_few = kind != "forecast" and tally["right"] < LEAST_ANSWERED * tally.total()
+        too_few = tally["right"] < LEAST_ANSWERED * tally.total()
         failed = failed or too_few or tally["wrong"] > 0 or tally["crashed"] > 0
     return failed
 

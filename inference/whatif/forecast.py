@@ -1,6 +1,6 @@
 """A prediction as a function of the truth's draws and of new noise.
 
-Given the old variables, each new element is independent of the data. So it is drawn from its law, parents first.
+Given the old variables, each new element or innovation is independent of the data, and is drawn parents first.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,6 +30,8 @@ from answerkey.inference.query.forward import Simulator
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand
 from answerkey.inference.solve.problem import read_graph
+
+_WORK_PER_NUMBER = 1000  # estimated nanoseconds, which keeps all the draws to about half a minute
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,16 @@ class Forecast:
         return found
 
     @property
+    def coords(self) -> dict[str, list[Any]]:
+        """The user's labels along the first axis of each target that has any."""
+        if isinstance(self.new, from_bambi.NewRows):
+            return {}
+        dims, named = self.dims, self.extension.targets.keys() & self.targets.keys()
+        changes = {name: self.new.changes.get(key) for name in named for key in dims.of(dims.model[name])[:1]}
+        labelled = {name: x.labels for name, x in changes.items() if x and x.labels}
+        return {name: x for name, x in labelled.items() if (len(x),) == self.shapes[name][:1]}
+
+    @property
     def shapes(self) -> dict[str, Shape]:
         return {name: x.shape for name, x in self.targets.items()}
 
@@ -103,8 +115,11 @@ class Forecast:
 
     @property
     def width(self) -> int:
-        """The numbers that one draw takes."""
-        return sum(x.size for x in self.simulator.fresh.values()) + len(self.labels)
+        """The numbers that one draw takes, or their worth in work, as where each draw factorises a matrix."""
+        fresh, latents = self.simulator.fresh, self.extension.natural.latents
+        programs = [Program(list(self.targets.values())), *(Program(latents[name].prior.params) for name in fresh)]
+        work = sum(x.cost for x in programs) / _WORK_PER_NUMBER
+        return max(sum(x.size for x in fresh.values()) + len(self.labels), int(work))
 
     def estimand(self, name: str) -> Estimand | None:
         """A target as a quantity of the old model, if nothing in it is drawn."""

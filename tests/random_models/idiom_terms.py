@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import linalg
+from scipy.spatial import distance as distances
 
 from random_models.idiom_oracle import Effect
 
@@ -279,33 +281,117 @@ def running_sum(writer):
     return level[times] if writer.whole else level
 
 
-def indexed_sum(writer):
-    """A step for each period, and several rows in a period."""
+def by_period(writer):
+    """Several rows in a period. Returns their index, and the periods of the old rows and the new."""
     labels = writer.labels("period", 7, in_order=True)
     pm.modelcontext(None).add_coord("period", writer.written(labels, 4))
     first = 0 if writer.pick("periods asked for", ["old then new", "only new"]) == "old then new" else 4
     periods = np.r_[np.sort(np.arange(writer.num_old) % 4), writer.rng.integers(max(first, 2), 7, writer.num_new)]
     index = writer.column("period_number", periods)
     writer.coords["period"], writer.data["period_number"] = labels[first:], periods[writer.num_old :] - first
+    return index, periods
+
+
+def indexed_sum(writer):
+    index, periods = by_period(writer)
     writer.effects["change"] = Effect(np.tri(7)[periods], 1.0)
     return pm.Normal("change", dims="period").cumsum()[index]
 
 
-def process(writer):
+def recursion(length, weights=(1.0,)):
+    """The matrix that takes a series' first values, and then its shocks, to the series."""
+    lags = sum(x * np.eye(length, k=-1 - i) for i, x in enumerate(weights))
+    lags[: len(weights)] = 0
+    return np.linalg.inv(np.eye(length) - lags)
+
+
+def series(writer, name, pick, sigma=0.6, spread=None, **extent):
+    """A walk or an autoregression. `pick` takes it, at the old times and the new, to the rows."""
+    length, start = pick.shape[1], pm.Normal.dist(0, 2)
+    style = writer.pick("series", ["GaussianRandomWalk", "RandomWalk", "AR(1)", "AR(2)", "AR(3)"])
+    weights = {"AR(1)": [0.7], "AR(2)": [1.1, -0.4], "AR(3)": [0.5, -0.3, 0.4]}.get(style, [1.0])
+    design, order = pick @ recursion(length, weights), len(weights)
+    has_drift = "observed" in extent or writer.maybe("a drift or a constant", 0.5)
+    drift = writer.weight("drift", design[:, order:].sum(axis=1)) if has_drift else 0.0
+    writer.effects["first"] = Effect(design[:, :order], 2.0**2)
+    writer.effects["shocks"] = Effect(design[:, order:], 1.0 if spread else sigma**2, spread=spread)
+    if style == "GaussianRandomWalk":
+        return pm.GaussianRandomWalk(name, mu=drift, sigma=sigma, init_dist=start, **extent)
+    if style == "RandomWalk":
+        return pm.RandomWalk(name, init_dist=start, innovation_dist=pm.Normal.dist(drift, sigma), **extent)
+    rho = pt.stack([drift, *np.array(weights)]) if has_drift else weights
+    return pm.AR(name, rho, sigma=sigma, constant=has_drift, init_dist=start, **extent)
+
+
+def series_by_row(writer):
     times = np.arange(writer.num_rows)
-    style = writer.pick("process", ["GaussianRandomWalk", "AR", "gp.Latent"])
-    start = pm.Normal.dist(0, 2)
-    if style == "gp.Latent":
-        inputs = writer.column("time", times.astype(float))[:, None]
-        path = pm.gp.Latent(cov_func=pm.gp.cov.Matern32(1, 3.0)).prior("path", X=inputs, dims="row")
-        distance = np.sqrt(3) * np.abs(np.subtract.outer(times, times)) / 3
-        cov = (1 + distance) * np.exp(-distance) + 1e-6 * np.eye(len(times))  # with PyMC's jitter
+    if writer.repeats_old_rows:
+        times[writer.num_old :] -= writer.num_old
+    level = series(writer, "path", np.eye(writer.num_rows)[times], dims="row")
+    return level[times] if writer.whole else level
+
+
+def indexed_series(writer):
+    index, periods = by_period(writer)
+    return series(writer, "path", np.eye(7)[periods], dims="period")[index]
+
+
+def uneven_walk(writer):
+    times = writer.numbers().cumsum()
+    gaps = pt.diff(time := writer.column("time", times))
+    writer.effects["path"] = Effect(np.eye(len(times)), 4 + 0.25 * (np.minimum.outer(times, times) - times[0]))
+    steps = {"mu": writer.weight("drift", times - times[0]) * gaps, "sigma": 0.5 * pt.sqrt(gaps)}
+    extent = {"dims": "row"} if writer.row_dim else {"shape": time.shape}
+    return pm.GaussianRandomWalk("path", **steps, init_dist=pm.Normal.dist(0, 2), **extent)
+
+
+def several_series(writer):
+    """Each row looks up a period and one of two regions."""
+    index, periods = by_period(writer)
+    regions = writer.rng.integers(2, size=writer.num_rows)
+    region, sds = writer.column("region", regions), np.array([0.4, 0.9])
+    pm.modelcontext(None).add_coord("area", ["south", "north"])
+    style = writer.pick("several", ["GaussianRandomWalk", "AR", "MvGaussianRandomWalk"])
+    shocks, weight = np.diag(sds**2), 1.0
+    last = {"sigma": sds, "init_dist": pm.Normal.dist(0, 2), "dims": ("area", "period")}
+    if style == "MvGaussianRandomWalk":
+        shocks, start = shocks + 0.3, pm.MvNormal.dist(np.zeros(2), 4 * np.eye(2))
+        path = pm.MvGaussianRandomWalk("path", mu=np.zeros(2), cov=shocks, init_dist=start, dims=("period", "area"))
+    elif style == "AR":
+        path = pm.AR("path", [weight := 0.6], **last).T
     else:
-        if style == "AR":
-            rho, path = 0.7, pm.AR("path", [0.7], sigma=0.6, init_dist=start, dims="row")
-        else:
-            rho, path = 1.0, pm.GaussianRandomWalk("path", sigma=0.6, init_dist=start, dims="row")
-        shocks = np.tril(rho ** np.subtract.outer(times, times)) * np.where(times == 0, 2, 0.6)
-        cov = shocks @ shocks.T
-    writer.effects["path"] = Effect(np.eye(len(times)), cov)
-    return path
+        path = pm.GaussianRandomWalk("path", **last).T
+    design = np.kron(recursion(7, [weight]), np.eye(2))[2 * periods + regions]
+    writer.effects["path"] = Effect(design, linalg.block_diag(4 * np.eye(2), *[shocks] * 6))
+    return path[index, region]
+
+
+def covariance(writer):
+    """The places of the rows, a covariance function, and its matrix over all the rows."""
+    values = writer.numbers(int(writer.pick("axes of the places", [1, 2])))
+    tensor, values = writer.scaled("place", writer.column("place", values, "axis"), values)
+    distance = distances.cdist(values, values) / (scale := float(np.ptp(values[: writer.num_old])) / 2)
+    kernels = {
+        "ExpQuad": np.exp(-(distance**2) / 2),
+        "Matern32": (1 + np.sqrt(3) * distance) * np.exp(-np.sqrt(3) * distance),
+    }
+    kernel = writer.pick("kernel", kernels)
+    function = 2 * getattr(pm.gp.cov, kernel)(values.shape[1], scale) + pm.gp.cov.WhiteNoise(0.1)
+    return tensor, function, 2 * kernels[kernel] + (0.01 + 1e-6) * np.eye(len(values))  # with PyMC's jitter
+
+
+def process(writer):
+    places, function, cov = covariance(writer)
+    writer.effects["path"] = Effect(np.eye(len(cov)), cov)
+    dims = {"dims": "row"} if writer.row_dim else {}
+    style = writer.pick("process", ["gp.Latent", "gp.Latent, not reparameterised", "MvNormal", "Cholesky"])
+    if style.startswith("gp"):
+        return pm.gp.Latent(cov_func=function).prior("path", places, reparameterize=style == "gp.Latent", **dims)
+    count = len(writer.written(cov))
+    matrix = function(places) + 1e-6 * np.eye(count)
+    if style == "MvNormal":
+        return pm.MvNormal("path", np.zeros(count), matrix, **dims)
+    return pt.linalg.cholesky(matrix) @ pm.Normal("path", **(dims or {"shape": places.shape[0]}))
+
+
+FORECASTS = [series_by_row, indexed_series, uneven_walk, several_series, process, process]

@@ -22,7 +22,7 @@ ANYWHERE = [terms.matrix, terms.basis, terms.mask, terms.scalar_input, terms.off
 def generate(seed, whole=False):
     """With `whole`, a Gaussian PyMC model holds the new rows too, and no response is missing."""
     writer = terms.Writer(seed, whole)
-    write = writer.rng.choice([gaussian, counts, waiting_times, formula], p=[0.6, 0.15, 0.05, 0.2])
+    write = writer.rng.choice([gaussian, one_vector, counts, waiting_times, formula], p=[0.52, 0.08, 0.15, 0.05, 0.2])
     writer.idioms.insert(0, write.__name__)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
@@ -87,15 +87,15 @@ def extent(writer, like):
 
 
 def gaussian(writer):
-    structures = [None, terms.group_effects, terms.row_effects, terms.running_sum, terms.indexed_sum, terms.process]
-    structure = writer.rng.choice(structures, p=[0.22, 0.42, 0.1, 0.12, 0.06, 0.08])
+    structures = [None, terms.group_effects, terms.row_effects, terms.running_sum, terms.indexed_sum]
+    structure = writer.rng.choice([*structures, *terms.FORECASTS], p=[0.18, 0.36, 0.08, 0.09, 0.05, *[0.04] * 6])
     parts = list(writer.rng.choice(ANYWHERE, writer.rng.integers(3), replace=False))
     styles = terms.ROW_STYLES
-    if structure in (terms.running_sum, terms.process):
+    if structure in (terms.running_sum, terms.series_by_row, terms.uneven_walk):
         styles = ["dims with later labels"]
-    elif structure is terms.row_effects:
+    elif structure in (terms.row_effects, terms.process):
         styles = ["shape=", "dims without labels", "dims with later labels"]
-    if structure is terms.running_sum and writer.maybe("the old rows are asked for too", 0.3):
+    if structure in (terms.running_sum, terms.series_by_row) and writer.maybe("the old rows are asked for too", 0.3):
         writer.repeats_old_rows = True
         writer.num_new += writer.num_old
     if structure:
@@ -120,7 +120,7 @@ def gaussian(writer):
     only_y = writer.has_parent or "earlier" in model.named_vars
     varied = writer.pick("other prior of", [x for x in ("intercept", "slope", "w", "curve") if x in writer.effects])
     questions = {
-        "forecast" if structure is terms.process else "predict": prediction(writer, expected),
+        "forecast" if structure in terms.FORECASTS else "predict": prediction(writer, expected),
         "loo": leaving_out(writer, meaning, **({"var_name": names[0]} if only_y else {})),
         "prior": other_normal(writer, meaning, varied),
     }
@@ -180,6 +180,39 @@ def likelihood(writer, mean):
     elif style == "earlier study":
         pm.Normal("earlier", pm.modelcontext(None)["slope"], 0.7, observed=y[-1])
     return meaning
+
+
+def one_vector(writer):
+    """A series or a process that is observed itself. Its data are simulated after the model is written."""
+    is_series, count = writer.maybe("an observed series", 0.5), writer.num_rows
+    with pm.Model() as model:
+        writer.name_rows(writer.pick("rows", ["dims with later labels"] + ["no shape"] * (not is_series)))
+        observed = pm.Data("y_data", writer.written(np.zeros(count)), dims=writer.row_dim)
+        if is_series:
+            varied, noise, spread = "drift", 0.0, 1.0 if writer.maybe("an unknown sigma", 0.5) else None
+            sigma = pm.HalfNormal("sigma", spread) if spread else 0.6
+            terms.series(writer, "y", np.eye(count), sigma, spread, observed=observed, dims="row")
+        else:
+            varied, noise, (places, function, cov) = "intercept", 0.5, terms.covariance(writer)
+            writer.effects["path"] = Effect(np.eye(count), cov)
+            mean = writer.weight("intercept", np.ones(count))
+            if writer.pick("process", ["gp.Marginal", "MvNormal"]) == "gp.Marginal":
+                gp = pm.gp.Marginal(mean_func=pm.gp.mean.Constant(mean), cov_func=function)
+                gp.marginal_likelihood("y", places, observed, noise, dims=writer.row_dim)
+            else:
+                dose, values = writer.scaled("dose", *writer.covariate("dose"))
+                cov = function(places) + (noise**2 + 1e-6) * pt.eye(places.shape[0])
+                pm.MvNormal(
+                    "y", mean + writer.weight("slope", values) * dose, cov, observed=observed, dims=writer.row_dim
+                )
+    meaning = Gaussian(writer.effects, lines(writer, "y", noise=noise, offset=0.0)).simulated(writer.rng)
+    observed.set_value(writer.written(meaning.data.y.to_numpy()))
+    questions = {
+        "forecast": prediction(writer, {"y": meaning.predictive("y")}),
+        "loo": leaving_out(writer, meaning),
+        "prior": other_normal(writer, meaning, varied),
+    }
+    return model, meaning, questions
 
 
 def other_conjugate(writer, meaning, name):

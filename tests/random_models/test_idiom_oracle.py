@@ -134,23 +134,21 @@ def check_conjugate(case):
             assert (law.logpmf if hasattr(law, "pmf") else law.logpdf)(y) == pytest.approx(true, abs=CLOSE)
 
 
-def check_formula(case):
-    """The evidence of the PyMC model that Bambi builds, with any spread of groups integrated by Gauss's rule."""
-    case.model.build()
-    model = case.model.backend.model
+def check_evidence(model, meaning, seen):
+    """With any unknown spread integrated by Gauss's rule."""
     spreads = [x.name for x in model.value_vars if x.name.endswith("_log__")]
     quadratics = Quadratics(model, model.basic_RVs, {name: np.array(0.0) for name in spreads})
     used = np.ones(len(quadratics.names))
     true = quadratics.solve(used)[0]
     if spreads:
-        nodes, weights = special.roots_legendre(30)
+        nodes, weights = special.roots_legendre(60)
         roots, logs = 1.7 * (nodes + 1), []  # square roots of the spread, which reach 7.7 of its prior's scales
         for root in roots:
             quadratics.fixed = {spreads[0]: np.array(2 * np.log(root))}
             quadratics.expand()
             logs.append(quadratics.solve(used)[0])
         true = special.logsumexp(logs, b=1.7 * weights * 2 / roots)
-    assert case.meaning.log_evidence(case.meaning.data.seen) == pytest.approx(true, abs=10 * CLOSE)
+    assert meaning.log_evidence(seen) == pytest.approx(true, abs=10 * CLOSE)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -158,10 +156,14 @@ def test_the_oracle_agrees_with_pymcs_log_density(seed):
     case = generate(seed)
     if isinstance(case.meaning, Conjugate):
         check_conjugate(case)
+    elif "one_vector" in case.idioms:
+        check_evidence(case.model, case.meaning, case.meaning.data.seen)
+        check_evidence(generate(seed, whole=True).model, case.meaning, case.meaning.data.row >= 0)
     elif isinstance(case.model, pm.Model):
         check_gaussian(case, generate(seed, whole=True).model)
     else:
-        check_formula(case)
+        case.model.build()
+        check_evidence(case.model.backend.model, case.meaning, case.meaning.data.seen)
 
 
 @pytest.mark.parametrize("column", ["mean", "sd", "lower", "upper"])

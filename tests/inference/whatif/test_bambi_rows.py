@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor
 import pytest
 import xarray as xr
@@ -109,6 +110,13 @@ def test_the_witness_sees_a_drift_from_bambi(monkeypatch):
 def test_a_term_that_is_worked_out_from_all_the_rows_is_refused(term):
     with pytest.raises(ak.NoExactAnswer, match="all the rows together"):
         ak.predict(bmb.Model(f"real ~ {term}", OLD), NEW)
+
+
+def test_a_walk_over_groups_does_not_restart():
+    steps = bmb.Prior("GaussianRandomWalk", init_dist=pm.Normal.dist(), sigma=bmb.Prior("HalfNormal", sigma=1))
+    spec = bmb.Model("real ~ 0 + (1|g)", OLD, priors={"1|g": steps, "sigma": 1}, noncentered=False)
+    with pytest.raises((ak.BadInput, ak.NoExactAnswer), match=r"1\|g"):
+        ak.predict(spec, NEW.assign(g="z"))
 
 
 def test_an_old_bambi_is_named(monkeypatch):
