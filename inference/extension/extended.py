@@ -181,9 +181,15 @@ class Extender:
                 result = replace(
                     result, now=now, then=now if result.then is result.now else result.then.take(index, axis)
                 )
-                if not change.repeats or self.dims.of(x).count(self.dims.of(x)[axis]) > 1:
+                if not (change.repeats and self._may_repeat(x, axis, change)):
                     result = replace(result, lacks=_lacking(x, change))
         return result
+
+    def _may_repeat(self, x: Any, axis: int, change: Change) -> bool:
+        """A matrix over the rows may not, nor may the places of a process once they have new labels."""
+        dims = self.dims
+        is_place = change.labels is not None and x in dims.read_by(dims.covariances)
+        return dims.of(x).count(dims.of(x)[axis]) == 1 and not is_place
 
     def _filled(self, x: Any) -> Any:
         """The `np.zeros(n)` or `np.eye(n)` of a process, or a multiple of either, at its new size. Otherwise None."""
@@ -297,7 +303,8 @@ class Extender:
                 for *own, length in zip(dims.of(y), dims.shapes[y], self.shape(self[y].now))
                 if tuple(own) == key
             ]
-            added = shape[axis] if change.repeats else change.added
+            repeats = change.repeats and key[0] not in dims.joint  # a walk has one step fewer than it has rows
+            added = shape[axis] if repeats else change.added
             shape[axis] = lined_up[0] if lined_up else added + (0 if self._dropped(change) else shape[axis])
         return tuple(shape)
 

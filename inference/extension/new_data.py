@@ -111,8 +111,8 @@ def read(dims: Dimensions, data: Any, coords: Any) -> NewData:
     for name, given in labels.items():
         reader.label(name, given)
     for x, new in values.items():
-        for dimension, before, after in zip(dims.of(x), dims.shapes[x], new.shape):
-            reader.measure(x.name, dimension, before, after)
+        for axis, dimension in enumerate(dims.of(x)):
+            reader.measure(x.name, dimension, dims.shapes[x][axis], new.shape[axis], leads=not axis)
     for variable in dims.observed:
         reader.choose_rows(variable)
     return NewData({x: reader.translated(x) for x in values}, reader.checked())
@@ -205,7 +205,7 @@ class _Reader:
             raise BadInput(f"The model pairs the labels of {name} with {self._named_by[dimension]}, but they differ.")
         self._named_by[dimension] = f"the labels of {name}"
 
-    def measure(self, name: str, dimension: Dimension, before: int, after: int) -> None:
+    def measure(self, name: str, dimension: Dimension, before: int, after: int, *, leads: bool) -> None:
         """A dimension with no labels is by position, until `choose_rows` finds that it is the rows."""
         rows = dimension not in self._groups
         known = self.changes.setdefault(dimension, Change(before, np.arange(after), rows))
@@ -214,7 +214,7 @@ class _Reader:
             raise BadInput(f"The new {name} has length {after}, against {len(known.places)} for {source}.")
         if known.labels is not None or known.all_new:
             return
-        if rows and (after != before or dimension not in self._observed):
+        if rows and (after != before or (leads and dimension not in self._observed)):
             self.changes[dimension] = Change.appending(before, after)
         elif after != before:
             labelled = [key for key, own in self.dims.model.coords.items() if own and self.dims.named(key) == dimension]

@@ -13,7 +13,7 @@ from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.extension.extended import Extender
-from answerkey.inference.extension.twins import Extension, misfit
+from answerkey.inference.extension.twins import CONTINUED, Extension, misfit
 from answerkey.inference.graph.copies import UNFIT, unsized
 from answerkey.inference.graph.dimensions import COPIES, SHAPES, Dimensions, index_key, index_source, is_array, op_name
 
@@ -33,11 +33,16 @@ def extension(extender: Extender) -> Extension:
         if variable.name in extender.twins:
             targets[variable.name] = _in_users_order(extender, variable.node, law.now)
             needed, read = needed | law.twins, read | law.reads
-    for name, (twin, law) in extender.twins.items():
-        if twin.continued and not twin.variable.observed and not law.lacks:
-            targets[name] = _in_users_order(extender, twin.variable.node, law.now)
-            needed, read = needed | law.twins, read | law.reads
     _require_nothing_to_learn(extender, list(targets))
+    for variable in (x for x in dims.variables.values() if x.family in CONTINUED and not x.observed):
+        law, along = extender[variable.node], extender.changes(variable.node).get(variable.batch)
+        if not (along and along.added):
+            continue
+        if error := law.fault or law.lacks:
+            notes.append(f"{variable.name} is left out. {error}")
+        else:
+            targets[variable.name] = _in_users_order(extender, variable.node, law.now)
+            needed, read = needed | law.twins, read | law.reads
     for x in dims.model.deterministics:
         if x not in dims.variables and outputs.is_reached(x):
             try:

@@ -22,6 +22,7 @@ from answerkey.inference.graph.copies import unsized, view
 from answerkey.inference.graph.dimensions import SERIES, Dimensions, ModelVariable, measured
 from answerkey.inference.graph.model import Graph, read_model
 
+CONTINUED = (*SERIES, "MvNormal")  # the joint laws whose new elements can be drawn given the old
 BY_ROW = "Whatever has a value for each row must be pm.Data, or take its shape from one"
 
 
@@ -88,7 +89,7 @@ def misfit(error: Exception) -> BadInput:
 def require_drawable(dims: Dimensions, variable: ModelVariable, grown: Sequence[int]) -> None:
     """New elements are drawn from the variable's own distribution, which is right only if that is their whole law."""
     name, is_joint = variable.name, any(axis >= variable.batch for axis in grown)
-    if is_joint and variable.family not in (*SERIES, "MvNormal"):
+    if is_joint and variable.family not in CONTINUED:
         raise NoExactAnswer(
             f"New elements of {name} cannot be drawn: in a {variable.family} they depend on each other and on the old "
             "ones. Of such laws, only a RandomWalk, an AR and an MvNormal can be continued."

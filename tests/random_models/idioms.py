@@ -202,9 +202,8 @@ def one_vector(writer):
             else:
                 dose, values = writer.scaled("dose", *writer.covariate("dose"))
                 cov = function(places) + (noise**2 + 1e-6) * pt.eye(places.shape[0])
-                pm.MvNormal(
-                    "y", mean + writer.weight("slope", values) * dose, cov, observed=observed, dims=writer.row_dim
-                )
+                mean = mean + writer.weight("slope", values) * dose
+                pm.MvNormal("y", mean, cov, observed=observed, dims=writer.row_dim)
     meaning = Gaussian(writer.effects, lines(writer, "y", noise=noise, offset=0.0)).simulated(writer.rng)
     observed.set_value(writer.written(meaning.data.y.to_numpy()))
     questions = {

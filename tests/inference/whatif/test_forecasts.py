@@ -107,12 +107,14 @@ def test_an_observed_series_is_continued_from_its_data(kind):
     assert any("the datum itself" in x for x in table.about.notes)
 
 
-def test_as_many_new_steps_as_old_do_not_repeat_the_old():
+@pytest.mark.parametrize("kind", ["drift", "AR(1)"])
+def test_as_many_new_steps_as_old_do_not_repeat_the_old(kind):
     with pm.Model(coords=YEARS) as model:
-        series = pm.AR("x", [0.8], sigma=0.6, init_dist=start(), dims="year", observed=Y)
+        series = SERIES[kind][0](name="x", init_dist=start(), dims="year", observed=Y)
         pm.Normal("y", series + pm.Normal("a", 0, 1e-4), NOISE, observed=Y, dims="year")
     table = ak.predict(model, {}, coords={"year": range(2018, 2026)})
-    assert_law(table, given(recursion([0.8], length=16)[0], asked=np.arange(8, 16), noise=0))
+    cov, mean = recursion([0.8], length=16) if kind == "AR(1)" else recursion(constant=0.5, length=16)
+    assert_law(table, given(cov, mean=mean, asked=np.arange(8, 16), noise=0))
 
 
 @pytest.mark.parametrize(("kind", "shape"), [("walk", {"steps": 7}), ("AR(3)", {"shape": 8})])
@@ -328,6 +330,69 @@ def test_a_walk_whose_steps_are_a_walk():
     assert_law(ak.predict(model, {}, coords=AHEAD), given(recursion()[0] + sums @ recursion(sd=0.2)[0] @ sums.T))
 
 
+def test_two_outputs_of_a_sum_of_kernels():
+    with pm.Model() as model:
+        cov = 4 * pm.gp.cov.ExpQuad(1, 2.0) + pm.gp.cov.Linear(1, 3.0) * pm.gp.cov.Periodic(1, 5.0, ls=1.0)
+        f = pm.gp.Latent(cov_func=cov).prior("f", pm.Data("x", PLACES[:8, None]), n_outputs=2)
+        pm.Normal("y", f, NOISE, observed=PANEL)
+    waves = np.exp(-(np.sin(np.pi * np.subtract.outer(PLACES, PLACES) / 5) ** 2) / 2)
+    laws = np.array([given(kernel(PLACES) + np.outer(PLACES - 3, PLACES - 3) * waves, y) for y in PANEL])
+    assert_law(ak.predict(model, {"x": PLACES[8:, None]}), (laws[:, 0].ravel(), laws[:, 1].ravel()))
+
+
+def test_a_process_with_a_missing_datum():
+    seen = np.delete(OLD, 4)
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        gp = pm.gp.Marginal(cov_func=4 * pm.gp.cov.ExpQuad(1, 2.0))
+        gp.marginal_likelihood("y", pm.Data("x", PLACES[:8, None]), np.where(OLD == 4, np.nan, Y), NOISE)
+    assert_law(ak.predict(model, {"x": PLACES[8:, None]}), given(kernel(PLACES), Y[seen], seen=seen))
+
+
+def test_the_models_own_conditional_is_taken_to_other_places():
+    with pm.Model() as model:
+        gp = pm.gp.Marginal(cov_func=4 * pm.gp.cov.ExpQuad(1, 2.0))
+        gp.marginal_likelihood("y", PLACES[:8, None], Y, NOISE)
+        gp.conditional("f", pm.Data("grid", [[1.0], [6.0]]))
+    assert_law(ak.predict(model, {"grid": PLACES[8:, None]}), given(kernel(PLACES), new_noise=0), "f")
+
+
+def test_an_output_that_solves_with_the_covariance_is_left_out():
+    with pm.Model() as model:
+        y = process("Marginal", pm.Data("x", PLACES[:8, None]))
+        pm.Deterministic("weights", pt.linalg.solve(y.owner.inputs[-1], Y - model["a"]))
+    table = ak.predict(model, {"x": PLACES[:8, None] + 1})
+    assert len(table) == 8 and "weights is left out" in table.about.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["drift", "AR(3)"])
+def test_a_batch_of_one_is_taken_one_step(kind):
+    with pm.Model() as model:
+        x, (cov, mean) = pm.Data("x", OLD), SERIES[kind][1]
+        level = SERIES[kind][0](name="level", init_dist=start(), shape=(1, 8))
+        pm.Normal("y", level[0] + x, NOISE, observed=Y + OLD)
+    assert_law(ak.predict(model, {"x": [0]}), given(cov, mean=mean, asked=[8]))
+
+
+def test_a_new_series_starts_from_its_own_beginning():
+    with pm.Model(coords=YEARS | {"site": ["a", "b"]}) as model:
+        level = pm.GaussianRandomWalk("level", sigma=0.6, init_dist=start(), dims=("site", "year"))
+        pm.Normal("y", level, NOISE, observed=PANEL, dims=("site", "year"))
+    table = ak.predict(model, {}, coords={"site": ["c"]})
+    assert_law(table, (np.zeros(8), np.sqrt(25 + 0.36 * OLD + NOISE**2)))
+
+
+@pytest.mark.parametrize("nu", [None, 30])
+def test_counts_whose_log_rate_is_a_walk(nu):
+    with pm.Model(coords=YEARS) as model:
+        steps = pm.StudentT.dist(nu, sigma=0.3) if nu else pm.Normal.dist(0, 0.3)
+        level = pm.RandomWalk("level", init_dist=start(), innovation_dist=steps, observed=Y, dims="year")
+        pm.Poisson("y", pt.exp(level) * pm.Gamma("rate", 1, 1), observed=np.full(8, 9), dims="year")
+    rate = 73 / (1 + np.exp(Y).sum())
+    means = np.full(3, np.nan) if nu else rate * np.exp(Y[-1] + 0.045 * np.arange(1, 4))
+    found = ak.predict(model, {}, coords=AHEAD).filter(like="y[", axis=0)["mean"]
+    assert found.where(np.isfinite(found)).to_numpy() == pytest.approx(means, rel=0.02, nan_ok=True)
+
+
 def restarted(right, variable):
     new = right.whole[8:] - variable.node[-1]
     return replace(right, whole=pt.concatenate([variable.node, new]))
@@ -364,6 +429,7 @@ UNVOUCHED = {
     "a Potential": lambda x: centred_walk(),
     "GARCH": lambda x: pm.GARCH11("u", 1, 0.2, 0.2, 1, dims="year"),
     "a fixed covariance": lambda x: pm.MvNormal("u", x, linalg.toeplitz(0.5 ** np.arange(8))),
+    "fixed places": lambda x: pm.MvNormal("u", x, pm.gp.cov.Matern12(1, 2.0)(TIMES[:8, None]) + pt.eye(8)),
     "a precision that is no marginal": smooth,
     "a t process": lambda x: pm.gp.TP(scale_func=pm.gp.cov.Matern32(1, 1.0), nu=4).prior("u", x[:, None]),
     "a singular covariance": lambda x: pm.MvNormal("u", 0, pt.minimum(x[:, None], x) + 1),
