@@ -86,7 +86,7 @@ class Forecast:
         return found
 
     @property
-    def coords(self) -> dict[str, list[Any]]:
+    def row_labels(self) -> dict[str, list[Any]]:
         """The user's labels along the first axis of each target that has any."""
         if isinstance(self.new, from_bambi.NewRows):
             return {}

@@ -468,3 +468,16 @@ def test_a_new_setting_does_not_rewrite_the_past(kind):
 def test_a_fit_is_graded_by_its_forecast():
     table = ak.predict(latent(), {}, coords={"year": pd.RangeIndex(2017, 2020)}, fits=["laplace"])
     assert (table["laplace_verdict"] == "agrees").all()
+
+
+def test_a_fit_is_not_faulted_for_the_history_of_an_observed_series(tmp_path):
+    with pm.Model(coords=YEARS) as model:
+        pm.AR("y", pm.Normal("rho", shape=1), init_dist=start(), observed=Y, dims="year")
+    table = ak.predict(model, {}, coords={"year": [2017, 2018]}, fits=["laplace"])
+    assert (table["laplace_verdict"] == "agrees").all()
+    assert ak.report(table, tmp_path / "page")
+
+
+def test_a_quantity_of_the_forecast_keeps_the_dependence_between_its_steps():
+    table = ak.predict(latent(), {}, coords=AHEAD, var_names={"rise": "level[2] - level[0]"})
+    assert_law(table, ([0.0], 0.6 * np.sqrt([2])), "rise")
