@@ -41,7 +41,7 @@ from answerkey.inference.whatif.tables import ReportedTable, columns, model_for,
 
 TOLERANCE = MATERIAL  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws
-MOST_SUMMED_UP = 50_000  # by quantities; the fewest draws of so many take a few seconds
+MOST_SUMMED_UP = 50_000  # new scalars under quantities; one round of their draws then takes 200 MB
 _MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
 _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can stop after any of them
 _MOST_SLOW_DRAWS, _SLOW_ROUNDS = 2**15, 64  # where they are made one at a time
@@ -207,7 +207,8 @@ def _forecast(model: Any, data: Any, coords: Any, var_names: VarNames | None) ->
             f"This would predict {size:,} scalars, and the limit is {MOST_PREDICTED:,}. Give the new data in parts of "
             f"up to {max(MOST_PREDICTED * rows[0] // size, 1):,} rows."
         )
-    if (size := sum(math.prod(map(len, x.places)) for x in forecast.extension.twins)) > MOST_SUMMED_UP and var_names:
+    size = sum(math.prod(map(len, x.places)) for x in forecast.extension.twins)
+    if var_names is not None and size > MOST_SUMMED_UP:
         raise BadInput(f"These quantities sum up {size:,} scalars, and the limit is {MOST_SUMMED_UP:,}.")
     return forecast
 
@@ -245,7 +246,8 @@ class _TruePredictions:
             count = int(np.clip(MOST_NUMBERS / (forecast.width + truth.size), FEWEST_DRAWS, most))
             pool = truth.replicated(count, rng).values.reshape(REPLICATES, -1, truth.size)
             # A pool that is smaller than that is used several times over, each time with new noise.
-            pool = pool[:, np.arange(count // REPLICATES // parts * parts) % pool.shape[1]]
+            each = count // REPLICATES if forecast.simulator.fresh else pool.shape[1]
+            pool = pool[:, np.arange(each // parts * parts) % pool.shape[1]]
             orders = forecast.orders(truth, probes, truth.variables(np.concatenate(pool)))
             rare = RareStates.beside(truth, np.concatenate(pool), rng)
             in_rare = forecast.draw(truth.variables(rare.points), rng) if len(rare.points) else None

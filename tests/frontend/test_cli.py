@@ -199,7 +199,8 @@ def test_no_exact_answer(cli):
 def test_exact_and_query(cli):
     run = cli("exact", script(LINE))
     assert run.status == 0 and f"{1 / 2.09:.6g}" in run.out and "Gaussian in 2 dimensions" in run.out
-    assert cli("query", script_of("fruit-box"), "fruit == orange").out == "p(fruit == orange) = 0.45 (9/20)\n"
+    answer = cli("query", script_of("fruit-box"), "fruit == orange").out
+    assert answer == "p(fruit == orange) = 0.45 (9/20), with the data of fruit left out\n"
     run = cli("query", "script.py", "-1 < w[0] - w[1] < 1", "--json", "--out", "asked")
     assert (
         list(json.loads(run.out)["answers"].values()) == approx([0.5204999])

@@ -249,6 +249,19 @@ def test_a_weighted_mean_of_thousands_of_cells(trial, tmp_path):
     assert list(pd.read_csv(tmp_path / "predictions.csv")["label"]) == list(table.index)
 
 
+def test_too_many_cells_are_refused(trial):
+    with pytest.raises(ak.BadInput, match="limit is 50,000"):
+        ak.predict(trial, {"x": np.ones(50_001), "t": np.ones(50_001)}, var_names="mean(y)")
+
+
+def test_a_mean_of_cells_under_a_loaded_pool_of_draws(trial, tmp_path):
+    trial.save(tmp_path / "truth.nc")
+    truth = ak.check(trial.model, methods=(), reference=ak.load(tmp_path / "truth.nc")).reference
+    table = ak.predict(truth, {"x": [1.0, 3], "t": [1.0, 1]}, var_names="mean(mu)")
+    assert_moments(table, moments(TRIAL, [2 - X.mean(), 1, 2 - X.mean()]))
+    assert_moments(truth.summary(EFFECT), moments(TRIAL, [0, 1, 0]))
+
+
 def test_nothing_old_stands_in_for_the_new():
     with pm.Model(coords={"site": ["a", "b", "c"]}) as model:
         x, t, g = pm.Data("x", X), pm.Data("t", T), pm.Data("g", G)
