@@ -71,11 +71,22 @@ def lower(variables: Sequence[Any], known: Known) -> list[Expr]:
             )
         elif type(node.op).__name__ == "Shape" and _needs_a_draw(node.inputs[0], known):
             known[variable] = ex.constant(np.array(shape_of(node.inputs[0], known), dtype=int))
+        elif (entry := chosen_entry(variable)) is not None:
+            known[variable] = lower([entry], known)[0]
         elif missing := [x for x in node.inputs if x not in known]:
             stack += missing
         else:
             known.update(zip(node.outputs, _lower_node(node, [known[x] for x in node.inputs])))
     return [known[x].fused if isinstance(known[x], Ragged) else known[x] for x in variables]
+
+
+def chosen_entry(variable: Any) -> Any:
+    """The b of `stack([a, b])[1]`, or None. The others go unread, as a multivariate walk of PyMC's requires."""
+    stacked, *key = variable.owner.inputs or [None]
+    if type(variable.owner.op).__name__ != "Subtensor" or variable.ndim or not isinstance(key[0], Constant):
+        return None
+    is_stack = stacked.owner and type(stacked.owner.op).__name__ == "MakeVector"
+    return stacked.owner.inputs[int(key[0].data)] if is_stack else None
 
 
 def _needs_a_draw(variable: Any, known: Known) -> bool:

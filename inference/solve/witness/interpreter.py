@@ -16,7 +16,7 @@ from answerkey.inference.common.arrays import EPSILON, Array
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.killable import killably
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.lower import inferred_lengths
+from answerkey.inference.graph.lower import chosen_entry, inferred_lengths
 from answerkey.inference.graph.opaque import is_foreign
 
 # How NumPy, SciPy and PyTensor refuse values at which an operation is not defined.
@@ -52,6 +52,8 @@ class Interpreter:
             elif type(node.op).__name__ == "IfElse":  # only the branch that is taken is evaluated
                 branch = 1 if self(node.inputs[0], values) else 1 + node.op.n_outs
                 values[variable] = self(node.inputs[branch + variable.index], values)
+            elif (entry := chosen_entry(variable)) is not None:
+                values[variable] = self(entry, values)
             elif missing := [x for x in node.inputs if x not in values and x not in fixed]:
                 stack += missing
             else:

@@ -180,7 +180,7 @@ def test_correlated_walks_with_time_first(observed):
     with pm.Model(coords=YEARS | {"site": ["a", "b"]}) as model:
         first, dims = pm.MvNormal.dist(np.zeros(2), 25 * np.eye(2)), ("year", "site")
         x = pm.MvGaussianRandomWalk(
-            "x", mu=drift, cov=steps, init_dist=first, steps=7, observed=PANEL.T if observed else None
+            "x", mu=drift, cov=steps, init_dist=first, dims=dims, observed=PANEL.T if observed else None
         )
         pm.Normal("y", x + pm.Normal("a", 0, 1e-4), NOISE, observed=PANEL.T, dims=dims)
         pm.Deterministic("gap", x[:, 0] - x[:, 1], dims="year")
