@@ -47,6 +47,7 @@ _COLUMNS = [
     "s_fold_rms", "psis_loo", "psis_error", "psis_k_hat", "psis_verdict",
 ]  # fmt: skip
 _LEAST_WEIGHT = 1e-12  # in stacking, so that no datum is ever impossible
+_ROUNDS, _EM_STEPS = 5, 50  # the optimiser can stall at a tiny weight on which a few data depend, and EM frees it
 _STACKING_GAP = 1e-6  # nats for each unit, by which the weights' score may fall short of the best
 
 
@@ -180,9 +181,17 @@ def compare(
         with budget.enforced("reading the models"):
             read = {name: _model_in(name, given) for name, given in models.items()}
             likelihood, as_prior = declared(likelihood, as_prior, read.values())
-            entries = {
-                name: _Entry.of(name, read[name], models[name], loo, by, after, likelihood, as_prior) for name in read
-            }
+            entries = {}
+            for name, given in models.items():
+                with _naming(name):
+                    data = HeldOut.of(read[name], read_graph(read[name]), by, likelihood=likelihood, after=after)
+                    data.undeclared(likelihood, as_prior)
+                    if loo:
+                        data.require_separable()
+                    if broadcast := broadcast_warnings(data.graph):
+                        raise BadInput(broadcast[0])
+                serves = isinstance(given, Posterior) and not (loo and solution_of(given).ess < REFERENCE_ESS)
+                entries[name] = _Entry(name, data, given if serves else None)
         _require_same_data(list(entries.values()))
         if loo:
             _require_same_units([x.data for x in entries.values()])
@@ -201,7 +210,6 @@ def compare(
     order = "loo" if table["log_evidence"].isna().any() and "loo" in table else "log_evidence"
     table.index = pd.Index(list(models), name="model", tupleize_cols=False)
     table = table.sort_values(order, ascending=False, kind="stable")
-    data = next(iter(entries.values())).data
     vars(table)["about"] = Ranking(table.copy(), truths, data.index if loo else None, data.after, seed)  # not a column
     return table
 
@@ -218,9 +226,7 @@ def _model_in(name: Any, given: Any) -> Any:
     with _naming(name):
         model = model_of(given)
     if model is None:
-        raise BadInput(
-            f"{name} is a loaded truth, so its data cannot be checked against the others'. Use load(path, model)."
-        )
+        raise BadInput(f"{name} is a loaded truth with no model, so its data are not known. Use load(path, model).")
     return model
 
 
@@ -229,28 +235,6 @@ class _Entry:
     name: Any
     data: HeldOut
     truth: Posterior | None  # None while it is still to be solved
-
-    @classmethod
-    def of(
-        cls,
-        name: Any,
-        model: Any,
-        given: Any,
-        loo: bool,
-        by: Any,
-        after: int | None,
-        likelihood: list[str],
-        as_prior: list[str],
-    ) -> "_Entry":
-        with _naming(name):
-            data = HeldOut.of(model, read_graph(model), by, likelihood=likelihood, after=after)
-            data.undeclared(likelihood, as_prior)
-            if loo:
-                data.require_separable()
-            if found := broadcast_warnings(data.graph):
-                raise BadInput(found[0])
-        serves = isinstance(given, Posterior) and not (loo and solution_of(given).ess < REFERENCE_ESS)
-        return cls(name, data, given if serves else None)
 
 
 def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
@@ -411,10 +395,14 @@ def _stacking(elpd: Array) -> Array:
         mixed = weights @ chances
         return weights.sum() - np.log(mixed).mean(), 1 - (chances / mixed).mean(axis=1)
 
-    start, bounds = np.full(len(elpd), 1 / len(elpd)), optimize.Bounds(_LEAST_WEIGHT, 1)
-    weights = optimize.minimize(loss, start, jac=True, method="SLSQP", bounds=bounds, tol=1e-16).x
-    weights /= weights.sum()
-    return weights.round(6) if loss(weights)[1].min() > -_STACKING_GAP else unknown
+    weights, bounds = np.full(len(elpd), 1 / len(elpd)), optimize.Bounds(_LEAST_WEIGHT, 1)
+    for _ in range(_ROUNDS):
+        weights = optimize.minimize(loss, weights, jac=True, method="SLSQP", bounds=bounds, tol=1e-16).x
+        for _ in range(_EM_STEPS):
+            weights *= 1 - loss(weights)[1]
+        if loss(weights)[1].min() > -_STACKING_GAP:
+            return weights.round(6)
+    return unknown
 
 
 def _require_same_units(models: Sequence[HeldOut]) -> None:

@@ -57,9 +57,8 @@ class HeldOut:
         try:
             if by is not None:
                 units, names = groups_of(by, model, data.graph, data.factors)
-                data = replace(
-                    data, units=units, index=pd.Index(names, name="group", tupleize_cols=False).infer_objects()
-                )
+                index = pd.Index(names, name="group", tupleize_cols=False).infer_objects()
+                data = replace(data, units=units, index=index)
             return data if after is None else data._forwards(after, likelihood)
         except Unreadable as error:
             raise BadInput(f"The rows cannot be followed: {error}. Give `by` as a dict, by likelihood.") from error
@@ -77,31 +76,24 @@ class HeldOut:
         """Raises BadInput unless the units' order in time is known, and no other data tell of their future."""
         graph, count = self.graph, len(self.index)
         if not isinstance(after, numbers.Integral) or isinstance(after, bool) or not 0 <= after <= count - 2:
-            raise BadInput(
-                f"`after` is a position from 0 that leaves at least two of {self.some(count)}; got {after!r}."
-            )
-        if self.index.name == "group":
-            order = self.index.argsort() if pd.api.types.infer_dtype(self.index) in TIMES else None
-            reason = "the labels in `by` are not numbers or dates"
-        else:
-            reason = why_unordered(self.model, graph, self.factors) or ""
-            order = None if reason else np.arange(count)
-        if order is None:
+            raise BadInput(f"`after` is a position from 0 to {count - 2:,}, so that two are predicted; got {after!r}.")
+        are_groups = self.index.name == "group"
+        if are_groups and pd.api.types.infer_dtype(self.index) not in TIMES:
+            raise BadInput("With `after`, the labels in `by` are times, and these are not numbers or dates.")
+        if not are_groups and (reason := why_unordered(self.model, graph, self.factors)):
             raise BadInput(f"The order in time is not known: {reason}. Give each datum's time as `by`.")
+        order = self.index.argsort() if are_groups else np.arange(count)
         unknowns = with_ancestors(graph.latents, frozenset[str]().union(*(x.logp.leaves for x in self.factors)))
         for other in (x for x in _chosen(graph, None, likelihood) if x not in self.factors):
-            if (other.value or other.logp).size > 1 and unknowns.keys() & with_ancestors(
-                graph.latents, other.logp.leaves
-            ):
-                raise BadInput(
-                    f"All the data of {other.name} would stay in, later ones too. Give `by` in place of `var_name`."
-                )
-        if scaled := [x.name for x in self.factors if is_scaled(graph, x)]:
-            raise BadInput(
-                f"{listing(scaled)} is centred or scaled by a statistic of all its data, later ones too. Observe it as "
-                "it was measured, or scale it by fixed numbers."
-            )
+            shared = unknowns.keys() & with_ancestors(graph.latents, other.logp.leaves)
+            if shared and (other.value or other.logp).size > 1:
+                raise BadInput(f"The later data of {other.name} would stay in. Give `by` in place of `var_name`.")
         units = np.maximum(np.argsort(order)[self.units] - after, -1)
+        if scaled := [x.name for x, own in self._by_factor(units).items() if is_scaled(graph, x, own)]:
+            raise BadInput(
+                f"{listing(scaled)} seems to be centred or scaled by a statistic that reads later data. Observe it as "
+                "it was measured, or scale it by the data before `after`."
+            )
         return replace(self, units=units, index=self.index[order[after:]], after=int(after))
 
     @property

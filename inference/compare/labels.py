@@ -72,12 +72,15 @@ def data_of(model: Any, graph: Graph, factor: Factor) -> pd.DataFrame:
     places, columns = _along_dims(model, graph, factor), dict[str, Any]()
     if factor.value is not None and factor.value.size == count:
         columns[factor.name.removesuffix(IMPUTED)] = factor.value.detail.ravel()
-    for name, latent in graph.latents.items():
-        if (dims := model.named_vars_to_dims.get(name)) and name in factor.logp.leaves:
-            with suppress(Unreadable):
-                places = {dims[axis]: at for axis, at in _places_in(latent, [factor]).items()} | places
+    indexes = set()  # for which labels stand
+    with suppress(Unreadable):
+        for name in (x for x in graph.latents if x in factor.logp.leaves):
+            dims = model.named_vars_to_dims.get(name, ())
+            along = _places_in(graph.latents[name], [factor]) if set(dims) - places.keys() else {}
+            places |= {dim: along[axis] for axis, dim in enumerate(dims) if axis in along and dim not in places}
+        if any(map(model.coords.get, places)):
+            indexes = {index_source(x) for x, _ in _Table((), None, model).dims.lookups}
     columns |= {dim: pd.Index(model.coords[dim]).take(at) for dim, at in places.items() if model.coords.get(dim)}
-    indexes = {index_source(x) for x, _ in _Table((), None, model).dims.lookups} if places else set()
     predictors = set(arrays_in(graph, factor, of_value=False)) - {*arrays_in(graph, factor, of_value=True), *indexes}
     for array in (x for x in model.data_vars if x in predictors):
         with suppress(BadInput, Unreadable):

@@ -320,11 +320,9 @@ def _derivation(data: HeldOut, found: UnitDensities) -> str:
         SOLVED_AGAIN: "the model was solved again without it, and its evidence compared with the whole model's.",
     }
     if data.after is not None:
-        ways[SOLVED_AGAIN] = (
-            "the model was solved on the data before it, and on those up to it, and the evidences compared."
-        )
+        ways[SOLVED_AGAIN] = "the evidence of the data up to it was compared with that of the data before it."
     counts = Counter(found.routes)
     steps = [f"For {data.some(counts[route])}, {how}" for route, how in ways.items() if counts[route]]
     if data.joint and data.has_terms:
-        steps.insert(0, "The data are one Gaussian vector. Each one's likelihood is its density given the others.")
+        steps.insert(0, "The data are one Gaussian vector, so a datum's likelihood is its density given the others.")
     return "\n".join(steps)

@@ -29,12 +29,13 @@ from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.lower import Known, lower
 from answerkey.inference.graph.model import Factor, Graph
-from answerkey.inference.graph.opaque import is_foreign
+from answerkey.inference.graph.opaque import carrying_on, is_foreign
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split
 
 TRACED = " traced"  # the leaf that stands for an array
 _PROBED = 32  # data of a custom distribution, that are changed in turn to see which terms move
+_POINTS = 4  # of the prior at which that is done, since the density may be zero at some
 _SEARCHED = 200  # rows in which a shifted copy is sought; it may be shifted by up to half of them
 _MOST_COLUMNS = 100  # of an array, that are searched; each takes some milliseconds
 _FEWEST = 5  # rows; in fewer, no copy can be told from chance
@@ -185,14 +186,22 @@ def shuffles(graph: Graph, factors: Sequence[Factor]) -> list[list[int]]:
     return sorted(orders)
 
 
-def is_scaled(graph: Graph, factor: Factor) -> bool:
-    """Whether its data went through a statistic of them all: in the graph, or outside it if their mean is just zero."""
+def is_scaled(graph: Graph, factor: Factor, units: Array) -> bool:
+    """Whether its observed values went through a statistic of several units' data.
+
+    In the graph, terms of those units then read the same last element. Outside it, only a mean of just zero shows that.
+    """
     for array in arrays_in(graph, factor, of_value=True):
-        own, whole = (reads(graph, factor, array, of_value=True, statistics=x) for x in (False, True))
-        if whole.nnz > own.nnz:
+        last = _last_read(reads(graph, factor, array, of_value=True, statistics=True))
+        if len(np.unique(np.c_[last, units][last >= 0], axis=0)) > len(np.unique(last[last >= 0])):
             return True
-    values = factor.value.detail if factor.value else np.zeros(1)
+    values = factor.value.detail * 1.0 if factor.value else np.zeros(1)
     return bool((values != values.round(2)).any() and abs(values.mean()) < _SAME * values.std())
+
+
+def _last_read(read: Matrix) -> Array:
+    """By each term, or −1."""
+    return np.asarray(read.multiply(np.arange(1, read.shape[1] + 1)).max(axis=1).toarray().ravel() - 1)
 
 
 def _is_readable(variable: Any, factor: Factor) -> bool:
@@ -242,12 +251,14 @@ def _uses_by_own_terms(graph: Graph, data: Factor) -> Pairs:
     """A user's density may read any of its data, as a series does. Its loop or its Op hides which, so that is tried."""
     (leaf, logp), values = traced(graph, data), graph.known[data.rv].detail.ravel()
     rows = np.unique(np.r_[np.linspace(0, leaf.size - 1, _PROBED), np.arange(_PROBED)[: leaf.size]].astype(int))
-    changed = np.tile(values, (len(rows), 1))
-    changed[np.arange(len(rows)), rows] = np.where(values[rows] == values.max(), values.min(), values.max())
-    point = prior_draws(graph.latents, support.windows(graph.latents), 1, np.random.default_rng(0))
-    both = np.vstack([values, changed]).reshape(-1, *leaf.shape)
-    terms = Program([ex.reshape(logp, (leaf.size,))]).over(point | {TRACED: both}, len(both))[0]
-    which, moved = np.nonzero(~np.isclose(terms[1:], terms[0], rtol=1e-12, atol=0, equal_nan=True))
+    tried = np.tile(values, (len(rows) + 1, 1))  # the last stays as it is
+    tried[np.arange(len(rows)), rows] = np.where(values[rows] == values.max(), values.min(), values.max())
+    points = prior_draws(graph.latents, support.windows(graph.latents), _POINTS, np.random.default_rng(0))
+    leaves = {name: x[:, None] for name, x in points.items()} | {TRACED: tried.reshape(1, -1, *leaf.shape)}
+    with carrying_on():
+        terms = Program([ex.reshape(logp, (leaf.size,))])(leaves)[0]
+    terms = np.where(np.isfinite(terms), terms, np.nan)
+    which, moved = (np.abs(terms[:, :-1] - terms[:, -1:]) > _SAME * (1 + np.abs(terms[:, -1:]))).any(axis=0).nonzero()
     return rows[which], moved
 
 
@@ -259,8 +270,7 @@ def _is_parent(graph: Graph, factor: Factor) -> bool:
 def _uses_of_potential(graph: Graph, data: Factor, reader: Factor) -> Iterator[Pairs]:
     """It does not say which numbers are its data. In each array, they may be the last that each term reads."""
     for array in arrays_in(graph, data, of_value=False) if reader.role == "potential" else ():
-        own = reads(graph, data, array, of_value=False)
-        last = own.multiply(np.arange(1, own.shape[1] + 1)).max(axis=1).toarray().ravel() - 1
+        last = _last_read(reads(graph, data, array, of_value=False))
         rows = np.flatnonzero((last >= 0) & (np.bincount(last + 1)[last + 1] == 1))
         terms, which = reads(graph, reader, array, of_value=False)[:, last[rows]].nonzero()
         yield rows[which], terms

@@ -268,10 +268,11 @@ def centred(y):
         (lambda: pm.Normal("y", pm.Normal("mu"), observed=Y.reshape(2, 4)), {}, "2 axes"),
         (local_level, {"by": list("aabbccdd")}, "not numbers or dates"),
         (two_outcomes, {}, "in one order"),
-        (two_outcomes, {"var_name": "y"}, "other would stay in"),
+        (two_outcomes, {"var_name": "y"}, "of other would stay in"),
         (lambda: lagged(pm.Data("series", Y)), {"by": -T[:7]}, "its earlier rows"),
         (lambda: pm.Normal("y", pm.Normal("b") * Y[1:], observed=Y[:-1]), {}, "its earlier rows"),
         (lambda: local_level(centred(pm.Data("seen", Y))), {}, "by a statistic"),
+        (lambda: local_level((y := pm.Data("seen", Y)) / y[-1]), {}, "by a statistic"),
         (lambda: drifting(centred(Y) / Y.std()), {}, "by a statistic"),
         (lambda: pm.Normal("y", pm.Normal("mu", (y := pm.Data("seen", Y)).mean()), observed=y), {}, "the prior of mu"),
         (
@@ -290,6 +291,93 @@ def test_a_past_that_cannot_be_vouched_for(build, options, message):
 def test_a_prior_may_read_data_that_are_never_left_out():
     model = built(lambda: pm.Normal("y", pm.Normal("mu", (y := pm.Data("seen", Y))[:2].mean()), observed=y))
     assert_rows(ak.loo(model, after=2), given_past(gaussian(1 + np.eye(8), Y - Y[:2].mean()), 2))
+
+
+def test_data_may_be_differenced_and_scaled_by_their_past():
+    def build():
+        steps = pt.diff(pm.Data("seen", Y))
+        pm.Normal("y", pm.Normal("mu"), observed=steps / steps[:3].max())
+
+    evidence = gaussian(1 + np.eye(7), np.diff(Y) / np.diff(Y)[:3].max())
+    assert_rows(ak.loo(built(build), after=3), given_past(evidence, 3, T[:7]))
+
+
+def test_a_custom_density_of_independent_data_is_not_refused():
+    """Most of the prior rules the largest datum out."""
+
+    def logp(value, top):
+        return pm.logp(pm.Uniform.dist(0, top), value)
+
+    model = built(lambda: pm.CustomDist("y", pm.Pareto("top", 1, 1), logp=logp, observed=Y[:4]))
+    right = np.log(4 / 5) + 4 * np.log([2.6, 2.6, 2.6, 1.9]) - 5 * np.log(2.6)
+    assert_rows(ak.loo(model), right)
+
+
+def test_a_walk_far_from_zero_with_an_unknown_scale():
+    y, scales = 1e6 + 500 * Y[:5], np.arange(5, 8000, 10)
+
+    def build():
+        first = pm.Normal.dist(1e6, 1e3)
+        pm.GaussianRandomWalk("y", sigma=pm.HalfNormal("sd", 1e3), init_dist=first, observed=y)
+
+    evidences = [gaussian(1e6 + x**2 * np.minimum.outer(T[:5], T[:5]), y - 1e6) for x in scales]
+    right = given_others(lambda kept: special.logsumexp([x(kept) for x in evidences] - (scales / 1e3) ** 2 / 2), T[:5])
+    assert_rows(ak.loo(built(build)), right, slack=1e-4)
+
+
+def test_an_autoregression_whose_start_is_joint():
+    first = np.array([[4, 3], [3, 4.0]])
+    rhos = lambda: pt.stack([pm.Normal("c"), 0.5, 0.3])  # noqa: E731
+    model = built(lambda: pm.AR("y", rhos(), 0.6, constant=True, init_dist=pm.MvNormal.dist(0, first), observed=Y))
+    lags = np.eye(8) - (0.5 * np.eye(8, k=-1) + 0.3 * np.eye(8, k=-2)) * (T[:, None] > 1)
+    shocks = linalg.block_diag(first, 1 + 0.36 * np.eye(6))
+    evidence = gaussian(linalg.inv(lags) @ shocks @ linalg.inv(lags).T)
+    found = ak.loo(model)
+    assert_rows(found, given_others(evidence))
+    assert not (abs(found.table["psis"] - given_others(evidence)) > 0.06).any()
+    assert_rows(ak.loo(model, after=1), given_past(evidence, 1))
+
+
+def test_a_walk_that_only_rises():
+    """Under a Gamma(2, 1) rate, its n steps with the sum s have the evidence Γ(2 + n) / (1 + s)^(2 + n)."""
+    y = np.array([0.5, 1.2, 2.6, 3.1])
+
+    def build():
+        steps = pm.Exponential.dist(pm.Gamma("rate", 2, 1))
+        pm.RandomWalk("y", init_dist=start(), innovation_dist=steps, observed=y)
+
+    found = ak.loo(built(build))
+    right = [-np.log(2.6 - 0.5), -np.log(3.1 - 1.2), np.log(4 * 3.1**4 / 3.6**5)]
+    assert found.table["elpd"].iloc[1:].to_numpy() == approx(right, abs=max(1e-5, 5 * found.error))
+
+
+def test_counts_about_a_latent_walk_from_their_past():
+    """The truths are sampled. The oracle is a filter on a grid."""
+    counts, grid = np.array([3, 5, 4, 9, 12, 7]), np.linspace(-6, 6, 1201)
+    walk = lambda: pm.GaussianRandomWalk("level", sigma=0.3, init_dist=start(), shape=6)  # noqa: E731
+    model = built(lambda: pm.Poisson("y", pm.math.exp(walk()), observed=counts))
+    mass, right = 0.01 * stats.norm.pdf(grid, 0, 2), []
+    for count in counts:
+        mass = mass * stats.poisson.pmf(count, np.exp(grid))
+        right.append(np.log(mass.sum()))
+        mass = 0.01 * stats.norm.pdf(grid[:, None], grid, 0.3) @ mass / mass.sum()
+    found = ak.loo(model, after=3)
+    assert_rows(found, right[3:])
+    assert 0 < found.error < 0.02
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: pm.MvNormal("y", pm.Normal("mu"), KERNEL, observed=np.where(T == 2, np.nan, Y)), "missing values"),
+        (lambda: pm.Multinomial("y", 6, pm.Dirichlet("p", np.ones(3)), observed=[1, 2, 3]), "one datum"),
+        (lambda: pm.ZeroSumNormal("y", pm.HalfNormal("sd"), observed=centred(Y)), "one datum"),
+        (lambda: pm.MvNormal("y", pm.Normal("rho") * Y[:-1], np.eye(7), observed=Y[1:]), "also enters"),
+    ],
+)
+def test_vectors_whose_elements_cannot_be_left_out(build, message):
+    with pytest.raises(ak.BadInput, match=message):
+        ak.loo(built(build))
 
 
 @pytest.mark.parametrize("after", [None, 3])
