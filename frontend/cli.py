@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 import traceback
 import warnings
 from dataclasses import replace
@@ -20,7 +21,7 @@ from answerkey.inference.common.workers import settle
 from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.registry import DEFAULT_METHODS
-from answerkey.shell import Done, Job, command, spread, tolerance_of
+from answerkey.shell import SAVED, Done, Job, command, spread, tolerance_of
 
 app = typer.Typer(
     help="Find a PyMC model's true posterior, and grade MCMC and variational fits against it.",
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 
 _NEED_A_REFERENCE = {"reference", "recommend", "loo", "sensitivity", "predict"}
+_LAST_STEP = 0.1  # of --seconds, which a query may still take after its truth has used them all
 _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
 
 
@@ -78,10 +80,16 @@ def lectures(
             raise NoExactAnswer(stored["refusal"])
 
 
-def _done(result: Any, status: int = 0, refusal: str | None = None) -> Done:
+def _done(result: Any, status: int = 0, refusal: str | None = None, *, solved: Any = None) -> Done:
+    """`solved` is the truth, if the command had to find it."""
     from answerkey.reports.dispatch import report_of
 
-    return Done(report_of(result), status, refusal)
+    return Done(report_of(result), status, refusal, {SAVED: solved} if solved else {})
+
+
+def _new(truth: Any, subject: Any) -> Any:
+    """None if it is the saved truth that was given. One that was too rough for the question is found again."""
+    return None if truth is subject else truth
 
 
 @command(app, suffix="")
@@ -126,12 +134,14 @@ def check(
     name, model, own = job.loaded
     given = fits_in(fit or (), own)
     chosen = asked or ([] if fit else DEFAULT_METHODS)
-    result = ak.check(model, job.seed, methods=chosen, fits=own | given, name=name, progress=job.progress, **options)
+    options |= {"name": name, "progress": job.progress, "skip_unreadable": len(given) > 1}
+    result = ak.check(model, job.seed, methods=chosen, fits=own | given, **options)
     if not result.reference:
         return _done(result, refusal=" ".join(filter(None, [result.refusal, result.no_reference])))
     deciding = {*asked, *(given_label(label, chosen) for label in given)} or {"mcmc"}
     agreed = {label for label, grade in result.grades.items() if grade.verdict == "agrees"}
-    return _done(result, 0 if deciding <= agreed else 1)
+    status = _STATUS[BadInput] if result.skipped.keys() - {*chosen} else 0 if deciding <= agreed else 1
+    return _done(result, status, solved=None if reference else result.reference)
 
 
 @command(app, suffix="-recommendation")
@@ -152,7 +162,7 @@ def recommend(
     result = ak.recommend(
         model, var_names=var or None, seed=job.seed, seconds=seconds, name=name, progress=job.progress, **options
     )
-    return _done(result, 0 if result.code else 1)
+    return _done(result, 0 if result.code else 1, solved=None if reference else result.reference)
 
 
 @command(app, suffix="-reference")
@@ -167,7 +177,7 @@ def reference(
 
     name, model, _ = job.loaded
     truth = ak.reference(model, job.seed, error=error, seconds=seconds, scheduler=scheduler, progress=job.progress)
-    return Done(TruthReport(truth, name, job.seed))
+    return Done(TruthReport(truth, name, job.seed), solved={SAVED: truth})
 
 
 @command(app, suffix="-exact")
@@ -183,26 +193,40 @@ def exact(job: Job, seconds: shell.Seconds = 600) -> Done:
 
 
 # Unknown options are let through, because an event may start with a minus.
-@command(app, suffix=None, context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@command(
+    app, "-query", writes=False, context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
 def query(
     job: Job,
     event: Annotated[
         str, typer.Argument(metavar="EVENT", help='Such as "box == red", "0.4 < heads < 0.6" or "E(w[0])".')
     ],
     given: Annotated[str | None, typer.Option(metavar="EVENT", help="A condition.")] = None,
+    reference: shell.Reference = None,
     seconds: shell.Seconds = 600,
 ) -> Done:
     """Ask for a probability or an expectation under the posterior. A report is written only with --out."""
+    from answerkey.inference.query.answer import needs_truth
     from answerkey.inference.query.language import parse
+    from answerkey.inference.solve.reference import find
     from answerkey.reports.comparison import AnswerReport, ComparisonReport
 
     parse(event)
-    name, model, _ = job.loaded
-    within = None
+    subject, name, deadline = job.subject(reference), job.loaded.name, time.monotonic() + seconds
+    within, solved = None, {}
     if job.writes:
-        within = ComparisonReport(ak.check(model, job.seed, methods=(), name=name, seconds=seconds))
-        model = within.result.reference or model
-    return Done(AnswerReport(ak.query(model, event, given, seed=job.seed, seconds=seconds), name, job.seed, within))
+        model, truth = (subject.model, subject) if reference else (subject, True)
+        within = ComparisonReport(ak.check(model, job.seed, methods=(), name=name, reference=truth, seconds=seconds))
+        subject = within.result.reference or subject
+        solved = {SAVED: subject} if within.result.reference and not reference else {}
+    elif not reference and needs_truth(subject, event, given):
+        subject = find(subject, job.seed, seconds=seconds).truth()
+        if not subject.is_exact:
+            job.keep(subject)
+    answer = ak.query(
+        subject, event, given, seed=job.seed, seconds=max(deadline - time.monotonic(), _LAST_STEP * seconds)
+    )
+    return Done(AnswerReport(answer, name, job.seed, within), solved=solved)
 
 
 @command(app, suffix="-calibration")
@@ -243,26 +267,31 @@ def loo(
         list[str] | None, typer.Option(metavar="NAME", help="Potentials that are likelihood.")
     ] = None,
     as_prior: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Potentials that are prior.")] = None,
+    reference: shell.Reference = None,
     seconds: shell.Seconds = 600,
     scheduler: shell.Scheduler = None,
     workers: shell.Workers = None,
 ) -> Done:
     """Find the true leave-one-out score, and grade ArviZ's."""
-    name, model, _ = job.loaded
+    subject = job.subject(reference)
     options: dict[str, Any] = {"likelihood": likelihood or (), "as_prior": as_prior or (), "progress": job.progress}
     options |= {"seed": job.seed, "seconds": seconds, "scheduler": scheduler, "workers": workers}
-    result = ak.loo(model, by, var_name=observed, **options)
-    return _done(replace(result, name=name), _STATUS[NoExactAnswer] if result.missing else 0)
+    result = replace(ak.loo(subject, by, var_name=observed, **options), name=job.loaded.name)
+    return _done(result, _STATUS[NoExactAnswer] if result.missing else 0, solved=_new(result.truth, subject))
 
 
 @command(app, suffix="-sensitivity")
 def sensitivity(
-    job: Job, var: shell.Quantities = None, ci_prob: shell.CiProb = 0.95, seconds: shell.Seconds = 600
+    job: Job,
+    var: shell.Quantities = None,
+    ci_prob: shell.CiProb = 0.95,
+    reference: shell.Reference = None,
+    seconds: shell.Seconds = 600,
 ) -> Done:
     """See which conclusions move when each prior is wider or narrower."""
-    name, model, _ = job.loaded
-    table = ak.sensitivity(model, var or None, ci_prob=ci_prob, seed=job.seed, seconds=seconds)
-    return _done(replace(table.about, name=name))
+    subject = job.subject(reference)
+    result = ak.sensitivity(subject, var or None, ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
+    return _done(replace(result, name=job.loaded.name), solved=_new(result.truth, subject))
 
 
 @command(app, suffix="-prediction")
@@ -272,6 +301,7 @@ def predict(
     column: shell.Columns = None,
     method: shell.Methods = None,
     ci_prob: shell.CiProb = 0.95,
+    reference: shell.Reference = None,
     seconds: shell.Seconds = 600,
 ) -> Done:
     """Predict at new data, and grade the predictions of any fits."""
@@ -284,12 +314,13 @@ def predict(
         rows = new_rows.read(data, model, column or [])
     if os.path.exists(table := job.folder / TABLE) and table.samefile(data):
         raise BadInput(f"{data} would be replaced by the predictions. Choose another --out.")
+    subject = job.subject(reference)
     # `predict` runs a named method itself, once it has found the truth.
     fits = own | {label: ak.fit(model, x, job.seed) if callable(x) else None for label, x in asked.items()}
-    result = ak.predict(model, rows, fits=fits, ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
+    result = ak.predict(subject, rows, fits=fits, ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
     notes = [*(str(x.message) for x in caught if x.category is Doubt), *result.notes]
     agreed = all(result.fits[label].verdict == "agrees" for label in asked)
-    return _done(replace(result, name=name, notes=notes), 0 if agreed else 1)
+    return _done(replace(result, name=name, notes=notes), 0 if agreed else 1, solved=_new(result.truth, subject))
 
 
 def main() -> None:

@@ -7,10 +7,11 @@ import contextlib
 import inspect
 import json
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,9 +27,11 @@ from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import METHODS
 
 if TYPE_CHECKING:
+    from answerkey.inference.posterior.answer import Posterior
     from answerkey.reports.report import Report
     from answerkey.scripts import Loaded
 
+SAVED = "reference.nc"
 _NAMING = ("--var", "--method")  # options that take several values in most commands, and so seem to in all
 
 Script = Annotated[
@@ -58,7 +61,7 @@ Tolerances = Annotated[
         "interval. Repeat it for several quantities.",
     ),
 ]
-Reference = Annotated[Path | None, typer.Option(metavar="FILE.nc", help="Grade against this saved reference.")]
+Reference = Annotated[Path | None, typer.Option(metavar="FILE.nc", help="Use this saved truth, and solve no more.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, in place of local cores.")]
 Seconds = Annotated[float, typer.Option(metavar="S", help="The most time to spend on the truth, and on what follows.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Local processes. By default, one for each core.")]
@@ -109,8 +112,10 @@ class Job:
     script: str
     seed: int
     out: Path | None
-    suffix: str | None
+    suffix: str
+    writes: bool  # a report
     progress: Say
+    saved: list[Path] = field(default_factory=list)  # the truths that it had to sample
 
     @cached_property
     def loaded(self) -> "Loaded":
@@ -121,11 +126,28 @@ class Job:
 
     @property
     def folder(self) -> Path:
-        return self.out or Path("out", f"{self.loaded.name}{self.suffix or ''}")
+        return self.out or Path("out", f"{self.loaded.name}{self.suffix}")
 
-    @property
-    def writes(self) -> bool:
-        return self.out is not None or self.suffix is not None
+    def subject(self, reference: Path | None) -> Any:
+        """The saved truth, once it is shown to be of the script's model; or without one, that model."""
+        from answerkey.inference.posterior.stored import attach, load
+
+        if reference is None:
+            return self.loaded.model
+        truth, model = load(reference), self.loaded.model
+        self.progress("holding the reference to the model")
+        return attach(truth, model)
+
+    def keep(self, truth: "Posterior") -> None:
+        """Save a sampled truth with no report. Its answer is not lost for want of a place for it."""
+        from answerkey.reports.folder import replace_files
+
+        try:
+            replace_files(self.folder, {SAVED: truth})
+        except BadInput as fault:
+            self.progress(News(f"The truth was not saved. {fault}"))
+        else:
+            self.saved.append(self.folder / SAVED)
 
 
 @dataclass(frozen=True)
@@ -135,23 +157,30 @@ class Done:
     report: "Report[Any]"
     status: int = 0
     refusal: str | None = None  # why there is no truth, which is said once the report is out
+    solved: Mapping[str, "Posterior"] = field(default_factory=dict)  # the truths that it found, by a name for the file
 
 
-def command(app: typer.Typer, suffix: str | None, **settings: Any) -> Callable[[Callable[..., Done]], None]:
+def command(
+    app: typer.Typer, suffix: str, *, writes: bool = True, **settings: Any
+) -> Callable[[Callable[..., Done]], None]:
     """Make a command of a function that takes a `Job`, and then its own options.
 
-    The report goes to out/SCRIPT with the `suffix`; or with None, only where --out says.
+    The report goes to out/SCRIPT with the `suffix`; but unless it `writes`, only where --out says.
     """
 
     def register(work: Callable[..., Done]) -> None:
         def run(script: Script, *, out: Out = None, seed: Seed = 1, as_json: Json = False, **options: Any) -> None:
             with working(as_json) as progress:
-                job = Job(script, seed, out, suffix, progress)
+                job = Job(script, seed, out, suffix, writes or out is not None, progress)
                 done, stored = _carry_out(job, work, options)
             if as_json:
                 print(json.dumps(stored, indent=1))
             else:
                 done.report.in_terminal(Console(highlight=False), stored, job.folder)
+            if job.saved:
+                flag = shlex.join(["--reference", *map(str, job.saved)])
+                stream = sys.stdout if writes and not as_json else sys.stderr  # there, the output is the answer alone
+                print(f"To ask more without solving again, add: {flag}", file=stream)
             if done.refusal:
                 raise NoExactAnswer(done.refusal)
             raise typer.Exit(done.status)
@@ -177,7 +206,9 @@ def _carry_out(job: Job, work: Callable[..., Done], options: Mapping[str, Any]) 
     if not job.writes:
         return done, results.strict(done.report.results())
     job.progress("writing the report")
-    return done, done.report.write(job.folder, sys.argv[1:])
+    sampled = {name: truth for name, truth in done.solved.items() if not truth.is_exact}
+    job.saved += [job.folder / name for name in sampled]
+    return done, done.report.write(job.folder, sys.argv[1:], sampled)
 
 
 def spread(app: typer.Typer, words: Sequence[str]) -> list[str]:

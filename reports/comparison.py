@@ -15,7 +15,7 @@ from answerkey.inference import curves, intervals
 from answerkey.inference.checking import Comparison
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.verdict import Grade
-from answerkey.inference.posterior.answer import Posterior, model_of
+from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.query.answer import Answer
 from answerkey.reports import checks, panels, source, terminal, words, working
 from answerkey.reports.figures import Figure
@@ -117,8 +117,9 @@ class ComparisonReport(Report[Comparison]):
 
     @cached_property
     def steps(self) -> str:
-        """The working of an exact truth, as Markdown."""
-        return working.markdown(self.result.reference)
+        """The working of an exact truth, as Markdown. A saved one has none, since it would be solved again for it."""
+        truth = self.result.reference
+        return working.markdown(truth) if truth and solution_of(truth).analytic else ""
 
     def warnings(self) -> list[str]:
         return self.result.reference.warnings if self.result.reference else []

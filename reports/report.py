@@ -88,10 +88,10 @@ class Report[R](ABC):
         terminal.show(console, stored, reasons=True)
         terminal.paths(out)
 
-    def write(self, out: Path, command: Sequence[str] = ()) -> dict[str, Any]:
+    def write(self, out: Path, command: Sequence[str] = (), also: Files | None = None) -> dict[str, Any]:
         """Returns what results.json holds. `command` is what followed `answerkey` on the command line, if anything."""
         found = self.results()
-        files = self.files()
+        files = {**self.files(), **(also or {})}
         with folder.writing(out):
             earlier = [name for name in _DRAWS_FILES if name not in files and (out / name).is_file()]
         typed = shlex.join(["answerkey", *command]) if command else None

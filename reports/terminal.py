@@ -113,8 +113,8 @@ def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None
             say(console, f"{name}: {' '.join(fit['reasons'])}")
     if remedy := results.get("calibration", {}).get("remedy"):
         say(console, f"What to do: {remedy}")
-    for reason in results.get("skipped", {}).values():
-        say(console, f"Not run: {reason}")
+    for name, reason in results.get("skipped", {}).items():
+        say(console, f"{name} was not graded. {reason}")
     if results["answers"]:
         rows = ((label, number(x, 7, "undefined")) for label, x in results["answers"].items())
         _table(console, ("question", "answer"), rows)

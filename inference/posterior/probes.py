@@ -8,7 +8,7 @@ import hashlib
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,10 @@ def _near_density(natural: Graph, variables: Mapping[str, Array], count: int) ->
     return Program([natural.log_density()]).over({name: x[:count] for name, x in variables.items()}, count)[0]
 
 
+def _near_prior(natural: Graph, variables: Mapping[str, Array], count: int) -> Array:
+    return _near_density(replace(natural, factors=[x.prior for x in natural.latents.values()]), variables, count)
+
+
 def _far_points(truth: Distribution, draws: Array, models: Sequence[Graph]) -> Array:
     """Draws in which one scalar, one variable or everything is moved: by a step of any length, to its negative, to a
     value of any size, or next to a constant of these models, where a bound would be."""
@@ -118,6 +122,7 @@ class Fingerprint:
     constrained: list[str]  # by a transform, which the density does not show
     near: Array  # the log density at the first draws
     far: tuple[Array, Array] | None  # points as (point, scalar), and the log density there; early files have none
+    prior: Array | None = None  # the prior's share of `near`, on which the evidence hangs; nor have they this
 
     @classmethod
     def of(cls, truth: Distribution, graph: Graph, draws: Array, others: Sequence[Graph] = ()) -> "Fingerprint":
@@ -126,9 +131,10 @@ class Fingerprint:
         assert natural is not None  # the caller has the model
         with numerics():
             near = _near_density(natural, truth.variables(draws), _affordable(natural, _NEAR))
+            prior = _near_prior(natural, truth.variables(draws), len(near))
             points = _far_points(truth, draws, [natural, *others])
             far = points, _far_density(natural, graph, truth.variables(points))
-        return cls([name for name, x in graph.latents.items() if x.constrained], near, far)
+        return cls([name for name, x in graph.latents.items() if x.constrained], near, far, prior)
 
     def require_match(self, truth: Distribution, draws: Array, natural: Graph, graph: Graph) -> None:
         """Raises BadInput unless this other model has the same log density, at the draws and away from them."""
@@ -138,6 +144,9 @@ class Fingerprint:
             raise BadInput(f"{ANOTHER}: only one of the two constrains {listing(odd)}.")
         if not np.allclose(near, self.near, _RELATIVE, _ABSOLUTE, equal_nan=True):
             raise BadInput(f"{ANOTHER}, or to other data: the log density at its draws has changed. Make a new one.")
+        prior = _near_prior(natural, variables, len(near))
+        if self.prior is not None and not np.allclose(prior, self.prior, _RELATIVE, _ABSOLUTE, equal_nan=True):
+            raise BadInput(f"{ANOTHER}: the posterior is the same, but the prior is not. Make a new one.")
         if obeys_transforms(graph, variables).mean() < 1 - _ON_A_BOUND:
             raise BadInput(f"{ANOTHER}: this one's transforms rule out some of its draws.")
         if self.far and _differ(_far_density(natural, graph, truth.variables(self.far[0])), self.far[1], near):

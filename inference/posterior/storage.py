@@ -1,8 +1,9 @@
 """The netCDF file of a saved truth. It holds arrays and JSON, and nothing that runs.
 
 `posterior` has draws, as ArviZ keeps them; `moments` has the means, the sds and their errors, by scalar; `probes` has
-the model's log density at the first draws, and `far` has it at points away from them. All else is in the attribute
-`answerkey_truth`. Within a format, fields may be added but never changed; one that an earlier file lacks has a default.
+the model's log density and log prior at the first draws, and `far` has the first at points away from them. All else is
+in the attribute `answerkey_truth`. Within a format, fields may be added but never changed; one that an earlier file
+lacks has a default.
 """
 
 from collections.abc import Callable, Mapping
@@ -122,6 +123,8 @@ def to_tree(solution: Distribution, fingerprint_at: Callable[[Array], Fingerprin
         "moments": xr.Dataset({name: ("scalar", x) for name, x in moments.items()}),
         "probes": xr.Dataset({"log_density": ("probe", fingerprint.near)}),
     }
+    if fingerprint.prior is not None:
+        groups["probes"]["log_prior"] = "probe", fingerprint.prior
     if fingerprint.far:
         points, log_density = fingerprint.far
         groups["far"] = xr.Dataset({"points": (("point", "scalar"), points), "log_density": ("point", log_density)})
@@ -170,9 +173,10 @@ def from_tree(tree: xr.DataTree, *, verified: bool) -> Saved:
     if not verified and is_damaged(pool):
         raise ValueError("The draws are not those of which the moments speak.")
     far = tree["far"].to_dataset() if "far" in tree.children else None
-    near = tree["probes"].to_dataset()["log_density"].values
+    near = {name: x.values for name, x in tree["probes"].data_vars.items()}
     probes = None if far is None else (far["points"].values, far["log_density"].values)
-    return Saved(pool, Fingerprint(header.constrained, near, probes), header.warnings)
+    fingerprint = Fingerprint(header.constrained, near["log_density"], probes, near.get("log_prior"))
+    return Saved(pool, fingerprint, header.warnings)
 
 
 def _prior_mass(header: Header) -> PriorMass:

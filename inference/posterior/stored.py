@@ -35,26 +35,31 @@ _LOG_STEPS = -1, 2  # powers of ten, in sds of the draws
 _REFLECTED = 0.3  # of the proposals
 
 
-def load(path: str | os.PathLike[str]) -> Posterior:
+def load(path: str | os.PathLike[str], model: Any = None) -> Posterior:
     """Read a truth that `Posterior.save` wrote.
 
-    The file holds the moments and a pool of draws, but no model. So the result can grade draws, or be the `reference`
-    of `check`, but it cannot predict new data. Its CDFs, its quantiles and its answers to queries come from the pool.
+    The file holds the moments and a pool of draws, but no model. By itself it can grade draws, or be the `reference`
+    of `check`. With its model it also serves `predict`, `loo` and `sensitivity`, so that the model is solved only once.
+    Its CDFs, its quantiles and its answers to queries come from the pool.
 
     Parameters
     ----------
     path : str or path-like
         The netCDF file.
+    model : pymc.Model or bambi.Model, optional
+        The model that was solved. It must have the same prior and posterior densities as it had then. Its
+        Deterministics, its labels and the order of its rows are taken as they are now.
 
     Returns
     -------
     Posterior
-        The truth, whose `model` is None.
+        The truth. Its `model` is None unless one was given.
 
     Raises
     ------
     BadInput
-        If the file is missing, is damaged, is not a saved truth, or is in the format of a later release.
+        If the file is missing, is damaged, is not a saved truth, or is in the format of a later release; or if it is
+        the truth of another model, or of other data.
 
     Examples
     --------
@@ -67,8 +72,8 @@ def load(path: str | os.PathLike[str]) -> Posterior:
     >>> truth = ak.load("coin.nc")
     >>> round(float(truth.mean()["p"]), 6)  # of Beta(3, 2)
     0.6
-    >>> truth.model is None
-    True
+    >>> round(ak.loo(ak.load("coin.nc", model)).elpd, 3)  # log(1/2 × 1/2 × 1/4)
+    -2.773
     """
     if not Path(path).is_file():
         raise BadInput(f"There is no file {path}.")
@@ -81,7 +86,8 @@ def load(path: str | os.PathLike[str]) -> Posterior:
         raise BadInput(
             f"{path} is not a saved truth, or is damaged. `answerkey reference` and `truth.save` write one."
         ) from error
-    return Posterior(None, saved.pool, saved.fingerprint, warnings=saved.warnings)
+    truth = Posterior(None, saved.pool, saved.fingerprint, warnings=saved.warnings)
+    return truth if model is None else attach(truth, model)
 
 
 def attach(truth: Posterior, model: Any) -> Posterior:
