@@ -1,5 +1,6 @@
 """The commands. Heavy imports wait until one needs them, so that --help and --list are quick."""
 
+import contextlib
 import json
 import os
 import signal
@@ -32,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_NEED_A_REFERENCE = {"reference", "recommend", "loo", "sensitivity", "predict"}
+_NEED_A_REFERENCE = {"reference", "recommend", "loo", "compare", "sensitivity", "predict"}
 _LAST_STEP = 0.1  # of --seconds, which a query may still take after its truth has used them all
 _STATUS: dict[type, int] = {BadInput: 2, InvalidPosterior: 2, NoExactAnswer: 3, FormulaMismatch: 4}
 
@@ -127,7 +128,7 @@ def check(
     if reference and no_reference:
         raise BadInput("Give --reference or --no-reference, not both.")
     options = Sampling(draws, tune, chains, target_accept, steps, non_centred).given
-    options |= {"var_names": var or None, "tolerance": tolerance_of(tolerance), "seconds": seconds}
+    options |= {"var_names": shell.quantities_of(var), "tolerance": tolerance_of(tolerance), "seconds": seconds}
     Terms.of(options["tolerance"], options["var_names"])  # a fault in them is reported before the script runs
     options["reference"] = ak.load(reference) if reference else not no_reference
     asked = scripts.methods(method)
@@ -160,7 +161,13 @@ def recommend(
     options |= {"methods": scripts.methods(method) or None, "reference": ak.load(reference) if reference else True}
     name, model, _ = job.loaded
     result = ak.recommend(
-        model, var_names=var or None, seed=job.seed, seconds=seconds, name=name, progress=job.progress, **options
+        model,
+        var_names=shell.quantities_of(var),
+        seed=job.seed,
+        seconds=seconds,
+        name=name,
+        progress=job.progress,
+        **options,
     )
     return _done(result, 0 if result.code else 1, solved=None if reference else result.reference)
 
@@ -253,20 +260,13 @@ def calibrate(
 @command(app, suffix="-loo")
 def loo(
     job: Job,
-    by: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Leave out the groups of a pm.Data, a dimension, a Bambi column, or a variable of effects.",
-        ),
-    ] = None,
+    by: shell.By = None,
+    after: shell.After = None,
     observed: Annotated[
         str | None, typer.Option("--var", metavar="NAME", help="The observed variable to leave out. By default, all.")
     ] = None,
-    likelihood: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Potentials that are likelihood.")
-    ] = None,
-    as_prior: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Potentials that are prior.")] = None,
+    likelihood: shell.Likelihood = None,
+    as_prior: shell.AsPrior = None,
     reference: shell.Reference = None,
     seconds: shell.Seconds = 600,
     scheduler: shell.Scheduler = None,
@@ -276,8 +276,46 @@ def loo(
     subject = job.subject(reference)
     options: dict[str, Any] = {"likelihood": likelihood or (), "as_prior": as_prior or (), "progress": job.progress}
     options |= {"seed": job.seed, "seconds": seconds, "scheduler": scheduler, "workers": workers}
-    result = replace(ak.loo(subject, by, var_name=observed, **options), name=job.loaded.name)
+    result = replace(ak.loo(subject, by, var_name=observed, after=after, **options), name=job.loaded.name)
     return _done(result, _STATUS[NoExactAnswer] if result.missing else 0, solved=_new(result.truth, subject))
+
+
+@command(app, suffix="-comparison")
+def compare(
+    job: Job,
+    others: Annotated[list[str], typer.Argument(metavar="SCRIPT...", help="The other models of the same data.")],
+    by: shell.By = None,
+    after: shell.After = None,
+    no_loo: Annotated[bool, typer.Option("--no-loo", help="Rank by the evidence alone.")] = False,
+    likelihood: shell.Likelihood = None,
+    as_prior: shell.AsPrior = None,
+    reference: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.nc", help="Saved truths of any of the models. Takes several.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="The most time for all. By default, 600 each.")
+    ] = None,
+) -> Done:
+    """Rank models of the same data by their true leave-one-out scores and their evidence."""
+    from answerkey import scripts
+
+    if len({job.script, *others}) <= len(others):
+        raise BadInput("Give each model once.")
+    if no_loo and (by or after is not None):
+        raise BadInput("--by and --after say what to leave out, so they cannot go with --no-loo.")
+    loaded = [job.loaded, *map(scripts.load, others)]
+    stems = [x.name for x in loaded]
+    names = stems if len({*stems}) == len(stems) else [job.script, *others]
+    subjects = shell.with_truths({name: x.model for name, x in zip(names, loaded)}, reference or ())
+    options: dict[str, Any] = {"likelihood": likelihood or (), "as_prior": as_prior or (), "progress": job.progress}
+    with contextlib.ExitStack() as stack:
+        for script in others:
+            stack.enter_context(scripts.beside(script))
+        table = ak.compare(subjects, loo=not no_loo, by=by, after=after, seed=job.seed, seconds=seconds, **options)
+    truths = table.about.truths
+    solved = {f"reference-{i}.nc": truths[x] for i, x in enumerate(names, 1) if _new(truths.get(x), subjects[x])}
+    status = _STATUS[NoExactAnswer] if not no_loo and table["loo"].isna().any() else 0
+    return replace(_done(table, status), solved=solved, others=[x for x in stems if x != stems[0]])
 
 
 @command(app, suffix="-sensitivity")
@@ -290,7 +328,7 @@ def sensitivity(
 ) -> Done:
     """See which conclusions move when each prior is wider or narrower."""
     subject = job.subject(reference)
-    result = ak.sensitivity(subject, var or None, ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
+    result = ak.sensitivity(subject, shell.quantities_of(var), ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
     return _done(replace(result, name=job.loaded.name), solved=_new(result.truth, subject))
 
 
@@ -299,6 +337,7 @@ def predict(
     job: Job,
     data: Annotated[Path, typer.Option(metavar="FILE", help="The new rows, with a column for each of the inputs.")],
     column: shell.Columns = None,
+    var: shell.Quantities = None,
     method: shell.Methods = None,
     ci_prob: shell.CiProb = 0.95,
     reference: shell.Reference = None,
@@ -308,16 +347,18 @@ def predict(
     from answerkey import new_rows, scripts
     from answerkey.reports.prediction import TABLE
 
-    asked = scripts.methods(method)
+    asked, names = scripts.methods(method), shell.quantities_of(var)
     name, model, own = job.loaded
     with warnings.catch_warnings(record=True, action="always", category=Doubt) as caught:
-        rows = new_rows.read(data, model, column or [])
+        rows = new_rows.read(data, model, column or [], names)
     if os.path.exists(table := job.folder / TABLE) and table.samefile(data):
         raise BadInput(f"{data} would be replaced by the predictions. Choose another --out.")
     subject = job.subject(reference)
     # `predict` runs a named method itself, once it has found the truth.
     fits = own | {label: ak.fit(model, x, job.seed) if callable(x) else None for label, x in asked.items()}
-    result = ak.predict(subject, rows, fits=fits, ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
+    result = ak.predict(
+        subject, rows, var_names=names, fits=fits, ci_prob=ci_prob, seed=job.seed, seconds=seconds
+    ).about
     notes = [*(str(x.message) for x in caught if x.category is Doubt), *result.notes]
     agreed = all(result.fits[label].verdict == "agrees" for label in asked)
     return _done(replace(result, name=name, notes=notes), 0 if agreed else 1, solved=_new(result.truth, subject))

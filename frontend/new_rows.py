@@ -16,26 +16,31 @@ from answerkey.inference.extension.new_data import row_inputs
 from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.from_bambi import columns_of, is_bambi
 from answerkey.inference.graph.model import on_all_data
+from answerkey.inference.query.quantities import VarNames, words_in
 from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.tables import cells
 from answerkey.inference.tables.sheet import Sheet, plain
 from answerkey.tables import sheet_with, warn_of_guessed_letters
 
 
-def read(path: Path, model: Any, renamed: Sequence[str]) -> dict[str, Array]:
-    """By the model's names. `renamed` has NAME=HEADER for each column that the file calls something else."""
+def read(path: Path, model: Any, renamed: Sequence[str], quantities: VarNames | None = None) -> dict[str, Array]:
+    """By the model's names, with any columns that only the `quantities` read.
+
+    `renamed` has NAME=HEADER for each column that the file calls something else.
+    """
+    also = sorted(words_in(quantities) - on_all_data(model).named_vars.keys()) if quantities else []
     if is_bambi(model):
         labelled = columns_of(model)
         old = {name: model.data[name].dropna().drop_duplicates().tolist() for name in labelled}
         groups = {name for name in labelled if labelled[name]}
-        return _columns(path, old, groups, renamed, list(map(str, model.data.columns)))
+        return _columns(path, old, groups, renamed, list(map(str, model.data.columns)), also)
     model = on_all_data(model)
     inputs = row_inputs(Dimensions(model, read_graph(model, unconstrained=False)))
     headers = {name: _headers(model, name) for name in inputs}
     values = {name: model[name].get_value() for name in inputs}
     old = {x: column for name in inputs for x, column in zip(headers[name], np.atleast_2d(values[name].T))}
-    columns = _columns(path, old, (), renamed, [x.name for x in model.data_vars])
-    return {
+    columns = _columns(path, old, (), renamed, [x.name for x in model.data_vars], also)
+    return {name: columns[name] for name in also if name in columns} | {
         name: np.column_stack([columns[x] for x in headers[name]]).reshape(-1, *values[name].shape[1:])
         for name in inputs
     }
@@ -59,11 +64,12 @@ def _columns(
     groups: Collection[str],
     renamed: Sequence[str],
     other_names: Collection[str],
+    also: Sequence[str],
 ) -> dict[str, Array]:
     """Each column is read as the kind of thing that its `old` values are. Those of `groups` are labels."""
     if not old:
         raise BadInput("The model has no input with a value for each row. Write each predictor as pm.Data.")
-    headers = {name: name for name in old}
+    headers = {name: name for name in (*old, *also)}
     for name, equals, header in (x.partition("=") for x in renamed):
         if not equals or name not in headers:
             raise BadInput(f"--column takes NAME=HEADER, where NAME is one of {listing(old, 12)}; got {name}.")
@@ -71,9 +77,13 @@ def _columns(
     sheet, places = sheet_with(path, headers, list(old), other_names)
     known = {plain(str(label)) for name in groups for label in old[name]}
     sheet = totals.without_summary(sheet, known)
-    found = {name: (_labels if name in groups else _numbers)(sheet, i, old[name]) for name, i in places.items()}
+    found = {name: (_labels if name in groups else _numbers)(sheet, places[name], old[name]) for name in old}
     if numeric := [values for name, values in found.items() if name not in groups]:
         totals.require_no_sums(sheet, numeric, known)
+    for name, i in places.items():
+        if name not in old:
+            numbers = any(map(cells.is_number, sheet.column(i)))
+            found[name] = cells.numbers(sheet, i) if numbers else np.array(cells.text(sheet, i))
     return found
 
 

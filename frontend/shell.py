@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from answerkey.scripts import Loaded
 
 SAVED = "reference.nc"
+_OUT = Path("out")  # each model has its index here; nothing is written outside any other --out
 _NAMING = ("--var", "--method")  # options that take several values in most commands, and so seem to in all
 
 Script = Annotated[
@@ -51,7 +52,7 @@ Methods = Annotated[
 ]
 Quantities = Annotated[
     list[str] | None,
-    typer.Option(metavar="QUANTITY", help='Only this variable, or an expression such as "exp(b[1])". Takes several.'),
+    typer.Option(metavar="[NAME=]QUANTITY", help='A variable, or an expression as in "odds=exp(b[1])". Takes several.'),
 ]
 Tolerances = Annotated[
     list[str] | None,
@@ -68,7 +69,37 @@ Workers = Annotated[int | None, typer.Option(metavar="N", help="Local processes.
 Columns = Annotated[
     list[str] | None, typer.Option(metavar="NAME=HEADER", help="Take a column from another header. Takes several.")
 ]
+By = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Leave out the groups of a pm.Data, a dimension, a Bambi column, or a variable of effects."
+    ),
+]
+After = Annotated[int | None, typer.Option(metavar="K", help="Predict each datum from position K on, from its past.")]
+Likelihood = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Potentials that are likelihood.")]
+AsPrior = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Potentials that are prior.")]
 CiProb = Annotated[float, typer.Option(metavar="P", help="The probability of the intervals.")]
+
+
+def with_truths(models: Mapping[str, Any], files: Sequence[Path]) -> dict[str, Any]:
+    """Each saved truth takes the place of the model that it belongs to. Raises BadInput if there is none."""
+    from answerkey.inference.posterior.stored import attach, load
+
+    subjects = dict(models)
+    for file, truth in [(file, load(file)) for file in files]:
+        for name in (name for name, model in models.items() if subjects[name] is model):
+            with contextlib.suppress(BadInput):
+                subjects[name] = attach(truth, models[name])
+                break
+        else:
+            raise BadInput(f"{file} belongs to none of these models and their data, or repeats another reference.")
+    return subjects
+
+
+def quantities_of(words: Sequence[str] | None) -> Any:
+    from answerkey.inference.query.quantities import from_words
+
+    return from_words(words)
 
 
 def tolerance_of(words: Sequence[str] | None) -> float | dict[str, float] | None:
@@ -126,7 +157,7 @@ class Job:
 
     @property
     def folder(self) -> Path:
-        return self.out or Path("out", f"{self.loaded.name}{self.suffix}")
+        return self.out or _OUT / f"{self.loaded.name}{self.suffix}"
 
     def subject(self, reference: Path | None) -> Any:
         """The saved truth, once it is shown to be of the script's model; or without one, that model."""
@@ -158,6 +189,7 @@ class Done:
     status: int = 0
     refusal: str | None = None  # why there is no truth, which is said once the report is out
     solved: Mapping[str, "Posterior"] = field(default_factory=dict)  # the truths that it found, by a name for the file
+    others: Sequence[str] = ()  # further models that it is about
 
 
 def command(
@@ -196,11 +228,11 @@ def command(
 def _carry_out(job: Job, work: Callable[..., Done], options: Mapping[str, Any]) -> tuple[Done, Mapping[str, Any]]:
     """With what results.json holds."""
     from answerkey import scripts
-    from answerkey.reports import folder, results
+    from answerkey.reports import folder, index, results
 
     require_seed(job.seed)
     if job.writes:
-        folder.require_writable(job.out or Path("out"))
+        folder.require_writable(job.out or _OUT)
     with scripts.beside(job.script):
         done = work(job, **options)
     if not job.writes:
@@ -208,7 +240,11 @@ def _carry_out(job: Job, work: Callable[..., Done], options: Mapping[str, Any]) 
     job.progress("writing the report")
     sampled = {name: truth for name, truth in done.solved.items() if not truth.is_exact}
     job.saved += [job.folder / name for name in sampled]
-    return done, done.report.write(job.folder, sys.argv[1:], sampled)
+    models = [job.loaded.name, *done.others] if job.folder.absolute().parent == _OUT.absolute() else []
+    stored = done.report.write(job.folder, sys.argv[1:], sampled, models)
+    for name in models:
+        index.write_model_index(_OUT, name)
+    return done, stored
 
 
 def spread(app: typer.Typer, words: Sequence[str]) -> list[str]:
@@ -233,10 +269,12 @@ def spread(app: typer.Typer, words: Sequence[str]) -> list[str]:
             following[i] = flag
         else:
             has_script = True
+    scripts = [i for i in following if words[i] in COURSE or re.search(r"\.py(:\w+)?$", words[i])]
     if words[0] == "lectures":
         following = {i: x for i, x in following.items() if words[i] in METHODS or re.search(r"\.py:|=", words[i])}
+    elif words[0] == "compare":
+        following = {i: x for i, x in following.items() if i not in scripts}
     elif following and not has_script:
-        scripts = [i for i in following if words[i] in COURSE or re.search(r"\.py(:\w+)?$", words[i])]
         del following[max(scripts or following)]
     for flag in (flag for flag, option in options.items() if not option.multiple):
         if len(given := [words[i] for i, x in (values | following).items() if x == flag]) > 1:

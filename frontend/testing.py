@@ -1,7 +1,6 @@
 """One line for a sampler author's test suite."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from answerkey.inference.common.progress import Say
@@ -11,6 +10,7 @@ from answerkey.inference.grade.verdict import Grade, grade_on
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.stored import attach, load
+from answerkey.inference.query.quantities import VarNames
 from answerkey.inference.solve.reference import SECONDS, find
 
 __all__ = ["assert_agrees"]
@@ -21,7 +21,7 @@ def assert_agrees(
     model: Any,
     tolerance: Tolerance = None,
     *,
-    var_names: str | Sequence[str] | None = None,
+    var_names: VarNames | None = None,
     reference: Posterior | str | os.PathLike[str] | None = None,
     seed: int = 1,
     seconds: float = SECONDS,
@@ -39,8 +39,8 @@ def assert_agrees(
         The error to forgive, as for `answerkey.grade`: for a mean, it is in posterior sds. By default it is 0.1 for
         answerkey's own approximations, and 0 for all other draws. A dict gives each quantity's in its own units, and
         then covers the mean and the 2.5% and 97.5% points.
-    var_names : str or sequence of str, optional
-        Base the verdict on only these quantities, such as "w", "w[0]" or "exp(w[1])".
+    var_names : str, sequence of str, or dict, optional
+        Base the verdict on only these quantities, such as "w", "w[0]" or "exp(w[1])". A dict names them.
     reference : Posterior or path, optional
         A saved truth, to use once it is shown to be of this model and of its present data.
     seed : int, default 1

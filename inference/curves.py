@@ -1,7 +1,8 @@
 """The numbers behind the figures of a posterior: each scalar's marginal and prior, and predictions."""
 
+import contextlib
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, zip_longest
@@ -17,10 +18,14 @@ from pytensor.graph.traversal import ancestors
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.arrays import Array, Shape, how_many, numerics
 from answerkey.inference.common.trees import with_predictions
+from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.graph.dimensions import require_whole_laws
+from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.query.names import Names, leaves_of
+from answerkey.inference.query.quantities import resolve
 
 MOST_PREDICTED = 20_000  # data values
 _PREDICTIONS = 25  # data sets from each of four chains
@@ -30,6 +35,14 @@ _BINS, _POINTS, MOST_STATES = 44, 200, 24
 _MISSED = 0.1  # of the mass, which a curve may lose or gain between its points
 _SEEN = 0.01  # the share of a fit's draws that must fall in a panel for it to be drawn
 _PRIOR_DRAWS = 100, 3000  # the range of their count
+_TRUE_DRAWS = 2000, 24_000  # the same, for a derived quantity
+# By family: the place of the parameter that people ask for, and its name.
+_ASKED_FOR = {
+    "Bernoulli": (0, "chance"),
+    "Binomial": (1, "chance"),
+    "Categorical": (0, "chance"),
+    "Poisson": (0, "rate"),
+}
 _LARGEST = 1000  # scalars in a variable whose prior density is evaluated whole
 
 
@@ -187,12 +200,17 @@ def _true_curve(solution: Distribution, scalar: Array, edges: Array, stated: boo
     return np.floor(middles) if whole else middles, densities
 
 
-def _true_draws(grades: Iterable[Grade], label: str) -> Array | None:
+def _true_draws(grades: Iterable[Grade], truth: Posterior | None, label: str) -> Array | None:
     for grade in grades:
         if grade.truth_draws is not None:
             draws = grade.truth_draws[:, grade.table.index.get_loc(label)]
             return np.asarray(draws[np.isfinite(draws)])
-    return None
+    if truth is None:
+        return None
+    solution = solution_of(truth)
+    pool = solution.replicated(how_many(solution.size, *_TRUE_DRAWS), np.random.default_rng(1), whole_pool=True)
+    draws = resolve(label, Names.of(solution))[0].at(leaves_of(solution, pool.values))
+    return np.asarray(draws[np.isfinite(draws)])
 
 
 def marginal(
@@ -202,7 +220,7 @@ def marginal(
     having = {name: grade for name, grade in grades.items() if label in grade.table.index}
     draws = {name: (x := draws_of(grade, label))[np.isfinite(x)] for name, grade in having.items()}
     solution = solution_of(truth) if truth and label in free_labels(truth) else None
-    sampled = None if solution else _true_draws(having.values(), label)
+    sampled = None if solution else _true_draws(having.values(), truth, label)
     if solution:
         scalar = np.array([solution.labels.index(label)])
         ends = solution.evaluate("quantile", _LEVELS[:, None], scalar)[:, 0]
@@ -233,13 +251,42 @@ def labels_in(result: Comparison) -> list[str]:
     return list(dict.fromkeys(graded)) or (free_labels(result.reference) if result.reference else [])
 
 
-def marginals(result: Comparison, count: int) -> list[PlottedMarginal]:
-    """The worst-graded scalars, worst first; with no truth, those on which the fits part; with no fits, the first."""
+def marginals(result: Comparison, count: int, otherwise: Sequence[str] | None = None) -> list[PlottedMarginal]:
+    """The worst-graded scalars, worst first; with no truth, those on which the fits part.
+
+    With no fits they are the first of `otherwise`, which are by default the free ones.
+    """
     truth, grades = result.reference, result.grades.values()
     chosen = worst_labels(grades, count) if truth or len(grades) < 2 else _most_disputed(grades, count)
-    chosen = chosen or labels_in(result)[:count]
+    chosen = chosen or list(labels_in(result) if otherwise is None else otherwise)[:count]
     priors = Priors(result.model, result.seed, solution_of(truth).shapes) if truth and result.model else None
     return [found for label in chosen if (found := marginal(label, result.grades, truth, priors))]
+
+
+def readable(truth: Posterior) -> set[str]:
+    """The variables that people read, which are not always those that were sampled."""
+    names = Names.of(solution_of(truth))
+    return {place_of(x, names.known)[0] for x in names.readable(solution_of(truth).shapes)}
+
+
+def parameters(truth: Posterior) -> dict[str, tuple[str, str]]:
+    """Each Deterministic that is an observed variable's chance or rate, with that word and that variable."""
+    solution, found = solution_of(truth), {}
+    graph, draws = solution.natural, solution.variables(solution.flat_draws(4, np.random.default_rng(1)))
+    assert graph is not None  # a prediction has a model
+    for factor in (x for x in graph.factors if x.role == "observed" and x.family in _ASKED_FOR and x.params):
+        place, word = _ASKED_FOR[factor.family]
+        for name in graph.deterministics:
+            with contextlib.suppress(Unreadable), numerics():
+                one, other = Program([factor.params[place], graph.deterministic(name)]).over(draws, 4)
+                if one.size == other.size and np.allclose(one.ravel(), other.ravel(), atol=0):
+                    found[name] = word, factor.name
+    return found
+
+
+def binary(truth: Posterior) -> set[str]:
+    """The variables that are a yes or a no."""
+    return {rv.name for rv in truth.model.basic_RVs if isinstance(rv.owner.op, pm.Bernoulli)}
 
 
 def predictions(result: Comparison) -> xr.DataTree | None:

@@ -59,7 +59,11 @@ def of_truth(result: Comparison, also: Sequence[str] = ()) -> pd.DataFrame | Non
         if grade.truth_draws is not None and (new := ~grade.table.index.isin(pd.concat(parts).index)).any():
             table = _quantiles(grade.truth_draws[:, new], grade.table.index[new])
             parts.append(table.assign(mean=grade.table["exact_mean"], sd=grade.table["exact_sd"], from_draws=True))
-    return pd.concat(parts)
+    table = pd.concat(parts)
+    for grade in list(result.grades.values())[::-1]:  # two sets of draws would give a page two true values
+        graded = grade.table[["exact_mean", "exact_sd"]].set_axis(["mean", "sd"], axis=1)
+        table.update(graded[table["from_draws"].reindex(graded.index, fill_value=False).to_numpy(bool)])
+    return table
 
 
 def _free(truth: Posterior) -> pd.DataFrame:

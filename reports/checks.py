@@ -102,7 +102,7 @@ def _state_shares(result: Comparison, name: str, label: str) -> Figure:
         if truth and label in curves.free_labels(truth):
             share = truth.cdf(label, found.high) - truth.cdf(label, found.low - 1)
             ax.axhline(share, color="black", linestyle="--", linewidth=1.2, label="exact")
-        ax.set(xlabel="draws so far", ylabel=f"share with {event[:24]}", ylim=(0, 1.02))
+        ax.set(xlabel="draws so far", ylabel=f"share with {cut(event, 24)}", ylim=(0, 1.02))
 
     reading = f"The share of each chain's draws so far that have {event}. Healthy chains settle at one level."
     return figure(f"Running shares of {name}", reading, draw, (5.2, 3.4), words.truth_name(truth))
@@ -124,7 +124,7 @@ def _ranks(name: str, grade: Grade, labels: Sequence[str], model: Any) -> Figure
         "for their autocorrelation. "
     )
     if strays := [label for label, own in found.items() if own.strays]:
-        reading += f"Here they leave it for {listing(strays)}: the chains disagree."
+        reading += f"Here they leave it for {name_of(listing(strays), model)}: the chains disagree."
     elif grade.table["ess_bulk"][labels].min() < FIT_ESS:
         reading += "Here they do, but they mix so slowly that the band is wide, and shows little."
     else:
@@ -152,7 +152,7 @@ def _chain_plots(result: Comparison, name: str, draws: Mapping[str, Array]) -> l
         for key in ("diverging", "energy")
         if key in stats and set(stats[key].dims) == {"chain", "draw"}
     }
-    posterior = {label.replace("/", "∕"): draws[label] for label in smooth}
+    posterior = {name_of(label, result.model).replace("/", "∕"): draws[label] for label in smooth}
     tree = az.from_dict({"posterior": posterior, **({"sample_stats": kept} if kept else {})})
     show, height = partial(by_arviz, tree=tree), 0.7 + 1.4 * len(smooth)
     reading = "One line for each chain, draw by draw. Healthy chains overlap like noise, with no drift or flat stretch."

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 from markupsafe import Markup
@@ -13,9 +13,11 @@ from rich.console import Console
 
 from answerkey.inference import curves, intervals
 from answerkey.inference.checking import Comparison
+from answerkey.inference.common.trees import Axes
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
+from answerkey.inference.posterior.labels import coordinates_of, with_labels
 from answerkey.inference.query.answer import Answer
 from answerkey.reports import checks, panels, source, terminal, words, working
 from answerkey.reports.figures import Figure
@@ -25,7 +27,7 @@ from answerkey.reports.results import Results, frame, of_grade, of_truth
 
 INTERVALS = "intervals.csv"
 MOST_SAMPLERS, MOST_PANELS, OPEN_PANELS = 3, 12, 3
-MOST_ESTIMATES = 6  # beside a verdict
+_FEWEST_IN_A_FOREST, _MOST_FORESTS = 5, 6  # a variable with labels needs only two scalars
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,6 @@ class _Fit:
     grade: Grade
     settings: str
     worst: _Rows
-    estimates: _Rows | None
     parameters: list[_Rows]
     figures: list[Figure]
 
@@ -66,21 +67,7 @@ def _parameters(fit: Any, model: Any) -> list[_Rows]:
     return found
 
 
-def _estimates(grade: Grade, true: pd.DataFrame | None, model: Any) -> _Rows | None:
-    """The mean and interval of each quantity that a verdict is about, if any were named, beside the true ones."""
-    if not grade.var_names:
-        return None
-    table = intervals.of_fit(grade)
-    table = table if len(table) <= MOST_ESTIMATES else curves.worst_first(table)
-    shown = table[:MOST_ESTIMATES]
-    texts = pd.DataFrame({"this fit": list(map(words.estimate, shown.to_dict("records")))}, shown.index)
-    if true is not None:
-        texts["truth"] = list(map(words.estimate, true.loc[shown.index].to_dict("records")))
-    texts = texts.join(shown.filter(["tolerance", "differs"]))
-    return _Rows(_Rows.of(texts, model).shown, len(table))
-
-
-def _fits(result: Comparison, true: pd.DataFrame | None) -> list[_Fit]:
+def _fits(result: Comparison) -> list[_Fit]:
     samplers = [name for name, fit in result.fits.items() if not diagnostics.is_independent(fit)]
     found = []
     for name, grade in result.grades.items():
@@ -91,8 +78,7 @@ def _fits(result: Comparison, true: pd.DataFrame | None) -> list[_Fit]:
         drawn += filter(None, [checks.elbo_trace(name, tree, result.reference)])
         worst = _Rows.of(_graded(grade), result.model)
         settings = words.settings(grade.settings, independent=name not in samplers)
-        estimates = _estimates(grade, true, result.model)
-        found.append(_Fit(name, grade, settings, worst, estimates, _parameters(tree, result.model), drawn))
+        found.append(_Fit(name, grade, settings, worst, _parameters(tree, result.model), drawn))
     return found
 
 
@@ -102,12 +88,32 @@ def _graded(grade: Grade) -> pd.DataFrame:
     return table.drop(columns=["lower", "upper", "exact_lower", "exact_upper", "tolerance"], errors="ignore")
 
 
+def _forest(name: str, rows: pd.DataFrame, labels: pd.Series) -> Figure:
+    """Groups are sorted. Positions, times and other numbers keep their order."""
+    grouped = labels.str.contains(r"[^\W\dT]").any()
+    rows = rows.sort_values("median", ascending=False) if grouped else rows
+    order = "from the largest down" if grouped else "from the first down"
+    reading = f"Its {len(rows):,} medians and 95% intervals, {order}."
+    series = {"exact": rows[["lower", "median", "upper"]].to_numpy().T}
+    return panels.forest(name, reading, [labels[x] or x for x in rows.index], series, xlabel=name)
+
+
 def _panels(marginals: Sequence[curves.PlottedMarginal], result: Comparison) -> list[Figure]:
     return [panels.panel(marginal, result.model, words.truth_name(result.reference)) for marginal in marginals]
 
 
 @dataclass
 class ComparisonReport(Report[Comparison]):
+    beside: ClassVar[dict[str, str]] = {}  # the files that the terminal names, by their headings
+
+    @cached_property
+    def axes(self) -> Axes:
+        truth = self.result.reference
+        return solution_of(truth).axes if truth else Axes.of(self.result.model)
+
+    def label(self, text: str) -> str:
+        return with_labels(text, self.axes)
+
     @cached_property
     def true(self) -> pd.DataFrame | None:
         """The truth's estimates and intervals."""
@@ -125,6 +131,14 @@ class ComparisonReport(Report[Comparison]):
         return self.result.reference.warnings if self.result.reference else []
 
     def results(self) -> Results:
+        return self.stored
+
+    def headline(self) -> str:
+        truth = self.result.reference
+        return f"{words.rung(truth.method, truth.error, truth.is_exact)}." if truth else "No truth was found."
+
+    @cached_property
+    def stored(self) -> Results:
         result = self.result
         seconds = {name: fit["posterior"].attrs.get("seconds") for name, fit in result.fits.items()}
         return {
@@ -148,8 +162,25 @@ class ComparisonReport(Report[Comparison]):
         parts = [] if self.true is None else [self.true.assign(source="truth")]
         parts += [intervals.of_fit(x).assign(source=name, verdict=x.verdict) for name, x in self.result.grades.items()]
         table = pd.concat(parts or [pd.DataFrame()]).rename_axis("quantity").reset_index()
-        table["label"] = [panels.coordinates_of(label, self.result.model) for label in table["quantity"]]
+        table["label"] = [coordinates_of(label, self.axes) for label in table["quantity"]]
         return table.reindex(columns=["source", "quantity", "label", *intervals.COLUMNS, "verdict"])
+
+    def _read(self) -> tuple[list[Figure], list[str]]:
+        """With no fits, what people read is drawn: a forest of each variable with many scalars, and those left over."""
+        truth = self.result.reference
+        if self.result.grades or truth is None or self.true is None:
+            return [], []
+        forests, others, names = list[Figure](), list[str](), curves.readable(truth)
+        for name, rows in self.true.groupby(lambda x: curves.place_of(x, names)[0], sort=False):
+            labels = pd.Series([coordinates_of(x, self.axes) for x in rows.index], rows.index)
+            few = len(rows) < (2 if labels.any() else _FEWEST_IN_A_FOREST)
+            if name not in names:
+                continue
+            if few or len(forests) == _MOST_FORESTS or curves.is_whole(rows[["lower", "upper"]].to_numpy()):
+                others += list(rows.index)
+            else:
+                forests.append(_forest(name, rows, labels))
+        return forests, others
 
     def page(self, making: Making) -> str:
         facts = self.facts()
@@ -162,7 +193,8 @@ class ComparisonReport(Report[Comparison]):
     def facts(self) -> dict[str, Any]:
         """What sections.html needs. A loaded truth has no model."""
         result, truth, model = self.result, self.result.reference, self.result.model
-        marginals = curves.marginals(result, MOST_PANELS)
+        forests, others = self._read()
+        marginals = curves.marginals(result, MOST_PANELS, others)
         return {
             "result": result,
             "title": result.name,
@@ -172,30 +204,36 @@ class ComparisonReport(Report[Comparison]):
             "evidence": truth and words.evidence(of_truth(truth)),
             "warnings": self.warnings(),
             "code": model and source.code_of(model),
-            "model_lines": model and source.distributions_of(model, MOST_ROWS),
-            "bambi": model and source.bambi_description(model),
+            "stored": self.stored,
+            "label": self.label,
+            "forests": forests,
             "named": intervals.named_in(result),
             "summary": None if self.true is None else _Rows.of(self.true, model),
             "intervals_file": INTERVALS,
-            "scalars": len(curves.labels_in(result)),
+            "scalars": len(curves.labels_in(result) if result.grades else others),
             "panels": _panels(marginals, result),
             "open_panels": OPEN_PANELS,
             "arrows": any(max(x) >= panels.NOTED for marginal in marginals for x in marginal.beyond.values()),
             "smooth": [marginal for marginal in marginals if not marginal.stated],
-            "fits": _fits(result, self.true),
+            "fits": _fits(result),
             "predictions": model and checks.predictive_plots(result),
         }
 
     def notebook(self) -> str:
-        result, true = self.result, intervals.of_truth(self.result)
-        estimates = {name: _estimates(grade, true, result.model) for name, grade in result.grades.items()}
-        drawn = _panels(curves.marginals(result, OPEN_PANELS), result)
-        scalars = len(curves.labels_in(result))
-        return render("notebook.html", comparison=result, estimates=estimates, figures=drawn, scalars=scalars)
+        result = self.result
+        drawn, scalars = _panels(curves.marginals(result, OPEN_PANELS), result), len(curves.labels_in(result))
+        facts = {"stored": self.stored, "label": self.label, "figures": drawn, "scalars": scalars}
+        return render("notebook.html", comparison=result, **facts)
+
+    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+        terminal.show(console, stored, reasons=True, label=self.label)
+        terminal.paths(out, **self.beside)
 
 
 class ExactReport(ComparisonReport):
     """An exact truth alone, with its working and its Deterministics, which are often the question that was set."""
+
+    beside: ClassVar = {"Working": working.FILE}
 
     @cached_property
     def true(self) -> pd.DataFrame | None:
@@ -204,13 +242,11 @@ class ExactReport(ComparisonReport):
     def files(self) -> Files:
         return {**super().files(), working.FILE: f"## The working\n\n{self.steps}"}
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
-        terminal.show(console, stored, reasons=True)
-        terminal.paths(out, Working=working.FILE)
-
 
 class TruthReport(ComparisonReport):
     """A comparison with no fits, whose truth is saved even if it is exact. A truth does not know its own seed."""
+
+    beside: ClassVar = {"Reference": "reference.nc"}
 
     def __init__(self, truth: Posterior, name: str = "model", seed: int | None = None) -> None:
         self.truth, self.seed = truth, seed
@@ -222,10 +258,6 @@ class TruthReport(ComparisonReport):
 
     def files(self) -> Files:
         return {**super().files(), "reference.nc": self.truth}
-
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
-        terminal.show(console, stored, reasons=True)
-        terminal.paths(out, Reference="reference.nc")
 
 
 class GradeReport(Report[Grade]):
@@ -253,11 +285,14 @@ class AnswerReport(Report[Answer]):
     def results(self) -> Results:
         answer = self.result
         found = self.within.results() if self.within else frame(self.name, self.seed) | {"warnings": answer.warnings}
-        accuracy = {"method": answer.method, "error": answer.error}
+        accuracy = {"method": answer.method, "error": answer.error, "left_out": answer.left_out}
         return found | {"answers": {answer.question: answer.value}, "accuracy": {answer.question: accuracy}}
 
     def files(self) -> Files:
         return self.within.files() if self.within else {}
+
+    def headline(self) -> str:
+        return str(self.result)
 
     def page(self, making: Making) -> str:
         if self.within:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.progress import shown
@@ -13,10 +15,10 @@ from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import Answer
 from answerkey.inference.recommend import Recommendation
+from answerkey.inference.selection import Ranking
 from answerkey.inference.whatif.predict import Prediction
 from answerkey.inference.whatif.sensitivity import Sensitivity
-from answerkey.inference.whatif.tables import ReportedTable
-from answerkey.reports import calibration, comparison, figures, loo, prediction, recommendation, sensitivity
+from answerkey.reports import calibration, comparison, figures, loo, prediction, ranking, recommendation, sensitivity
 from answerkey.reports.report import Report
 
 _REPORTS: dict[type, type[Report[Any]]] = {
@@ -27,19 +29,20 @@ _REPORTS: dict[type, type[Report[Any]]] = {
     LeaveOneOut: loo.LooReport,
     Posterior: comparison.TruthReport,
     Prediction: prediction.PredictionReport,
+    Ranking: ranking.RankingReport,
     Recommendation: recommendation.RecommendationReport,
     Sensitivity: sensitivity.SensitivityReport,
 }
 
 
 def report_of(result: Any) -> Report[Any]:
-    result = result.about if isinstance(result, ReportedTable) else result
+    result = getattr(result, "about", result) if isinstance(result, pd.DataFrame) else result
     for kind, reporter in _REPORTS.items():
         if isinstance(result, kind):
             return reporter(result)
     raise BadInput(
-        "report takes a truth, or the result of check, grade, query, calibrate, recommend, loo, sensitivity or predict "
-        f"as it was returned; got {type(result).__name__}."
+        "report takes a truth, or the result of check, grade, query, calibrate, recommend, loo, compare, sensitivity "
+        f"or predict as it was returned; got {type(result).__name__}."
     )
 
 
@@ -54,10 +57,10 @@ def report(result: Any, folder: str | os.PathLike[str]) -> Path:
     Parameters
     ----------
     result : object
-        A truth; or what `check`, `grade`, `query`, `calibrate`, `recommend`, `loo`, `sensitivity` or `predict`
-        returned. A table must be whole.
+        A truth; or what `check`, `grade`, `query`, `calibrate`, `recommend`, `loo`, `compare`, `sensitivity` or
+        `predict` returned. A table must be whole.
     folder : str or path
-        It is made if need be, and gets report.html and results.json. A comparison adds intervals.csv, METHOD.nc for
+        It is made if need be, and gets report.html and results.json. A check adds intervals.csv, METHOD.nc for
         each fit that it made, and reference.nc if its truth is not exact; a truth adds intervals.csv and
         reference.nc; a table adds its CSV file. Files with those names are replaced, and others are left.
 

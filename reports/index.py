@@ -1,4 +1,4 @@
-"""The index of a folder of lectures, and the links from each to its neighbours."""
+"""The index of a folder of lectures, with the links from each to its neighbours; and the index of one model's pages."""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,14 @@ class Entry:
     results: Mapping[str, Any] | None  # None if it has not been run
 
 
-def _stored(folder: Path) -> dict[str, Entry]:
+def _stored(folder: Path, field: str) -> dict[str, dict[str, Any]]:
+    """What results.json holds in each subfolder, if it has this field."""
     found = {}
     for path in sorted(folder.glob("*/results.json")):
         with contextlib.suppress(OSError, ValueError):  # another program's file of the same name
             own = json.loads(path.read_bytes())
-            if isinstance(own, dict) and own.get("format") == results.FORMAT and "title" in own:
-                found[path.parent.name] = Entry(path.parent.name, own["title"], own["summary"], own)
+            if isinstance(own, dict) and own.get("format") == results.FORMAT and field in own:
+                found[path.parent.name] = own
     return found
 
 
@@ -51,9 +53,15 @@ def _introduction(path: Path) -> dict[str, str]:
     return {} if path.is_file() and made in path.read_bytes() else {path.name: introduction.page()}
 
 
+def write_model_index(folder: Path, name: str) -> None:
+    pages = {place: x for place, x in _stored(folder, "models").items() if name in x["models"]}
+    times = {place: datetime.fromtimestamp((folder / place / "results.json").stat().st_mtime) for place in pages}
+    replace_files(folder, {f"{name}-index.html": render("pages.html", title=name, pages=pages, times=times)})
+
+
 def write_index(folder: Path, syllabus: Mapping[str, Mapping[str, Sequence[str]]]) -> Path:
     """Of the course, by part and lecture, and then of any other lecture in the folder, from this run or an earlier."""
-    stored = _stored(folder)
+    stored = {name: Entry(name, x["title"], x["summary"], x) for name, x in _stored(folder, "title").items()}
     parts = {
         part: [stored.pop(name, Entry(name, title, summary, None)) for name, (title, summary) in own.items()]
         for part, own in syllabus.items()

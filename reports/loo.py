@@ -121,7 +121,7 @@ class LooReport(Report[LeaveOneOut]):
         terminal.say(console, self.headline())
         rows = _least_expected(result, _NAMED, ["elpd"])
         cells = ([str(label), *(words.number(x, 3) for x in row)] for label, row in rows.iterrows())
-        terminal._table(console, ["least expected", *rows], cells)
+        terminal.table(console, ["least expected", *rows], cells)
         if result.table["psis"].notna().any():
             terminal.say(console, f"PSIS {result.psis_verdict}: {' '.join(result.reasons)}")
         terminal.warn(console, stored)

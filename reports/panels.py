@@ -1,7 +1,8 @@
-"""Each scalar's posterior: a row for the truth and one for each fit, so that no curve hides another."""
+"""Each scalar's posterior, with a row for the truth and one for each fit; and forests of many scalars' intervals."""
 
-import re
+import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,30 +11,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.trees import Axes as Labels
 from answerkey.inference.curves import PlottedMarginal, place_of
-from answerkey.reports.figures import Figure, embed
-from answerkey.reports.plots import colour
+from answerkey.inference.errors import listing
+from answerkey.inference.posterior.labels import with_labels
+from answerkey.reports.figures import Figure, embed, figure
+from answerkey.reports.plots import OTHERS, colour
 from answerkey.reports.words import cell
 
 _WIDTH, _ROW, _ABOVE, _BELOW, _LEFT = 3.7, 0.52, 0.32, 0.42, 0.95  # inches
 _PEAK, _CEILING = 0.58, 0.82  # of a row's height: the truth's highest point, and where a taller fit is cut off
 _UNDER = 0.08  # of a row's height: how far below it the 95% interval is drawn
-_POSITIONS = re.compile(r"\[[\d,]+\]$")  # an expression may end in other brackets
+_BESIDE = 0.5  # of the distance between two rows of a forest, which the truth and the fits share
+MOST_NAMED = 40  # rows of a forest
 NOTED = 0.02  # the share of a fit's draws beyond the edge of a panel that is written there
 _SHADE = "#d4d6da"
 
 
-def coordinates_of(label: str, model: Any) -> str:
-    """The labels of a scalar's coordinates, where the model has any."""
-    name, index = place_of(label, model.named_vars if model and _POSITIONS.search(label) else ())
-    dims = model.named_vars_to_dims.get(name, ()) if index else ()
-    own = [str(model.coords[dim][i] if model.coords.get(dim) else i) for dim, i in zip(dims, index)]
-    return "" if own == list(map(str, index)) else ", ".join(x.removesuffix(" 00:00:00") for x in own)
-
-
-def name_of(label: str, model: Any) -> str:
-    """A scalar with the labels of its coordinates: "rate[0]: north"."""
-    return ": ".join(filter(None, [label, coordinates_of(label, model)]))
+def name_of(text: str, model: Any) -> str:
+    """A scalar, or a sentence, with labels in place of positions: "rate[north]"."""
+    return with_labels(text, Labels.of(model)) if model else text
 
 
 def state_of(label: str, state: float, model: Any) -> str:
@@ -46,7 +43,31 @@ def state_of(label: str, state: float, model: Any) -> str:
 
 
 def cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    """In the middle, since names that are alike often part only at their ends."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - (length + 1) // 2 :]}"
+
+
+def forest(
+    title: str, reading: str, names: Sequence[str], series: Mapping[str, Array], marked: Any = False, **axes: Any
+) -> Figure:
+    """A line for each name. Each of the `series` holds lower ends, centres and upper ends. `marked` rows stand out."""
+    named = len(names) <= MOST_NAMED
+    texts = [textwrap.fill(cut(name, 200), 26) for name in names if named]
+
+    def draw(ax: Axes) -> None:
+        for i, (method, (lower, centre, upper)) in enumerate(series.items()):
+            rows, shade = np.arange(len(names)) + _BESIDE * ((i + 0.5) / len(series) - 0.5), colour(method)
+            ax.hlines(rows, lower, upper, color=shade, linewidth=2 if named else 0.5, alpha=1 if named else 0.4)
+            ax.plot(centre, rows, "osD^v<>"[i % 7], color=shade, markersize=5 if named else 1.5, label=method)
+            ax.plot(np.where(marked, centre, np.nan), rows, "D", color=OTHERS[1], markersize=8)
+        ax.set_yticks(range(len(texts)), texts)
+        ax.set(ylim=(len(names) - 0.4, -0.6), **axes)
+
+    row = max(0.19 * (1 + max((x.count("\n") for x in texts), default=0)) + 0.07, 0.12 * len(series) + 0.14)
+    drawn = figure(
+        title, reading, draw, (5.2, 0.9 + 0.3 * (len(series) > 1) + len(names) * row if named else 4), "truth"
+    )
+    return replace(drawn, alt=f"{drawn.alt} From the top: {listing(names, 12)}.")
 
 
 def _draw_states(ax: Axes, marginal: PlottedMarginal, rows: Mapping[str, Array | None], truth: str) -> None:
@@ -126,7 +147,7 @@ def panel(marginal: PlottedMarginal, model: Any, truth: str) -> Figure:
             if share >= NOTED:
                 ax.text(x, 0.45 - level, text, transform=ax.get_yaxis_transform(), ha=side, fontsize=9.5)
     ax.set_yticks(0.25 - np.arange(len(rows)), [cut(name, 10) for name in rows])
-    ax.set(ylim=(1 - len(rows) - 2 * _UNDER, 1), title=cut(title, 28))
+    ax.set(ylim=(1 - len(rows) - 2 * _UNDER, 1), title=cut(title, 34))
     ax.tick_params(axis="y", length=0)
     ax.tick_params(labelsize=10)
     ax.spines["left"].set_visible(False)

@@ -1,6 +1,7 @@
 """The report of `predict`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,32 @@ import pandas as pd
 from matplotlib.axes import Axes
 from rich.console import Console
 
+from answerkey.inference import curves
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.errors import listing
+from answerkey.inference.query.estimates import MEAN
 from answerkey.inference.whatif.predict import TOLERANCE, Prediction
-from answerkey.reports import figures, intervals, plots, terminal, words
+from answerkey.reports import figures, intervals, panels, plots, terminal, words
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.report import Making, Report, render
 from answerkey.reports.results import Results, frame
 
 TABLE = "predictions.csv"
-_LEAST_FOR_A_CURVE, _MOST_BARS, _MOST_ROWS = 8, 30, 50
+_LEAST_FOR_A_CURVE, _MOST_CURVES, _MOST_ROWS = 8, 4, 50
 _MOST_PRINTED = 25
 _ROOM, _ROOM_FOR_FITS = 0.05, 0.2  # of the range of the true intervals
-_BESIDE = 0.5  # of the distance between two rows, which the truth and the fits share
+
+
+@dataclass(frozen=True)
+class _Predicted:
+    """One variable, as it is shown."""
+
+    title: str
+    own: Array  # the places of its scalars
+    inputs: pd.DataFrame  # those that tell its rows apart
+    table: pd.DataFrame
+    binary: bool  # then its mean is a chance, and its interval says nothing
 
 
 def _inputs(result: Prediction) -> pd.DataFrame:
@@ -34,70 +48,88 @@ def _inputs(result: Prediction) -> pd.DataFrame:
     return pd.concat(parts)
 
 
-def _limits(result: Prediction, own: Array) -> tuple[float, float]:
-    """The truth sets the range, so that a wild fit runs off the edge and does not squash it."""
-    low, high = result.found["lower"][own].min(), result.found["upper"][own].max()
-    margin = (_ROOM_FOR_FITS if result.fits else _ROOM) * (high - low) or 1
-    return low - margin, high + margin
-
-
-def _curves(result: Prediction, name: str, varied: pd.Series, centre: str) -> Figure:
-    x, interval = varied.to_numpy(float), f"{intervals.percent(result.ci_prob)} interval"
-    own, x = result.places[name][np.argsort(x)], np.sort(x)
-
-    def draw(ax: Axes) -> None:
-        found = result.found
-        ax.fill_between(x, found["lower"][own], found["upper"][own], color="#dddddd", linewidth=0, label=interval)
-        ax.plot(x, intervals.centre(found)[own], **plots.style("exact", label="true prediction"))
-        for method, fitted in result.fits.items():
-            ax.plot(x, fitted.found["lower"][own], **plots.style(method))
-            ax.plot(x, fitted.found["upper"][own], **plots.style(method, label=None))
-        ax.set(xlabel=varied.name, ylabel=name, ylim=_limits(result, own))
-
-    reading = f"The black line is the true {centre}, and the band is its {interval}."
-    if result.fits:
-        reading += " A fit's lines are the ends of its own interval, and should follow the band's edges."
-    return figures.figure(f"{name} at the new data", reading, draw, (8, 4.6))
-
-
-def _bars(result: Prediction, name: str, varied: pd.DataFrame, centre: str) -> Figure:
-    own, names = result.places[name][:_MOST_BARS], []
-    for i, (_, row) in zip(own, varied.astype(object).iterrows()):
-        inputs = ", ".join(f"{key} = {words.number(value)}" for key, value in row.items())
-        names.append(": ".join(filter(None, [result.found.labels[i], inputs]))[:44])
-    series = {"exact": result.found} | {method: x.found for method, x in result.fits.items()}
-
-    def draw(ax: Axes) -> None:
-        for i, (method, found) in enumerate(series.items()):
-            rows, shade = np.arange(len(own)) + _BESIDE * ((i + 0.5) / len(series) - 0.5), plots.colour(method)
-            ax.hlines(rows, found["lower"][own], found["upper"][own], color=shade, linewidth=2)
-            label = method if i else "true prediction"
-            ax.plot(intervals.centre(found)[own], rows, "osD^v<>"[i % 7], color=shade, markersize=5, label=label)
-        ax.set_yticks(range(len(own)), names)
-        ax.set(xlabel=name, xlim=_limits(result, own), ylim=(len(own) - 0.4, -0.6))
-
-    reading = f"Each line is a {intervals.percent(result.ci_prob)} interval, and its marker the {centre}."
-    if len(own) < len(varied):
-        reading += f" These are the first {len(own)} of {len(varied):,}."
-    height = 1.3 + len(own) * (0.26 + 0.12 * len(result.fits))
-    return figures.figure(f"{name} at the new data", reading, draw, (8, height))
-
-
-def _picture(result: Prediction) -> Figure:
-    """Of the first variable: a band if just one input varies, over enough values, and otherwise a line for each row."""
-    name, own = next(iter(result.places.items()))
-    inputs = _inputs(result).iloc[own].dropna(axis=1).infer_objects()
-    varied = inputs.loc[:, inputs.nunique() > (len(own) > 1)]
-    numbers = varied.select_dtypes("number")
-    centre = "mean" if np.isfinite(result.found["mean"][own]).all() else "mean, or the median where there is no mean"
-    if varied.shape[1] == numbers.shape[1] == 1 and numbers.nunique().iloc[0] == len(own) >= _LEAST_FOR_A_CURVE:
-        return _curves(result, name, numbers.iloc[:, 0], centre)
-    return _bars(result, name, varied, centre)
-
-
 def _table(result: Prediction) -> pd.DataFrame:
     inputs = _inputs(result)
     return pd.concat([inputs.rename(columns=lambda x: f"new {x}" if x in result.table else x), result.table], axis=1)
+
+
+def _predicted(result: Prediction) -> list[_Predicted]:
+    """A chance or a rate comes first, and stands in for an outcome that is only a yes or a no."""
+    asked = {name: x for name, x in curves.parameters(result.truth).items() if name in result.shapes}
+    binary, inputs, found = curves.binary(result.truth), _inputs(result), []
+    for name in sorted(result.shapes, key=lambda x: x not in asked):
+        if name in binary and name in (outcome for _, outcome in asked.values()):
+            continue
+        own = result.places[name]
+        given = inputs.iloc[own].dropna(axis=1).infer_objects()
+        varied = given.loc[:, given.nunique() > 1]
+        table = result.table.iloc[own]
+        if name in binary:
+            errors = result.found.errors[MEAN, own].round(4)
+            table = table.drop(columns=["sd", "lower", "upper"]).assign(error=errors).rename(columns={"mean": "chance"})
+        else:
+            table = intervals.headed(table, result.ci_prob)
+        table = table.round({f"{x}_gap": 2 for x in result.fits})
+        table = table.rename(columns={f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")})
+        table = pd.concat([given.rename(columns={x: f"new {x}" for x in table}), table], axis=1)
+        title = "{}, the {} of {}".format(name, *asked[name]) if name in asked else name
+        found.append(
+            _Predicted(f"The chance of {name}" if name in binary else title, own, varied, table, name in binary)
+        )
+    return found
+
+
+def _said(row: pd.Series) -> str:
+    return ", ".join(x if isinstance(x, str) else f"{key} = {words.number(x)}" for key, x in row.items())
+
+
+def _along(inputs: pd.DataFrame) -> dict[str, pd.Series] | None:
+    """The input with most values, in order, for each setting of the others; or None if that makes no few curves."""
+    if (numbers := inputs.select_dtypes(["number", "datetime"])).empty:
+        return None
+    x = numbers[numbers.nunique().idxmax()].reset_index(drop=True)
+    settings = [_said(row) for _, row in inputs.drop(columns=x.name).astype(object).iterrows()]
+    found = {setting: own.sort_values() for setting, own in x.groupby(settings, sort=False)}
+    smooth = all(own.is_unique and len(own) >= _LEAST_FOR_A_CURVE for own in found.values())
+    return found if smooth and len(found) <= _MOST_CURVES else None
+
+
+def _picture(result: Prediction, shown: _Predicted) -> Figure:
+    """A curve with its band if one input runs over enough values, and otherwise a line for each row."""
+    series = {}
+    for method, found in ({"exact": result.found} | {name: x.found for name, x in result.fits.items()}).items():
+        centre = intervals.centre(found)
+        series[method] = np.array([centre] * 3 if shown.binary else [found["lower"], centre, found["upper"]])[
+            :, shown.own
+        ]
+    low, high = series["exact"].min(), series["exact"].max()  # a wild fit runs off the edge, and does not squash it
+    margin = (_ROOM_FOR_FITS if result.fits else _ROOM) * (high - low) or 1
+    limits = (-_ROOM, 1 + _ROOM) if shown.binary else (low - margin, high + margin)
+    word = "mean" if np.isfinite(result.found["mean"][shown.own]).all() else "mean (or median, where there is none)"
+    reading = f"The true {word}, with its {intervals.percent(result.ci_prob)} interval."
+    reading = "It allows for all that is unknown." if shown.binary else reading
+    if (along := _along(shown.inputs)) is None:
+        rows = shown.inputs[: panels.MOST_NAMED].astype(object)
+        names = [_said(row) for _, row in rows.iterrows()]
+        names = names if len({*names}) == len(names) and all(names) else list(rows.index)
+        if len(rows) < len(shown.own):
+            reading += f" These are the first {len(rows)} of {len(shown.own):,}."
+        series = {method: x[:, : len(rows)] for method, x in series.items()}
+        return panels.forest(shown.title, reading, names, series, xlabel=shown.title, xlim=limits)
+
+    def draw(ax: Axes) -> None:
+        for (setting, x), shade in zip(along.items(), plots.OTHERS if len(along) > 1 else ["black"]):
+            lower, middle, upper = series["exact"][:, x.index]
+            ax.fill_between(x, lower, upper, color=shade, alpha=0.15, linewidth=0)
+            ax.plot(x, middle, color=shade, linewidth=2, label=setting or "truth")
+            for method in result.fits:
+                ends = ax.plot(x, series[method][::2, x.index].T, **plots.style(method, label=None, linewidth=1))
+                ends[0].set_label(None if setting != next(iter(along)) else method)
+        ax.set(xlabel=x.name, ylabel=shown.title, ylim=limits)
+
+    if result.fits and not shown.binary:
+        reading += " A fit's lines are the ends of its own interval, and should follow the band's edges."
+    return figures.figure(shown.title, reading, draw)
 
 
 class PredictionReport(Report[Prediction]):
@@ -122,26 +154,33 @@ class PredictionReport(Report[Prediction]):
         table.insert(0, "label", table.index, allow_duplicates=True)
         return {TABLE: as_csv(table)}
 
+    def headline(self) -> str:
+        return f"Predictions of {listing(self.result.shapes)} at new data."
+
     def page(self, making: Making) -> str:
-        result = self.result
-        headers = {f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")}
-        whole = intervals.headed(_table(result), result.ci_prob).rename(columns=headers)
-        whole = whole.round({f"{x} gap": 2 for x in result.fits})
-        tables = {name: whole.iloc[own[:_MOST_ROWS]] for name, own in result.places.items()}
-        facts = {"title": f"Predictions of {result.name}", "picture": _picture(result), "tolerance": TOLERANCE}
-        return render("prediction.html", result=result, making=making, tables=tables, **facts)
+        result, shown = self.result, _predicted(self.result)
+        facts = {
+            "title": f"Predictions of {result.name}",
+            "picture": _picture(result, shown[0]),
+            "tolerance": TOLERANCE,
+        }
+        return render("prediction.html", result=result, making=making, shown=shown, most=_MOST_ROWS, **facts)
 
     def notebook(self) -> str:
         result = self.result
         verdicts = [f"{name}: {x.verdict}. {x.reasons[0]}" for name, x in result.fits.items()]
-        return intervals.in_notebook(result.table, 20, [*verdicts, *result.notes], _picture(result))
+        picture = _picture(result, _predicted(result)[0])
+        return intervals.in_notebook(result.table, 20, [*verdicts, *result.notes], picture)
 
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.show(console, stored, reasons=False)
-        table = intervals.tidied(pd.DataFrame.from_dict(stored["prediction"]["predictions"], "index", float))
-        terminal.say(console, table[:_MOST_PRINTED].to_string(na_rep="none", float_format=words.number))
-        if len(table) > _MOST_PRINTED:
-            terminal.say(console, f"… and {len(table) - _MOST_PRINTED:,} more in {TABLE}")
+        shown = _predicted(self.result)
+        most = max(_MOST_PRINTED // len(shown), 1)
+        for x in shown:
+            terminal.say(console, x.title, "bold")
+            terminal.say(console, x.table[:most].to_string(na_rep="none", float_format=words.number))
+            if len(x.table) > most:
+                terminal.say(console, f"… and {len(x.table) - most:,} more in {TABLE}")
         verdicts = [f"{name}: {x.verdict}. {' '.join(x.reasons)}" for name, x in self.result.fits.items()]
         for line in [*verdicts, *self.result.notes]:
             terminal.say(console, line)

@@ -119,6 +119,6 @@ class RankingReport(Report[Ranking]):
         for line in self._conclusions():
             terminal.say(console, line)
         ranking = self._ranking()
-        terminal._table(console, ["model", *ranking], ([name, *map(number, row)] for name, row in ranking.iterrows()))
+        terminal.table(console, ["model", *ranking], ([name, *map(number, row)] for name, row in ranking.iterrows()))
         terminal.warn(console, {**stored, "warnings": [*stored["warnings"], *self._notes()]})
         terminal.paths(out, Table=TABLE)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.posterior.labels import with_labels
 from answerkey.inference.recommend import Recommendation
 from answerkey.reports import terminal, words
 from answerkey.reports.folder import Files
@@ -35,6 +35,12 @@ class RecommendationReport(Report[Recommendation]):
             },
         }
 
+    def _label(self, text: str) -> str:
+        return with_labels(text, solution_of(self.result.reference).axes)
+
+    def headline(self) -> str:
+        return self._label(self.result.summary)
+
     def files(self) -> Files:
         result = self.result
         sampled = {} if result.reference.is_exact else {"reference.nc": result.reference}
@@ -43,19 +49,26 @@ class RecommendationReport(Report[Recommendation]):
 
     def page(self, making: Making) -> str:
         result, title = self.result, f"How to fit {self.result.name}"
-        intervals = result.grade and result.grade.table[_FIGURES].set_axis(_HEADERS, axis=1)
-        return render("recommendation.html", result=result, intervals=intervals, making=making, title=title)
+        intervals = result.grade and result.grade.table[_FIGURES].set_axis(_HEADERS, axis=1).rename(index=self._label)
+        return render(
+            "recommendation.html", result=result, intervals=intervals, making=making, title=title, label=self._label
+        )
 
     def notebook(self) -> str:
         return render("recommendation_notebook.html", result=self.result)
 
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.heading(console, stored)
-        table = Table("method", "settings", "seconds", "verdict", box=None, pad_edge=False)
-        for row in stored["recommendation"]["tries"]:
-            settings = "the same, on a fresh seed" if row["confirmation"] else row["settings"]
-            table.add_row(*map(Text, (row["method"], settings, words.number(row["seconds"], 2), row["verdict"])))
-        console.print(table)
+        rows = (
+            (
+                x["method"],
+                "the same, on a fresh seed" if x["confirmation"] else x["settings"],
+                words.number(x["seconds"], 2),
+                x["verdict"],
+            )
+            for x in stored["recommendation"]["tries"]
+        )
+        terminal.table(console, ("method", "settings", "seconds", "verdict"), rows)
         terminal.warn(console, stored)
-        terminal.say(console, "\n\n".join(filter(None, [self.result.summary, self.result.code])))
+        terminal.say(console, "\n\n".join(filter(None, [self.headline(), self.result.code])))
         terminal.paths(out)

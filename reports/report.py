@@ -18,7 +18,7 @@ from rich.console import Console
 from answerkey.inference.errors import listing
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.grade import diagnostics
-from answerkey.reports import figures, folder, plots, prose, results, terminal, words
+from answerkey.reports import figures, folder, plots, prose, results, source, terminal, words
 from answerkey.reports.folder import Files
 from answerkey.reports.results import Results, strict
 
@@ -41,6 +41,7 @@ _templates.filters |= {
 }
 _templates.globals |= {
     "words": words,
+    "source": source,
     "colour": plots.colour,
     "versions": results.versions,
     "complaints": diagnostics.complaints,
@@ -57,6 +58,7 @@ class Making:
     seed: int | None  # None if the result does not know it
     files: Sequence[str]
     earlier: Sequence[str]
+    models: Sequence[str]  # whose indexes lie beside its folder
 
 
 def render(template: str, **facts: Any) -> str:
@@ -75,6 +77,10 @@ class Report[R](ABC):
     @abstractmethod
     def page(self, making: Making) -> str: ...
 
+    def headline(self) -> str:
+        """Its answer in a sentence, for the index of its model. That shows any verdicts by itself."""
+        return ""
+
     def files(self) -> Files:
         """What lies beside report.html and results.json."""
         return {}
@@ -88,7 +94,9 @@ class Report[R](ABC):
         terminal.show(console, stored, reasons=True)
         terminal.paths(out)
 
-    def write(self, out: Path, command: Sequence[str] = (), also: Files | None = None) -> dict[str, Any]:
+    def write(
+        self, out: Path, command: Sequence[str] = (), also: Files | None = None, models: Sequence[str] = ()
+    ) -> dict[str, Any]:
         """Returns what results.json holds. `command` is what followed `answerkey` on the command line, if anything."""
         found = self.results()
         files = {**self.files(), **(also or {})}
@@ -96,8 +104,9 @@ class Report[R](ABC):
             earlier = [name for name in _DRAWS_FILES if name not in files and (out / name).is_file()]
         typed = shlex.join(["answerkey", *command]) if command else None
         with figures.drawing():
-            page = self.page(Making(typed, found["seed"], ["results.json", *files], earlier))
-        stored = dict(strict({**found, "command": typed, "earlier_files": earlier}))
+            page = self.page(Making(typed, found["seed"], ["results.json", *files], earlier, models))
+        added = {"command": typed, "earlier_files": earlier, "headline": self.headline(), "models": models}
+        stored = dict(strict({**found, **added}))
         text = json.dumps(stored, indent=1, allow_nan=False) + "\n"
         folder.replace_files(out, {**files, "report.html": page, "results.json": text})
         return stored

@@ -11,6 +11,7 @@ from answerkey.inference import intervals
 from answerkey.inference.curves import free_labels
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.reports import words
 
 FORMAT = 1
 
@@ -37,6 +38,7 @@ class FitRecord(TypedDict, total=False):
     verdict: Required[str]
     seconds: Required[float | None]
     reasons: Required[list[str]]
+    gist: str
     tolerance: float | None
     tolerances: Mapping[str, float] | None
     origin: str | None
@@ -75,8 +77,17 @@ class LooRecord(TypedDict):
     psis_verdict: str
     reasons: list[str]
     derivation: str
+    after: int | None
     unit: str
     rows: InOrder
+
+
+class ComparisonRecord(TypedDict):
+    after: int | None
+    unit: str | None
+    conclusions: list[str]
+    models: ByLabel
+    references: dict[str, TruthRecord]
 
 
 class SensitivityRecord(TypedDict):
@@ -95,7 +106,7 @@ class PredictionRecord(TypedDict):
 
 
 class Results(TypedDict, total=False):
-    """The whole file, but for `command` and `earlier_files`, which are added as it is written."""
+    """The whole file, but for `command`, `earlier_files`, `headline` and `models`, which are added as it is written."""
 
     format: Required[int]
     name: Required[str]
@@ -118,6 +129,7 @@ class Results(TypedDict, total=False):
     calibration: CalibrationRecord
     recommendation: RecommendationRecord
     loo: LooRecord
+    comparison: ComparisonRecord
     sensitivity: SensitivityRecord
     prediction: PredictionRecord
 
@@ -188,6 +200,7 @@ def of_grade(grade: Grade, seconds: float | None) -> FitRecord:
         "verdict": grade.verdict,
         "seconds": seconds,
         "reasons": grade.reasons,
+        "gist": " ".join(filter(None, [words.gist(grade), *grade.said("remedy")])),
         "tolerance": grade.tolerance,
         "tolerances": grade.tolerances,
         "origin": grade.origin,

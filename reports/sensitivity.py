@@ -1,27 +1,24 @@
 """The report of `sensitivity`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure as Canvas
 from rich.console import Console
 
 from answerkey.inference.common.thresholds import MATERIAL
-from answerkey.inference.errors import listing
 from answerkey.inference.whatif.sensitivity import AS_WRITTEN, Sensitivity
-from answerkey.reports import figures, intervals, terminal
+from answerkey.reports import intervals, terminal
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
-from answerkey.reports.plots import OTHERS
+from answerkey.reports.panels import forest, name_of
 from answerkey.reports.report import Making, Report, render
 from answerkey.reports.results import Results, frame
 
 TABLE = "sensitivity.csv"
-_MOST_PANELS, _ACROSS, _MOST_PRIORS = 6, 3, 14
+_MOST_PANELS, _MOST_PRIORS = 6, 14
 _MOST_TABLES = 12
-_STILL, _MOVED = "#777777", OTHERS[1]
 
 
 def _by_largest_move(result: Sensitivity) -> tuple[list[str], list[int]]:
@@ -31,36 +28,18 @@ def _by_largest_move(result: Sensitivity) -> tuple[list[str], list[int]]:
     return sorted(moves, key=lambda x: -moves[x].max()), np.argsort(-largest, kind="stable").tolist()
 
 
-def _picture(result: Sensitivity) -> Figure:
+def _pictures(result: Sensitivity, count: int) -> list[Figure]:
+    """Of the quantities that move most, each under the priors that move anything most."""
     priors, places = _by_largest_move(result)
-    shown, places = [AS_WRITTEN, *(x for x in result.priors if x in priors[:_MOST_PRIORS])], places[:_MOST_PANELS]
-    across = min(len(places), 2 if len(places) == 4 else _ACROSS)
-    down = -(-len(places) // across)
-    canvas = Canvas(
-        figsize=(2.6 + 2.5 * across + (across == 1), down * (0.9 + 0.27 * len(shown))), layout="constrained"
-    )
-    axes = canvas.subplots(down, across, sharey=True, squeeze=False).ravel()
-    for ax, i in zip(axes, places):
-        ax.axvspan(result.written["lower"][i], result.written["upper"][i], color="black", alpha=0.07, linewidth=0)
-        for row, label in enumerate(shown):
-            shade = "black" if label == AS_WRITTEN else _MOVED if result.moves[label].hanging[i] else _STILL
-            found = result.priors[label].found
-            ax.plot([found["lower"][i], found["upper"][i]], [row, row], color=shade, linewidth=2)
-            ax.plot(intervals.centre(found)[i], row, "D" if shade == _MOVED else "o", color=shade, markersize=6)
-        ax.set_title(result.written.labels[i][:32])
-        ax.locator_params(axis="x", nbins=4)
-    for ax in axes[len(places) :]:
-        ax.set_visible(False)
-    axes[0].set_yticks(range(len(shown)), [label[:36] for label in shown])
-    axes[0].set_ylim(len(shown) - 0.4, -0.6)
-    reading = (
-        f"Each line is a {intervals.percent(result.ci_prob)} interval, and its marker the mean, or the median if there "
-        f"is no mean. The grey band is the interval as written. An orange diamond marks a move of over {MATERIAL} sd."
-        + " These are the quantities that move most."
-        * (len(places) < len(result.written.labels))
-    )
-    alt = f"Intervals of {listing(result.written.labels[i] for i in places)} under each prior. {reading}"
-    return Figure("Each quantity under each prior", reading, alt, figures.embed(canvas))
+    shown, found = [AS_WRITTEN, *(x for x in result.priors if x in priors[:_MOST_PRIORS])], []
+    lines = np.array([[x["lower"], intervals.centre(x), x["upper"]] for x in (result.priors[y].found for y in shown)])
+    for i in places[:count]:
+        name = name_of(result.written.labels[i], result.truth.model)
+        moved = [x != AS_WRITTEN and result.moves[x].hanging[i] for x in shown]
+        reading = f"Its centre and {intervals.percent(result.ci_prob)} interval under each prior."
+        reading += f" A diamond marks a move of over {MATERIAL} sd." if any(moved) else ""
+        found.append(forest(name, reading, shown, {"exact": lines[:, :, i].T}, moved, xlabel=name))
+    return found
 
 
 class SensitivityReport(Report[Sensitivity]):
@@ -79,6 +58,12 @@ class SensitivityReport(Report[Sensitivity]):
             },
         }
 
+    def _lines(self, lines: Sequence[str]) -> list[str]:
+        return [name_of(line, self.result.truth.model) for line in lines]
+
+    def headline(self) -> str:
+        return "".join(self._lines(self.result.conclusions[:1]))
+
     def files(self) -> Files:
         return {TABLE: as_csv(self.result.table.reset_index())}
 
@@ -87,15 +72,17 @@ class SensitivityReport(Report[Sensitivity]):
         chosen = [result.written.labels[i] for i in _by_largest_move(result)[1][:_MOST_TABLES]]
         table = result.table.drop(columns="log_evidence")
         tables = {label: intervals.headed(table.xs(label, level="quantity"), result.ci_prob) for label in chosen}
-        picture = _picture(result)
-        return render("sensitivity.html", result=result, making=making, title=title, picture=picture, tables=tables)
+        facts = {"pictures": _pictures(result, _MOST_PANELS), "tables": tables, "lines": self._lines}
+        return render("sensitivity.html", result=result, making=making, title=title, **facts)
 
     def notebook(self) -> str:
         result = self.result
-        return intervals.in_notebook(result.table, 40, [*result.conclusions, *result.notes], _picture(result))
+        return intervals.in_notebook(
+            result.table, 40, self._lines([*result.conclusions, *result.notes]), _pictures(result, 1)[0]
+        )
 
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.show(console, stored, reasons=False)
-        for line in [*self.result.conclusions, *self.result.notes]:
+        for line in self._lines([*self.result.conclusions, *self.result.notes]):
             terminal.say(console, line)
         terminal.paths(out, Table=TABLE)

@@ -1,6 +1,6 @@
 """Short tables for the terminal, from what results.json holds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +8,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from answerkey.inference.errors import listing
 from answerkey.reports import words
 from answerkey.reports.words import number
 
 _SHADES = {"agrees": "green", "differs": "red", "inconclusive": "yellow"}
-_FIGURES = {"mean_error": "worst mean (sds)", "sd_ratio": "worst sd (ratio)", "kl": "KL"}
-_MOST_ROWS = 25
+_MOST_ROWS, _BELOW_VERDICTS = 25, 8
 
 
-def _table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=None, pad_edge=False)
+def table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    grid = Table(box=None, pad_edge=False)
     for i, header in enumerate(headers):
-        table.add_column(header, justify="right" if i else "left", overflow="fold")
+        grid.add_column(Text(header), justify="right" if i else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell, _SHADES.get(cell, "")) for cell in row))
-    console.print(table)
+        grid.add_row(*(Text(cell, _SHADES.get(cell, "")) for cell in row))
+    console.print(grid)
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -50,72 +48,54 @@ def warn(console: Console, results: Mapping[str, Any]) -> None:
         say(console, words.earlier(results["earlier_files"]))
 
 
-def _rest(console: Console, count: int) -> None:
-    if count > _MOST_ROWS:
-        say(console, f"… and {count - _MOST_ROWS:,} more in intervals.csv and results.json")
-
-
-def _truth(console: Console, truth: Mapping[str, Any], intervals: Mapping[str, Any]) -> None:
+def _truth(console: Console, results: Mapping[str, Any], label: Callable[[str], str]) -> None:
     """Under an exact truth, a quantity that is known only through draws is marked."""
-    exact, columns = truth["is_exact"], ("mean", "sd", "lower", "upper")
-    shown = list(intervals.items())[:_MOST_ROWS]
+    exact, columns = results["reference"]["is_exact"], ("mean", "sd", "lower", "upper")
+    shown = list(results["intervals"].items())[: _BELOW_VERDICTS if results["fits"] else _MOST_ROWS]
     rough = {name for name, x in shown if exact and x["from_draws"]}
     rows = (
-        (name + " *" * (name in rough), *(words.cell(x, key, 4 if x["from_draws"] else 6, "none") for key in columns))
+        (
+            label(name) + " *" * (name in rough),
+            *(words.cell(x, key, 4 if x["from_draws"] else 6, "none") for key in columns),
+        )
         for name, x in shown
     )
     kind = "exact" if exact else "reference"
-    _table(console, ("variable", f"{kind} mean", f"{kind} sd", "2.5%", "97.5%"), rows)
-    _rest(console, len(intervals))
+    table(console, ("variable", f"{kind} mean", f"{kind} sd", "2.5%", "97.5%"), rows)
+    if rest := len(results["intervals"]) - len(shown):
+        say(console, f"… and {rest:,} more in intervals.csv and results.json")
     if rough:
         say(console, "* estimated from draws of the truth")
 
 
-def _estimates(console: Console, results: Mapping[str, Any], named: Sequence[str]) -> None:
-    """Each named scalar, under the truth and under each fit."""
-    fits = [(name, fit["variables"]) for name, fit in results["fits"].items()]
-    labels, sources = list(fits[0][1]), [("truth", results["intervals"])] * bool(results["intervals"]) + fits
-    rows = [
-        (label * (i == 0), name, words.estimate(own[label]))
-        for label in labels[:_MOST_ROWS]
-        for i, (name, own) in enumerate(sources)
-    ]
-    _table(console, ("quantity", "from", "mean (95% interval)"), rows)
-    _rest(console, len(labels))
-    limits = next(iter(results["fits"].values()))["tolerances"] or {}
-    scope = [f"{name} (to within {number(limits[name])})" if name in limits else name for name in named]
-    say(console, f"The verdicts are on {listing(scope, _MOST_ROWS)} alone")
+def _verdicts(console: Console, results: Mapping[str, Any], label: Callable[[str], str]) -> None:
+    headers, rows = words.at_a_glance(results)
+    seconds = [number(fit["seconds"], 2) for fit in results["fits"].values()]
+    seconds = [""] * (len(rows) - len(seconds)) + seconds  # the truth may stand first
+    table(console, ("fit", "verdict", *map(label, headers), "seconds"), ([*row, x] for row, x in zip(rows, seconds)))
 
 
-def _verdicts(console: Console, results: Mapping[str, Any]) -> None:
-    keys = _FIGURES if results["reference"] else {}
-    rows = (
-        (name, fit["verdict"], *(number(fit["diagnostics"].get(key), 3) for key in keys), number(fit["seconds"], 2))
-        for name, fit in results["fits"].items()
-    )
-    _table(console, ("fit", "verdict", *keys.values(), "seconds"), rows)
-
-
-def show(console: Console, results: Mapping[str, Any], *, reasons: bool) -> None:
+def show(console: Console, results: Mapping[str, Any], *, reasons: bool, label: Callable[[str], str] = str) -> None:
+    """The verdicts come first. `label` puts labels in place of positions."""
     heading(console, results)
     truth, fits = results["reference"], results["fits"]
-    named = next((fit["var_names"] for fit in fits.values() if fit.get("var_names")), None)
-    if named:
-        _estimates(console, results, named)
-    elif truth and reasons and results.get("intervals"):
-        _truth(console, truth, results["intervals"])
+    named = any(fit.get("var_names") for fit in fits.values())
     if fits:
-        _verdicts(console, results)
-    elif truth and reasons:
+        _verdicts(console, results, label)
+    if named:
+        say(console, label(words.scope(results)))
+    for name, fit in fits.items() if reasons else ():
+        if text := fit.get("gist", " ".join(fit["reasons"])):
+            say(console, f"{name}: {label(text)}")
+    if truth and reasons and not named and results.get("intervals"):
+        _truth(console, results, label)
+    if truth and reasons and not fits:
         say(console, truth["derivation"])
-    for name, fit in fits.items():
-        if reasons and (fit["verdict"] != "agrees" or named or fit.get("diagnostics", {}).get("divergences")):
-            say(console, f"{name}: {' '.join(fit['reasons'])}")
     if remedy := results.get("calibration", {}).get("remedy"):
         say(console, f"What to do: {remedy}")
     for name, reason in results.get("skipped", {}).items():
         say(console, f"{name} was not graded. {reason}")
     if results["answers"]:
         rows = ((label, number(x, 7, "undefined")) for label, x in results["answers"].items())
-        _table(console, ("question", "answer"), rows)
+        table(console, ("question", "answer"), rows)
     warn(console, results)

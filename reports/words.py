@@ -3,8 +3,10 @@
 import math
 import numbers
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from answerkey.inference.errors import listing
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.posterior.phrases import LONG_RUN, rescaling
 
@@ -47,6 +49,10 @@ COLUMNS = {
     "mean_rank": "mean rank",
     "coverage_90": "coverage of 90% intervals",
 }
+_WORST = {"mean_error": "worst mean (sds)", "sd_ratio": "worst sd (ratio)"}
+_UNGRADED = {"r_hat": "R-hat", "ess_bulk": "bulk ESS", "divergences": "divergences"}
+_MOST_ASKED = 3  # scalars beside each verdict
+_SAID_ONCE = {"match", "within", "unseen", "long run", "named"}  # kinds of finding that many fits would repeat
 _PLACES = {"mean", "median", "lower", "upper", "exact_mean", "exact_lower", "exact_upper"}
 _LEAST_P = 1e-6  # ArviZ's test rounds much smaller ones to zero
 _MOST_DIGITS = 15  # that a float holds
@@ -79,6 +85,48 @@ def estimate(row: Mapping[str, Any]) -> str:
     mean = row["mean"] is not None and math.isfinite(row["mean"])
     centre = cell(row, "mean") if mean else f"median {cell(row, 'median')}"
     return f"{centre} ({cell(row, 'lower')} to {cell(row, 'upper')})"
+
+
+def gist(grade: Any) -> str:
+    """What is particular to one fit, which is nothing for a plain Yes."""
+    if grade.verdict == "ungraded":
+        return " ".join(grade.reasons)
+    return str(replace(grade, findings=[x for x in grade.findings if x.kind not in _SAID_ONCE]).gist)
+
+
+def at_a_glance(results: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The headers of the figures beside the verdicts; and rows of a name, a verdict and those figures.
+
+    They are the estimates that were asked for, with the truth's; or else each fit's worst errors.
+    """
+    fits = results["fits"]
+    if not (first := next(iter(fits.values()))).get("var_names"):
+        known = {key for fit in fits.values() for key in fit.get("diagnostics", ())}
+        keys = {key: x for key, x in (_WORST if results["reference"] else _UNGRADED).items() if key in known}
+        rows = [
+            [name, x["verdict"], *(number(x["diagnostics"].get(key), 3) for key in keys)] for name, x in fits.items()
+        ]
+        return list(keys.values()), rows
+    wrong = {label for fit in fits.values() for label, x in fit["variables"].items() if x.get("differs")}
+    labels = sorted(first["variables"], key=lambda x: x not in wrong)[:_MOST_ASKED]
+    sources = [("truth", "", results["intervals"])] if results["intervals"] else []
+    sources += [(name, fit["verdict"], fit["variables"]) for name, fit in fits.items()]
+    return labels, [[name, verdict, *(estimate(own[x]) for x in labels)] for name, verdict, own in sources]
+
+
+def scope(results: Mapping[str, Any]) -> str:
+    """What the figures beside the verdicts are."""
+    first = next(iter(results["fits"].values()))
+    if not (named := first.get("var_names")):
+        return (
+            "Errors are in true posterior sds. A right mean is off by 0, and a right sd has a ratio of 1."
+            if results["reference"]
+            else ""
+        )
+    limits, count = first["tolerances"] or {}, len(first["variables"])
+    names = [f"{name} (to within {number(limits[name])})" if name in limits else name for name in named]
+    rest = f" These are {_MOST_ASKED} of {count:,}; intervals.csv has all." if count > _MOST_ASKED else ""
+    return f"The verdicts are on {listing(names, 12)} alone. Each estimate is a mean, with its 95% interval.{rest}"
 
 
 def description(name: str, other: str = "your draws") -> str:

@@ -24,6 +24,7 @@ from answerkey.inference.grade.geometry import Funnel, Geometry, stuck_chains
 from answerkey.inference.grade.layout import Quantity
 from answerkey.inference.grade.relabel import Relabelled
 from answerkey.inference.grade.result import Remedy, round_up
+from answerkey.inference.grade.written import non_centred_line
 from answerkey.inference.graph import from_bambi
 
 _PLAIN = {
@@ -215,8 +216,11 @@ class Case:
             return [found("unknown")], Remedy(changes=self._longer | self._shorter_steps())
         if self._kinds <= {"correlation", "density"}:
             return [found("joint")], Remedy(advice="iterations")
-        if jacobian := self.geometry.jacobian(self.draws.pooled):
-            return [jacobian], Remedy(advice="jacobian", about={"names": listing(jacobian.fields["names"])})
+        match self.geometry.omissions(self.draws.pooled):
+            case [one]:
+                return [one], Remedy(advice=one.kind, about={"names": listing(one.fields["names"])})
+            case [one, other]:
+                return [one, other, found("either")], Remedy(advice="density")
         return [found("unknown")], Remedy(advice="density")
 
     def _other_data(self) -> str | None:
@@ -252,9 +256,10 @@ class Case:
         if not names:
             return Remedy(changes=self._shorter_steps() | self._draws(min(self.assessment.shortfall, _LONGER)))
         remedy = Remedy(changes={"non_centred": [*done, *names]} | self._shorter_steps())
-        if natural and natural.latents[names[0]].prior.family == "Normal":
-            shape = natural.latents[names[0]].value.shape
-            return replace(remedy, advice="rewrite", about={"name": names[0], "shape": shape})
+        if natural and (
+            lines := non_centred_line(self.geometry.model, names[0], natural.latents[names[0]].value.shape)
+        ):
+            return replace(remedy, advice="rewrite", about={"old": lines[0], "new": lines[1]})
         return remedy
 
     def _draws(self, factor: float) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.layout import Layout, Quantity
+from answerkey.inference.graph.affine import coefficients
+from answerkey.inference.graph.expr import Expr
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.query.existence import orders_by_density
@@ -195,10 +197,21 @@ class PreparedTruth:
             sds = self.solution.sd[self.solution.sd > 0]
             unit = float(sds.min(initial=1.0))
             part = from_draws(quantity.labels, draws, self.solution.ess, unit)
-            exist = orders_by_density(self.solution.graph, self._estimand(quantity).expr, self.free) >= 2
-            mean, sd = np.where(exist, [part.mean, part.sd], np.nan)
+            expr = self._estimand(quantity).expr
+            exist = orders_by_density(self.solution.graph, expr, self.free) >= 2
+            mean, sd = np.where(exist, self._moments(expr, part), np.nan)
             self._parts[quantity,] = replace(part, mean=mean, sd=sd)
         return self._parts[quantity,]
+
+    def _moments(self, expr: Expr, drawn: Expected) -> Array:
+        """A multiple of one free scalar has that scalar's own, as it has in a summary. Others have those of draws."""
+        solution, moments = self.solution, np.array([drawn.mean, drawn.sd])
+        if expr.leaves <= solution.positions.keys() and (affine := coefficients(expr, solution.positions)):
+            scalars, matrix, offset = affine
+            rows, columns = np.nonzero(matrix * ((np.count_nonzero(matrix, axis=1) == 1) & (drawn.sd > 0))[:, None])
+            slope, at = matrix[rows, columns], scalars[columns]
+            moments[:, rows] = slope * solution.mean[at] + offset[rows], np.abs(slope) * solution.sd[at]
+        return moments
 
     def _free(self, quantities: Sequence[Quantity]) -> Expected:
         solution = self.solution

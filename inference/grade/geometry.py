@@ -3,6 +3,7 @@
 - Correlation defeats a mean-field fit, which is then too narrow (Blei et al. 2017), and slows NUTS.
 - Skew or heavy tails on the unconstrained scale defeat every Gaussian.
 - A sampler that forgets the Jacobian J of its transforms draws from p / J, which true draws weighted by 1 / J predict.
+  One that forgets a prior is told in the same way, and sometimes the two cannot be told apart.
 - A missed mode holds clearly less of the draws than of the mass, when each draw is assigned to its nearest mode;
   or some chain never goes there.
 - A funnel is a scale parameter at one end of whose range another variable is much narrower than at the other. The
@@ -243,21 +244,28 @@ class Geometry:
         other, true = self._partner(labels.index(label)) if label in labels else (0, 0.0)
         return found("ridge", name=label, other=labels[other], true=true) if abs(true) > _RIDGE else None
 
-    def jacobian(self, free: Mapping[str, Array]) -> Finding | None:
-        """Whether the draws are off as p / J would be. Their ranks among true draws are compared, to tame any tails."""
+    def omissions(self, free: Mapping[str, Array]) -> list[Finding]:
+        """Each factor f for which the draws are off as p / f would be: the Jacobians, and the priors that fit best.
+
+        Their ranks among true draws are compared, to tame any tails.
+        """
         if (flat := self.key.flatten(free)) is None or self._unconstrained is None:
-            return None
+            return []
         graph, leaves = self._unconstrained
         true = self.key.flat[:DRAWS]
-        terms = {name: x.log_jacobian for name, x in graph.latents.items() if x.log_jacobian.leaves}
-        if not terms:
-            return None
-        log_jacobians = Program([ex.reduce("sum", x) for x in terms.values()]).over(leaves, len(true))
-        predicted = special.softmax(-sum(log_jacobians)) @ (stats.rankdata(true, axis=0) - 0.5) / len(true)
+        ranks = (stats.rankdata(true, axis=0) - 0.5) / len(true)
         sides = [[np.searchsorted(x, y, side) for side in ("left", "right")] for x, y in zip(np.sort(true.T), flat.T)]
         seen = np.mean(sides, axis=(1, 2)) / len(true)
-        explained = np.abs(seen - predicted).max() < _EXPLAINED * np.abs(seen - 0.5).max()
-        return found("jacobian", names=list(terms)) if explained else None
+
+        def unexplained(terms: Mapping[str, ex.Expr]) -> float:
+            logs = Program([ex.reduce("sum", x) for x in terms.values()]).over(leaves, len(true))
+            return float(np.abs(seen - special.softmax(-sum(logs)) @ ranks).max() / np.abs(seen - 0.5).max())
+
+        jacobians = {name: x.log_jacobian for name, x in graph.latents.items() if x.log_jacobian.leaves}
+        priors = {name: x.prior.logp for name, x in graph.latents.items() if x.prior.logp.leaves}
+        choices = [priors, *({name: priors[name]} for name in list(priors)[:_MOST_TRIED])]
+        tried = {"jacobian": jacobians, "no prior": min(filter(None, choices), key=unexplained, default={})}
+        return [found(kind, names=list(x)) for kind, x in tried.items() if x and unexplained(x) < _EXPLAINED]
 
 
 def _largest(values: Array) -> float:

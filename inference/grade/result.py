@@ -34,12 +34,12 @@ _ADVICE = {
     "iterations": "Check that each draw's variables come from the same iteration.",
     "density": "Compare the sampler's log density with `model.compile_logp()` at a few points.",
     "jacobian": "Add the log Jacobians of {names} to the sampler's density, as `model.logp(jacobian=True)` does.",
+    "no prior": "Check that the sampler's density has the prior of {names}, as `model.logp()` does.",
     "data": "Fit again with this model's {name}.",
     "layout": "Arrays must be (chain, draw, ...).",
     "reference": "Grade against a truth with a smaller error, such as `ak.reference(model, error={error:.1g})`.",
     "tolerance": "Allow a wider tolerance, or take the draws from `truth.sample()`.",
-    "rewrite": 'In the model, `pm.Normal("{name}", mu, sigma)` becomes '
-    '`pm.Deterministic("{name}", mu + sigma * pm.Normal("{name}_z", shape={shape}))`.',
+    "rewrite": "In the model, `{old}` becomes `{new}`.",
     "truth": "No setting is left to try, so take the draws from `truth.sample()`.",
 }
 _ORDER: tuple[Role, ...] = ("lead", "error", "tally", "doubt", "limits", "scope", "note")

@@ -23,6 +23,7 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.distribution import WHOLE_PRIOR, Distribution
+from answerkey.inference.posterior.labels import coordinates_of
 from answerkey.inference.posterior.phrases import rescaling
 from answerkey.inference.posterior.probes import Fingerprint, Snapshot
 
@@ -395,7 +396,8 @@ class Posterior:
         pandas.DataFrame
             A row for each scalar, with the columns "mean", "sd", "2.5%", "median" and "97.5%". A moment that does not
             exist, or may not, is NaN or inf. Some quantities are known only through draws, so with `var_names` there is
-            also "error", the largest standard error in the row, in the quantity's own units.
+            also "error", the largest standard error in the row, in the quantity's own units. If any scalar has
+            coordinates, they come last, as "label".
 
         Raises
         ------
@@ -409,11 +411,15 @@ class Posterior:
         if var_names is not None:
             from answerkey.inference.query.summaries import table  # it lies above, since it may solve a model again
 
-            return table(self._solution, self.model, var_names, ci_prob, columns).iloc[:scalars]
+            return self._with_labels(table(self._solution, self.model, var_names, ci_prob, columns).iloc[:scalars])
         solution, first = self._solution, np.arange(self._solution.size)[:scalars]
         quantiles = solution.evaluate("quantile", levels[:, None], first)
         figures = np.vstack([solution.mean[first], solution.sd[first], quantiles])
-        return pd.DataFrame(figures.T, solution.labels[:scalars], columns)
+        return self._with_labels(pd.DataFrame(figures.T, solution.labels[:scalars], columns))
+
+    def _with_labels(self, table: pd.DataFrame) -> pd.DataFrame:
+        found = [coordinates_of(scalar, self._solution.axes) for scalar in table.index]
+        return table.assign(label=found) if any(found) else table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `answerkey.load` reads. It has the moments and a pool of draws, but no model.

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pymc.printing import str_for_dist
 from scipy import special
 
 from answerkey.inference.common.arrays import TINY
@@ -25,6 +24,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.compare.reweighting import Reweighting
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.fit.options import require_seed
+from answerkey.inference.grade.written import distribution_of
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.posterior.distribution import Distribution
@@ -344,6 +344,6 @@ def _models(problem: Problem, priors: Any, notes: list[str]) -> dict[str, _Chang
         changed = with_priors(problem.model, problem.graph, own)
         if given:
             require_same_support(problem.graph, changed, own)
-        words = {name: str_for_dist(changed[name], include_params=True).rpartition(" ~ ")[2] for name in own}
+        words = {name: distribution_of(changed[name]) for name in own}
         models[label] = _Changed(changed, words)
     return models

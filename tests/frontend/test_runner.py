@@ -33,6 +33,7 @@ def shifted(model, seed):
         ("check --var a coin-toss --tolerance a=1 b=2", "check --var a coin-toss --tolerance a=1 --tolerance b=2"),
         ("lectures --method mcmc ep fruit-box", "lectures --method mcmc --method ep fruit-box"),
         ("lectures coin-toss --set a=1 b=2", "lectures coin-toss --set a=1 --set b=2"),
+        ("compare --reference a.nc b.nc m.py n.py:two", "compare --reference a.nc --reference b.nc m.py n.py:two"),
         ("loo --var y m.py", "loo --var y m.py"),
         ("query --given -1<a m.py -1<b", "query --given -1<a m.py -1<b"),
     ],

@@ -166,6 +166,20 @@ def test_a_sampled_truth_is_saved_and_its_flag_serves_the_next_question(cli, fir
     assert unasked["reference"]["log_evidence"] != truth["log_evidence"]
 
 
+def test_compare_gives_each_saved_truth_to_its_own_model(cli, saved):
+    Path("m.py").write_text(LINE)
+    Path("wide.py").write_text(LINE.replace('"w", 0, 1)', '"w", 0, 3)'))
+    Path("noisy.py").write_text(LINE.replace(*OTHERS["the noise"]))
+    found = json.loads(cli("compare", "wide.py", "m.py", "--reference", saved, "--json").out)["comparison"]["models"]
+    for name, sd in (("m", 1), ("wide", 3)):
+        right = stats.multivariate_normal.logpdf(Y, cov=sd**2 * np.outer(X, X) + np.eye(4))
+        assert found[name]["log_evidence"] == approx(right)
+    assert found["m"]["loo"] == approx(sum(left_out(X, Y)))
+    assert all("wide-comparison/report.html" in Path(f"out/{name}-index.html").read_text() for name in found)
+    run = cli("compare", "wide.py", "noisy.py", "--reference", saved)
+    assert run.status == 2 and "belongs to none" in run.err
+
+
 @pytest.fixture
 def submissions(cli):
     Path("m.py").write_text(LINE)

@@ -28,7 +28,7 @@ def line(cli):
 def test_sensitivity(line):
     run = line("sensitivity", "line.py", "--var", "<b>w[0]", "--ci-prob", "0.5")
     folder = Path("out/line-sensitivity")
-    assert run.status == 0 and "<b>w[0] hangs on the prior of <b>w" in run.out
+    assert run.status == 0 and "<b>w[age] hangs on the prior of <b>w" in run.out
     assert pd.read_csv(folder / "sensitivity.csv")["mean"].tolist() == pytest.approx([4, 6.4, 1.6])
     found = json.loads((folder / "results.json").read_text())["sensitivity"]["priors"]
     assert found["<b>w wider"]["quantities"]["<b>w[0]"]["sd"] == pytest.approx(0.8**0.5)
@@ -75,3 +75,15 @@ def test_from_python_each_table_has_a_page_and_a_notebook_view(tmp_path):
             ak.report(table[:1], tmp_path)
         table["mine"] = 1
         assert "mine" in table._repr_html_()
+
+
+def test_quantities_take_names_and_read_other_columns_of_the_new_rows(line):
+    Path("new.csv").write_text("age,dose,shift,People,sex\n1,0,0,30,f\n0,1,2,10,m\n")
+    asked = ["share=sum(y * people) / sum(people)", "gap=y[0] - y[1]"]
+    run = line("predict", "line.py", "--data", "new.csv", "--var", *asked)
+    assert run.status == 0, run.err
+    table = pd.read_csv("out/line-prediction/predictions.csv", index_col="label")
+    assert table["mean"].to_dict() == pytest.approx({"share": 3.75, "gap": 1}, abs=0.02)
+    for command in ("check --method laplace", "recommend --method laplace", "sensitivity"):
+        run = line(*command.split(), "--var", "total=sum('<b>w')", "--seed", 1, "line.py")
+        assert run.status == 0 and "total" in run.out, run.err

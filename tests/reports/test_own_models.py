@@ -36,7 +36,7 @@ def test_every_interval_is_kept_and_each_cut_is_named(tmp_path):
         pm.Normal("day", 2459000.3, 0.01)
     draws = {"w": np.arange(209) + 2 * Z[..., 1:], "day": 2459000.3 + 0.01 * Z[..., 0]}
     page, results, printed = written(ak.check(model, methods=(), fits={"mine": draws}), tmp_path)
-    assert "12 of the 210 unknowns are drawn" in page and "first 25 of 210" in page and "185 more" in printed
+    assert "12 of the 210 unknowns are drawn" in page and "first 25 of 210" in page and "202 more" in printed
     assert "day 2459000.3 0.01 2459000.28 2459000.3 2459000.32" in page
     table = pd.read_csv(tmp_path / "intervals.csv").set_index(["source", "quantity"])
     assert len(table) == 420 and table.loc[("truth", "w[7]"), "label"] == "'=p7"
@@ -55,10 +55,8 @@ def test_a_named_quantitys_estimate_stands_beside_its_verdict(tmp_path):
     result = ak.check(model, methods=(), fits={"mine": {"w": Z[..., :2] + [6, 0]}}, var_names="double")
     page, _, printed = written(result, tmp_path)
     for shown in (page, text_of(dispatch.notebook_html(result))):
-        assert re.search(
-            r"double is 1[12][.\d]* \(\S+ to \S+\) in this fit, and 10 \(6\.08 to 13\.92\) in truth", shown
-        )
-    assert "double truth 10 (6.08 to 13.92)" in printed
+        assert re.search(r"double truth 10 \(6\.08 to 13\.92\) mine No 1[12][.\d]* \(\S+ to \S+\)", shown)
+    assert "truth 10 (6.08 to 13.92) mine differs" in printed
     assert "cover double alone" in page and "Each number in the model" not in page
 
 

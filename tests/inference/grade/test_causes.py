@@ -1,6 +1,7 @@
 """A verdict that a person can act on: what was ruled out, the cause, and a remedy."""
 
 import re
+import runpy
 
 import numpy as np
 import pymc as pm
@@ -160,6 +161,50 @@ def test_chains_in_two_modes_open_with_that_and_no_symmetry_is_invented():
     grade = ak.grade({"x": normal(0) * [[1], [1], [2], [2]] + [[0], [0], [12], [12]]}, truth)
     assert grade.gist.startswith("The chains have not mixed") and causes(grade)["missed mode"]["absent"] == 2
     assert grade.remedy.method == "smc" and "symmetr" not in str(grade)
+
+
+def test_where_two_causes_fit_both_are_given():
+    """Under Gamma(2, 1), the prior's density is x e^−x and the Jacobian is x. With these data, x is near 0.05."""
+    u = special.ndtr(normal(0))
+    truth = solved(lambda: pm.Poisson("y", 100 * pm.Gamma("x", 2, 1), observed=3))  # Gamma(5, 101)
+    assert list(causes(ak.grade({"x": stats.gamma.ppf(u, 4) / 100}, truth))) == ["jacobian", "no prior", "either"]
+    truth = solved(lambda: pm.Normal("y", pm.Normal("x", 0, 2), 1, observed=3.0))
+    assert causes(ak.grade({"x": 3 + normal(0)}, truth)) == {"no prior": {"names": ["x"]}}
+
+
+SCHOOLS = """
+import numpy as np, pymc as pm
+with pm.Model(coords={{"school": list("abcdef")}}) as model:
+    sigma, width = pm.Normal("centre", 0, 5), pm.HalfNormal("tau", 5)
+    effect = {}
+    pm.Normal("y", effect, 12, observed=[28, 8, -3, 7, -1, 1])
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pm.Normal('theta', sigma - 1, width + width, dims='school')",
+        "pm.Normal('theta', sigma=2 * width, mu=sigma + np.full(6, -1))",
+    ],
+)
+def test_the_rewrite_of_a_funnel_runs_and_is_the_same_model(line, tmp_path):
+    def built(name, text):
+        (tmp_path / name).write_text(SCHOOLS.format(text))
+        return runpy.run_path(str(tmp_path / name))["model"]
+
+    model = built("centred.py", line)
+    truth = ak.exact(model)
+    draws = truth.sample(8000, 1).posterior.to_dataset().isel(chain=0)
+    wide = draws.isel(draw=draws["tau"] > truth.quantile(0.3)["tau"])
+    remedy = ak.grade({name: x.values for name, x in wide.items()}, truth).said("remedy")[0]
+    old, new = re.search("`([^`]*)` becomes `([^`]*)`", remedy).groups()
+    again = built("rewritten.py", new)
+    assert old == line and again.named_vars_to_dims.get("theta") == model.named_vars_to_dims.get("theta")
+    z = np.linspace(-1, 1, 6)
+    point = {again["centre"]: 2.0, again["tau"]: 3.0, again["theta_z"]: z}
+    np.testing.assert_allclose(again["theta"].eval(point, mode="FAST_COMPILE"), 1 + 6 * z)
+    assert ak.exact(again).log_evidence == pytest.approx(truth.log_evidence, abs=1e-5)
 
 
 def test_a_jacobian_is_blamed_only_for_the_error_that_it_makes():
