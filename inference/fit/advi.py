@@ -13,6 +13,7 @@ import pymc as pm
 import xarray as xr
 from pymc.pytensorf import reseed_rngs
 
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.options import STEPS, Fitter, Sampling
@@ -34,6 +35,13 @@ def prepare(model: Any, sampling: Sampling) -> Fitter:
     generators = [x for x in changing if isinstance(x.get_value(borrow=True), np.random.Generator)]
     initial = {x: x.get_value() for x in changing if x not in generators}
     (group,) = inference.approx.groups
+    order = np.concatenate([np.arange(group.ddim)[group.ordering[x.name][1]] for x in symbolic.continuous])
+
+    def parameters() -> Array:
+        """A row of mu, and a row of rho."""
+        return np.array([group.params_dict[name].get_value()[order] for name in ("mu", "rho")])
+
+    start = parameters()
 
     def run(seed: int) -> xr.DataTree:
         for variable, value in initial.items():
@@ -41,8 +49,7 @@ def prepare(model: Any, sampling: Sampling) -> Fitter:
         reseed_rngs(generators, seed)
         with library():
             trace = -np.array([step() for _ in range(steps)])
-        order = np.concatenate([np.arange(group.ddim)[group.ordering[x.name][1]] for x in symbolic.continuous])
-        mu, rho = (group.params_dict[name].get_value()[order] for name in ("mu", "rho"))
+        mu, rho = end = parameters()
         q = Gaussian(mu, np.logaddexp(0, rho))  # PyMC's sd is the softplus of rho
         if not np.isfinite(q.mean + q.root).all():
             raise CannotFit("PyMC's optimiser ran into NaN.")
@@ -57,8 +64,12 @@ def prepare(model: Any, sampling: Sampling) -> Fitter:
             attrs["family_elbo"] = fresh_elbo(target, best.gaussian, best.factors, seed)[0]
             attrs["converged"] = int(attrs["family_elbo"] - attrs["elbo"] < SHORTFALL)
             sd = best.gaussian.root
-            left = np.abs([best.gaussian.mean - mu, sd + np.log(-np.expm1(-sd)) - rho]).max()
-            attrs["steps_left"] = float(left / _PACE)  # at the least, to reach that optimum
+            left = np.array([best.gaussian.mean, sd + np.log(-np.expm1(-sd))]) - end
+            # Its steps never shrink, so it can go past the optimum. Then more of them are no remedy.
+            shortfalls = np.array([(left[0] / sd) ** 2 / 2, np.log(q.root / sd) ** 2])  # in nats, to second order
+            attrs["drifted"] = int(shortfalls[left * (end - start) < 0].sum() > shortfalls.sum() / 2)
+            if not attrs["drifted"]:
+                attrs["steps_left"] = float(np.abs(left).max() / _PACE)  # at the least, to reach that optimum
         return tree
 
     return run
