@@ -1,6 +1,7 @@
 """Measure how often following a grade's remedy mends a fit. Exits 1 if the first remedy mends under nine in ten.
 
 Usage: remedies.py [SEEDS] [WORD]      WORD picks the troubles whose names hold it
+       remedies.py lectures [NAME ...]   follows each lecture's remedies; exits 1 unless each fit gets better
 """
 
 import sys
@@ -8,7 +9,9 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from troubled import TROUBLES
+from troubled import TROUBLES, distance, is_better, lecture_remedies
+
+from answerkey.course import COURSE
 
 MOST = 3  # remedies, one after another
 
@@ -34,5 +37,17 @@ def main(seeds=5, word=""):
     return int(total["at once"] < 0.9 * total["failed"])
 
 
+def lectures(*names):
+    print("| Lecture | fit | what to do | worst error | after | verdict | better |\n|---|---|---|--:|--:|---|---|")
+    failed = False
+    for name in names or COURSE:
+        for method, before, after in lecture_remedies(name):
+            better, errors = is_better(after, before), [f"{distance(x):.2g}" for x in (before, after)]
+            cells = [name, method, f"`{before.remedy.flags}`", *errors, after.verdict, "yes" if better else "NO"]
+            print("|", " | ".join(cells), "|", flush=True)
+            failed |= not better
+    return int(failed)
+
+
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(lectures(*sys.argv[2:]) if sys.argv[1:2] == ["lectures"] else main(*sys.argv[1:]))

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 
 import answerkey as ak
+from helpers import lesson_of
 
 
 def schools():
@@ -81,6 +82,27 @@ class Trouble:
                 return grades
             assert remedy.flags in grades[-1].reasons[-1]
             fit = eval(remedy.own_call(1000 * seed + step), {"ak": ak, "model": model})
+
+
+def distance(grade):
+    """The worst error of any mean, in sds, or of any log sd."""
+    return np.nanmax(np.abs([grade.table["mean_error"], np.log(grade.table["sd_ratio"])]))
+
+
+def lecture_remedies(name, methods=()):
+    """For each fit of a lecture that does not agree: its method, its grade, and that of its remedy."""
+    lesson, followed = lesson_of(name), {}
+    result = ak.check(lesson.model, methods=methods or lesson.methods)
+    for method, grade in result.grades.items():
+        if grade.verdict != "agrees":
+            call = grade.remedy.call
+            if call not in followed:
+                followed[call] = ak.grade(eval(call, {"ak": ak, "model": lesson.model}), result.reference)
+            yield method, grade, followed[call]
+
+
+def is_better(after, before):
+    return after.verdict == "agrees" or distance(after) < distance(before)
 
 
 TROUBLES = {
