@@ -36,13 +36,15 @@ def lesson(toss: Binary = TOSSES, a: Shape = 2, b: Shape = 2) -> Lesson:
     def curves(
         ax: Axes, _: Comparison, heads: int = h, tails: int = n - h, strength: float = a + b
     ) -> dict[str, float]:
-        x, prior = np.linspace(0, 1, 601), (strength * a / (a + b), strength * b / (a + b))
+        x, prior = np.linspace(0, 1, 601)[1:-1], (strength * a / (a + b), strength * b / (a + b))
         updated, log_likelihood = update(*prior, heads, tails), special.xlogy(heads, x) + special.xlog1py(tails, -x)
-        ax.plot(x, stats.beta.pdf(x, *prior), **plots.style("prior"))
-        ax.plot(x, np.exp(log_likelihood - log_likelihood.max()), **plots.style("likelihood"))
-        ax.plot(x, updated.pdf(x), **plots.style("exact", label="posterior"))
-        top = max(6, 1.1 * posterior.pdf(x[1:-1]).max())
-        ax.set(xlabel="chance of heads", ylabel="density, or likelihood", ylim=(-top / 40, top))
+        before, after = stats.beta.pdf(x, *prior), updated.pdf(x)
+        top = 3 * np.ceil(max(before.max(), after.max(), 1) / 3)
+        ax.plot(x, before / top, **plots.style("prior"))
+        ax.plot(x, np.exp(log_likelihood - log_likelihood.max()) / top, **plots.style("likelihood"))
+        ax.plot(x, after / top, **plots.style("exact", label="posterior"))
+        ax.set(xlabel="chance of heads", ylabel="density, or likelihood")
+        plots.own_scale(ax, top)
         return {
             "p(next toss is heads)": updated.mean(),
             "the same, by maximum likelihood": heads / (heads + tails) if heads + tails else np.nan,
@@ -72,7 +74,8 @@ def lesson(toss: Binary = TOSSES, a: Shape = 2, b: Shape = 2) -> Lesson:
             Picture(
                 "Prior, likelihood and posterior",
                 "The posterior is the product of the other two, scaled to an area of 1. The likelihood is drawn with a "
-                "peak of 1. It is no distribution over the chance of heads, so its area need not be 1.",
+                "peak of 1. It is no distribution over the chance of heads, so its area need not be 1. The vertical "
+                "scale grows to hold the curves.",
                 curves,
                 sliders=[
                     Slider("heads", "Heads seen", [0, 1, 3, 5, 10, 20]),

@@ -214,7 +214,7 @@ $$\mu \sim \mathcal{N}(0, 10^2) \qquad x \sim \mathcal{N}(\mu, \sigma^2)$$
 
 The data rule out any `end` below their largest value. So the code keeps only the part of its prior above that floor,
 which is again a Pareto, and multiplies by the chance of that part. The posterior and the evidence are unchanged, and
-the samplers meet no wall. The prior that is plotted for `end` is that part.
+the samplers meet no wall.
 """,
     by_hand=r"""
 A discrete variable has a probability for each value. A continuous one has a **density**, whose area over an interval is

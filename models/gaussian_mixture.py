@@ -4,7 +4,6 @@ Either component could explain either cluster, so the posterior of the two means
 """
 
 from functools import cache
-from itertools import cycle
 from typing import Annotated, Any
 
 import numpy as np
@@ -76,9 +75,15 @@ def lesson(
         return {"mass above the line, mu[0] < mu[1]": mass(found, 0, 1), "mass below it": mass(found, 1, 0)}
 
     def landings(ax: Axes, result: Comparison) -> None:
-        for marker, (name, mu) in zip(cycle("os^vD"), result.draws("mu").items()):
-            ax.plot(*mu[::25].T, marker, color=plots.colour(name), markersize=3, alpha=0.6, label=name, zorder=1)
-        contours(ax, weight)
+        fits = result.draws("mu")
+        columns = int(np.ceil(np.sqrt(len(fits))))
+        ax.set_axis_off()
+        for i, (name, mu) in enumerate(fits.items()):
+            row, column = divmod(i, columns)
+            own = ax.inset_axes((column / columns, 1 - (row + 1) / columns, 0.9 / columns, 0.8 / columns))
+            own.plot(*mu[::10].T, ".", color=plots.colour(name), markersize=3, zorder=3)
+            contours(own, weight)
+            own.set(title=f"{name}: {np.mean(mu[:, 0] < mu[:, 1]):.0%} above", xticks=[], yticks=[])
 
     return Lesson(
         model,
@@ -110,8 +115,9 @@ def lesson(
             ),
             Picture(
                 "Where each fit's draws land",
-                "A right fit fills every set of contours, and puts almost nothing outside them. One that is spread "
-                "over the low ground between two modes has found neither.",
+                f"A right fit has {below:.0%} of its draws above the dotted line, and almost none outside the "
+                "contours. Reaching both modes is not enough: the share must be right too. A fit that is spread over "
+                "the low ground between them has found neither.",
                 landings,
                 "fits",
             ),

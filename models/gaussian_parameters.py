@@ -66,7 +66,8 @@ def lesson(
     def predictions(ax: Axes, _: Comparison, count: int = len(x), kappa: float = kappa) -> dict[str, float]:
         seen, top = x[:count], 2 * next_x.pdf(next_x.median())
         laws, predicted, _evidence = formula(seen, kappa)
-        grid = np.linspace(min(x.min(), next_x.ppf(0.0005)), max(x.max(), next_x.ppf(0.9995)), 300)
+        ends = [x.min(), x.max(), *next_x.interval(0.999), *predicted.interval(0.98)]
+        grid = np.linspace(min(ends), max(ends), 300)
         ax.plot(grid, predicted.pdf(grid), **plots.style("exact", label="Bayesian"))
         ax.plot(grid, stats.norm.pdf(grid, seen.mean(), seen.std()), **plots.style("maximum likelihood"))
         ax.plot(seen[:2000], np.full(len(seen[:2000]), -top / 25), "|", color="black", markersize=10, label="data")

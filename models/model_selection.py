@@ -178,8 +178,9 @@ def lesson(
             ),
             Table(
                 "ArviZ's PSIS-LOO, graded",
-                "PSIS estimates leave-one-out from a single fit. "
-                "It is trusted if within 0.1 of the exact value. A k-hat above 0.7 is ArviZ's own warning.",
+                "PSIS estimates leave-one-out from a single fit. Yes means an error within 0.1. No means one beyond "
+                "that by more than the noise of the draws could explain, and Cannot tell lies between. A k-hat above "
+                "0.7 is ArviZ's own warning.",
                 ranked.filter(PSIS).rename_axis("order").reset_index(),
                 folded=True,
                 wording=PSIS | TRUST,

@@ -159,10 +159,12 @@ def lesson(
     def band(ax: Axes, _: Comparison, order: int = order, alpha: float = alpha) -> dict[str, float]:
         found = of_order(order).with_prior(alpha)
         plots.scatter(ax, x, t, "x", "t")
+        ax.set_ylim(auto=x is X)  # to hold the widest band; on other data, that could squash them flat
         return predictive(ax, found, order) | {"log evidence": found.log_evidence}
 
     def learning(ax: Axes, _: Comparison, count: int = min(4, len(x))) -> dict[str, float]:
-        seen = np.random.default_rng(2).permutation(len(x))[:count]
+        shuffled = np.random.default_rng(2).permutation(len(x))
+        seen = pd.unique(np.r_[x.argmin(), x.argmax(), shuffled])[:count]  # beyond the ends, a polynomial runs wild
         plots.scatter(ax, x, t, "x", "t")
         ax.plot(x[seen], t[seen], "o", color=plots.OTHERS[1], zorder=4, label="seen so far")
         return predictive(ax, Formula(powers(x[seen], order), t[seen], alpha, beta), order)
@@ -176,13 +178,14 @@ def lesson(
             band,
             sliders=[
                 Slider("order", "The order", [0, 1, 2, 3, 4, 6, 9]),
-                Slider("alpha", "The prior's precision, α", [1e-12, 1e-8, 1e-5, 0.005, 0.1, 1, 100]),
+                Slider("alpha", "The prior's precision, α", [1e-16, 1e-12, 1e-8, 1e-5, 0.005, 0.1, 1, 100]),
             ]
             * known,
         ),
         Picture(
             "Point by point",
-            "The posterior from only the filled points. The band is narrow near those, and wide where it has none.",
+            "The posterior from only the filled points. The band is narrow near those. Where it has none it is wide, "
+            "and may run out of the picture.",
             learning,
             sliders=[Slider("count", "Points seen", [n for n in (1, 2, 3, 4, 5, 7, 10, 20, 50) if n <= len(x)])],
         ),
@@ -367,11 +370,11 @@ large. Too sure of every weight, it can still be too unsure of their sum.{% endi
             {"e": "log evidence"},
         ),
         Exercise(
-            r"All but remove the prior, with $\alpha = 10^{-12}$. Does the overfitting return?",
+            r"All but remove the prior, with $\alpha = 10^{-16}$. Does the overfitting return?",
             r"Yes. As $\alpha$ goes to 0, $m$ becomes the least-squares weights, and the curve passes through every "
             "point. The sd of the last weight grows from {{ before.sd | digits(3) }} to **{{ sd }}**, and the log "
             "evidence falls from {{ before.e | digits(3) }} to **{{ e | digits(3) }}**.",
-            "alpha=1e-12",
+            "alpha=1e-16",
             {"sd": "sd of w[9]", "e": "log evidence"},
         ),
         Exercise(

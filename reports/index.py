@@ -40,11 +40,15 @@ def _link_neighbours(folder: Path, entries: Sequence[Entry]) -> None:
     """A page is written before its neighbours may be, so its links to them are brought up to date here."""
     present = [entry for entry in entries if (folder / entry.folder / "report.html").is_file()]
     for before, entry, after in zip([None, *present], present, [*present[1:], None]):
-        page = (folder / entry.folder / "report.html").read_text(encoding="utf-8", errors="replace")
-        links = render("neighbours.html", before=before, after=after).replace("\n", "")
-        linked = links.join(_NEIGHBOURS.split(page))
-        if linked != page:
-            replace_files(folder / entry.folder, {"report.html": linked})
+        _link(folder / entry.folder / "report.html", before, after, "../")
+    _link(folder / lectures.INTRODUCTION, None, next(iter(present), None), "")
+
+
+def _link(path: Path, before: Entry | None, after: Entry | None, up: str) -> None:
+    page = path.read_text(encoding="utf-8", errors="replace")
+    links = render("neighbours.html", before=before, after=after, up=up).replace("\n", "")
+    if (linked := links.join(_NEIGHBOURS.split(page))) != page:
+        replace_files(path.parent, {path.name: linked})
 
 
 def _introduction(path: Path) -> dict[str, str]:
@@ -67,10 +71,10 @@ def write_index(folder: Path, syllabus: Mapping[str, Mapping[str, Sequence[str]]
         for part, own in syllabus.items()
     }
     parts |= {"Your own examples": list(stored.values())} if stored else {}
-    _link_neighbours(folder, [entry for entries in parts.values() for entry in entries])
     out = "" if folder == Path("out") else f" --out {shlex.quote(str(folder))}"
     index = render(
         "index.html", parts=parts, out=out, introduction=lectures.INTRODUCTION, title="Probability for machine learning"
     )
     replace_files(folder, {"index.html": index} | _introduction(folder / lectures.INTRODUCTION))
+    _link_neighbours(folder, [entry for entries in parts.values() for entry in entries])
     return folder / "index.html"

@@ -1,8 +1,10 @@
 """What a lecture's page has beyond the page of any model: its story, pictures, exercises, code and notebook."""
 
+import base64
 import contextlib
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 from markupsafe import Markup
@@ -68,6 +70,13 @@ class LectureReport(ComparisonReport):
             told["by_hand"] = working.html(self.steps) if as_html else self.steps
         return told
 
+    @cached_property
+    def jupyter(self) -> str:
+        """Its notebook. Empty if the script cannot be unwrapped."""
+        with contextlib.suppress(listing.NotPlain):
+            return notebooks.notebook(self.result, self.taught, self._story(as_html=False))
+        return ""
+
     def results(self) -> Results:
         taught = self.taught
         return {
@@ -80,12 +89,12 @@ class LectureReport(ComparisonReport):
         }
 
     def files(self) -> Files:
-        result, taught = self.result, self.taught
+        taught = self.taught
         found = {table.file: as_csv(rows) for table, rows in taught.tables if table.file}
         if (columns := listing.long_columns(taught.origin.given)) and _runnable(taught):
             found[listing.DATA_FILE] = as_csv(pd.DataFrame(columns))
-        with contextlib.suppress(listing.NotPlain):
-            found[notebooks.FILE] = notebooks.notebook(result, taught, self._story(as_html=False))
+        if self.jupyter:
+            found[notebooks.FILE] = self.jupyter
         return {**super().files(), **found}
 
     def page(self, making: Making) -> str:
@@ -98,7 +107,9 @@ class LectureReport(ComparisonReport):
             "pictures": {key: [_picture(x, result, taught) for x in pictures if x.section == key] for key in _SECTIONS},
             "exercises": [_exercise(worked) for worked in taught.exercises],
             "runnable": _runnable(taught),
-            "notebook": notebooks.FILE,
+            # A browser gives a download our choice of name only if the page holds the file.
+            "notebook": base64.b64encode(self.jupyter.encode()).decode(),
+            "notebook_data": listing.DATA_FILE,
             "introduction": f"../{INTRODUCTION}",
             "guide": {name: f"../{INTRODUCTION}#{_SHOWN_IN.get(name, 'names')}" for name in METHODS},
             "glossary": prose.Glossary(),

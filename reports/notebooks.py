@@ -119,8 +119,8 @@ def _cells(result: Comparison, taught: Taught, story: Mapping[str, str]) -> Iter
     listing = Listing(taught.origin.script, taught.origin.given, _IMPORTS)
     yield "\n\n".join([f"# {taught.title}", *taught.introduction, story["question"]])
     yield (
-        "This notebook goes with [the lecture's page](report.html). Run it where answerkey is installed. Running the "
-        "lecture again replaces it, so save your changes under another name."
+        f"`answerkey lectures` wrote this notebook as `{result.name}/{FILE}`. Run it where answerkey is installed. "
+        "Running the lecture again replaces that file, so save your changes elsewhere."
     )
     yield []  # for the imports, which are known only at the end
     yield "## The data and the settings\n\nChange any of these, and run the cells below again."

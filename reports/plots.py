@@ -69,6 +69,15 @@ def ellipse(ax: Axes, mean: Array, covariance: Array, name: str) -> None:
         ax.plot(*mean, "o", markersize=16, markerfacecolor="none", color=colour(name))
 
 
+def own_scale(ax: Axes, top: float) -> None:
+    """For heights that were divided by `top`. The labels are drawn, so each frame of a slider can have its own."""
+    shares = np.linspace(0, 1, 4)
+    ax.set(ylim=(-0.025, 1.025), yticks=shares, yticklabels=[])
+    ax.yaxis.labelpad = 8 + 7 * len(f"{top:2g}")
+    for share in shares:
+        ax.text(-0.025, share, f"{top * share:g}", transform=ax.get_yaxis_transform(), ha="right", va="center")
+
+
 def log_scale(ax: Axes) -> None:
     """For the vertical axis, with plain labels. Where a curve reaches 0, the scale is linear up to 1."""
     if ax.dataLim.y0 <= 0:

@@ -66,7 +66,7 @@ def suits_any_screen(visit, path):
 
 
 def links_lead_somewhere(page):
-    for link in map(urlsplit, page.evaluate("[...document.links].map(x => x.href)")):
+    for link in map(urlsplit, page.evaluate("[...document.links].filter(x => !x.download).map(x => x.href)")):
         path = Path(url2pathname(link.path))
         assert link.scheme == "file" and path.is_file()
         assert not link.fragment or path.read_text(encoding="utf-8").count(f' id="{link.fragment}"') == 1
@@ -91,7 +91,7 @@ def tells_its_story(page, name):
     assert page.inner_text(".command").startswith(f"answerkey lectures {name} ")
     assert f"pymc {pm.__version__}" in page.inner_text("footer") and page.locator("footer a[href$='.nc']").count()
     assert page.locator(".movable.live").count() and page.locator(".exercises details").count() >= 2
-    assert page.locator("main a[href='notebook.ipynb']").count()
+    assert page.locator("#notebook").get_attribute("download") == f"{name}.ipynb"
     graded = page.locator(".verdicts :is(.agrees, .differs, .inconclusive)").count()
     assert page.locator(".verdicts a[href*='how-the-fits-work']").count() == graded > 0
 

@@ -1,20 +1,22 @@
 """Sliders, answers that unfold, and the introduction, in a browser."""
 
+import itertools
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from pytest import approx
 from scipy import integrate, optimize, stats
 
 import answerkey as ak
-from answerkey.course import Inputs, script_of
+from answerkey.course import COURSE, Inputs, script_of
 from answerkey.inference.teach import demonstrations
 from answerkey.lessons import Batch
 from answerkey.models import Slider
 from answerkey.reports import sliders
-from helpers import write_table
+from helpers import lesson_of, write_table
 
 # Where the black curve is highest, as a share of its width.
 PEAK = """figure => {
@@ -48,7 +50,8 @@ def test_the_pages_in_a_browser(out, visit, browser, subtests):
         assert not page.locator(".still").is_visible()
         page.emulate_media(media="print")
         reads_whole(page)
-        assert page.locator(".exercises strong").first.is_visible()
+        assert not page.locator(".exercises strong:visible").count()
+        assert page.locator(".solutions strong:visible").first.inner_text() == "4/5"
     with subtests.test("without script"), browser.new_context(java_script_enabled=False) as context:
         page = context.new_page()
         page.goto((out / "coin-toss/report.html").as_uri())
@@ -73,13 +76,18 @@ def the_keyboard_moves_a_picture_and_opens_an_answer(out, visit):
     page.keyboard.press("Enter")
     assert answer.is_visible() and answer.inner_text() == "4/5"
     assert "answerkey lectures coin-toss --set a=1 --set b=1" in page.inner_text(".exercises details")
+    assert not page.locator(".solutions").is_visible()
+    with page.expect_download() as download:
+        page.click("#notebook")
+    assert download.value.suggested_filename == "coin-toss.ipynb"
+    assert download.value.path().read_bytes() == (out / "coin-toss/notebook.ipynb").read_bytes()
 
 
 def reads_whole(page):
     figure = page.locator(".movable")
     assert figure.locator("svg").is_visible() and not figure.locator("input:visible, button:visible").count()
     assert figure.locator(".value").all_inner_texts() == ["3", "0", "4"] and numbers(figure)[0] == 0.714
-    assert figure.locator("[data-frames]:visible").count() == 3  # the prior, the likelihood and the posterior
+    assert figure.locator("[data-frames]:visible").count() == 3 + 4  # the three curves, and the scale's labels
     last = figure.locator(".still table:visible").first.locator("tr").last
     assert last.locator("td").all_inner_texts()[:2] == ["20", f"{22 / 24:.3g}"]
 
@@ -108,6 +116,8 @@ def the_introduction_plays_and_is_true(out, visit):
         assert true == approx(stats.norm.cdf(-1), abs=5e-4) and abs(found - true) > 0.05
     assert numbers(climb)[1] == approx(np.log(1 / 5), abs=0.005)
     assert numbers(narrow)[1] == approx(np.sqrt(1 - 0.9**2), abs=5e-4)
+    page.click("[rel=next]")
+    page.wait_for_url("**/coin-toss/report.html")
 
 
 def test_the_introductions_elbo_rises_to_the_best_that_a_gaussian_can_reach():
@@ -119,6 +129,39 @@ def test_the_introductions_elbo_rises_to_the_best_that_a_gaussian_can_reach():
     best = -optimize.minimize(lambda x: -elbo(*x), [1.1, 0.9], tol=1e-3).fun
     assert run.elbos[7] == approx(elbo(run.means[7], run.sds[7]), abs=1e-7) and (np.diff(run.elbos) > 0).all()
     assert best - 0.002 < run.elbos[-1] < best < np.log(1 / 5)
+
+
+def every_frame(name):
+    """Each picture that has sliders, with all its frames on one pair of axes, as its page has them."""
+    lesson = lesson_of(name)
+    result = ak.check(lesson.model, methods=())
+    for picture in (x for x in lesson.pictures if x.sliders):
+        ax = Figure().add_subplot()
+        for values in itertools.product(*(x.values for x in picture.sliders)):
+            picture.draw(ax, result, **{x.name: value for x, value in zip(picture.sliders, values)})
+        yield picture, ax
+
+
+@pytest.mark.parametrize("name", COURSE)
+def test_no_slider_pushes_a_curve_off_the_axes(name):
+    for picture, ax in every_frame(name):
+        view = ax.viewLim.padded(1e-9)
+        for curve in (x for x in ax.lines if x.get_transform() is ax.transData):
+            points = curve.get_xydata()[np.isfinite(curve.get_xydata()).all(axis=1)]
+            assert view.count_contains(points) == len(points), picture.title
+        if "out of the picture" not in picture.reading:  # its shading and bars too
+            assert view.count_contains(ax.dataLim.get_points()) == 2, picture.title
+
+
+def test_each_frame_of_the_gaussian_holds_its_whole_density():
+    ((_, ax),) = every_frame("gaussian-parameters")
+    areas = [np.trapezoid(*x.get_xydata().T[::-1]) for x in ax.lines if x.get_label() == "Bayesian"]
+    assert len(areas) == 30 and min(areas) > 0.97
+
+
+def test_with_almost_no_prior_the_polynomial_passes_through_every_point():
+    lesson = lesson_of("polynomial-regression", "alpha=1e-16", "new_x=" + ",".join(map(str, np.linspace(0, 1, 10))))
+    assert lesson.tables[1].rows["mean"].to_numpy() == approx(lesson.model["t"].tag.observations.data, abs=0.005)
 
 
 def line(ax, slope=1):
