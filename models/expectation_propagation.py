@@ -48,6 +48,7 @@ def lesson(
         found, log_evidence = on_a_grid(clutter)
         mean, sd = map(float, found.moments())
         grid = np.sort(np.append(np.linspace(x.min() - 1, x.max() + 1, 300), mean + sd * np.linspace(-4, 4, 100)))
+        grid = grid.clip(x.min() - 1, x.max() + 1)
         ax.plot(grid, np.exp(log_joint(grid, clutter) - log_evidence), **plots.style("posterior"))
         ax.plot(x[:2000], np.zeros(len(x[:2000])), "|", markersize=12, label="readings")
         ax.set(xlabel="theta", ylabel="density", xlim=(x.min() - 1, x.max() + 1))

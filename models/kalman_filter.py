@@ -56,7 +56,7 @@ def lesson(
         plots.band(ax, np.arange(len(y)), smooth, np.sqrt(spread), "exact", label="smoother")
         ax.plot(m, color=plots.OTHERS[1], label="filter")
         plots.scatter(ax, np.arange(len(y)), y, "time", "position")
-        ax.set_ylim(auto=True)  # to hold the widest band
+        ax.autoscale(axis="y")  # to hold the widest band
         ax.locator_params(axis="x", integer=True)
         return {"the last gain, K": V[-1] / r**2, "log evidence": log_evidence}
 

@@ -98,7 +98,8 @@ def lesson(x: Annotated[Any, Column(fewest_rows=5)] = X, size: Annotated[int, Fi
             Picture(
                 "Every sample's estimate",
                 "How the maximum-likelihood variance varies from one sample to the next. As N grows, the estimates "
-                "close in on the truth, and so does their average.",
+                "close in on the truth, and so does their average. At N = 2 the density rises without end, out of "
+                "the picture.",
                 partial(estimates, size=size),
                 sliders=[Slider("size", "Sample size, N", [2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 100])],
             ),

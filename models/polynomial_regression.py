@@ -159,11 +159,11 @@ def lesson(
     def band(ax: Axes, _: Comparison, order: int = order, alpha: float = alpha) -> dict[str, float]:
         found = of_order(order).with_prior(alpha)
         plots.scatter(ax, x, t, "x", "t")
-        ax.set_ylim(auto=x is X)  # to hold the widest band; on other data, that could squash them flat
+        ax.autoscale(x is X, "y")  # to hold the widest band; on other data, that could squash them flat
         return predictive(ax, found, order) | {"log evidence": found.log_evidence}
 
     def learning(ax: Axes, _: Comparison, count: int = min(4, len(x))) -> dict[str, float]:
-        shuffled = np.random.default_rng(2).permutation(len(x))
+        shuffled = np.random.default_rng(0).permutation(len(x))
         seen = pd.unique(np.r_[x.argmin(), x.argmax(), shuffled])[:count]  # beyond the ends, a polynomial runs wild
         plots.scatter(ax, x, t, "x", "t")
         ax.plot(x[seen], t[seen], "o", color=plots.OTHERS[1], zorder=4, label="seen so far")
