@@ -84,6 +84,7 @@ def lesson(
             own.plot(*mu[::10].T, ".", color=plots.colour(name), markersize=3, zorder=3)
             contours(own, weight)
             own.set(title=f"{name}: {np.mean(mu[:, 0] < mu[:, 1]):.0%} above", xticks=[], yticks=[])
+            own.xaxis.label.set_visible(i + columns >= len(fits))
 
     return Lesson(
         model,

@@ -66,7 +66,7 @@ def lesson(
     def predictions(ax: Axes, _: Comparison, count: int = len(x), kappa: float = kappa) -> dict[str, float]:
         seen, top = x[:count], 2 * next_x.pdf(next_x.median())
         laws, predicted, _evidence = formula(seen, kappa)
-        ends = [x.min(), x.max(), *next_x.interval(0.999), *predicted.interval(0.98)]
+        ends = [x.min(), x.max(), *next_x.interval(0.999), *predicted.interval(0.95)]
         grid = np.linspace(min(ends), max(ends), 300)
         ax.plot(grid, predicted.pdf(grid), **plots.style("exact", label="Bayesian"))
         ax.plot(grid, stats.norm.pdf(grid, seen.mean(), seen.std()), **plots.style("maximum likelihood"))

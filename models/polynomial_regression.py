@@ -178,7 +178,7 @@ def lesson(
             band,
             sliders=[
                 Slider("order", "The order", [0, 1, 2, 3, 4, 6, 9]),
-                Slider("alpha", "The prior's precision, α", [1e-16, 1e-12, 1e-8, 1e-5, 0.005, 0.1, 1, 100]),
+                Slider("alpha", "The prior's precision, α", [1e-12, 1e-8, 1e-5, 0.005, 0.1, 1, 100]),
             ]
             * known,
         ),

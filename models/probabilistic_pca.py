@@ -89,8 +89,8 @@ def lesson(x1: Values = X1, x2: Values = X2, x3: Values = None, x4: Values = Non
             Picture(
                 "Each point and its hidden position",
                 "Grey lines join the data to their posterior means on the line. The prior pulls those towards the "
-                "centre. Any other line leaves more to be called noise, so it pulls harder, and makes the data less "
-                "probable." + " These are the first two dimensions." * (x.shape[1] > 2),
+                "centre. Any other line leaves more to be called noise, so the pull is harder, and the data are "
+                "less probable." + " These are the first two dimensions." * (x.shape[1] > 2),
                 projections,
                 sliders=[Slider("turn", "Turn the line, in degrees", range(-40, 41, 10))],
             )
