@@ -110,7 +110,8 @@ class LooReport(Report[LeaveOneOut]):
         return render(template, result=result, headline=self.headline(), pictures=pictures, rows=rows, **facts)
 
     def page(self, making: Making) -> str:
-        return self._render("loo.html", making=making, title=f"Leave-one-out of {self.result.name}")
+        kind = "Leave-one-out" if self.result.after is None else "Forward validation"
+        return self._render("loo.html", making=making, title=f"{kind} of {self.result.name}")
 
     def notebook(self) -> str:
         return self._render("loo_notebook.html")

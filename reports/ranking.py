@@ -52,7 +52,7 @@ class RankingReport(Report[Ranking]):
         if "probability" in table and len(table) > 1:
             chances = table["probability"]
             likeliest = listing(table.index[chances == chances.max()])
-            lines.append(f"The evidence gives its highest probability, {number(chances.max(), 3)}, to {likeliest}.")
+            lines.append(f"The evidence gives its highest probability, {chances.max():.2f}, to {likeliest}.")
         return lines or ["There are not two models with a score to compare."]
 
     def headline(self) -> str:

@@ -66,13 +66,13 @@ with pm.Model(coords={"day": pd.date_range("2024-03-01", periods=5), "site": ["n
 def test_the_worst_rows_show_their_data_on_the_first_screen(width, cli, visit):
     Path("model.py").write_text(SERIES)
     run = cli("loo", "model.py", "--after", "2")
-    assert re.search(r"y\[3\] +9000.5 +=south +2024-03-04 +2025 ", run.out) and "PSIS" not in run.out
+    assert re.search(r"y\[3\] +9000.5 +2024-03-04 +=south +2025 ", run.out) and "PSIS" not in run.out
     rows = pd.read_csv("out/model-loo/loo.csv", index_col="label")
     assert list(rows.index) == ["y[2]", "y[3]", "y[4]"]
     assert list(rows.loc["y[3]", ["y", "site", "day", "error (data)"]]) == [9000.5, "'=south", "2024-03-04", 2025]
     page = visit(Path("out/model-loo/report.html"), width)
     worst = page.locator("tbody tr").first
-    assert worst.locator("td").all_inner_texts()[:3] == ["9000.5", "=south", "2024-03-04"]
+    assert worst.locator("td").all_inner_texts()[:3] == ["9000.5", "2024-03-04", "=south"]
     assert worst.bounding_box()["y"] < 500 and "PSIS" not in page.inner_text("main")
 
 

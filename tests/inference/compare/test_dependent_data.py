@@ -181,6 +181,14 @@ def test_a_garch_series_from_its_past():
     assert_rows(ak.loo(model, after=5), given_past(lambda kept: special.logsumexp(prior + terms[kept].sum(0)), 5))
 
 
+def test_a_saved_truth_serves(tmp_path):
+    ak.exact(built(second_order)).save(tmp_path / "truth.nc")
+    truth = ak.load(tmp_path / "truth.nc", built(second_order))
+    evidence = gaussian(with_constant(*autoregression([0.5, 0.3])))
+    assert_rows(ak.loo(truth), given_others(evidence))
+    assert_rows(ak.loo(truth, after=5), given_past(evidence, 5))
+
+
 def test_several_vectors_stay_one_datum_each():
     def build():
         mean = pm.Normal("mu")
