@@ -401,7 +401,7 @@ def _stacking(elpd: Array) -> Array:
         for _ in range(_EM_STEPS):
             weights *= 1 - loss(weights)[1]
         if loss(weights)[1].min() > -_STACKING_GAP:
-            return np.round(weights, 6)
+            return np.asarray(weights.round(6))
     return unknown
 
 
