@@ -289,6 +289,16 @@ def binary(truth: Posterior) -> set[str]:
     return {rv.name for rv in truth.model.basic_RVs if isinstance(rv.owner.op, pm.Bernoulli)}
 
 
+def history(model: Any, name: str, along: str) -> tuple[Array, Array] | None:
+    """The data of an observed vector, against a dimension's labels or a pm.Data."""
+    data = {x.name: x.get_value() for x in model.data_vars}
+    x = pd.Index(np.ravel(data.get(along, model.coords.get(along) or ()))).to_numpy()
+    if (rv := model.named_vars.get(name)) not in model.observed_RVs:
+        return None
+    y = model.rvs_to_values[rv].eval(mode="FAST_COMPILE")
+    return (x, y) if x.shape == y.shape else None
+
+
 def predictions(result: Comparison) -> xr.DataTree | None:
     """New data given 100 draws of the truth, or else of a fit. None where there are no data.
 

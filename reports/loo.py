@@ -24,14 +24,10 @@ _HEADERS = {"elpd": "true elpd", "error": "its error", "psis": "PSIS", "k_hat": 
 
 
 def _least_expected(result: LeaveOneOut, count: int, columns: list[str]) -> pd.DataFrame:
-    """With their data, as text: a year or a code is not to be rounded."""
-
-    def text(cell: Any) -> str:
-        return f"{cell:.7g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")
-
+    """With their data."""
     order = np.argsort(result.table["elpd"].to_numpy(), kind="stable")[:count]
     scores = result.table[columns].iloc[order].dropna(axis=1, how="all").rename(columns=_HEADERS)
-    data = result.data.iloc[order, :_MOST_COLUMNS].map(text, na_action="ignore")
+    data = result.data.iloc[order, :_MOST_COLUMNS].map(words.as_typed, na_action="ignore")
     rows = _joined(scores, data)
     return rows[[*rows.columns[scores.shape[1] :], *scores]]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from rich.console import Console
 
 from answerkey.inference import curves
@@ -22,7 +23,7 @@ from answerkey.reports.report import Making, Report, render
 from answerkey.reports.results import Results, frame
 
 TABLE = "predictions.csv"
-_LEAST_FOR_A_CURVE, _MOST_CURVES, _MOST_ROWS = 8, 4, 50
+_LEAST_FOR_A_CURVE, _MOST_CURVES, _MOST_ROWS = 8, 4, 25
 _MOST_PRINTED = 25
 _ROOM, _ROOM_FOR_FITS = 0.05, 0.2  # of the range of the true intervals
 
@@ -31,6 +32,7 @@ _ROOM, _ROOM_FOR_FITS = 0.05, 0.2  # of the range of the true intervals
 class _Predicted:
     """One variable, as it is shown."""
 
+    name: str
     title: str
     own: Array  # the places of its scalars
     inputs: pd.DataFrame  # those that tell its rows apart
@@ -40,9 +42,12 @@ class _Predicted:
 
 def _inputs(result: Prediction) -> pd.DataFrame:
     """The new data that have one value for each row, beside each predicted scalar that belongs to that row."""
-    columns = {name: x for name, x in result.inputs.items() if x.ndim == 1}
-    parts = []
+    given, parts = {name: x.ravel() for name, x in result.inputs.items() if x.shape[:1] == (x.size,)}, []
     for name, shape in result.shapes.items():
+        columns = dict(given)
+        if name in result.row_labels:
+            dim = result.truth.model.named_vars_to_dims.get(name, [None])[0] or "label"
+            columns = {dim: pd.Index(result.row_labels[name], tupleize_cols=False).to_numpy(object), **given}
         own = {key: np.repeat(x, np.prod(shape[1:], dtype=int)) for key, x in columns.items() if shape[:1] == x.shape}
         parts.append(pd.DataFrame(own, np.array(result.found.labels)[result.places[name]], dtype=object))
     return pd.concat(parts)
@@ -62,7 +67,8 @@ def _predicted(result: Prediction) -> list[_Predicted]:
             continue
         own = result.places[name]
         given = inputs.iloc[own].dropna(axis=1).infer_objects()
-        varied = given.loc[:, given.nunique() > 1]
+        varied = given.loc[:, given.nunique() > (len(own) > 1)]
+        varied = given.iloc[:, :1] if result.continues and name in result.row_labels else varied  # its times alone
         table = result.table.iloc[own]
         if name in binary:
             errors = result.found.errors[MEAN, own].round(4)
@@ -71,26 +77,26 @@ def _predicted(result: Prediction) -> list[_Predicted]:
             table = intervals.headed(table, result.ci_prob)
         table = table.round({f"{x}_gap": 2 for x in result.fits})
         table = table.rename(columns={f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")})
-        table = pd.concat([given.rename(columns={x: f"new {x}" for x in table}), table], axis=1)
+        table = pd.concat([given.map(words.as_typed).rename(columns={x: f"new {x}" for x in table}), table], axis=1)
         title = "{}, the {} of {}".format(name, *asked[name]) if name in asked else name
         found.append(
-            _Predicted(f"The chance of {name}" if name in binary else title, own, varied, table, name in binary)
+            _Predicted(name, f"The chance of {name}" if name in binary else title, own, varied, table, name in binary)
         )
     return found
 
 
 def _said(row: pd.Series) -> str:
-    return ", ".join(x if isinstance(x, str) else f"{key} = {words.number(x)}" for key, x in row.items())
+    return ", ".join(x if isinstance(x, str) else f"{key} = {words.as_typed(x)}" for key, x in row.items())
 
 
-def _along(inputs: pd.DataFrame) -> dict[str, pd.Series] | None:
+def _along(inputs: pd.DataFrame, least: int) -> dict[str, pd.Series] | None:
     """The input with most values, in order, for each setting of the others; or None if that makes no few curves."""
     if (numbers := inputs.select_dtypes(["number", "datetime"])).empty:
         return None
     x = numbers[numbers.nunique().idxmax()].reset_index(drop=True)
     settings = [_said(row) for _, row in inputs.drop(columns=x.name).astype(object).iterrows()]
     found = {setting: own.sort_values() for setting, own in x.groupby(settings, sort=False)}
-    smooth = all(own.is_unique and len(own) >= _LEAST_FOR_A_CURVE for own in found.values())
+    smooth = all(own.is_unique and len(own) >= least for own in found.values())
     return found if smooth and len(found) <= _MOST_CURVES else None
 
 
@@ -108,24 +114,31 @@ def _picture(result: Prediction, shown: _Predicted) -> Figure:
     word = "mean" if np.isfinite(result.found["mean"][shown.own]).all() else "mean (or median, where there is none)"
     reading = f"The true {word}, with its {intervals.percent(result.ci_prob)} interval."
     reading = "It allows for all that is unknown." if shown.binary else reading
-    if (along := _along(shown.inputs)) is None:
-        rows = shown.inputs[: panels.MOST_NAMED].astype(object)
-        names = [_said(row) for _, row in rows.iterrows()]
-        names = names if len({*names}) == len(names) and all(names) else list(rows.index)
-        if len(rows) < len(shown.own):
-            reading += f" These are the first {len(rows)} of {len(shown.own):,}."
-        series = {method: x[:, : len(rows)] for method, x in series.items()}
+    if (along := _along(shown.inputs, 1 if result.continues else _LEAST_FOR_A_CURVE)) is None:
+        names = [_said(row) for _, row in shown.inputs.astype(object).iterrows()]
+        names = names if len({*names}) == len(names) and all(names) else list(shown.inputs.index)
+        reading += f" Its {len(names):,} rows run from the first down." if len(names) > panels.MOST_NAMED else ""
         return panels.forest(shown.title, reading, names, series, xlabel=shown.title, xlim=limits)
 
     def draw(ax: Axes) -> None:
         for (setting, x), shade in zip(along.items(), plots.OTHERS if len(along) > 1 else ["black"]):
             lower, middle, upper = series["exact"][:, x.index]
-            ax.fill_between(x, lower, upper, color=shade, alpha=0.15, linewidth=0)
-            ax.plot(x, middle, color=shade, linewidth=2, label=setting or "truth")
+            if few := len(x) < _LEAST_FOR_A_CURVE:
+                ax.vlines(x, lower, upper, color=shade)
+            else:
+                ax.fill_between(x, lower, upper, color=shade, alpha=0.15, linewidth=0)
+            ax.plot(x, middle, "o" if few else "-", color=shade, linewidth=2, label=setting or "prediction")
             for method in result.fits:
                 ends = ax.plot(x, series[method][::2, x.index].T, **plots.style(method, label=None, linewidth=1))
                 ends[0].set_label(None if setting != next(iter(along)) else method)
         ax.set(xlabel=x.name, ylabel=shown.title, ylim=limits)
+        if result.continues and (past := curves.history(result.truth.model, shown.name, x.name)):
+            ax.plot(*past, ".", color=plots.OTHERS[1], label="data")
+            ax.set_ylim(min(limits[0], past[1].min() - margin), max(limits[1], past[1].max() + margin))
+        if x.dtype.kind == "M":
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        else:
+            ax.locator_params(axis="x", integer=curves.is_whole(x.to_numpy(float)))
 
     if result.fits and not shown.binary:
         reading += " A fit's lines are the ends of its own interval, and should follow the band's edges."
@@ -175,12 +188,10 @@ class PredictionReport(Report[Prediction]):
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.show(console, stored, reasons=False)
         shown = _predicted(self.result)
-        most = max(_MOST_PRINTED // len(shown), 1)
+        most = max(_MOST_PRINTED // len(shown), 2)
         for x in shown:
             terminal.say(console, x.title, "bold")
-            terminal.say(console, x.table[:most].to_string(na_rep="none", float_format=words.number))
-            if len(x.table) > most:
-                terminal.say(console, f"… and {len(x.table) - most:,} more in {TABLE}")
+            terminal.say(console, x.table.to_string(max_rows=most, na_rep="none", float_format=words.number))
         verdicts = [f"{name}: {x.verdict}. {' '.join(x.reasons)}" for name, x in self.result.fits.items()]
         for line in [*verdicts, *self.result.notes]:
             terminal.say(console, line)

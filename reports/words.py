@@ -80,6 +80,11 @@ def cell(row: Mapping[str, Any], column: str, digits: int = 4, missing: str = "â
     return number(value, digits, missing)
 
 
+def as_typed(datum: Any) -> str:
+    """A year or a code is not to be rounded."""
+    return f"{datum:.7g}" if isinstance(datum, float) else str(datum).removesuffix(" 00:00:00")
+
+
 def estimate(row: Mapping[str, Any]) -> str:
     """A scalar's mean and 95% interval; or its median, where it has no mean."""
     mean = row["mean"] is not None and math.isfinite(row["mean"])

@@ -5,7 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,8 @@ class Prediction:
     notes: list[str]
     fits: dict[str, PredictedByFit] = field(default_factory=dict)
     name: str = "model"
+    row_labels: dict[str, list[Any]] = field(default_factory=dict)  # the user's, along each variable's first axis
+    continues: bool = False  # a series or a process
 
     @property
     def places(self) -> dict[str, Array]:
@@ -185,7 +187,9 @@ def predict(
         warnings.warn(message, stacklevel=2)
     notes = [*true.warnings, *true.forecast.extension.notes, *_notes(found)]
     shapes, inputs = forecast.shapes, forecast.inputs
-    return ReportedTable.of(Prediction(truth, found, shapes, inputs, len(true.draws), ci_prob, seed, notes, judged))
+    result = Prediction(truth, found, shapes, inputs, len(true.draws), ci_prob, seed, notes, judged)
+    continues = any(x.continued for x in true.forecast.extension.twins)
+    return ReportedTable.of(replace(result, row_labels=forecast.row_labels, continues=continues))
 
 
 def _named(fits: Any) -> dict[str, Any]:

@@ -127,3 +127,14 @@ def test_a_derived_quantity_has_one_true_sd(tmp_path):
     true = json.loads((tmp_path / "results.json").read_text())["intervals"]
     assert [true[x]["sd"] for x in names] == approx(result.grades["mine"].table["exact_sd"][names].tolist(), rel=1e-9)
     assert true["2 * w[1]"]["sd"] == approx(2)
+
+
+@pytest.mark.parametrize("first", [1960, 2019])
+def test_a_forecast_shows_the_future_under_its_own_labels_beside_the_data(visit, tmp_path, first):
+    with pm.Model(coords={"year": range(1960, 2020)}) as model:
+        level = pm.GaussianRandomWalk("level", sigma=0.3, init_dist=pm.Normal.dist(0, 5), dims="year")
+        pm.Normal("y", level, 0.4, observed=Z[0, :60, 0].cumsum() / 3, dims="year")
+    page = visit(ak.report(ak.predict(model, {}, coords={"year": range(first, 2023)}), tmp_path))
+    assert page.locator("table").first.locator('td[data-name="year"]').all_inner_texts()[-2:] == ["2021", "2022"]
+    assert "y against year, for prediction and data" in page.get_attribute("figure img", "alt")
+    assert pd.read_csv(tmp_path / "predictions.csv")["year"].iloc[-1] == 2022
