@@ -255,10 +255,12 @@ def check(
                 add(label, tree)
     every = {label: every[label] for label in (*chosen, *given) if label in every}  # in the order asked for
     skipped = {label: skipped[label] for label in (*chosen, *offered) if label in skipped}
-    # Given fits may be different people's, so a grade speaks only of the fits that were made here.
-    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in every.items() if label in chosen}
+    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in every.items()}
     refused = [way for label in skipped if isinstance(way := chosen.get(label), str)]
-    grades = {label: grades[label].beside(fared, refused) for label in every}
+    grades = {}
+    for label, (_, grade) in fared.items():  # given fits may be different people's, so none speaks of another
+        seen = {other: x for other, x in fared.items() if label in chosen or other in (label, *chosen)}
+        grades[label] = grade.beside(seen, refused)
     exact = truth if truth and truth.is_exact else None
     return Comparison(name, plain, seed, exact, refusal, every, grades, list(chosen), skipped, truth, no_reference)
 

@@ -158,7 +158,7 @@ def test_bad_input(cli, line, message):
 def test_check_exit_statuses(cli):
     assert cli("check", script(LINE), "--method", "fullrank", "laplace").status == 0
     run = cli("check", "script.py", "--method", "meanfield", "--out", "here")
-    assert run.status == 1 and "correlation of w[0] and w[1]" in run.out
+    assert run.status == 1 and "treats w[0] and w[1] as independent" in run.out
     run = cli("check", "script.py", "--fit", "out/script/fullrank.nc", "here/meanfield.nc", "--json")
     assert run.status == 1 and {name: fit["verdict"] for name, fit in json.loads(run.out)["fits"].items()} == {
         "fullrank": "agrees",
