@@ -42,7 +42,7 @@ class Posterior:
     Attributes
     ----------
     model : pymc.Model or None
-        The model that was solved. A loaded truth has none.
+        The model that was solved. One that was loaded without it has none.
     method : str
         "closed form", "quadrature", "importance sampling" or "long run".
     is_exact : bool

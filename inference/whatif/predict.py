@@ -139,7 +139,7 @@ def predict(
     Raises
     ------
     BadInput
-        If the new data lack a column or do not fit the model, or the truth was loaded from a file.
+        If the new data lack a column or do not fit the model, or the truth was loaded without its model.
     NoExactAnswer
         If the model has no truth; if new rows cannot be drawn given its variables, as in a `pm.AR`; if the prediction
         fails one of its checks; or if the time runs out before there is one.

@@ -202,7 +202,7 @@ def sensitivity(
     Raises
     ------
     BadInput
-        If a name is unknown, a replacement has another shape or support, or the truth was loaded from a file.
+        If a name is unknown, a replacement has another shape or support, or the truth was loaded without its model.
     NoExactAnswer
         If the model as written has no truth.
 

@@ -42,7 +42,7 @@ class ReportedTable(Shown, pd.DataFrame):  # type: ignore[misc]
 def model_for(truth: Any, purpose: str) -> Any:
     model = model_of(truth)
     if model is None:
-        raise BadInput(f"A loaded truth has no model, which {purpose} needs. Give the model itself.")
+        raise BadInput(f"A loaded truth has no model, which {purpose} needs. Use load(path, model).")
     return model
 
 
