@@ -17,7 +17,7 @@ IN_PYMC = {
     "load": ["response"],
     "height_data": ["per_height"],
     "site_number": ["effect", "per_soil"],
-    "period_number": ["change"],
+    "period_number": ["change", "first", "shocks", "drift"],
 }
 
 
@@ -55,8 +55,9 @@ def effect(rng, model, meaning):
 
 
 def in_pymc(rng, model, designs, line, place):
-    """A varying slope's design is a product of two inputs, so its index is left alone."""
-    inputs = [x for x in IN_PYMC if x in model.named_vars and (x != "site_number" or "visits" not in model.named_vars)]
+    """An index is left alone if a second input shares its design, as in a varying slope or in several series."""
+    partners = {"site_number": "visits", "period_number": "region"}
+    inputs = [x for x in IN_PYMC if x in model.named_vars and partners.get(x) not in model.named_vars]
     name = rng.choice(inputs)
     changed = {x: np.tile(designs[x][line], (len(designs[x]), 1)) for x in IN_PYMC[name] if x in designs}
     return f"{name}={name}[{place}]", changed

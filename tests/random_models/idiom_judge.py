@@ -7,7 +7,7 @@ import numpy as np
 
 import answerkey as ak
 
-KINDS = ["predict", "forecast", "loo", "prior"]
+KINDS = ["predict", "forecast", "loo", "prior", "effect", "quantities"]
 SIGNIFICANT = 6.0  # stated errors; a sweep compares some twenty thousand figures
 LEAST_GAP = 0.02  # in sds, or in nats: a smaller gap is no fault, whatever error is stated
 MOST_GAP = 0.07  # a mean, sd or log density further off is a fault, whatever error is stated; so one of 0.1 shows
@@ -48,6 +48,12 @@ def prediction_faults(truth, question):
         yield from law_faults(rows_of(table, name), laws, name)
 
 
+def effect_faults(truth, question):
+    table = truth.summary(**question.arguments).rename(columns={"2.5%": "lower", "97.5%": "upper"})
+    for name, laws in question.expected.items():
+        yield from law_faults(rows_of(table, name), laws, name)
+
+
 def loo_faults(truth, question):
     result = ak.loo(truth, **question.arguments, workers=1)
     table, expected = result.table, question.expected
@@ -82,6 +88,7 @@ def prior_faults(truth, question):
 
 
 FAULTS = {"predict": prediction_faults, "forecast": prediction_faults, "loo": loo_faults, "prior": prior_faults}
+FAULTS |= {"effect": effect_faults, "quantities": prediction_faults}
 
 
 def judge(case, kinds=KINDS):

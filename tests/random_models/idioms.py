@@ -13,6 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.interpolate import BSpline
 
+from random_models import idiom_estimands
 from random_models import idiom_terms as terms
 from random_models.idiom_oracle import Case, Conjugate, Effect, Gaussian, Question, left_out, under_another_prior
 
@@ -27,6 +28,8 @@ def generate(seed, whole=False):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
         model, meaning, questions = write(writer)
+    if not whole:
+        questions |= idiom_estimands.questions(writer.rng, model, meaning, questions)
     return Case(model, writer.idioms, meaning, questions)
 
 

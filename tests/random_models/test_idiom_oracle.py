@@ -12,7 +12,7 @@ from random_models.idiom_judge import law_faults
 from random_models.idiom_oracle import Conjugate
 from random_models.idioms import generate
 
-SEEDS = range(12)
+SEEDS = [*range(12), 17, 24, 103, 269]  # the last have one observed vector, uneven times and several series
 CLOSE = 1e-4  # PyMC's kernels add 1e-12 to a squared distance, and finite differences lose some digits
 
 

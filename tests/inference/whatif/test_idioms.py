@@ -6,7 +6,7 @@ from random_models import idiom_judge, idioms
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 16, 23, 34, 45, 47, 85])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 16, 23, 34, 45, 47, 85, 115, 171, 269, 440])
 def test_answers_are_those_that_the_writer_meant(seed):
     outcomes = list(idiom_judge.judge(idioms.generate(seed)))
     assert outcomes and [x for x in outcomes if x[1] != "right"] == []
