@@ -7,7 +7,7 @@ import numpy as np
 
 import answerkey as ak
 
-KINDS = ["predict", "forecast", "loo", "prior", "effect", "quantities"]
+KINDS = ["predict", "forecast", "loo", "after", "prior", "effect", "quantities"]
 SIGNIFICANT = 6.0  # stated errors; a sweep compares some twenty thousand figures
 LEAST_GAP = 0.02  # in sds, or in nats: a smaller gap is no fault, whatever error is stated
 MOST_GAP = 0.07  # a mean, sd or log density further off is a fault, whatever error is stated; so one of 0.1 shows
@@ -88,7 +88,7 @@ def prior_faults(truth, question):
 
 
 FAULTS = {"predict": prediction_faults, "forecast": prediction_faults, "loo": loo_faults, "prior": prior_faults}
-FAULTS |= {"effect": effect_faults, "quantities": prediction_faults}
+FAULTS |= {"after": loo_faults, "effect": effect_faults, "quantities": prediction_faults}
 
 
 def judge(case, kinds=KINDS):

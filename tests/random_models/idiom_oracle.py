@@ -10,6 +10,8 @@ from scipy import linalg, optimize, special, stats
 # The midpoint rule over a half-normal spread, in its prior's scales. The integrand is smooth and even in the spread,
 # so the rule converges geometrically.
 SPREADS = np.arange(0.02, 8, 0.04)
+FINE_SPREADS = np.arange(0.002, 8, 0.004)  # for data with no noise, whose likelihood can peak sharply near zero
+LEAST_SIMULATED = 0.3  # of the spread of such data, which are rounded
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Gaussian:
         mean = np.concatenate([np.full(x.design.shape[1], x.mean) for x in effects])
         known = linalg.block_diag(*[x.matrix() * (x.spread is None) for x in effects])
         scaled = linalg.block_diag(*[x.matrix() * (x.spread or 0) ** 2 for x in effects])
-        spreads = SPREADS if scaled.any() else np.zeros(1)
+        spreads = (SPREADS if self.data.noise.all() else FINE_SPREADS) if scaled.any() else np.zeros(1)
         return design, mean, known + spreads[:, None, None] ** 2 * scaled, special.log_softmax(-(spreads**2) / 2)
 
     def _given(self, seen):
@@ -125,6 +127,8 @@ class Gaussian:
 
     def simulated(self, rng):
         design, mean, cov, log_weights = self._prior()
+        if len(cov) == len(FINE_SPREADS):
+            log_weights = special.log_softmax(np.where(FINE_SPREADS < LEAST_SIMULATED, -np.inf, log_weights))
         effects = rng.multivariate_normal(mean, rng.choice(cov, p=np.exp(log_weights)), method="eigh")
         y = rng.normal(design @ effects + self.data.offset, self.data.noise)
         return replace(self, data=self.data.assign(y=y.round(2)))

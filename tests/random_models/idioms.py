@@ -16,6 +16,7 @@ from scipy.interpolate import BSpline
 from random_models import idiom_estimands
 from random_models import idiom_terms as terms
 from random_models.idiom_oracle import Case, Conjugate, Effect, Gaussian, Question, left_out, under_another_prior
+from random_models.idiom_validation import forwards
 
 ANYWHERE = [terms.matrix, terms.basis, terms.mask, terms.scalar_input, terms.offset, terms.observed_parent]
 
@@ -30,7 +31,8 @@ def generate(seed, whole=False):
         model, meaning, questions = write(writer)
     if not whole:
         questions |= idiom_estimands.questions(writer.rng, model, meaning, questions)
-    return Case(model, writer.idioms, meaning, questions)
+    case = Case(model, writer.idioms, meaning, questions)
+    return case if whole else replace(case, questions=questions | forwards(case, seed))
 
 
 def lines(writer, name, rows=None, **columns):
