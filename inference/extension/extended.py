@@ -197,7 +197,7 @@ class Extender:
         if not (isinstance(x, Constant) or op_name(x) == "Eye") or not dims.joint.issuperset(dims.of(x)):
             return None
         old, shape = lower([x], self._known)[0].detail, self._new_shape(x, [])
-        patterns = [np.ones(shape), np.eye(*shape)] if x.ndim == 2 else [np.ones(shape)]
+        patterns = [np.ones(shape), np.eye(shape[0], shape[1])] if x.ndim == 2 else [np.ones(shape)]
         for filled in (old.flat[0] * pattern for pattern in patterns):
             if old.size > 1 and np.array_equal(old, filled[tuple(map(slice, old.shape))]):
                 return unsized(filled.astype(x.dtype))
