@@ -49,7 +49,8 @@ def _walking() -> Movable:
     counts = [*range(1, 21), 25, 30, 40, 50, 70, 100, 150, 200, 300, 500, 700, 1000, 1500]
     reading = (
         "Below is the walk, with its newest step at the top. At each cross the chain refused a move, and stayed where "
-        "it was. Above, all its draws so far pile up under the true posterior."
+        "it was. Above, all its draws so far pile up under the true posterior. The first few make bars so "
+        "tall that they are cut off."
     )
     return movable("A chain at work", reading, draw, [Slider("count", "Draws so far", counts)], heights=(2.5, 2.3))
 
