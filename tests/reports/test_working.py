@@ -42,7 +42,7 @@ def test_exact_prints_the_laws_and_its_page_fits_a_phone(homework, visit):
     assert run.status == 0 and "The posterior of tau is Gamma(4.5, " in run.out and "working.md" in run.out
     results = json.loads((out / "results.json").read_text())
     shape, rate = 4.5, 4.5 / results["intervals"]["tau"]["mean"]
-    assert results["intervals"]["variance"]["mean"] == pytest.approx(rate / (shape - 1), abs=0.03)
+    assert results["intervals"]["variance"]["mean"] == pytest.approx(rate / (shape - 1), rel=1e-5)
     page = visit(out / "report.html", width=360)
     working = page.locator(".working")
     assert all(x in working.inner_text() for x in ["<i>a|b", "$x_1$", "w_<b>"]) and "\\" not in working.inner_text()
