@@ -40,7 +40,7 @@ _TRUE_DRAWS = 2000, 24_000  # the same, for a derived quantity
 _ASKED_FOR = {
     "Bernoulli": (0, "chance"),
     "Binomial": (1, "chance"),
-    "Categorical": (0, "chance"),
+    "Categorical": (0, "chances"),
     "Poisson": (0, "rate"),
 }
 _LARGEST = 1000  # scalars in a variable whose prior density is evaluated whole

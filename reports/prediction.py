@@ -72,12 +72,18 @@ def _predicted(result: Prediction) -> list[_Predicted]:
         table = result.table.iloc[own]
         if name in binary:
             errors = result.found.errors[MEAN, own].round(4)
-            table = table.drop(columns=["sd", "lower", "upper"]).assign(error=errors).rename(columns={"mean": "chance"})
+            table = (
+                table.drop(columns=["sd", "lower", "median", "upper"], errors="ignore")
+                .assign(error=errors)
+                .rename(columns={"mean": "chance"})
+            )
         else:
             table = intervals.headed(table, result.ci_prob)
         table = table.round({f"{x}_gap": 2 for x in result.fits})
         table = table.rename(columns={f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")})
-        table = pd.concat([given.map(words.as_typed).rename(columns={x: f"new {x}" for x in table}), table], axis=1)
+        table = pd.concat(
+            [given.map(words.as_typed).rename(columns={x: f"new {x}" for x in (*result.table, *table)}), table], axis=1
+        )
         title = "{}, the {} of {}".format(name, *asked[name]) if name in asked else name
         found.append(
             _Predicted(name, f"The chance of {name}" if name in binary else title, own, varied, table, name in binary)

@@ -109,11 +109,13 @@ def at_a_glance(results: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]
         known = {key for fit in fits.values() for key in fit.get("diagnostics", ())}
         keys = {key: x for key, x in (_WORST if results["reference"] else _UNGRADED).items() if key in known}
         rows = [
-            [name, x["verdict"], *(number(x["diagnostics"].get(key), 3) for key in keys)] for name, x in fits.items()
+            [name, x["verdict"], *(number(x["diagnostics"].get(key), 4 if key == "r_hat" else 3) for key in keys)]
+            for name, x in fits.items()
         ]
         return list(keys.values()), rows
     wrong = {label for fit in fits.values() for label, x in fit["variables"].items() if x.get("differs")}
-    labels = sorted(first["variables"], key=lambda x: x not in wrong)[:_MOST_ASKED]
+    labels = [x for x in results["intervals"] or first["variables"] if x in first["variables"]]  # as they were named
+    labels = sorted(labels, key=lambda x: x not in wrong)[:_MOST_ASKED]
     sources = [("truth", "", results["intervals"])] if results["intervals"] else []
     sources += [(name, fit["verdict"], fit["variables"]) for name, fit in fits.items()]
     return labels, [[name, verdict, *(estimate(own[x]) for x in labels)] for name, verdict, own in sources]
