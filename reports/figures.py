@@ -21,7 +21,7 @@ _STYLE: Any = {
     "font.size": 11, "axes.titlesize": 12, "legend.fontsize": 10.5, "legend.frameon": False, "axes.spines.top": False,
     "axes.spines.right": False, "axes.edgecolor": "#555555", "xtick.color": "#333333", "ytick.color": "#333333",
     "figure.constrained_layout.use": True, "interactive": False, "legend.columnspacing": 1.2,
-    "axes.prop_cycle": f"cycler(color={[shade[1:] for shade in OTHERS]})",
+    "axes.prop_cycle": f"cycler(color={[shade[1:] for shade in OTHERS]})", "date.converter": "concise",
 }  # fmt: skip
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from rich.console import Console
 
 from answerkey.inference import curves
@@ -141,9 +140,7 @@ def _picture(result: Prediction, shown: _Predicted) -> Figure:
         if result.continues and (past := curves.history(result.truth.model, shown.name, x.name)):
             ax.plot(*past, ".", color=plots.OTHERS[1], label="data")
             ax.set_ylim(min(limits[0], past[1].min() - margin), max(limits[1], past[1].max() + margin))
-        if x.dtype.kind == "M":
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-        else:
+        if x.dtype.kind != "M":
             ax.locator_params(axis="x", integer=curves.is_whole(x.to_numpy(float)))
 
     if result.fits and not shown.binary:

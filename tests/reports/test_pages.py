@@ -126,7 +126,7 @@ def test_fixed_elements_get_no_panel_and_rounding_is_not_shown(tmp_path):
         pm.Beta("rare", 0.02, 1)
     result = ak.check(model, methods=[])
     page = ak.report(result, tmp_path).read_text(encoding="utf-8")
-    assert re.findall(r'alt="The posterior density of (\S+)\.', page) == ["x[1,0]", "x[1,1]", "rare"]
+    assert re.findall(r'alt="The posterior density of (\S+)\.', page) == ["rare", "x[1,0]", "x[1,1]"]
     page = re.sub(' data-name="[^"]*"', "", page)
     assert re.search(r"x\[1,0\]</th>\s*<td>0</td>\s*<td>0.4472</td>\s*<td>−0.8114</td>\s*<td>0</td>", page)
     assert f"{0.5**50:.4g}".replace("-", "−") in page  # the median of rare
