@@ -1,4 +1,4 @@
-"""Measure how often `answerkey.grade` gives each verdict. docs/verdicts.md sums up its tables. Exits 1 on a miss.
+"""Measure how often `answerkey.grade` gives each verdict. docs/validation.md sums up its tables. Exits 1 on a miss.
 
 Usage: verdicts.py [TRIALS]
 

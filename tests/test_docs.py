@@ -73,7 +73,7 @@ def test_limits_are_as_stated():
         thresholds.SPARSE_WIDTH,
         thresholds.NODES,
     ):
-        assert f"| {value:,} |" in PAGES["exact.md"]
+        assert f"| {value:,} |" in PAGES["limits.md"]
 
 
 @pytest.mark.parametrize("name", COURSE)

@@ -30,7 +30,7 @@ SAMPLED_MASS_SIGMAS = 3.0  # and a sampled one: it is a mean of positive terms, 
 FALSE_ALARM = 1e-3  # the chance that one check objects to a sound sampled answer, which costs only another attempt
 STORED_FALSE_ALARM = 1e-9  # the same for a saved truth, so that a right one is never refused in practice
 
-# Grading. docs/verdicts.md gives the rates that these lead to
+# Grading. docs/validation.md gives the rates that these lead to
 GRADE_LEVEL = 0.002  # the chance of a false `differs`, over all the tests of one grade
 YES_LEVEL = 0.01  # of each one-sided test that a fit is within the tolerance
 EVIDENCE_LEVEL = 0.001  # of the t test of a fit's evidence, over its chains' estimates
@@ -40,7 +40,7 @@ MATERIAL = 0.25  # sds; a smaller move of a posterior, or error of a prediction,
 MOVE_SIGMAS = 3.0  # standard errors by which a move must clear that, or fall short of it
 LOO_TOLERANCE = 0.1  # nats: too few to change a ranking
 
-# The size and work beyond which the exact solver declines. docs/exact.md states the same figures
+# The size and work beyond which the exact solver declines. docs/limits.md states the same figures
 DIMENSIONS = 3  # continuous dimensions left to quadrature, in each independent part
 STATES = 2**18  # joint states of the discrete variables that closed forms depend on
 STRATA = {1: 600, 2: 100, 3: 12}  # by dimensions: states in each of which a quadrature is done by itself
