@@ -17,6 +17,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 from speed_from_cold import bambi, hard, large
+from speed_of_asking_again import again
 from speed_of_loo import loo
 from speed_of_references import beyond, evidence, mixed, slow
 from timing import SHARED, megabytes, nutpie, row, seconds
@@ -182,7 +183,7 @@ def chain():
     row("… at 1,000", "itself at 100", times[1000], times[100], within=15)
 
 
-GROUPS = (posteriordb, beyond, slow, evidence, mixed, hard, large, bambi, loo, lectures, rows, scale, chain)
+GROUPS = (posteriordb, beyond, slow, evidence, mixed, hard, large, bambi, loo, again, lectures, rows, scale, chain)
 
 if __name__ == "__main__":
     everything = {work.__name__: work for work in GROUPS}

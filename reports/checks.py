@@ -176,7 +176,8 @@ def _chain_plots(result: Comparison, name: str, draws: Mapping[str, Array]) -> l
     if "energy" in kept:
         reading = (
             "The two curves should match. If the transitions are much narrower, the tails are reached slowly. BFMI "
-            f"measures that: it should be over 0.3, and is {words.number(grade.diagnostics.get('bfmi'), 2)} at worst."
+            "measures that, and should be over 0.3 in every chain. "
+            f"The lowest here is {words.number(grade.diagnostics.get('bfmi'), 2)}."
         )
         found.append(show(az.plot_energy, title=f"Energy of {name}", reading=reading, height=3.0, show_bfmi=False))
     return found

@@ -1,7 +1,7 @@
 """The stopping rule for a reference, which is a target error and a deadline, and the report of its progress.
 
 A deadline is enforced in one place. Reading a model and evaluating it both call `tick`, so any work inside
-`Budget.enforced` stops within one batch of the deadline, and no algorithm has to watch the clock for itself.
+`Budget.enforced` stops within one batch of the deadline. Only loops that refine an answer read the clock too.
 A user's own code never ticks, so it runs in a worker that can be killed: see `killable.killably`.
 """
 

@@ -25,11 +25,19 @@ def _figure(value: float, unit: float) -> str:
     return f"{value:.{min(max(4, math.ceil(math.log10(ratio or 1)) + 2), 17)}g}"
 
 
+def _correlation(value: float) -> str:
+    """It is from thousands of true draws, so it is good to about 0.03 (1 − r²), and gets no more digits than that."""
+    digits = min(math.floor(-math.log10(0.03 * (1 - value**2) + 1e-9)), 3)
+    return f"about {value:z.{digits}f}"
+
+
 _SPECS: dict[str, Callable[[Any], str]] = {
     "list": listing,
     "share": lambda ratio: f"{100 * ratio:.3g}% of" if ratio < 2 else f"{ratio:.3g} times",
     "transitions": lambda count: _counted(count, "transition"),
     "way": lambda error: "high" if error > 0 else "low",
+    "correlation": _correlation,
+    "spread": lambda ratio: f"{'widely' if ratio > 1 else 'tightly'} spread, by about {abs(ratio - 1):.0%}",
     "size": lambda error: f"{abs(error):.3g}",
 }
 
@@ -101,10 +109,10 @@ def _tally(*, count: int, total: int, free: bool) -> str:
 
 
 def _independence(*, name: str, other: str, true: float, narrow: bool) -> str:
-    lost = f"The fit treats {name} and {other} as independent, but their correlation is {true:.2f}."
+    lost = f"The fit treats {name} and {other} as independent, but their correlation is {_correlation(true)}."
     if not narrow:
         return lost
-    return f"{lost} Without it, the fit can stay inside the posterior only by making {name} too narrow."
+    return f"{lost} Without it, the fit can avoid improbable pairs of values only by making {name} too narrow."
 
 
 def _missed_mode(
@@ -148,14 +156,14 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "outside": "In {count:,} of {total:,} draws, {factor} lies outside its support.",
         "impossible": "In {count:,} of {total:,} draws, {names:list} make {factor} impossible: its density is zero.",
         "copied": "{name} and {other} rise and fall together in every draw, as if one were copied over the other. "
-        "Their correlation should be {true:.2f}.",
+        "Their correlation should be {true:correlation}.",
         "detached": "The draws of {names:list} are not what the model computes from the other variables of each draw.",
         "mean": "The mean of {name} is {error:size} posterior sds too {error:way}: {against}.",
         "sd": "The sd of {name} is {ratio:share} the true one: {against}.",
-        "location": "The draws of {name} lie too {error:way}, by {error:size} sds on a normal scale: median {against}.",
-        "spread": "The draws of {name} reach {ratio:.0%} as far from the median as they should, on a normal scale.",
+        "location": "The draws of {name} lie too {error:way}, by about {error:size} sds: median {against}.",
+        "spread": "The draws of {name} are too {ratio:spread}.",
         "share": _tail,
-        "correlation": "The correlation of {name} and {other} is {value:.2f}, where it should be {true:.2f}.",
+        "correlation": "The correlation of {name} and {other} is {value:z.2f}, where it should be {true:correlation}.",
         "density": "The draws' joint log density is off, with median {against}, so the "
         "variables do not move together as they should.",
         "evidence": "The log evidence that came with the draws is {estimate:.2f}, where it should be {true:.2f}.",
@@ -230,12 +238,11 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "funnel": "The posterior is a funnel: {child} narrows where {name} is {side} {edge:.3g}. That neck holds "
         "{true:.1%} of the mass and {share:.1%} of the draws.",
         "divergences": "{count:transitions} diverged, which can keep a sampler out of some regions.",
-        "ridge": "{name} and {other} have a correlation of {true:.3f}, and the chains are slow to move along it.",
+        "ridge": "{name} and {other} have a correlation of {true:correlation}, and the chains move slowly along it.",
         "optimiser": _optimiser,
         "independence": _independence,
-        "skewed": "The fit is a Gaussian on the unconstrained scale, where {name} has a skewness of {skew:.1f}.",
-        "tails": "The fit is a Gaussian on the unconstrained scale, where {name} has {way} tails than that: its "
-        "kurtosis is {kurtosis:.1f}, not 3.",
+        "skewed": "The fit is a Gaussian on the unconstrained scale, where {name} is skewed to the {side}.",
+        "tails": "The fit is a Gaussian on the unconstrained scale, where {name} has {way} tails than that.",
         "joint": "The marginals look right but the joint does not.",
         "jacobian": "The draws are off just as they would be without the Jacobians of the transforms of {names:list}.",
         "no prior": "The draws are off just as they would be without the prior of {names:list}.",

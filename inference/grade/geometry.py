@@ -169,7 +169,7 @@ class Geometry:
         graph, leaves = self._unconstrained or (None, {})
         columns = {n: x.reshape(len(x), -1) for n, x in leaves.items() if graph and not graph.latents[n].discrete}
         return {
-            name: (_largest(stats.skew(x)) / _SKEW, _largest(stats.kurtosis(x)) / _KURTOSIS)
+            name: (_largest(_skewness(x)) / _SKEW, _largest(stats.kurtosis(x)) / _KURTOSIS)
             for name, x in columns.items()
         }
 
@@ -187,7 +187,7 @@ class Geometry:
             return None
         skew, kurtosis = shapes[name]
         if abs(skew) >= 1:
-            return found("skewed", name=name, skew=skew * _SKEW)
+            return found("skewed", name=name, skew=skew * _SKEW, side="right" if skew > 0 else "left")
         way = "heavier" if kurtosis > 0 else "lighter"
         return found("tails", name=name, kurtosis=3 + kurtosis * _KURTOSIS, way=way)
 
@@ -213,7 +213,7 @@ class Geometry:
             other, true = self._partner(scalar)
             fitted = standardised(flat[:, [scalar, other]]).prod(axis=1).mean()
             if abs(true) > _CORRELATED and abs(fitted) < _LOST * abs(true):
-                narrow = bool(ratios[scalar] < _NARROW)
+                narrow = bool(ratios[scalar] < _NARROW and not self.key.solution.discrete[scalar])
                 return found("independence", name=labels[scalar], other=labels[other], true=true, narrow=narrow)
         return None
 
@@ -266,6 +266,13 @@ class Geometry:
         choices = [priors, *({name: priors[name]} for name in list(priors)[:_MOST_TRIED])]
         tried = {"jacobian": jacobians, "no prior": min(filter(None, choices), key=unexplained, default={})}
         return [found(kind, names=list(x)) for kind, x in tried.items() if x and unexplained(x) < _EXPLAINED]
+
+
+def _skewness(values: Array) -> Array:
+    """Zero where it is within three standard errors of that, as when one far draw makes it."""
+    scores = standardised(values)
+    skew, error = stats.skew(values), stats.sem(scores**3 - 3 * scores)
+    return np.where(np.abs(skew) < 3 * error, 0, skew)
 
 
 def _largest(values: Array) -> float:

@@ -1,7 +1,7 @@
 """From a PyMC model to its exact posterior, with no other rung to fall back on."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from answerkey.inference.common.progress import shown
@@ -30,7 +30,7 @@ def solve_prior_mass(graph: Graph, potentials: Collection[Factor]) -> PriorMass:
     return prior_mass(graph, potentials)
 
 
-def exact(model: Any = None) -> Posterior:
+def exact(model: Any = None, *, progress: Callable[[str], None] | None = None) -> Posterior:
     """Derive a model's posterior without sampling, or decline.
 
     Gaussian, conjugate and discrete variables are integrated out in closed form. Up to three other continuous
@@ -41,6 +41,8 @@ def exact(model: Any = None) -> Posterior:
     ----------
     model : pymc.Model or bambi.Model, optional
         The model, with its data. It is not changed. Inside `with model:`, that model is the default.
+    progress : callable, optional
+        Called with each line of progress, as a str. By default a terminal or a notebook shows the latest.
 
     Returns
     -------
@@ -75,7 +77,8 @@ def exact(model: Any = None) -> Posterior:
     (0.6, 0.2)
     """
     model = on_all_data(model)
-    with shown(doing="solving exactly"):
+    with shown(progress) as say:
+        say("solving exactly")
         posterior = Posterior(model, solve_model(model))
     for message in posterior.warnings:
         warnings.warn(message, stacklevel=2)

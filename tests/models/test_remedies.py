@@ -3,6 +3,9 @@
 import pytest
 from troubled import is_better, lecture_remedies
 
+import answerkey as ak
+from helpers import lesson_of
+
 
 @pytest.mark.parametrize(
     ("name", "method", "remedy"),
@@ -17,3 +20,15 @@ from troubled import is_better, lecture_remedies
 def test_a_lectures_remedy_gives_a_better_fit(name, method, remedy):
     ((_, before, after),) = lecture_remedies(name, [method])
     assert before.remedy.flags == remedy and is_better(after, before)
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "said", "unsaid"),
+    [
+        ("expectation-propagation", "laplace", "theta has heavier tails", "skewness"),  # one far draw makes it −7
+        ("central-limit", "meanfield", "their correlation is about -0.3.", "too narrow"),  # the throws are discrete
+    ],
+)
+def test_a_cause_says_no_more_than_the_true_draws_show(name, method, said, unsaid):
+    text = " ".join(ak.check(lesson_of(name).model, methods=[method]).grades[method].reasons)
+    assert said in text and unsaid not in text
