@@ -21,7 +21,7 @@ from rungs import forced
 
 import answerkey as ak
 
-LEAST_ANSWERED = 0.85
+LEAST_ANSWERED = 0.75  # three standard errors below the share in docs/validation.md
 SETTINGS = {"error": 0.05, "seconds": 30}
 WAYS = {"ladder": ak.reference, "2": partial(forced, "importance sampling"), "3": partial(forced, "long run")}
 
