@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import loky
@@ -29,6 +30,7 @@ from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime, listing
 from answerkey.inference.fit.options import require_seed
+from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import model_variables
 from answerkey.inference.graph.hidden import has_atoms
@@ -302,18 +304,27 @@ def _evidence(solutions: list[Distribution], masses: list[PriorMass]) -> pd.Data
 
 
 def _require_same_data(entries: list[_Entry]) -> None:
-    first, *others = entries
-    values, missing = _data(first.name, first.data), _missing(first.data)
-    orders = shuffles(first.data.graph, first.data.factors)
-    for entry in others:
-        same_values = _same(_data(entry.name, entry.data), values)
-        same_missing = not missing or _missing(entry.data) in ([], missing)
-        if not (same_values and same_missing and shuffles(entry.data.graph, entry.data.factors) == orders):
+    """Only some models show which rows they lack, so all pairs are tried."""
+    values = [_data(x.name, x.data) for x in entries]
+    missing = [_missing(x.data) for x in entries]
+    orders = [shuffles(x.data.graph, x.data.factors) for x in entries]
+    frames = [from_bambi.fitted_rows(x.data.model) for x in entries]
+    for i, j in combinations(range(len(entries)), 2):
+        same_rows = (not missing[i] or missing[j] in ([], missing[i])) and _same_rows(frames[i], frames[j])
+        if not (_same(values[j], values[i]) and same_rows and orders[i] == orders[j]):
             raise BadInput(
-                f"The data differ between {first.name} and {entry.name}, so they cannot be compared. "
-                "Both must observe the same values in the same order, and give each value the same kind of term: a "
-                "density, or a probability, as a count or a censored value has."
+                f"The data differ between {entries[i].name} and {entries[j].name}, so they cannot be compared. "
+                "Both must observe the same rows in the same order, and give each value the same weight and the same "
+                "kind of term: a density, or a probability, as a count or a censored value has."
             )
+
+
+def _same_rows(one: pd.DataFrame | None, other: pd.DataFrame | None) -> bool:
+    """Two of Bambi's tables must agree in their index, or else in all the columns that they share."""
+    if one is None or other is None or one.index.equals(other.index):
+        return True
+    first, second = (x[one.columns.intersection(other.columns)].reset_index(drop=True) for x in (one, other))
+    return bool(first.astype(object).equals(second.astype(object)))
 
 
 def _missing(data: HeldOut) -> list[list[int]]:
@@ -323,15 +334,15 @@ def _missing(data: HeldOut) -> list[list[int]]:
 
 
 def _data(name: Any, data: HeldOut) -> dict[str, Array]:
-    """For each likelihood, a row of its values and a row of the kinds of their terms. A Potential shows neither."""
+    """For each likelihood, rows of its values, their terms' kinds and their weights. A Potential shows none."""
     if any(x.value is not None and x.value.leaves for x in data.factors):
         raise BadInput(f"{name} has no fixed, observed data, so it has no evidence to compare.")
-    return {
-        x.name: np.stack([x.value.detail.ravel(), _kinds(x, x.value.detail, data.graph).ravel()])
-        if x.value
-        else np.full((2, x.logp.size), -1)
-        for x in data.factors
-    }
+    found = {x.name: np.full((3, x.logp.size), -1) for x in data.factors}
+    for x in data.factors:
+        if x.value:
+            rows = x.value.detail, _kinds(x, x.value.detail, data.graph), from_bambi.weights_of(data.model)
+            found[x.name] = np.reshape(np.broadcast_arrays(*rows), (3, -1))
+    return found
 
 
 def _kinds(factor: Factor, values: Array, graph: Graph) -> Array:
@@ -410,7 +421,8 @@ def _require_same_units(models: Sequence[HeldOut]) -> None:
     first = models[0]
     for data in models[1:]:
         names = [[x.name for x in own.factors] for own in (first, data)]
-        if not np.array_equal(data.units, first.units) or (names[0] != names[1] and {*names[0]} == {*names[1]}):
+        is_paired = np.array_equal(data.units_of_values, first.units_of_values)
+        if not is_paired or (names[0] != names[1] and {*names[0]} == {*names[1]}):
             raise BadInput(
                 "The models must have their data in the same order, and in the same rows and groups, so that their "
                 "leave-one-out scores can be paired."
@@ -437,7 +449,7 @@ def _score(
         if reason := next((x.missing for x in refits if x.missing), None):
             notes.append(f"There is no s_fold, for want of a fold. {reason}")
     elif not loo:
-        return "Only an exactly solved linear-Gaussian regression is cross-validated unasked. Pass loo=True."
+        return "Only an exact linear-Gaussian regression, not read from a file, is scored unasked. Pass loo=True."
     if len(data.index) > MOST_UNITS:
         return " ".join([*notes, f"Leave-one-out stops at {MOST_UNITS:,} rows. Pass loo=True, with folds as `by`."])
     estimate = Psis.of(data, solution, seed)

@@ -17,8 +17,8 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.compare.joint import by_element, is_joint, with_elements
-from answerkey.inference.compare.labels import IMPUTED, TIMES, data_of, groups_of, why_unordered
+from answerkey.inference.compare.joint import SERIES, by_element, is_joint, with_elements
+from answerkey.inference.compare.labels import IMPUTED, data_of, groups_of, order_in_time, why_unordered
 from answerkey.inference.compare.provenance import alike, arrays_in, is_scaled, may_hold_data, pointwise, second_use
 from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
@@ -26,7 +26,7 @@ from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.flat import to_leaves
-from answerkey.inference.graph.model import Factor, Graph, with_ancestors
+from answerkey.inference.graph.model import Factor, Graph, keeps_a_fixed_share, with_ancestors
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution
 
@@ -59,7 +59,7 @@ class HeldOut:
                 units, names = groups_of(by, model, data.graph, data.factors)
                 index = pd.Index(names, name="group", tupleize_cols=False).infer_objects()
                 data = replace(data, units=units, index=index)
-            return data if after is None else data._forwards(after, likelihood)
+            return data if after is None else data._forwards(after, by, likelihood)
         except Unreadable as error:
             raise BadInput(f"The rows cannot be followed: {error}. Give `by` as a dict, by likelihood.") from error
 
@@ -72,17 +72,16 @@ class HeldOut:
         index = pd.Index([x for factor in factors for x in labels(factor.name, factor.logp.shape)], name="datum")
         return cls(model, graph, factors, np.arange(len(index)), index, joint)
 
-    def _forwards(self, after: int, likelihood: Collection[str]) -> "HeldOut":
+    def _forwards(self, after: int, by: Any, likelihood: Collection[str]) -> "HeldOut":
         """Raises BadInput unless the units' order in time is known, and no other data tell of their future."""
         graph, count = self.graph, len(self.index)
+        if by is None and not self.joint and (count < 2 or any(x.family in SERIES for x in self.factors)):
+            raise BadInput("A whole series is one datum here, and has no past. Write it as a regression on its lags.")
         if not isinstance(after, numbers.Integral) or isinstance(after, bool) or not 0 <= after <= count - 2:
             raise BadInput(f"`after` is a position from 0 to {count - 2:,}, so that two are predicted; got {after!r}.")
-        are_groups = self.index.name == "group"
-        if are_groups and pd.api.types.infer_dtype(self.index) not in TIMES:
-            raise BadInput("With `after`, the labels in `by` are times, and these are not numbers or dates.")
-        if not are_groups and (reason := why_unordered(self.model, graph, self.factors)):
+        if by is None and (reason := why_unordered(self.model, graph, self.factors)):
             raise BadInput(f"The order in time is not known: {reason}. Give each datum's time as `by`.")
-        order = self.index.argsort() if are_groups else np.arange(count)
+        order = np.arange(count) if by is None else order_in_time(by, self.model, self.index)
         unknowns = with_ancestors(graph.latents, frozenset[str]().union(*(x.logp.leaves for x in self.factors)))
         for other in (x for x in _chosen(graph, None, likelihood) if x not in self.factors):
             shared = unknowns.keys() & with_ancestors(graph.latents, other.logp.leaves)
@@ -116,6 +115,12 @@ class HeldOut:
     def _by_factor(self, of_rows: Array) -> dict[Factor, Array]:
         return dict(zip(self.factors, np.split(of_rows, np.cumsum([x.logp.size for x in self.factors])[:-1])))
 
+    @property
+    def units_of_values(self) -> Array:
+        """A row may hold several values, as an observed vector does."""
+        parts = self._by_factor(self.units).items()
+        return np.hstack([own.repeat(max((x.value or x.logp).size // len(own), 1)) for x, own in parts])
+
     def is_by_row_of(self, name: str) -> bool:
         """Whether the units are the rows of this one variable, in their order."""
         return [x.name for x in self.factors] == [name] and self._is_by_row
@@ -146,6 +151,16 @@ class HeldOut:
                 and any(x.op == "sum" for x in ex.walk([factor.logp]))
             ):
                 raise BadInput(f"The Potential {factor.name} is a sum. Leave it unsummed, with a term for each datum.")
+        flat = [x.name for x in self.factors if x.name in self.graph.improper_data]
+        if flat and (self.after == 0 or not self.joint):
+            raise BadInput(f"{listing(flat)} has a flat part, such as its start, which has no predictive density.")
+        cut = [name for name, x in self.graph.latents.items() if x.constrained and not keeps_a_fixed_share(x)]
+        bounded = [name for name in cut if not self.graph.latents[name].ordered]
+        if bounded and (self.after is not None or self.index.name == "group"):
+            raise BadInput(
+                f"The bounds on {listing(bounded)} may be censored data, which would stay in with their group or time "
+                "left out. Write data with pm.Censored, or a prior with pm.Truncated."
+            )
         if broadcast := broadcast_warnings(self.graph):
             raise BadInput(broadcast[0])
         if len(self.index) < 2:
@@ -284,6 +299,10 @@ def _chosen(graph: Graph, var_name: str | None, likelihood: Collection[str]) -> 
     if not found:
         advice = f" If the Potential {listing(potentials)} is a likelihood, name it in `likelihood`."
         raise BadInput(f"The model has no observed data.{advice if potentials else ''}")
+    for x in (x for x in found if x.family == "MinibatchRandomVariable"):
+        sizes = zip(x.rv.owner.inputs[1:], graph.known[x.rv].shape or (1,))
+        if any(total.eval(mode="FAST_COMPILE") != n for total, n in sizes if isinstance(total, pt.TensorVariable)):
+            raise BadInput(f"total_size scales the terms of {x.name}, so they are not densities. Take it away.")
     if var_name is None:
         return found
     if not (named := [x for x in found if x.name in (var_name, f"{var_name}{IMPUTED}")][:1]):

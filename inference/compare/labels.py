@@ -5,7 +5,7 @@ term of the likelihood. Where the model does not show which row a term came from
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,11 +22,13 @@ from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dependence import patterns, summing
 from answerkey.inference.graph.dimensions import Dimension, Dimensions, index_source
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.graph.model import Factor, Graph, Latent, read_model
+from answerkey.inference.graph.model import Factor, Graph, read_model
 
 IMPUTED = "_observed"  # what PyMC adds to the name of a variable with missing values, for those that are there
 _DATES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")  # as pandas names kinds of labels
-TIMES = (*_DATES, "integer", "floating", "mixed-integer-float")
+_TIMES = (*_DATES, "integer", "floating", "mixed-integer-float")
+_CLOCKS = ("t", "time", "date", "week", "period", "wave")  # names under which numbers are taken for times
+_DATE = re.compile(r"(?<![\d.])(1[89]|2[01])\d\d(?!\d)(([-/: T]|[- ]?[QMW])\d+)*")  # 2024, 2024Q1, 2024-03-01 09:30
 
 
 def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
@@ -76,7 +78,7 @@ def data_of(model: Any, graph: Graph, factor: Factor) -> pd.DataFrame:
     with suppress(Unreadable):
         for name in (x for x in graph.latents if x in factor.logp.leaves):
             dims = model.named_vars_to_dims.get(name, ())
-            along = _places_in(graph.latents[name], [factor]) if set(dims) - places.keys() else {}
+            along = _places_in(graph.latents[name].value, [factor]) if set(dims) - places.keys() else {}
             places |= {dim: along[axis] for axis, dim in enumerate(dims) if axis in along and dim not in places}
         if any(map(model.coords.get, places)):
             indexes = {index_source(x) for x, _ in _Table((), None, model).dims.lookups}
@@ -94,20 +96,55 @@ def why_unordered(model: Any, graph: Graph, factors: Sequence[Factor]) -> str | 
     factor = factors[0]
     if len(factors) > 1:
         return f"nothing puts the data of {listing(x.name for x in factors)} in one order"
-    if len(axes := [n for n in _before_imputing(graph, factor)[0] if n > 1]) > 1:
-        return f"{factor.name} has {len(axes)} axes"
+    shapes = _before_imputing(graph, factor)[0], (factor.value or factor.logp).shape
+    if (axes := max(sum(n > 1 for n in shape) for shape in shapes)) > 1:
+        return f"{factor.name} has {axes} axes"
     if shuffles(graph, factors):
         return f"the model changes the order of {factor.name}"
     own, frame = _along_dims(model, graph, factor), from_bambi.fitted_rows(model)
-    for name, column in [*data_of(model, graph, factor).items(), *(() if frame is None else frame.items())]:
-        is_clock = pd.api.types.infer_dtype(column) in (TIMES if name in own else _DATES)
-        if is_clock and not column.dropna().is_monotonic_increasing:
+    for name, column in [*(() if frame is None else frame.items()), *data_of(model, graph, factor).items()]:
+        if name != factor.name and _runs_back(column, is_clock=name in own or str(name).lower() in _CLOCKS):
             return f"the rows of {factor.name} are not in order of {name}"
-    for name, latent in graph.latents.items():
-        places = _places_in(latent, factors) if latent.prior.family in SERIES else {}
-        if any((np.diff(at) < 0).any() for at in places.values()):
-            return f"the rows of {factor.name} are not in the order of the series {name}"
+    series = {x.value: name for name, x in graph.latents.items() if x.prior.family in SERIES}
+    series |= {x: listing(sorted(x.leaves)) for x in ex.walk([factor.logp]) if x.op == "cumsum"}  # handwritten walks
+    for value in series.keys() - {x.value for x in graph.latents.values() if x.ordered}:
+        if any((np.diff(at) < 0).any() for at in _places_in(value, factors).values()):
+            return f"the rows of {factor.name} are not in the order of the series {series[value]}"
     return None
+
+
+def _runs_back(column: pd.Series, *, is_clock: bool) -> bool:
+    """Whether it holds times, and they do not rise. Text may have the day or the month first."""
+    times = pd.Index(column.dropna().tolist(), tupleize_cols=False)
+    if times.inferred_type in (_TIMES if is_clock else _DATES):
+        return not times.is_monotonic_increasing
+    steps = np.diff(times) if times.dtype.kind in "if" else []
+    if len(steps) > 2 and np.median(steps) == max(steps) < 0:  # a count that runs down, whatever its name
+        return True
+    dates = _dates_in(times, _DATE.search)
+    text = times.astype(str) if len(dates) and len(dates[0]) == 1 and times.inferred_type == "string" else []
+    readings = (pd.to_datetime(text, "coerce", dayfirst=x, utc=True, format="mixed").dropna() for x in (False, True))
+    return not (dates.is_monotonic_increasing and any(x.is_monotonic_increasing for x in readings))
+
+
+def order_in_time(by: Any, model: Any, labels: pd.Index) -> Array:
+    """Of the groups that `by` made. Ordered categories keep their own order, as the months of a school year do."""
+    if isinstance(by, str) and (frame := from_bambi.fitted_rows(model)) is not None:
+        by = frame.get(by)
+    kind, *others = (getattr(x, "dtype", None) for x in (by.values() if isinstance(by, Mapping) else [by]))
+    if getattr(kind, "ordered", False) and all(kind == x for x in others):
+        labels = pd.Index(pd.Categorical(labels, dtype=kind).codes)
+    times = labels if labels.inferred_type in _TIMES else _dates_in(labels, _DATE.fullmatch)
+    if times.nunique() < len(labels):
+        raise BadInput("With `after`, the labels in `by` are times, and these are not numbers or dates (year first).")
+    return np.asarray(times.argsort())
+
+
+def _dates_in(labels: pd.Index, find: Callable[[str], re.Match[str] | None]) -> pd.Index:
+    """The numbers of the date in each label's text. Empty unless all have one."""
+    found = [find(str(x)) for x in labels]
+    dates = [tuple(map(int, re.findall(r"\d+", x[0]))) for x in found if x]
+    return pd.Index(dates if all(found) else [], tupleize_cols=False)
 
 
 def _as_labels(given: Any) -> Array:
@@ -141,7 +178,7 @@ def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tu
         axes = [(name, np.hstack([x[name] for x in along]))]
     elif name in effects:
         dims = dict(enumerate(model.named_vars_to_dims.get(name, ())))
-        axes = [(dims.get(axis), places) for axis, places in _places_in(graph.latents[name], factors).items()]
+        axes = [(dims.get(axis), places) for axis, places in _places_in(graph.latents[name].value, factors).items()]
         axes = [(None if pd.Index(model.coords.get(dim) or ()).has_duplicates else dim, at) for dim, at in axes]
         if not axes:
             raise BadInput(f"Not every datum depends on just one element of {name}, so it cannot group them.")
@@ -173,9 +210,8 @@ def _before_imputing(graph: Graph, factor: Factor) -> tuple[Shape, Array]:
     return seen.shape, np.flatnonzero(seen.detail)
 
 
-def _places_in(latent: Latent, factors: Sequence[Factor]) -> dict[int, Array]:
+def _places_in(value: ex.Expr, factors: Sequence[Factor]) -> dict[int, Array]:
     """For each axis of a variable along which every term depends on just one place: those places."""
-    value = latent.value
     links = sparse.vstack(patterns([pointwise(x.logp) for x in factors], {value: 0}, value.size))
     along = {axis: links @ summing(at, value.shape[axis]).T for axis, at in enumerate(np.indices(value.shape))}
     return {axis: x.argmax(axis=1) for axis, x in along.items() if x.shape[1] > 1 and (x.sum(axis=1) == 1).all()}
@@ -262,7 +298,7 @@ def _rows_of_groups(table: _Table, graph: Graph, factors: Sequence[Factor]) -> A
         places
         for name, latent in graph.latents.items()
         if looked_up.intersection(axes := table.dims.of(table.dims.model[name]))
-        for axis, places in _places_in(latent, factors).items()
+        for axis, places in _places_in(latent.value, factors).items()
         if axes[axis] in looked_up and [axes[axis]] == table.axes and (latent.value.shape[axis],) == table.shape
     ]
     return readings[0] if readings and all(np.array_equal(x, readings[0]) for x in readings) else None

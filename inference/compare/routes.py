@@ -155,7 +155,7 @@ def densities(
         solves = len(np.unique(twins[found.left]))
         if exactly and solves > _EXACT_SOLVES[0]:
             return found.give_up("The closed form does not serve, and there are too many to solve. Pass loo=True.")
-        are_few = solution.exact and solves <= _EXACT_SOLVES.get(_dimensions(solution), 0)
+        are_few = solution.exact and solves <= _EXACT_SOLVES.get(sum(len(x.scalars) for x in solution.modes), 0)
         if data.has_terms and not exactly and not are_few:
             _reweigh(found, data, solution, budget, seed)
         _solve_again(found, twins, refitting, budget)
@@ -173,10 +173,6 @@ def _forwards(found: UnitDensities, refitting: Refitting, budget: Budget) -> Uni
             found.fill(np.array([i]), SOLVED_AGAIN, first.elpd - rest.elpd, error)
     found.shared, found.own = refits[0].shared, refits[0].own
     return found
-
-
-def _dimensions(solution: Distribution) -> int:
-    return sum(len(x.scalars) for x in solution.modes)
 
 
 def _reweigh(found: UnitDensities, data: HeldOut, solution: Distribution, budget: Budget, seed: int) -> None:

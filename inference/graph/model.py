@@ -1,7 +1,7 @@
 """Read a PyMC model: its variables, and one log density for each of its factors."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,10 +23,11 @@ from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.elementwise import with_sound_normalisers
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import family as family_of
-from answerkey.inference.graph.links import Parameterisation, read_support
+from answerkey.inference.graph.links import Parameterisation, only_orders, read_support
 from answerkey.inference.graph.lower import Known, Ragged, lower
 from answerkey.inference.graph.squares import as_squares
 
+_SYMMETRIC = {"Normal", "Cauchy", "Laplace", "Logistic"}  # about their first parameter
 _templates: dict[Any, tuple[list[Any], Any]] = {}
 
 
@@ -97,8 +98,16 @@ class Graph:
     @property
     def without_constants(self) -> list[str]:
         """The priors and likelihoods whose densities PyMC leaves unnormalised."""
+        return self._hiding(hidden.lacks_constant)
+
+    @property
+    def improper_data(self) -> list[str]:
+        """The likelihoods with a flat part, such as the start of an observed walk."""
+        return [name for name in self._hiding(hidden.is_improper) if name not in self.latents]
+
+    def _hiding(self, test: Callable[[Any, Any], bool]) -> list[str]:
         rvs = {x.rv for x in self.factors} - {None}
-        return [x.name for x in self.factors if x.rv is not None and hidden.lacks_constant(x.rv, rvs - {x.rv})]
+        return [x.name for x in self.factors if x.rv is not None and test(x.rv, rvs - {x.rv})]
 
     @property
     def potentials(self) -> list[Factor]:
@@ -144,6 +153,22 @@ class Graph:
 def summands(latents: Mapping[str, Latent], factors: Iterable[Factor]) -> list[Expr]:
     """Scalars that add up to the log density of the leaves: one for each factor, and one for each log Jacobian."""
     return [ex.reduce("sum", x) for x in (*(x.logp for x in factors), *(x.log_jacobian for x in latents.values()))]
+
+
+def keeps_a_fixed_share(latent: Latent) -> bool:
+    """Whether the share of its prior that a transform keeps is provably the same at all values of its parents."""
+    prior = latent.prior
+    if prior.logp.leaves | latent.log_jacobian.leaves <= {latent.name}:
+        return True
+    if not prior.params or prior.op.ndim_supp:
+        return False
+    if latent.link == "log":  # it keeps a half
+        return prior.family in _SYMMETRIC and prior.params[0].equals(0)
+    if not only_orders(latent.rv, latent.transform):
+        return False
+    # K exchangeable elements are in order with probability 1 / K!.
+    varying = [x for x in prior.params if x.shape[-1:] not in ((), (1,))]
+    return all(not x.leaves and not np.ptp(x.detail, axis=-1).any() for x in varying)
 
 
 def with_ancestors(latents: dict[str, Latent], names: Iterable[str]) -> dict[str, Latent]:

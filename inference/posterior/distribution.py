@@ -43,6 +43,8 @@ class PriorMass:
         """Why a model with this prior has no evidence of one meaning, however well it was worked out."""
         if graph and (bare := graph.without_constants):
             return f"PyMC leaves the normalising constant out of the density of {listing(bare)}"
+        if graph and (flat := graph.improper_data):
+            return f"the density of {listing(flat)} has a flat part, so it is improper"
         if self.log is None and not self.doubt:
             return self.fault or IMPROPER
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.thresholds import EXACT_ERROR, MATERIAL, MOVE_SIGMAS
 from answerkey.inference.errors import listing
-from answerkey.inference.query.estimates import FIGURES, Summaries
+from answerkey.inference.query.estimates import FIGURES, SD, Summaries
 
 _WORDS = {"mean": "mean", "median": "median", "lower": "lower end", "upper": "upper end"}
 _DIGITS = range(4, 16)  # significant ones, of which a sentence has enough to show two of a move
@@ -66,6 +66,9 @@ class Moves:
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps, errors = np.abs(after.values - before.values), np.hypot(after.errors, before.errors)
             sizes, errors = (np.where(x > rounding, x / unit, 0) for x in (gaps, errors))
+            errors = np.hypot(errors, np.nan_to_num(sizes * before.errors[SD] / unit))  # the unit's own error
+            # What was constant may be an event that no draw met. Its move is sure only if it is so in its new sds.
+            errors[np.isinf(sizes) & (gaps <= MATERIAL * after["sd"])] = np.inf
         return cls(prior, before, after, np.where(used, sizes, -np.inf), np.where(used, errors, 0))
 
     @property

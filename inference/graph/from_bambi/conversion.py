@@ -61,6 +61,12 @@ def fitted_rows(model: Any) -> pd.DataFrame | None:
     return rows_of(SOURCES[model]) if model in SOURCES else None
 
 
+def weights_of(model: Any) -> Any:
+    """What each row's log likelihood is multiplied by, under `weighted(y, w)`. Otherwise 1."""
+    response = SOURCES[model].response_term if model in SOURCES else None
+    return response.term.data[:, 1] if response and response.is_weighted else 1
+
+
 def rows_of(spec: Any) -> pd.DataFrame:
     designs = [part.component.design for part in spec.backend.distributional_components.values()]
     read = {name for design in designs for name in design.model.var_names}

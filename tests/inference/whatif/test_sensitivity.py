@@ -153,3 +153,13 @@ def test_a_table_keeps_its_findings_through_rounding_and_copying_and_progress_is
     rounded = table.round(2)
     assert rounded.about is table.copy().about is table.about and rounded["mean"].iloc[0] == 0.71
     assert any(line.startswith("prior 2 of 2") for line in lines)
+
+
+def test_an_event_that_no_draw_meets_is_not_said_to_hang(tmp_path):
+    """Its chance is 6e-7 as written, and 8e-8 under the wider prior: a move of under 0.001 sd."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), observed=np.full(8, 2.6))
+    ak.exact(model).save(tmp_path / "truth.nc")
+    priors = {"wide": {"m": pm.Normal.dist(0, 2)}, "sceptic": {"m": pm.Normal.dist(0, 0.2)}}
+    moves = ak.sensitivity(ak.load(tmp_path / "truth.nc", model), {"harm": "m < 0.7"}, priors=priors).about.moves
+    assert moves["sceptic"].hanging.all() and not moves["wide"].hanging.any()

@@ -8,16 +8,12 @@ censored datum does. It may then be data, which must not be divided out, so the 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
-from answerkey.inference.graph.links import only_orders
-from answerkey.inference.graph.model import Factor, Graph, Latent, with_ancestors
+from answerkey.inference.graph.model import Factor, Graph, keeps_a_fixed_share, with_ancestors
 from answerkey.inference.posterior.distribution import WHOLE_PRIOR, PriorMass
 from answerkey.inference.solve.rungs.exact.solver import EXACT
 
 _SIGNIFICANT = 4  # standard errors by which a sampled mass must differ from one
-_SYMMETRIC = {"Normal", "Cauchy", "Laplace", "Logistic"}  # about their first parameter
 
 
 def prior_mass(graph: Graph, potentials: Collection[Factor] = ()) -> PriorMass:
@@ -56,29 +52,13 @@ def judged_mass(graph: Graph, log_mass: float, error: float, *, declared: bool =
     cut = [latent for latent in graph.latents.values() if latent.constrained]
     if abs(log_mass) <= WHOLE_PRIOR + _SIGNIFICANT * error:
         return PriorMass(log_mass, error) if cut or declared else PriorMass(0.0)
-    if telling := [latent.name for latent in cut if not _keeps_a_fixed_share(latent)]:
+    if telling := [latent.name for latent in cut if not keeps_a_fixed_share(latent)]:
         fault = f"the transform on {listing(telling)} may be prior or data: what it cuts off depends on other unknowns"
         return PriorMass(None, fault=fault)
     if not (cut or declared):
         handmade = listing(name for name, latent in graph.latents.items() if latent.handmade)
         return PriorMass(None, fault=f"the density written for {handmade} does not integrate to 1")
     return PriorMass(log_mass, error)
-
-
-def _keeps_a_fixed_share(latent: Latent) -> bool:
-    """Whether the share of its prior that a transform keeps is provably the same at all values of its parents."""
-    prior = latent.prior
-    if prior.logp.leaves | latent.log_jacobian.leaves <= {latent.name}:
-        return True
-    if not prior.params or prior.op.ndim_supp:
-        return False
-    if latent.link == "log":  # it keeps a half
-        return prior.family in _SYMMETRIC and prior.params[0].equals(0)
-    if not only_orders(latent.rv, latent.transform):
-        return False
-    # K exchangeable elements are in order with probability 1 / K!.
-    varying = [x for x in prior.params if x.shape[-1:] not in ((), (1,))]
-    return all(not x.leaves and not np.ptp(x.detail, axis=-1).any() for x in varying)
 
 
 def priors_of(graph: Graph, names: Iterable[str]) -> Graph:
