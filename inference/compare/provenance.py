@@ -159,6 +159,7 @@ def reads(graph: Graph, factor: Factor, array: Any, *, of_value: bool, statistic
                 known[x] = fixed
     if of_value:
         value = lower(outputs, known)[0]
+        value = ex.reshape(value, factor.logp.shape) if value.size == factor.logp.size else value
         by_term = ex.reduce("sum", value, range(len(factor.logp.shape), len(value.shape)))
         return patterns([ex.broadcast(by_term, factor.logp.shape)], {leaf: 0}, leaf.size)[0]
     assert factor.source is not None
