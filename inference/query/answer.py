@@ -127,6 +127,8 @@ def _released(model: Any, *nodes: ast.expr | None) -> set[str]:
 
 def _require_some_data(model: Any, release: set[str], *nodes: ast.expr | None) -> None:
     """y[0] > 1 looks like a question about one datum, but it leaves all of y out."""
+    if name := min(release.intersection(_new_in(*nodes)), default=None):
+        raise BadInput(f"Naming {name} leaves out the data that new({name}) is given. Write numbers, or data(...).")
     if not release or len(release) < len(model.observed_RVs):
         return
     parts = [x for node in filter(None, nodes) for x in ast.walk(_without_priors(node))]

@@ -11,6 +11,7 @@ import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 
 from answerkey.inference.errors import BadInput, Unreadable, listing
+from answerkey.inference.extension.twins import CONTINUED
 from answerkey.inference.extension.witness import POINTS
 from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.copies import UNFIT, rebuilt, resized
@@ -34,6 +35,8 @@ def with_new_data(model: Any, names: Iterable[str]) -> Any:
         if name not in observed:
             raise BadInput(f"new() takes an observed variable, and {name} is none; there are {listing(observed, 12)}.")
         variable = observed[name]
+        if variable.family in CONTINUED and not variable.batch:
+            raise BadInput(f"{name} is one series or process, so new({name}) would start afresh. Use predict.")
         dims.require_whole_law(variable)
         old = next(x for x in dims.natural.factors if x.rv in (variable.node, variable.seen))
         try:
