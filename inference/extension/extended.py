@@ -181,15 +181,10 @@ class Extender:
                 result = replace(
                     result, now=now, then=now if result.then is result.now else result.then.take(index, axis)
                 )
-                if not (change.repeats and self._may_repeat(x, axis, change)):
+                is_matrix = self.dims.of(x).count(self.dims.of(x)[axis]) > 1
+                if is_matrix or not change.repeats:
                     result = replace(result, lacks=_lacking(x, change))
         return result
-
-    def _may_repeat(self, x: Any, axis: int, change: Change) -> bool:
-        """A matrix over the rows may not, nor may the places of a process once they have new labels."""
-        dims = self.dims
-        is_place = change.labels is not None and x in dims.read_by(dims.covariances)
-        return dims.of(x).count(dims.of(x)[axis]) == 1 and not is_place
 
     def _filled(self, x: Any) -> Any:
         """The `np.zeros(n)` or `np.eye(n)` of a process, or a multiple of either, at its new size. Otherwise None."""
@@ -235,9 +230,8 @@ class Extender:
         if x in self._full.frozen if self._full else self._is_statistic(x, now):
             self.frozen.add(x)
             return None
-        if isinstance(node.op, CAReduce) and then is not now and not self.changes(x):
-            self._require_no_statistic(x, result)
         if then is not now:
+            self._require_no_statistic(x, result)
             self._require_same_history(x, result)
         if name == "Dot":
             self._require_gaussian_process(x)
@@ -330,8 +324,13 @@ class Extender:
         return {key for key, x in self.new.changes.items() if x.added or key in units}
 
     def _require_no_statistic(self, x: Any, result: _Extended) -> None:
-        """The sum or the mean of a list that is not by row may be a new setting, or a statistic to keep."""
-        if self.changes(x.owner.inputs[0]) and self.dims.read_by([x]).isdisjoint(self.dims.variables):
+        """The sum of a list that is not by row may be a new setting, or a statistic to keep. So may any number that
+        is taken from it and then set beside it, as in `dose - dose[0]`."""
+        dims, inputs = self.dims, x.owner.inputs
+        taken = [x] if isinstance(x.owner.op, CAReduce) and self.changes(inputs[0]) else []
+        if isinstance(x.owner.op, Elemwise):
+            taken += [y for y in inputs for z in self[y].reads if set(dims.of(z)) & set(dims.of(x))]
+        if any(not self.changes(y) and dims.read_by([y]).isdisjoint(dims.variables) for y in taken):
             raise BadInput(
                 f"The model reads a sum or another statistic of {listing(y.name for y in result.reads)}, and it is not "
                 "clear whether that should stay as it was fitted. Give the statistic a pm.Data of its own."
@@ -502,7 +501,7 @@ def _is_count(x: Any) -> bool:
 
 
 def _varies(x: Any) -> bool:
-    return not isinstance(x, Constant) and (not x.owner or any(map(_varies, x.owner.inputs)))
+    return not (isinstance(x, Constant) or op_name(x) in SHAPES) and (not x.owner or any(map(_varies, x.owner.inputs)))
 
 
 def _lacking(x: Any, change: Change) -> BadInput:

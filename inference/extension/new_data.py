@@ -5,7 +5,7 @@ output, so an index into a dimension is translated to that order.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,8 @@ from answerkey.inference.graph.dimensions import (
     op_name,
 )
 
+_SKIPPED = 1.5  # usual gaps, from which one is nearer to two steps than to one
+_DAY = pd.Timedelta(days=1)
 _SAY_WHICH = (
     "Give the rows a dimension with labels other than 0, 1, 2 and so on, and give the new rows' labels in coords: an "
     "old label is that row again, and a new one follows the old rows."
@@ -64,8 +66,8 @@ class Change:
 
     @property
     def repeats(self) -> bool:
-        """Whether an input that is not given is taken again, row for row."""
-        return self.rows and self.all_new and self.added == self.length
+        """Whether an input that is not given is taken again, row for row. Under new labels it could be a time."""
+        return self.rows and self.all_new and self.added == self.length and self.labels is None
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,22 @@ def read(dims: Dimensions, data: Any, coords: Any) -> NewData:
             reader.measure(x.name, dimension, dims.shapes[x][axis], new.shape[axis], leads=not axis)
     for variable in dims.observed:
         reader.choose_rows(variable)
+    for x in values:
+        for dimension, axis in zip(dims.of(x), getattr(data[x.name], "axes", ())):
+            _require_order(x.name, axis, reader.labels_of(dimension))
     return NewData({x: reader.translated(x) for x in values}, reader.checked())
+
+
+def require_one_order(data: Any) -> None:
+    """pandas would line Series up by their labels, and a model lines them up by place."""
+    series = {name: x for name, x in data.items() if isinstance(x, pd.Series)} if isinstance(data, Mapping) else {}
+    for name, x in series.items():
+        _require_order(name, x.index, [other.index for other in series.values()])
+
+
+def _require_order(name: str, labels: pd.Index, orders: Iterable[Sequence[Any]]) -> None:
+    if order := next((list(x) for x in orders if list(x) != list(labels) and set(x) == set(labels)), None):
+        raise BadInput(f"The new {name} has its labels in another order. Give them as {listing(order)}.")
 
 
 def _values(dims: Dimensions, data: Any) -> dict[Any, Array]:
@@ -199,11 +216,19 @@ class _Reader:
             places[places < 0] = len(old) + (_in_turn(name, old, new, places) if sequence else np.arange(len(new)))
             change = Change(len(old), places, rows, labels)
         known = self.changes.setdefault(dimension, change)
-        if known.added == change.added and known.in_order and change.in_order:  # one may lack a reference level
+        same_new = change.all_new and np.array_equal(known.places - known.length, change.places - change.length)
+        # One may lack a reference level, or the first step.
+        if same_new or (known.added == change.added and known.in_order and change.in_order):
             self.changes[dimension] = max(known, change, key=lambda x: x.length)
         elif not np.array_equal(known.places, change.places):
             raise BadInput(f"The model pairs the labels of {name} with {self._named_by[dimension]}, but they differ.")
         self._named_by[dimension] = f"the labels of {name}"
+
+    def labels_of(self, dimension: Dimension) -> list[Sequence[Any]]:
+        """The user's; or else the model's, unless the elements are new."""
+        change, coords = self.changes[dimension], self.dims.model.coords
+        own = [x for name, x in coords.items() if x and self.dims.named(name) == dimension and not change.added]
+        return own if change.labels is None else [change.labels]
 
     def measure(self, name: str, dimension: Dimension, before: int, after: int, *, leads: bool) -> None:
         """A dimension with no labels is by position, until `choose_rows` finds that it is the rows."""
@@ -326,7 +351,9 @@ def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
 def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     """The rank of each new label of a series. One step of the model is one label, so none may be passed over."""
     before = pd.Index(old)
-    if before.inferred_type in ("date", "datetime", "datetime64"):
+    if before.inferred_type == "string" and (read := _as_times([*old, *new])) is not None:
+        before, after = read[: len(old)], read[len(old) :]
+    elif before.inferred_type in ("date", "datetime", "datetime64"):
         before, after = pd.DatetimeIndex(old), pd.to_datetime(pd.Index(new), errors="coerce")
     elif isinstance(before, pd.PeriodIndex) and isinstance(after := pd.Index(new), pd.PeriodIndex):
         before, after = before.to_timestamp(), after.to_timestamp()
@@ -352,6 +379,14 @@ def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     return np.asarray(ranks)
 
 
+def _as_times(labels: list[Any]) -> pd.Index | None:
+    """Text such as "week 9", "2024Q1" or "2024-03-01", as numbers or dates. None if some of it is neither."""
+    text = pd.Index(labels).astype(str)
+    numbers = pd.to_numeric(text.str.removeprefix(text[0].rstrip("0123456789")), errors="coerce")
+    dates = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
+    return next((x for x in (dates, numbers) if not x.hasnans and x.is_unique), None)
+
+
 def _is_sorted_text(labels: list[Any]) -> bool:
     """With the numbers in them read as numbers, so that week 10 follows week 9."""
     keys = [[int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(label)))] for label in labels]
@@ -359,9 +394,15 @@ def _is_sorted_text(labels: list[Any]) -> bool:
 
 
 def _has_no_wider_gap(labels: pd.Index, count: int) -> bool:
-    """Than any between the first `count`, each of which the model took as one step."""
-    gaps = np.abs(np.diff(labels.to_numpy()))
-    return count < 2 or bool(gaps[count - 1 :].max() <= gaps[: count - 1].max())
+    """Than any between the first `count`, each of which the model took as one step.
+
+    Working days and hours have their weekends and nights. Elsewhere, one missing label does not excuse another.
+    """
+    old, new = np.split(np.abs(np.diff(labels.to_numpy())), [count - 1])
+    usual = np.sort(old)[(len(old) - 1) // 2] if count > 1 else new.max()
+    is_daily = isinstance(labels, pd.DatetimeIndex) and usual < _DAY * _SKIPPED
+    has_breaks = is_daily and (usual < _DAY or not {5, 6} <= set(pd.DatetimeIndex(labels).dayofweek))
+    return bool(new.max() <= old.max(initial=usual) if has_breaks else new.max() < _SKIPPED * usual)
 
 
 def _is_regular(labels: pd.Index) -> bool:

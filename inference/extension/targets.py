@@ -65,7 +65,9 @@ def extension(extender: Extender) -> Extension:
     twins = [twin for name, (twin, _) in extender.twins.items() if name in needed]
     feeding = [x for x in dims.model.deterministics if x.name in targets and x in extender.arrays]
     fitted = {x.name: extender[x].now for x in feeding if x not in dims.variables}
-    return Extension(dims.model, twins, targets, [*_notes(extender, needed), *notes], fitted)
+    free = [x.variable.node for x in twins if not x.variable.observed and len(extender.changes(x.variable.node)) == 1]
+    effects = {x.name: _in_users_order(extender, x, extender[x].now) for x in free}
+    return Extension(dims.model, twins, targets, [*_notes(extender, needed), *notes], fitted, effects)
 
 
 def _in_users_order(extender: Extender, x: Any, extended: Any, *, rows: bool | None = None) -> Any:
@@ -161,7 +163,7 @@ class Outputs:
         self._require_one_meaning(output)
         try:
             for x in self._steps(output):
-                built[x] = self._source(self._same.get(x, x)) if self._is_source(x) else self._step(x, built)
+                built[x] = self._source(self._same.get(x, x)) if self._is_source(x) else self._step(x, built, output)
             result = _in_users_order(self.extender, output, built[output], rows=False)
             self.extender.shape(result)
         except BadInput:
@@ -175,6 +177,9 @@ class Outputs:
         dims, given = self.dims, self.extender.new.values.keys()
         steps = [x for x in self._steps(output) if not self._is_source(x)]
         taken = [x for x in steps if not self._grows(x) and any(map(self._grows, x.owner.inputs))]
+        continued = any(self.extender.new.changes[key].added for key in self._series(output))
+        if continued and any(op_name(x) not in SHAPES for x in taken):
+            raise BadInput("It sets each row beside a statistic of the rows, which may mean the old ones'.")
         frozen = {x: dims.read_by([x], dims.variables) & given for x in self.extender.frozen}
         # A parameter such as `mu` is what it is, however its data were scaled.
         kept = [
@@ -203,20 +208,19 @@ class Outputs:
             return unsized(np.asarray(len(change.places), x.dtype)) if change.rows else state.now
         return _in_users_order(extender, x, state.now, rows=True) if is_array(x) else state.now
 
-    def _step(self, x: Any, built: dict[Any, Any]) -> Any:
+    def _step(self, x: Any, built: dict[Any, Any], output: Any) -> Any:
         extender, node = self.extender, x.owner
-        changes = {
-            key: extender.new.changes[key]
-            for y in node.inputs
-            for key in self.dims.of(y)
-            if key in extender.new.changes
-        }
+        axes = {key for y in (x, *node.inputs) for key in self.dims.of(y)}
+        changes = {key: own for key, own in extender.new.changes.items() if key in axes}
         partial = {key: own for key, own in changes.items() if len(own.places) < own.length + own.added}
         reordered = {key for key, own in changes.items() if own.rows and not own.in_order}
         if isinstance(node.op, BaseSubtensor):
             indices = [index for index, key in self.dims.lookups if key in reordered and index in node.inputs]
-            if any(getattr(y, "ndim", 0) and not index_source(y).owner for y in indices):
-                raise BadInput("It picks among the rows by an index, which could count the old rows or the new.")
+            ordered = reordered & {*self.dims.of(output), *self._series(node.inputs[0])}
+            along = [y for y, key in zip(index_key(node), self.dims.of(node.inputs[0])) if key in ordered]
+            by_place = any(y != slice(None) and not getattr(y, "ndim", 0) for y in along)
+            if by_place or any(getattr(y, "ndim", 0) and not index_source(y).owner for y in indices):
+                raise BadInput("It picks among the rows by their places, which could count the old rows or the new.")
             negative = [y for y in index_key(node) if isinstance(y, Constant) and np.min(y.data, initial=0) < 0]
             if negative and any(own.added and not own.rows for own in changes.values()):
                 raise BadInput("It counts from the end of a dimension that has new labels.")

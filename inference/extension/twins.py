@@ -66,12 +66,17 @@ class Extension:
     targets: dict[str, Any]  # observed variables and then Deterministics, at the rows that were asked for
     notes: list[str] = field(default_factory=list)
     fitted: dict[str, Any] = field(default_factory=dict)  # Deterministics that feed a density, over old and new
+    effects: dict[str, Any] = field(default_factory=dict)  # free variables with new elements, which quantities may name
 
     @cached_property
     def model(self) -> Any:
         twins = [x.rv for x in self.twins] + [x.continued.joint for x in self.twins if x.continued]
+        return view(self.beside(twins), potentials=[])
+
+    def beside(self, twins: Sequence[Any]) -> Any:
+        """The original, with these as further free variables."""
         named = {**self.original.named_vars, **{rv.name: rv for rv in twins}}
-        return view(self.original, free_RVs=[*self.original.free_RVs, *twins], named_vars=named, potentials=[])
+        return view(self.original, free_RVs=[*self.original.free_RVs, *twins], named_vars=named)
 
     @cached_property
     def natural(self) -> Graph:

@@ -247,8 +247,9 @@ class Dimensions:
                 is_pad = place == op.axis and part in pads and len(pads) < len(inputs)  # as the zeros before a lag are
                 if part.type.shape[place] != 1 and not is_pad:
                     self._join(axes[place], (part, place))
-        elif name == "Nonzero" and first.ndim == 1:
-            self._join(axes[0], (first, 0))
+        elif name in ("Nonzero", "AllocDiag") and first.ndim == 1:
+            for axis in axes:
+                self._join(axis, (first, 0))
         elif name == "Scan":
             self._sequences.append(axes[0])
             for steps in op.outer_seqs(x.owner.inputs):

@@ -92,6 +92,10 @@ class Summaries:
         values = np.vstack([np.where(exist, self.values[MOMENTS], np.nan), self.values[QUANTILES]])
         return Summaries(self.labels, values, np.vstack([np.where(exist, moments, np.nan), self.errors[QUANTILES]]))
 
+    def allowing_for_unseen(self, ess: float) -> "Summaries":
+        """Of events or counts. One that is the same in every draw may differ in one more effective draw."""
+        return self.allowing_for(RareStates(np.empty(0), np.array([1 / ess])), self.values[[MEAN]] + 1)
+
     def __getitem__(self, figure: str) -> Array:
         return np.asarray(self.values[FIGURES.index(figure)])
 
@@ -151,4 +155,6 @@ class TrueDraws:
             orders_by_growth(estimand.at, leaves, known), orders_by_density(self.truth.graph, estimand.expr, leaves)
         )
         found, rare = from_draws(estimand.labels, values, levels, orders), self.rare
+        if estimand.expr.kind != "f":
+            found = found.allowing_for_unseen(min(len(values), self.replicated.ess))
         return found.allowing_for(rare, estimand.at(self.truth.variables(rare.points))) if len(rare.points) else found

@@ -118,6 +118,11 @@ def beyond_draws(graph: Graph, expr: Expr, draws: Mapping[str, Array]) -> Array:
     return np.maximum.accumulate(shares)
 
 
+def in_divisors(root: Expr) -> set[str]:
+    """The leaves in which a function may have a pole."""
+    return {name for parts in _may_vanish(root) for x in parts for name in x.leaves}
+
+
 def _may_vanish(root: Expr) -> tuple[list[Expr], list[Expr]]:
     """The parts of a function that change sign across its poles; and the matrices whose determinants do."""
     every = ex.walk([root])

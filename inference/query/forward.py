@@ -30,7 +30,7 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.prior import UNDRAWABLE, Forward
 from answerkey.inference.graph.program import Program
-from answerkey.inference.query.existence import LIGHT, PROBES, orders_by_growth
+from answerkey.inference.query.existence import LIGHT, PROBES, in_divisors, orders_by_growth
 
 _FAR, _FAR_COUNTS = (1e50, 1e100), (10**11, 10**14)  # where a density's slope is read; a count must stay a whole float
 _LARGEST_RATE = 1e16  # of a count; NumPy draws none above 9e18, and allows for ten sds
@@ -88,16 +88,18 @@ class Simulator:
         leaves: Mapping[str, Array],
         known: Mapping[str, Array],
         outputs: list[Expr],
-        of_given: Callable[[Expr], Array] = lambda x: np.full(x.size, LIGHT),
+        by_lines: Callable[[Expr], Array],
     ) -> list[Array]:
         """The order of each element of the outputs, from draws of all the leaves and the orders of those given.
 
-        `of_given` finds the orders of a function of the given leaves alone, which a pole or a far tail can lower.
+        `by_lines` follows the density, in which a pole or a far tail can lower an order. It is asked about each
+        function of the given leaves alone, and each that divides by a new one.
         """
 
         def by_density(x: Expr) -> Array:
             given = x.leaves and x.op != "leaf" and x.leaves.isdisjoint(self.fresh)
-            return of_given(x).reshape(x.shape) if given else np.full(x.shape, LIGHT)
+            divides = not in_divisors(x).isdisjoint(self.fresh)
+            return by_lines(x).reshape(x.shape) if given or divides else np.full(x.shape, LIGHT)
 
         leaves, orders = {name: x[:PROBES] for name, x in leaves.items()}, dict(known)
         for name, fresh in self.fresh.items():

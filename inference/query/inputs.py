@@ -135,6 +135,8 @@ class ModelInputs:
             return None
         columns = {key: np.asarray(x) for key, x in {**self.columns, **settings}.items()}
         rows = from_bambi.NewRows.of(self.model, columns)
+        if any(x.dtype == object and not rows.inputs[key].isin(self.columns[key]).all() for key, x in settings.items()):
+            raise _refusal(name, settings, "the fitted rows have no such label. For a new group, use predict")
         if name not in rows.names[1:] or not rows.known.all():
             raise _refusal(name, settings, "it would have to be drawn anew, as a new group is. Use predict")
         extension = grafted(self._dims, rows.model, rows.names, len(rows.again))

@@ -122,6 +122,7 @@ class Reader:
                 )
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
                 a, b = (self._read(x) for x in (left, right))
+                self._require_paired(a, b, left, right)
                 return apply(_ARITHMETIC[type(op)], a, b, kind="f")
             case ast.Compare(left=left, ops=ops, comparators=rest):
                 return both([self._compare(*triple) for triple in zip([left, *rest], ops, rest)])
@@ -194,7 +195,17 @@ class Reader:
             if (place := places_among(list(labels), [label])[0]) < 0:
                 raise BadInput(f"{name} has no label {ast.unparse(right)}; it has {listing(dict.fromkeys(labels))}.")
             return ex.constant((labels == labels[place]) == isinstance(op, ast.Eq))
-        return apply(_TESTS[type(op)], self._operand(left, right), self._operand(right, left))
+        a, b = self._operand(left, right), self._operand(right, left)
+        self._require_paired(a, b, left, right)
+        return apply(_TESTS[type(op)], a, b)
+
+    def _require_paired(self, a: Expr, b: Expr, *nodes: ast.expr) -> None:
+        """NumPy would lay data that have a value for each row across the columns of a square, or of a column."""
+        for x, node, other in zip((a, b), nodes, (b, a)):
+            shapes = sorted([x.shape, other.shape], key=len)
+            crossed = x.size > 1 and shapes in ([(x.size,), (x.size, 1)], [(x.size,), (x.size, x.size)])
+            if crossed and any(self._column(y) for y in ast.walk(node) if isinstance(y, ast.expr)):
+                raise ValueError(f"shapes {a.shape} and {b.shape} may not pair off by row; take a column with [:, 0]")
 
     def _call(self, name: str, args: Sequence[ast.expr]) -> Expr:
         if name in STATISTICS:

@@ -4,7 +4,7 @@ Its witness: each old datum, taken as the new one, must have the density that it
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from answerkey.inference.query.inputs import SAME
 from answerkey.inference.solve.problem import read_graph
 
 
-def with_new_data(model: Any, names: Iterable[str]) -> Any:
+def with_new_data(model: Any, names: Sequence[str]) -> Any:
     """A copy of the model with a variable named "new(y)" for each of these observed ones."""
     if model is None:
         raise BadInput("A loaded truth has no model to draw a new datum from. Give load the model too.")
@@ -37,6 +37,8 @@ def with_new_data(model: Any, names: Iterable[str]) -> Any:
         variable = observed[name]
         if variable.family in CONTINUED and not variable.batch:
             raise BadInput(f"{name} is one series or process, so new({name}) would start afresh. Use predict.")
+        if parents := [x for x in names if x != name and copy.named_vars.get(x) in dims.read_by([variable.node])]:
+            raise BadInput(f"new({name}) is at the old {listing(parents)}, and not at a new one. Use predict.")
         dims.require_whole_law(variable)
         old = next(x for x in dims.natural.factors if x.rv in (variable.node, variable.seen))
         try:
@@ -57,7 +59,7 @@ def _one_more(dims: Dimensions, variable: ModelVariable) -> Any:
         for place, (x, core) in enumerate(zip(node.op.dist_params(node), node.op.ndims_params), start=2):
             if not _is_alike(lower([x], dims.known)[0], x.ndim - core):
                 raise Unreadable("a parameter differs between the data")
-            inputs[place] = x[(slice(1),) * (x.ndim - core)]
+            inputs[place] = x[(slice(1),) * (x.ndim - core)] if x.ndim > core else x
     return resized(variable.rv, inputs, (1,) * variable.batch)
 
 

@@ -91,9 +91,9 @@ def _drawn(model: Any, release: Set[str], seed: int, truth: Distribution | None 
     simulator = Simulator(natural, graph, fresh)
     count = REPLICATES * room_for(len(natural.discrete), _SLOW_ERROR if simulator.is_slow else DRAWS_ERROR)
     old = truth.replicated(count, rng) if truth else ReplicatedDraws(np.empty((count, 0)), count)
-    solved, given = (truth.graph, truth.variables(old.values)) if truth else (None, {})
+    given = truth.variables(old.values) if truth else {}
     leaves, values = simulator.draw(given, len(old.values), rng), [x.value for x in natural.latents.values()]
-    by_variable = simulator.orders(leaves, known, values, lambda x: orders_by_density(solved, x, given))
+    by_variable = simulator.orders(leaves, known, values, lambda x: orders_by_density(graph, x, leaves))
     orders = np.hstack([x.ravel() for x in by_variable])
     method = truth.method if truth and not truth.exact else DRAWN
     pool = Pooled.of_draws(method, natural, ReplicatedDraws(flat_values(natural.latents, leaves), old.ess))

@@ -16,6 +16,7 @@ from answerkey.inference.extension.witness import Point
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.from_bambi import source_of
+from answerkey.inference.graph.lower import lower
 from answerkey.inference.query.inputs import ModelInputs, Settings
 from answerkey.inference.query.quantities import VarNames, resolve, words_in
 from answerkey.inference.whatif.forecast import Forecast
@@ -45,7 +46,8 @@ class Asked(Forecast):
 
     @cached_property
     def targets(self) -> dict[str, Expr]:
-        predicted, old = super().targets, self.names
+        effects, old = self.extension.effects, self.names
+        predicted = dict(zip(effects, lower(list(effects.values()), self.extension.natural.known))) | super().targets
         by_position = replace(old.axes, dims={name: x for name, x in old.axes.dims.items() if name not in predicted})
         names = replace(old, leaves={**old.leaves, **predicted}, axes=by_position, inputs=_NewInputs(self, predicted))
         found = {}
@@ -69,7 +71,8 @@ class _NewInputs(ModelInputs):
 
     def worked_out(self, name: str, settings: Settings) -> Expr | None:
         if name not in self.predicted and _has_changed(self.asked, name):
-            raise BadInput(f"{name} is not predicted, and its fitted values would not fit the new rows or labels.")
+            cause = f"{name} is not predicted, and its fitted values would not fit the new rows or labels."
+            raise BadInput(" ".join([cause, *self.asked.extension.notes]))
         return super().worked_out(name, settings)
 
     def _at(self, name: str, settings: Settings) -> Expr | None:

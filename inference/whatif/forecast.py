@@ -143,7 +143,12 @@ class Forecast:
         """How many moments each scalar of the targets has. `probes` are PROBES of the truth's `draws`."""
         leaves = self._leaves(probes, np.random.default_rng(0))
         known = {name: x for name, x in orders_of(truth).items() if name in self._needed}
-        orders = self.simulator.orders(
-            leaves, known, list(self.targets.values()), lambda x: orders_by_density(truth.graph, x, draws)
-        )
+
+        def by_lines(x: Expr) -> Array:
+            if x.leaves.isdisjoint(self.simulator.fresh):
+                return orders_by_density(truth.graph, x, draws)
+            drawn = [twin.rv for twin in self.extension.twins if twin.rv.name in self.simulator.fresh]
+            return orders_by_density(read_model(self.extension.beside(drawn)), x, {**probes, **leaves})
+
+        orders = self.simulator.orders(leaves, known, list(self.targets.values()), by_lines)
         return np.concatenate([x.ravel() for x in orders])

@@ -17,6 +17,7 @@ from answerkey.inference.common.progress import shown
 from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
+from answerkey.inference.extension.new_data import require_one_order
 from answerkey.inference.extension.witness import POINTS
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
@@ -141,8 +142,8 @@ def predict(
     BadInput
         If the new data lack a column or do not fit the model, or the truth was loaded without its model.
     NoExactAnswer
-        If the model has no truth; if new rows cannot be drawn given its variables, as in a `pm.AR`; if the prediction
-        fails one of its checks; or if the time runs out before there is one.
+        If the model has no truth; if new rows cannot be drawn given its variables, as in a `pm.ZeroSumNormal`; if the
+        prediction fails one of its checks; or if the time runs out before there is one.
 
     Warns
     -----
@@ -204,6 +205,7 @@ def _named(fits: Any) -> dict[str, Any]:
 
 
 def _forecast(model: Any, data: Any, coords: Any, var_names: VarNames | None) -> Forecast:
+    require_one_order(data)
     forecast = Forecast.of(model, data, coords) if var_names is None else Asked.about(var_names, model, data, coords)
     if (size := sum(x.size for x in forecast.targets.values())) > MOST_PREDICTED:
         rows = next(iter(forecast.shapes.values()))[:1] or (1,)
@@ -288,6 +290,8 @@ class _TruePredictions:
                 parts.append(summarise(self.truth, [estimand], ci_prob, self.seed, deadline))
             else:
                 found = self._summarise(self.draws, own, levels_of(ci_prob))
+                if self.forecast.targets[name].kind != "f":
+                    found = found.allowing_for_unseen(min(len(self.draws), self.truth.ess))
                 parts.append(found.allowing_for(self.rare, self.in_rare[:, own]))
         return Summaries.joining(parts)
 

@@ -15,11 +15,12 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from answerkey.inference.errors import BadInput
+from answerkey.inference.errors import BadInput, first_line
 from answerkey.inference.graph.copies import rebuilt, rename
 
 CENTRED = "_centred"
 ROWS = "__obs__"  # a dimension that every model of Bambi's has
+REJECTED = (ValueError, TypeError, KeyError, IndexError, AssertionError)  # how formulae and Bambi turn data down
 
 SOURCES = weakref.WeakKeyDictionary[Any, Any]()  # the Bambi model of each PyMC one; weak, so it is never pickled
 
@@ -92,7 +93,10 @@ def as_pymc(spec: Any) -> Any:
     """A copy; the user's model is left as it is, built or not."""
     if not spec.built:
         spec = copy.copy(spec)
-        spec.build()
+        try:
+            spec.build()
+        except REJECTED as error:
+            raise BadInput(f"Bambi cannot build this model: {first_line(error)}.") from error
     model = rebuilt(spec.backend.model)
     model._from_bambi, SOURCES[model] = account(spec), spec
     if spec.family.name in ("cumulative", "sratio"):

@@ -21,12 +21,19 @@ from packaging.version import Version
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.trees import Axes, places_among, quiet
 from answerkey.inference.errors import BadInput, NoExactAnswer, listing
-from answerkey.inference.graph.from_bambi.conversion import ROWS, SOURCES, account, as_pymc, description, rows_of
+from answerkey.inference.graph.from_bambi.conversion import (
+    REJECTED,
+    ROWS,
+    SOURCES,
+    account,
+    as_pymc,
+    description,
+    rows_of,
+)
 
 _LOWEST = Version("0.21")  # the first whose parameters and response have the names that are used here
 _AGAIN = 4  # old rows that are given again, for the witness. Bambi also cannot build a model of one row
 _SAME = 1e-9  # relative and absolute: a term's value, worked out twice
-_REJECTED = (ValueError, TypeError, KeyError, IndexError, AssertionError)  # how formulae and Bambi turn data down
 
 
 def source_of(model: Any) -> Any:
@@ -141,7 +148,7 @@ class NewRows:
         try:
             with quiet():
                 tree = self.spec.predict(xr.DataTree.from_dict({"posterior": posterior}), data=rows, inplace=False)
-        except _REJECTED:  # it fails on some models that it can fit, such as those with several offsets
+        except REJECTED:  # it fails on some models that it can fit, such as those with several offsets
             return {}
         found = {
             name: tree["posterior"][name].transpose("chain", "draw", ROWS, ...).values[0] for name in self.names[1:]
@@ -211,13 +218,13 @@ def _evaluated(name: str, evaluate: Callable[[pd.DataFrame], Any], together: pd.
     """
     try:
         values = np.asarray(evaluate(together))
-    except _REJECTED as error:
+    except REJECTED as error:
         raise BadInput(f"The new data do not fit the term {name}. {error}") from error
     numbers = together.loc[:, [_is_numeric(x) for _, x in together.items()]]
     span = numbers.max() - numbers.min()
     for ends in (numbers.min(), numbers.max(), numbers.min() - span, numbers.max() + span):
         further = together.iloc[np.zeros(len(together), int)].assign(**ends)
-        with contextlib.suppress(*_REJECTED):  # as where a number is a label
+        with contextlib.suppress(*REJECTED):  # as where a number is a label
             again = np.asarray(evaluate(pd.concat([together, further], ignore_index=True)))
             if values.ndim and not _is_same(again[: len(values)], values):
                 raise _not_by_row(name)

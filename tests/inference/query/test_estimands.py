@@ -158,7 +158,7 @@ def test_a_statistic_that_cannot_be_frozen_is_not_taken_again(style):
             pm.Potential("y", -((Y - mu) ** 2))
         else:
             pm.Normal("y", mu if style == "a panel's means" else b, 1, observed=Y.reshape(t.get_value().shape))
-    with pytest.raises(ak.NoExactAnswer, match="changes others"):
+    with pytest.raises(ak.BadInput if style == "a Potential" else ak.NoExactAnswer):
         ak.exact(model).summary(EFFECT)
 
 
@@ -270,11 +270,11 @@ def test_nothing_old_stands_in_for_the_new():
         pm.Deterministic("doubled", 2 * effect, dims="site")
         pm.Normal("y", pm.Deterministic("mu", effect[g] + b * x * t, dims="row"), 1, observed=Y, dims="row")
     truth, new, sites = ak.exact(model), {"x": [1.0, 2], "t": [1.0, 1], "g": [0, 1]}, {"site": ["c", "d"]}
-    table = ak.predict(truth, new, coords=sites, var_names=["mu - b * x", "doubled[0]"])
-    assert list(table.index) == ["(mu - b * x)[0]", "(mu - b * x)[1]", "doubled[0]"]
+    table = ak.predict(truth, new, coords=sites, var_names=["mu - b * x", "doubled[0]", "effect"])
+    assert list(table.index) == ["(mu - b * x)[0]", "(mu - b * x)[1]", "doubled[0]", "effect[0]", "effect[1]"]
     old = moments([*np.eye(3)[G].T, X * T], [0, 0, 1, 0])
-    assert_moments(table, np.vstack([old, [0, 1], 2 * old]))
-    for text in ("effect[0]", "doubled['a']", "sum(mu) * mean(size)"):
+    assert_moments(table, np.vstack([old, [0, 1], 2 * old, old, [0, 1]]))
+    for text in ("effect['a']", "doubled['a']", "sum(mu) * mean(size)"):
         with pytest.raises(ak.BadInput):
             ak.predict(truth, new, coords=sites, var_names=text)
     with pytest.raises(ak.NoExactAnswer, match="drawn anew"):
@@ -314,3 +314,43 @@ def test_a_bambi_formula_with_a_factor_an_interaction_and_a_dropped_row():
     ]:
         with pytest.raises(ak.BadInput, match=message):
             truth.summary(text)
+
+
+def test_a_first_dose_is_not_taken_again_from_the_new_doses():
+    with pm.Model() as model:
+        dose = pm.Data("dose", [1.0, 2, 4, 8])
+        pm.Normal("y", pm.Deterministic("mu", pm.Normal("b") * pt.repeat(dose - dose[0], 2)), observed=Y)
+    with pytest.raises(ak.BadInput, match="statistic of dose"):
+        ak.exact(model).summary("mean(at(mu, dose=dose + 1) - mu)")
+
+
+def test_weights_pair_off_with_their_rows(trial):
+    cells, asked = {"x": pd.Series([1.0, 2], ["a", "b"]), "t": [0.0, 0]}, "sum(mu * people)"
+    table = ak.predict(trial, cells | {"people": pd.Series([3, 1], ["a", "b"])}, var_names=asked)
+    assert_moments(table, moments(TRIAL, [5 - 4 * X.mean(), 0, 0]))
+    for people in (pd.Series([1, 3], ["b", "a"]), [[3], [1]]):
+        with pytest.raises(ak.BadInput):
+            ak.predict(trial, cells | {"people": people}, var_names=asked)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Data("x", X)[:, None] * pm.Normal("b", shape=2), observed=np.c_[Y, T])
+    with pytest.raises(ak.BadInput, match="by row"):
+        ak.predict(model, {"x": [1.0, 2], "people": [3, 1]}, var_names="sum(y * people)")
+
+
+def test_an_event_that_no_draw_meets_has_an_error(trial):
+    (mean, sd), new = moments(TRIAL, [0, 1, 0], noise=1)[0], {"x": [X.mean()], "t": [1.0]}
+    row = ak.predict(trial, new, var_names=f"y[0] > {mean + 5.5 * sd}").iloc[0]
+    assert row["mean"] == 0 and row["error"] > stats.norm.sf(5.5) ** 0.5
+    row = trial.summary("w[0] * w[1] > 50").iloc[0]
+    assert row["mean"] == 0 and row["error"] > 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_bambis_faults_are_named(monkeypatch):
+    bmb = pytest.importorskip("bambi")
+    rows = pd.DataFrame({"y": Y, "arm": np.where(T, "drug", "none")})
+    with pytest.raises(ak.NoExactAnswer, match="no such label"):
+        ak.exact(bmb.Model("y ~ 0 + I(1.0 * (arm == 'drug'))", rows)).summary("mean(at(mu, arm='Drug'))")
+    monkeypatch.setattr(bmb.Model, "build", lambda self: len(5))
+    with pytest.raises(ak.BadInput, match=r"Bambi cannot build.*has no len"):
+        ak.exact(bmb.Model("y ~ arm", rows))

@@ -112,3 +112,24 @@ def test_an_answer_says_which_data_it_left_out():
     both = ak.query(waiting(), "E(rate) / prior(hours[0] > 100)")  # a prior leaves the rest of the query its data
     assert_answer(both, 6 / 400 * 4)
     assert not both.left_out
+
+
+def test_one_more_of_a_single_datum_is_at_its_old_parent():
+    with pm.Model() as model:
+        eggs = pm.Poisson("eggs", pm.Gamma("rate", 2, 0.2), observed=12)
+        pm.Binomial("hatched", eggs, pm.Beta("p", 1, 1), observed=9)
+        pm.Multinomial("votes", 10, pm.Dirichlet("shares", np.ones(3)), observed=[2, 3, 5])
+    truth = ak.exact(model)
+    assert_answer(ak.query(truth, "E(new(hatched))"), 12 * 10 / 14)
+    assert_answer(ak.query(truth, "E(new(votes)[2])"), 10 * 6 / 13)
+    with pytest.raises(ak.BadInput, match="old eggs"):
+        ak.query(truth, "E(new(hatched))", "new(eggs) == 5")
+
+
+def test_a_new_datum_is_never_without_the_old_ones():
+    with pytest.raises(ak.BadInput, match="leaves out the data"):
+        ak.query(waiting(), "new(hours) > max(hours)")
+    with pm.Model() as model:
+        pm.GaussianRandomWalk("y", mu=pm.Normal("drift"), init_dist=pm.Normal.dist(), observed=[1.0, 2, 4])
+    with pytest.raises(ak.BadInput, match="start afresh"):
+        ak.query(model, "E(new(y)[0])")

@@ -185,6 +185,9 @@ def walk(years):
 
 
 MONTHS = pd.date_range("2020-01-01", periods=11, freq="MS")
+DAYS = pd.date_range("2024-01-01", periods=11).delete(3)
+WORKING_DAYS = pd.bdate_range("2024-12-16", periods=11).delete(7)  # with Christmas off
+QUARTERS = pd.period_range("2020Q1", periods=10, freq="Q").astype(str)
 
 
 @pytest.mark.parametrize(
@@ -194,6 +197,13 @@ MONTHS = pd.date_range("2020-01-01", periods=11, freq="MS")
         (range(8), range(10), range(10)),
         (MONTHS[:8], ["2020-08-01", "2020-09-01"], [7, 8]),
         (list("abcdefgh"), ["i"], [8]),
+        (MONTHS[:8].strftime("%Y-%m"), ["2020-10", "2020-09"], [9, 8]),
+        (MONTHS[:8].strftime("%b"), ["Sep", "Oct"], [8, 9]),
+        (MONTHS[:8].strftime("%d/%m/%Y"), ["01/09/2020", "01/10/2020"], [8, 9]),
+        (DAYS[:8], DAYS[8:10], [8, 9]),
+        (WORKING_DAYS[:8], WORKING_DAYS[8:10], [8, 9]),
+        (QUARTERS[:8], QUARTERS[8:10], [8, 9]),
+        ([f"week {i}" for i in range(1, 9)], ["week 9", "week 10"], [8, 9]),
     ],
 )
 def test_a_walk_continues_by_its_labels(old, new, rows):
@@ -213,7 +223,12 @@ def test_a_changed_scalar_leaves_the_past_of_a_walk_alone():
         (range(8), [0, 1]),
         (range(17, 9, -1), [18]),
         ([1, 2, 3, 5, 6, 7, 8, 9], [14]),
-        (MONTHS[:8].strftime("%Y-%m"), ["2020-10", "2020-09"]),
+        (MONTHS[:8].strftime("%Y-%m"), ["2020-10"]),
+        ([2010, 2011, 2012, 2013, 2015, 2016, 2017, 2018], [2020]),
+        (DAYS[:8], DAYS[9:]),
+        (QUARTERS[:8], QUARTERS[9:]),
+        ([f"week {i}" for i in range(8)], ["week 10"]),
+        (list("bcdefghi"), ["a"]),
     ],
 )
 def test_labels_that_do_not_come_next_are_refused(old, new):
@@ -425,3 +440,13 @@ def test_a_group_covariate_does_not_show_how_dummies_refer_to_reordered_labels()
         pm.Normal("y", pt.eq(pm.Data("number", SITE)[:, None], np.arange(3)) @ level, NOISE, observed=Y)
     with pytest.raises(ak.BadInput, match="old labels first"):
         ak.predict(model, {"number": [0, 1], "height": HEIGHT[[2, 0, 1]]}, coords={"site": list("cab")})
+
+
+def test_a_tables_columns_are_not_taken_by_place_against_their_labels():
+    with pm.Model(coords={"term": ["x", "one"]}) as model:
+        design = pm.Data("design", np.c_[X, np.ones(8)], dims=("row", "term"))
+        pm.Normal("y", design @ pm.Normal("b", dims="term"), NOISE, observed=Y)
+    new = pd.DataFrame({"x": NEW, "one": 1.0}, index=[2, 0, 1])
+    assert_law(ak.predict(model, {"design": new}), law(np.c_[np.r_[X, NEW], np.ones(11)]))
+    with pytest.raises(ak.BadInput, match="another order"):
+        ak.predict(model, {"design": new[["one", "x"]]})

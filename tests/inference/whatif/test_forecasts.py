@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import linalg, special, stats
@@ -481,3 +482,58 @@ def test_a_fit_is_not_faulted_for_the_history_of_an_observed_series(tmp_path):
 def test_a_quantity_of_the_forecast_keeps_the_dependence_between_its_steps():
     table = ak.predict(latent(), {}, coords=AHEAD, var_names={"rise": "level[2] - level[0]"})
     assert_law(table, ([0.0], 0.6 * np.sqrt([2])), "rise")
+
+
+def local_level(beside=lambda level: 0):
+    with pm.Model(coords=YEARS) as model:
+        level = pm.GaussianRandomWalk("level", sigma=0.6, init_dist=start(), dims="year")
+        pm.Normal("y", level + beside(level), NOISE, observed=Y, dims="year")
+    return model
+
+
+def test_a_trend_does_not_start_again_in_as_many_new_years_as_old():
+    with pytest.raises(ak.BadInput, match="none for the new"):
+        ak.predict(local_level(lambda _: pm.Normal("b") * np.arange(8)), {}, coords={"year": range(2018, 2026)})
+
+
+def test_an_output_of_a_series_does_not_start_again_at_the_first_new_year():
+    with local_level() as model:
+        level = model["level"]
+        pm.Deterministic("since", level - level[0])
+        pm.Deterministic("anomaly", level - level.mean())
+        pm.Deterministic("growth", pt.concatenate([[0.0], pt.diff(level)]))
+        pm.Deterministic("lag", level[pt.maximum(pt.arange(level.shape[0]) - 1, 0)], dims="year")
+        pm.Deterministic("doubled", 2 * level)
+    table = ak.predict(model, {}, coords=AHEAD)
+    assert {label.partition("[")[0] for label in table.index} == {"y", "level", "doubled"}
+    assert_law(table, 2 * np.array(given(recursion()[0], new_noise=0)), "doubled")
+
+
+def test_a_ratio_of_new_values_has_a_mean_only_if_it_is_bounded_or_its_divisor_keeps_from_zero():
+    table = ak.predict(local_level(), {}, coords=AHEAD, var_names=["y[1] / y[0]", "1 / (1 + exp(y[0]))"])
+    assert list(np.isfinite(table["mean"])) == [False, True]
+    with pm.Model() as model:
+        pm.Exponential("wait", pm.Gamma("rate", 2, 1) * pm.Data("x", Y), observed=Y)
+    table = ak.predict(model, {"x": [1.0, 1]}, var_names={"odds": "wait[1] / wait[0]", "share": "wait[1] / sum(wait)"})
+    assert np.isnan(table["mean"]["odds"])
+    assert_law(table, np.array([[0.5], [12**-0.5]]), "share")
+
+
+@pytest.mark.parametrize("kind", ["steps with labels of their own", "a scan from an unknown start"])
+def test_a_walk_that_is_written_out(kind):
+    with pm.Model(coords=YEARS | {"step": range(2011, 2018)}) as model:
+        first, steps = pm.Normal("first", 0, 5), pm.Normal("steps", 0, 0.6, dims="step")
+        later = first + steps.cumsum()
+        if kind.startswith("a scan"):
+            later = pytensor.scan(lambda step, level: level + step, [steps], [first], return_updates=False)
+        pm.Normal("y", pt.concatenate([first[None], later]), NOISE, observed=Y, dims="year")
+    assert_law(ak.predict(model, {}, coords=AHEAD | {"step": AHEAD["year"]}), given(recursion()[0]))
+
+
+def test_a_process_with_a_known_error_for_each_datum():
+    errors = np.linspace(0.2, 1, 11)
+    with pm.Model() as model:
+        cov = 4 * pm.gp.cov.ExpQuad(1, 2.0)(pm.Data("x", PLACES[:8, None])) + pt.diag(pm.Data("se", errors[:8]) ** 2)
+        pm.MvNormal("y", pm.Normal("c") * np.ones(8), cov, observed=Y)
+    right = given(1 + kernel(PLACES) + np.diag(errors**2), noise=0, new_noise=0)
+    assert_law(ak.predict(model, {"x": PLACES[8:, None], "se": errors[8:]}), right)
