@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
@@ -118,16 +119,21 @@ def read(dims: Dimensions, data: Any, coords: Any) -> NewData:
     for variable in dims.observed:
         reader.choose_rows(variable)
     for x in values:
-        for dimension, axis in zip(dims.of(x), getattr(data[x.name], "axes", ())):
+        for dimension, axis in zip(dims.of(x), _axes(data[x.name])):
             _require_order(x.name, axis, reader.labels_of(dimension))
     return NewData({x: reader.translated(x) for x in values}, reader.checked())
 
 
-def require_one_order(data: Any) -> None:
-    """pandas would line Series up by their labels, and a model lines them up by place."""
-    series = {name: x for name, x in data.items() if isinstance(x, pd.Series)} if isinstance(data, Mapping) else {}
-    for name, x in series.items():
-        _require_order(name, x.index, [other.index for other in series.values()])
+def _axes(given: Any) -> Sequence[pd.Index]:
+    """The labels of a Series, a DataFrame or a DataArray."""
+    return list(map(given.get_index, given.dims)) if isinstance(given, xr.DataArray) else getattr(given, "axes", ())
+
+
+def require_one_order(data: Any, coords: Any) -> None:
+    """pandas would line columns up by their labels, and a model lines them up by place."""
+    rows = {name: axis for name, x in data.items() for axis in _axes(x)[:1]} if isinstance(data, Mapping) else {}
+    for name, axis in rows.items():
+        _require_order(name, axis, [*(coords or {}).values(), *rows.values()])
 
 
 def _require_order(name: str, labels: pd.Index, orders: Iterable[Sequence[Any]]) -> None:
@@ -351,8 +357,13 @@ def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
 def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     """The rank of each new label of a series. One step of the model is one label, so none may be passed over."""
     before = pd.Index(old)
-    if before.inferred_type == "string" and (read := _as_times([*old, *new])) is not None:
-        before, after = read[: len(old)], read[len(old) :]
+    # A leading number could be the day or the month, and pandas reads no quarters.
+    text = ["" if re.match(r"\d\d?\W|.*Q", str(x), re.I) else str(x) for x in (*old, *new)]
+    dates = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
+    if before.inferred_type == "string" and dates.is_unique and not dates.hasnans:
+        before, after = dates[: len(old)], dates[len(old) :]
+    elif isinstance(before, pd.TimedeltaIndex):
+        before, after = before.total_seconds(), pd.to_timedelta(new, errors="coerce").total_seconds()
     elif before.inferred_type in ("date", "datetime", "datetime64"):
         before, after = pd.DatetimeIndex(old), pd.to_datetime(pd.Index(new), errors="coerce")
     elif isinstance(before, pd.PeriodIndex) and isinstance(after := pd.Index(new), pd.PeriodIndex):
@@ -364,8 +375,7 @@ def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     rising = before.is_monotonic_increasing
     if after is None or not new or not (rising or before.is_monotonic_decreasing):
         follows, ranks = bool((np.diff((places < 0).astype(int)) >= 0).all()), np.arange(len(new))
-        if after is None and _is_sorted_text(old):
-            follows &= _is_sorted_text([*old, *new])
+        follows &= after is not None or _text_follows([*old, *new], len(old))
     else:
         order = after.argsort()[:: 1 if rising else -1]
         every, ranks = before.append(after[order]), order.argsort()
@@ -379,18 +389,18 @@ def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     return np.asarray(ranks)
 
 
-def _as_times(labels: list[Any]) -> pd.Index | None:
-    """Text such as "week 9", "2024Q1" or "2024-03-01", as numbers or dates. None if some of it is neither."""
-    text = pd.Index(labels).astype(str)
-    numbers = pd.to_numeric(text.str.removeprefix(text[0].rstrip("0123456789")), errors="coerce")
-    dates = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    return next((x for x in (dates, numbers) if not x.hasnans and x.is_unique), None)
-
-
-def _is_sorted_text(labels: list[Any]) -> bool:
-    """With the numbers in them read as numbers, so that week 10 follows week 9."""
-    keys = [[int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(label)))] for label in labels]
-    return keys == sorted(keys)
+def _text_follows(labels: list[Any], count: int) -> bool:
+    """After the first `count`, the numbers in them take a step that they took before, or carry, as week 52 does."""
+    texts = list(map(str, labels))
+    numbers = [tuple(map(int, re.findall(r"\d+", x))) for x in texts]
+    if count < 2 or not all(numbers):
+        return count < 2 or texts == sorted(texts) or texts[:count] != sorted(texts[:count])
+    places = pd.DataFrame(numbers).dropna(axis=1).to_numpy()
+    steps = np.diff(places, axis=0)
+    wraps = (places[:-1] == np.maximum.accumulate(places)[:-1]) & (places[1:] <= 1)
+    carries = (steps.max(axis=1) == 1) & (steps.min(axis=1) < 0) & (wraps | (steps >= 0)).all(axis=1)
+    seen = set(map(tuple, steps[: count - 1]))
+    return all(carries[i] or tuple(steps[i]) in seen for i in range(count - 1, len(steps)))
 
 
 def _has_no_wider_gap(labels: pd.Index, count: int) -> bool:
@@ -401,7 +411,7 @@ def _has_no_wider_gap(labels: pd.Index, count: int) -> bool:
     old, new = np.split(np.abs(np.diff(labels.to_numpy())), [count - 1])
     usual = np.sort(old)[(len(old) - 1) // 2] if count > 1 else new.max()
     is_daily = isinstance(labels, pd.DatetimeIndex) and usual < _DAY * _SKIPPED
-    has_breaks = is_daily and (usual < _DAY or not {5, 6} <= set(pd.DatetimeIndex(labels).dayofweek))
+    has_breaks = is_daily and (usual < _DAY or not {5, 6} <= set(pd.DatetimeIndex(labels).day_of_week))
     return bool(new.max() <= old.max(initial=usual) if has_breaks else new.max() < _SKIPPED * usual)
 
 

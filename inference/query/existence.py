@@ -130,6 +130,7 @@ def _may_vanish(root: Expr) -> tuple[list[Expr], list[Expr]]:
     divisors = ex.walk(x.args[1 if x.op == "truediv" else 0] for x in dividing)
     parts = [x for x in divisors if x.kind != "b" and x.op not in ("take", "reshape")]
     parts += [x for x in every if x.op in ("tan", "gamma", "psi")]
+    parts += [x.args[0] for x in every if x.op == "log" and any(y.op == "leaf" and y.kind == "i" for y in ex.walk([x]))]
     inverted = [x.args[0] for x in every if x.op in ("solve", "inverse", "opaque")]
     matrices = [x for x in inverted if len(x.shape) > 1 and x.shape[-1] == x.shape[-2]]
     return [x for x in parts if x.leaves], [x for x in matrices if x.leaves]

@@ -11,7 +11,6 @@ import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 
 from answerkey.inference.errors import BadInput, Unreadable, listing
-from answerkey.inference.extension.twins import CONTINUED
 from answerkey.inference.extension.witness import POINTS
 from answerkey.inference.graph.ancestral import prior_draws
 from answerkey.inference.graph.copies import UNFIT, rebuilt, resized
@@ -22,6 +21,8 @@ from answerkey.inference.graph.model import Factor, Graph, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.query.inputs import SAME
 from answerkey.inference.solve.problem import read_graph
+
+_SHARES = ("Multinomial", "DirichletMultinomial", "Dirichlet")  # laws under which a lone vector is one datum
 
 
 def with_new_data(model: Any, names: Sequence[str]) -> Any:
@@ -35,7 +36,7 @@ def with_new_data(model: Any, names: Sequence[str]) -> Any:
         if name not in observed:
             raise BadInput(f"new() takes an observed variable, and {name} is none; there are {listing(observed, 12)}.")
         variable = observed[name]
-        if variable.family in CONTINUED and not variable.batch:
+        if variable.node.ndim and not variable.batch and variable.family not in _SHARES:
             raise BadInput(f"{name} is one series or process, so new({name}) would start afresh. Use predict.")
         if parents := [x for x in names if x != name and copy.named_vars.get(x) in dims.read_by([variable.node])]:
             raise BadInput(f"new({name}) is at the old {listing(parents)}, and not at a new one. Use predict.")

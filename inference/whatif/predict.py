@@ -205,8 +205,8 @@ def _named(fits: Any) -> dict[str, Any]:
 
 
 def _forecast(model: Any, data: Any, coords: Any, var_names: VarNames | None) -> Forecast:
-    require_one_order(data)
     forecast = Forecast.of(model, data, coords) if var_names is None else Asked.about(var_names, model, data, coords)
+    require_one_order(data, coords)
     if (size := sum(x.size for x in forecast.targets.values())) > MOST_PREDICTED:
         rows = next(iter(forecast.shapes.values()))[:1] or (1,)
         raise BadInput(

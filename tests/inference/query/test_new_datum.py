@@ -131,5 +131,7 @@ def test_a_new_datum_is_never_without_the_old_ones():
         ak.query(waiting(), "new(hours) > max(hours)")
     with pm.Model() as model:
         pm.GaussianRandomWalk("y", mu=pm.Normal("drift"), init_dist=pm.Normal.dist(), observed=[1.0, 2, 4])
-    with pytest.raises(ak.BadInput, match="start afresh"):
-        ak.query(model, "E(new(y)[0])")
+        pm.MvStudentT("curve", nu=5, mu=pm.Normal("m"), scale=1 + np.eye(3), observed=[1.0, 2, 4])
+    for name in ("y", "curve"):
+        with pytest.raises(ak.BadInput, match="start afresh"):
+            ak.query(model, f"E(new({name})[0])")

@@ -6,6 +6,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 
 import answerkey as ak
 from answerkey.inference.extension import extended
@@ -201,6 +202,9 @@ QUARTERS = pd.period_range("2020Q1", periods=10, freq="Q").astype(str)
         (MONTHS[:8].strftime("%b"), ["Sep", "Oct"], [8, 9]),
         (MONTHS[:8].strftime("%d/%m/%Y"), ["01/09/2020", "01/10/2020"], [8, 9]),
         (DAYS[:8], DAYS[8:10], [8, 9]),
+        ([f"{day:02}/03/2024" for day in range(4, 12)], ["12/03/2024", "13/03/2024"], [8, 9]),
+        ([(2024, week) for week in range(45, 53)], [(2025, 1), (2025, 2)], [8, 9]),
+        (pd.to_timedelta(np.arange(8), "h"), pd.to_timedelta([8], "h"), [8]),
         (WORKING_DAYS[:8], WORKING_DAYS[8:10], [8, 9]),
         (QUARTERS[:8], QUARTERS[8:10], [8, 9]),
         ([f"week {i}" for i in range(1, 9)], ["week 9", "week 10"], [8, 9]),
@@ -227,8 +231,13 @@ def test_a_changed_scalar_leaves_the_past_of_a_walk_alone():
         ([2010, 2011, 2012, 2013, 2015, 2016, 2017, 2018], [2020]),
         (DAYS[:8], DAYS[9:]),
         (QUARTERS[:8], QUARTERS[9:]),
+        (QUARTERS[:8], ["2022Q4"]),
+        (QUARTERS[1:9], ["2023Q1"]),
         ([f"week {i}" for i in range(8)], ["week 10"]),
         (list("bcdefghi"), ["a"]),
+        ([f"20{i}/{i + 1}" for i in range(10, 18)], ["2020/21"]),
+        ([(year, quarter) for year in (2020, 2021) for quarter in (1, 2, 3, 4)], [(2022, 3)]),
+        (pd.to_timedelta(np.arange(8), "h"), pd.to_timedelta([10], "h")),
     ],
 )
 def test_labels_that_do_not_come_next_are_refused(old, new):
@@ -448,5 +457,6 @@ def test_a_tables_columns_are_not_taken_by_place_against_their_labels():
         pm.Normal("y", design @ pm.Normal("b", dims="term"), NOISE, observed=Y)
     new = pd.DataFrame({"x": NEW, "one": 1.0}, index=[2, 0, 1])
     assert_law(ak.predict(model, {"design": new}), law(np.c_[np.r_[X, NEW], np.ones(11)]))
-    with pytest.raises(ak.BadInput, match="another order"):
-        ak.predict(model, {"design": new[["one", "x"]]})
+    for swapped in (new[["one", "x"]], xr.DataArray(new[["one", "x"]])):
+        with pytest.raises(ak.BadInput, match="another order"):
+            ak.predict(model, {"design": swapped})

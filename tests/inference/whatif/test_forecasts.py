@@ -537,3 +537,18 @@ def test_a_process_with_a_known_error_for_each_datum():
         pm.MvNormal("y", pm.Normal("c") * np.ones(8), cov, observed=Y)
     right = given(1 + kernel(PLACES) + np.diag(errors**2), noise=0, new_noise=0)
     assert_law(ak.predict(model, {"x": PLACES[8:, None], "se": errors[8:]}), right)
+
+
+def test_weights_are_not_taken_by_place_against_the_new_labels():
+    weights = pd.Series([0.8, 0.9, 1], [2020, 2019, 2018])
+    with pytest.raises(ak.BadInput, match="another order"):
+        ak.predict(local_level(), {"weight": weights}, coords=AHEAD, var_names="sum(y * weight)")
+
+
+def test_the_log_of_a_new_count_has_no_mean_however_rare_a_zero_is():
+    with pm.Model() as model:
+        pm.Poisson("n", pm.Gamma("rate", 20, 1) * pm.Data("hours", [1.0, 2]), observed=[20, 40])
+    table = ak.predict(model, {"hours": [2.0]}, var_names=["log(n[0])", "log(n[0] + 1)"])
+    counts = np.arange(400)
+    assert np.isnan(table["mean"].iloc[0])
+    assert table["mean"].iloc[1] == pytest.approx(stats.nbinom.pmf(counts, 80, 2 / 3) @ np.log1p(counts), abs=0.01)
