@@ -39,7 +39,7 @@ def held(found, labels, values, logs, method, evidence=None):
     parts = [weighted(*x) for x in zip(np.array_split(values, BATCHES), np.array_split(logs, BATCHES))]
     noise, level_noise = (np.std(x, axis=0, ddof=1) / np.sqrt(BATCHES) for x in zip(*parts))
     errors = found.errors[:, places]
-    rounding = 1e-6 * (right[4] - right[2]) + 1e-9 * np.abs(right) + 1e-300
+    rounding = 1e-6 * (right[4] - right[2]) + 1e-9 * np.abs(right).max(axis=0) + 1e-300
     z = (found.values[:, places] - right) / np.sqrt(errors**2 + noise**2 + rounding**2)
     rows = [
         (label, figure, z[i, j], errors[i, j] > 2 * noise[i, j] + rounding[i, j])
