@@ -126,7 +126,7 @@ def compare(
         - psis_verdict: "agrees" if the gap is within 0.1; "differs" if it is beyond that by 3 Monte Carlo errors;
           "ungraded" if `loo` is NaN; and otherwise "inconclusive".
 
-        `loo` and PSIS stop at 10,000 rows, and the least-squares scores need one noise level for all rows.
+        `loo` and PSIS stop at 10,000 rows, and the least-squares scores need one noise level and unbounded weights.
 
         With `loo`, every model gets `loo` and the PSIS columns, and these:
 

@@ -15,6 +15,7 @@ import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.errors import BadInput, listing
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,17 @@ def places_among(labels: Sequence[Any], asked: Sequence[Any]) -> Array:
     by_value = {value(x): i for i, x in enumerate(labels)}
     by_text = {text(x): i for i, x in enumerate(labels)}
     return np.array([by_value.get(value(x), by_text.get(text(x), -1)) for x in asked], int)
+
+
+def labelled_axes(name: str, given: Any, dims: Sequence[str], coords: Mapping[str, Any]) -> list[pd.Index]:
+    """The labels that pandas or xarray gives each axis. Raises BadInput if they show another order than `dims`."""
+    axes = [given.get_index(x) for x in given.dims] if isinstance(given, xr.DataArray) else getattr(given, "axes", [])
+    for own, axis in zip(dims, axes) if len(axes) == len(dims) else ():
+        labels = None if isinstance(axis, pd.RangeIndex) else set(axis)
+        meant = [dim for dim in dims if dim and (dim == axis.name or labels == set(coords.get(dim) or ()))]
+        if meant and own not in meant:
+            raise BadInput(f"{name} has its axes in another order. Give them as {listing(map(str, dims))}.")
+    return axes
 
 
 @contextlib.contextmanager

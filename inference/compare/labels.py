@@ -7,6 +7,7 @@ term of the likelihood. Where the model does not show which row a term came from
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.trees import labelled_axes
 from answerkey.inference.compare.joint import SERIES
 from answerkey.inference.compare.provenance import arrays_in, pointwise, reads, shuffles, stored
 from answerkey.inference.errors import BadInput, Unreadable, listing
@@ -34,8 +36,8 @@ _DATE = re.compile(r"(?<![\d.])(1[89]|2[01])\d\d(?!\d)(([-/: T]|[- ]?[QMW])\d+)*
 def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
     """The group of each row of the factors, and the groups' labels in order of first appearance."""
     for given in by.values() if isinstance(by, Mapping) else [by]:
-        if isinstance(given, pd.Series) and from_bambi.fitted_rows(model) is None:
-            _require_models_order(given.index, model, factors)
+        for name in (x.name for x in factors if from_bambi.fitted_rows(model) is None):
+            _require_models_order(given, model, _dims_of(model, name))
     if isinstance(by, str):
         labels, rows = _named(by, model, graph, factors)
     elif isinstance(by, Mapping):
@@ -151,13 +153,18 @@ def _as_labels(given: Any) -> Array:
     """As objects. NumPy alone would turn dates and durations in nanoseconds into whole numbers."""
     if isinstance(dtype := getattr(given, "dtype", None), np.dtype) and dtype.kind in "mM":
         return np.reshape(pd.Index(np.ravel(given)).to_numpy(object), np.shape(given))
-    return np.asarray(given, object)
+    return np.asarray(given.tolist() if np.ma.isMaskedArray(given) else given, object)  # a masked label is None
 
 
-def _require_models_order(index: pd.Index, model: Any, factors: Sequence[Factor]) -> None:
-    for dim in {dim for x in factors for dim in model.named_vars_to_dims.get(x.name, ()) if model.coords.get(dim)}:
-        if set(index) == set(model.coords[dim]) and list(index) != list(model.coords[dim]):
+def _require_models_order(given: Any, model: Any, dims: Sequence[str]) -> None:
+    """Labels are taken by place, so their own axes must not say otherwise."""
+    coords = {dim: list(model.coords.get(dim) or ()) for dim in dims}
+    for axis, dim in product(labelled_axes("`by`", given, dims, coords), dims):
+        if set(axis) == set(coords[dim]) and list(axis) != coords[dim]:
             raise BadInput(f"The index of `by` has the labels of {dim} in another order. Put it in the model's order.")
+    is_zipped = isinstance(given, list) and any(isinstance(x, tuple) for x in given)
+    if is_zipped or (isinstance(given, pd.DataFrame) and given.shape[1] > 1 and list(given) not in coords.values()):
+        raise BadInput("Join the columns of `by` into one label for each row; or give an array, to label each cell.")
 
 
 def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Any, Array]:
@@ -192,9 +199,12 @@ def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tu
 
 def _along_dims(model: Any, graph: Graph, factor: Factor) -> dict[str, Array]:
     """Each term's place along each named dimension."""
-    name, (shape, rows) = factor.name, _before_imputing(graph, factor)
-    dims = model.named_vars_to_dims.get(name) or model.named_vars_to_dims.get(name.removesuffix(IMPUTED), ())
-    return {dim: places.ravel()[rows] for dim, places in zip(dims, np.indices(shape)) if dim}
+    shape, rows = _before_imputing(graph, factor)
+    return {dim: places.ravel()[rows] for dim, places in zip(_dims_of(model, factor.name), np.indices(shape)) if dim}
+
+
+def _dims_of(model: Any, name: str) -> Any:
+    return model.named_vars_to_dims.get(name) or model.named_vars_to_dims.get(name.removesuffix(IMPUTED), ())
 
 
 def _before_imputing(graph: Graph, factor: Factor) -> tuple[Shape, Array]:

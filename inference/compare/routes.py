@@ -88,9 +88,11 @@ class Regression:
         return np.where(settled & (shares[nodes.weights < _OUTERMOST].sum(axis=0) < ROW_ERROR), -total, np.nan)
 
     def least_squares_scores(self, folds: int) -> dict[str, float]:
-        """Empty unless all rows have one noise level, which least squares assumes."""
-        design, target, noise = self.design, self.target, self.factor.params[1]
-        if noise.size > 1 and (noise.leaves or np.ptp(noise.detail) > 0):
+        """Empty unless all rows have one noise level and the weights may be any numbers, as least squares assumes."""
+        design, target, graph = self.design, self.target, self.solution.graph
+        noise, weights = self.factor.params[1], [graph.latents[name] for name in self.factor.params[0].leaves]
+        is_bounded = graph.potentials or any(x.link != "identity" or x.constrained for x in weights)
+        if is_bounded or (noise.size > 1 and (noise.leaves or np.ptp(noise.detail) > 0)):
             return {}
         aic, bic = least_squares.criteria(design, target)
         rms = least_squares.loo_rms(design, target), least_squares.fold_rms(design, target, folds)

@@ -208,8 +208,8 @@ def require_same_support(graph: Graph, changed: Any, priors: Priors) -> None:
             continue
         if old.leaf.shape != new.leaf.shape or not _same_ends(graph, other, name):
             raise BadInput(
-                f"The prior for {name} has another support: a {new.prior.family} does not allow the same values as the "
-                f"model's {old.prior.family}. Change the model itself, or truncate the prior."
+                f"The prior for {name} has another support: a {new.prior.family} is not shown to allow the same values "
+                f"as the model's {old.prior.family}. Change the model itself, or truncate the prior."
             )
 
 

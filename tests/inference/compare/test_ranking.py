@@ -221,3 +221,11 @@ def test_rows_that_one_model_reorders_within_ties_are_not_paired():
 
     with pytest.raises(ak.BadInput, match="same order"):
         ak.compare({"plain": line([0, 1, 2, 3]), "sorted": line([1, 0, 3, 2])}, loo=True)
+
+
+@pytest.mark.parametrize("bounded", [pm.HalfNormal, pm.ZeroSumNormal])
+def test_least_squares_is_not_taken_for_the_best_fit_of_bounded_weights(bounded):
+    table = ak.compare({"free": polynomial(1), "bounded": polynomial(1, prior=lambda n: bounded("w", 4, shape=n))})
+    residuals = Y - np.polyval(np.polyfit(X, Y, 1), X)
+    assert table.loc["free", "aic"] == approx(stats.norm.logpdf(residuals, 0, residuals.std()).sum() - 3)
+    assert table.loc["bounded", ["aic", "bic"]].isna().all()

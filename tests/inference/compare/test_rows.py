@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from pytest import approx
 from scipy import special, stats
 
@@ -408,3 +409,17 @@ def test_a_change_from_a_centred_baseline_is_refused_with_a_remedy_that_works():
     with pytest.raises(ak.BadInput, match="several arrays"):
         ak.loo(changes(worked_out=False))
     assert np.isfinite(ak.loo(changes(worked_out=True)).elpd)
+
+
+def test_a_table_of_labels_is_lined_up_with_the_data_or_refused():
+    y, labels = np.r_[SERIES, 2].reshape(3, 3), np.array([[0, 0, 1], [1, 1, 2], [2, 0, 2]])
+    with pm.Model(coords={"site": list("cab"), "year": [1, 2, 3]}) as model:
+        pm.Normal("y", pm.Normal("u", dims="site")[:, None], observed=y, dims=("site", "year"))
+    right = gaussian(y.ravel(), np.kron(np.eye(3), np.ones((3, 3))) + np.eye(9), labels.ravel())
+    frame, array = pd.DataFrame(labels, list("cab"), [1, 2, 3]), xr.DataArray(labels, dims=("site", "year"))
+    for by in (frame, array):
+        assert_groups(ak.loo(model, by), right)
+    keys = pd.DataFrame(labels, columns=["region", "size", "owner"])
+    for by in (frame.sort_index(), frame.T, array.T, keys, list(zip(*labels)), np.ma.masked_equal(labels, 2)):
+        with pytest.raises(ak.BadInput):
+            ak.loo(model, by)
