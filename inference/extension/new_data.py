@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.trees import places_among
+from answerkey.inference.common.trees import labelled_axes, places_among
 from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.dimensions import (
     SERIES,
@@ -119,19 +118,17 @@ def read(dims: Dimensions, data: Any, coords: Any) -> NewData:
     for variable in dims.observed:
         reader.choose_rows(variable)
     for x in values:
-        for dimension, axis in zip(dims.of(x), _axes(data[x.name])):
+        names = dims.model.named_vars_to_dims.get(x.name, ())
+        axes = labelled_axes(f"The new {x.name}", data[x.name], names, {**dims.model.coords, **labels})
+        for dimension, axis in zip(dims.of(x), axes):
             _require_order(x.name, axis, reader.labels_of(dimension))
     return NewData({x: reader.translated(x) for x in values}, reader.checked())
 
 
-def _axes(given: Any) -> Sequence[pd.Index]:
-    """The labels of a Series, a DataFrame or a DataArray."""
-    return list(map(given.get_index, given.dims)) if isinstance(given, xr.DataArray) else getattr(given, "axes", ())
-
-
 def require_one_order(data: Any, coords: Any) -> None:
     """pandas would line columns up by their labels, and a model lines them up by place."""
-    rows = {name: axis for name, x in data.items() for axis in _axes(x)[:1]} if isinstance(data, Mapping) else {}
+    columns = data.items() if isinstance(data, Mapping) else ()
+    rows = {name: axis for name, x in columns for axis in labelled_axes(name, x, (), {})[:1]}
     for name, axis in rows.items():
         _require_order(name, axis, [*(coords or {}).values(), *rows.values()])
 

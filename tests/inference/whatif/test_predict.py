@@ -198,3 +198,14 @@ def test_bambi_with_a_transform_and_new_groups(rows):
     assert not model.built and len(model.parameters["mu"].terms["1|g"].groups) == 2
     with pytest.raises(ak.BadInput, match="one column named g"):
         ak.predict(model, new[["x"]])
+
+
+def test_a_square_table_whose_labels_show_that_it_is_transposed_is_refused():
+    design, new = np.c_[X, X**2], pd.DataFrame([[1.0, 3], [2, 5]], columns=["x", "square"])
+    with pm.Model(coords={"row": range(4), "term": list(new)}) as model:
+        mean = pm.Data("design", design, dims=("row", "term")) @ pm.Normal("w", dims="term")
+        pm.Normal("y", mean, 1, observed=Y, dims="row")
+    mean, variance = gaussian(design, [1, 1], 1, new.to_numpy())
+    assert_right(ak.predict(model, {"design": new}), mean, variance + 1)
+    with pytest.raises(ak.BadInput, match="axes in another order"):
+        ak.predict(model, {"design": new.T})
