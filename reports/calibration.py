@@ -7,6 +7,7 @@ from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.common.thresholds import CALIBRATION_LEVEL
 from answerkey.reports.checks import by_arviz
 from answerkey.reports.figures import Figure
+from answerkey.reports.panels import name_of
 from answerkey.reports.plots import colour
 from answerkey.reports.report import Making, Report, render
 from answerkey.reports.results import Results, frame
@@ -24,14 +25,18 @@ def _rank_plots(result: Calibration, count: int) -> list[Figure]:
         "xlabel": {"text": "rank of the true value among the draws"},
         "ylabel": {"text": "excess share"},
     }
-    for name, row in result.table[:count].iterrows():
-        tree = az.from_dict({"prior_sbc": {name.replace("/", "∕"): result.ranks[name].to_numpy()[None]}})
+    for scalar, row in result.table[:count].iterrows():
+        name = name_of(scalar, result.model)
+        tree = az.from_dict({"prior_sbc": {name.replace("/", "∕"): result.ranks[scalar].to_numpy()[None]}})
         options = {"envelope_prob": 1 - level, "visuals": visuals}
         found.append(by_arviz(az.plot_ecdf_pit, tree, f"Ranks of {name}", finding(name, row), 2.8, **options))
     return found
 
 
 class CalibrationReport(Report[Calibration]):
+    def label(self, text: str) -> str:
+        return name_of(text, self.result.model)
+
     def results(self) -> Results:
         result = self.result
         return {
@@ -50,7 +55,8 @@ class CalibrationReport(Report[Calibration]):
 
     def page(self, making: Making) -> str:
         title, plots = f"Calibration of {self.result.name}", _rank_plots(self.result, _ON_A_PAGE)
-        return render("calibration.html", result=self.result, making=making, title=title, plots=plots)
+        return render("calibration.html", result=self.result, making=making, title=title, plots=plots, label=self.label)
 
     def notebook(self) -> str:
-        return render("notebook.html", calibration=self.result, figures=_rank_plots(self.result, _IN_A_NOTEBOOK))
+        plots = _rank_plots(self.result, _IN_A_NOTEBOOK)
+        return render("notebook.html", calibration=self.result, figures=plots, label=self.label)

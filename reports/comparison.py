@@ -67,7 +67,7 @@ def _parameters(fit: Any, model: Any) -> list[_Rows]:
     return found
 
 
-def _fits(result: Comparison) -> list[_Fit]:
+def _fits(result: Comparison, true: pd.DataFrame | None) -> list[_Fit]:
     samplers = [name for name, fit in result.fits.items() if not diagnostics.is_independent(fit)]
     found = []
     for name, grade in result.grades.items():
@@ -76,7 +76,8 @@ def _fits(result: Comparison) -> list[_Fit]:
         if name in samplers[MOST_SAMPLERS:]:
             drawn.append(Figure("No plots", f"Only the first {MOST_SAMPLERS} samplers' chains are drawn.", "", None))
         drawn += filter(None, [checks.elbo_trace(name, tree, result.reference)])
-        worst = _Rows.of(_graded(grade), result.model)
+        table = _graded(grade)
+        worst = _Rows.of(table if true is None else table.join(true["from_draws"]), result.model)
         settings = words.settings(grade.settings, independent=name not in samplers)
         found.append(_Fit(name, grade, settings, worst, _parameters(tree, result.model), drawn))
     return found
@@ -215,7 +216,7 @@ class ComparisonReport(Report[Comparison]):
             "open_panels": OPEN_PANELS,
             "arrows": any(max(x) >= panels.NOTED for marginal in marginals for x in marginal.beyond.values()),
             "smooth": [marginal for marginal in marginals if not marginal.stated],
-            "fits": _fits(result),
+            "fits": _fits(result, self.true),
             "predictions": model and checks.predictive_plots(result),
         }
 
@@ -273,7 +274,7 @@ class GradeReport(Report[Grade]):
             curves.marginal(x, {"draws": grade}, None, None) for x in curves.worst_labels([grade], OPEN_PANELS)
         )
         drawn = [panels.panel(marginal, None, "truth") for marginal in marginals if marginal]
-        return render("notebook.html", grade=grade, worst=curves.worst_first(grade.table), figures=drawn)
+        return render("notebook.html", grade=grade, worst=curves.worst_first(grade.table), figures=drawn, label=str)
 
 
 @dataclass

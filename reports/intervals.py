@@ -23,10 +23,12 @@ def centre(found: Summaries) -> Array:
 
 
 def tidied(table: pd.DataFrame) -> pd.DataFrame:
-    """For reading: an error has two digits, and what is zero but for rounding is zero."""
+    """For reading: an error has two digits, and the figures in its row end where it starts."""
     noise = _ROUNDING * (table["upper"] - table["lower"])
+    pairs = list(zip(table.to_dict("records"), np.fmax(table["error"], noise)))
+    rounded = {name: [words.rough(row, name, error) for row, error in pairs] for name in FIGURES if name in table}
     error = table["error"].map(lambda x: float(f"{x:.2g}"))
-    return table.assign(mean=table["mean"].mask(table["mean"].abs() < noise, 0.0), error=error.mask(error < noise, 0.0))
+    return table.assign(**rounded, error=error.mask(error < noise, 0.0))
 
 
 def headed(table: pd.DataFrame, ci_prob: float) -> pd.DataFrame:

@@ -88,7 +88,7 @@ class LooReport(Report[LeaveOneOut]):
             return f"Some values are missing, so there is no true {score}."
         return (
             f"The true {score} is {result.elpd:,.2f}, with a standard error of {result.se:,.2f} over the data. "
-            f"Its numerical error is {result.error:.1g}."
+            f"Its numerical error is {words.number(result.error, 1)}."
         ).replace(" -", " −")
 
     def _labelled(self) -> pd.DataFrame:

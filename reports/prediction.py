@@ -12,7 +12,9 @@ from rich.console import Console
 
 from answerkey.inference import curves
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.trees import Axes as Labels
 from answerkey.inference.errors import listing
+from answerkey.inference.posterior.labels import with_labels
 from answerkey.inference.query.estimates import MEAN
 from answerkey.inference.whatif.predict import TOLERANCE, Prediction
 from answerkey.reports import figures, intervals, panels, plots, terminal, words
@@ -52,6 +54,15 @@ def _inputs(result: Prediction) -> pd.DataFrame:
     return pd.concat(parts)
 
 
+def _reasons(result: Prediction) -> dict[str, str]:
+    """Each fit's, with the labels of the new rows, which are not the model's own."""
+    named = result.truth.model.named_vars_to_dims
+    first = {name: f"{named.get(name, [None])[0] or 'label'}__{name}" for name in result.row_labels}
+    dims = {name: [dim, *[None] * (len(result.shapes[name]) - 1)] for name, dim in first.items()}
+    labels = Labels({dim: result.row_labels[name] for name, dim in first.items()}, dims)
+    return {name: with_labels(" ".join(x.reasons), labels) for name, x in result.fits.items()}
+
+
 def _table(result: Prediction) -> pd.DataFrame:
     inputs = _inputs(result)
     return pd.concat([inputs.rename(columns=lambda x: f"new {x}" if x in result.table else x), result.table], axis=1)
@@ -70,12 +81,9 @@ def _predicted(result: Prediction) -> list[_Predicted]:
         varied = given.iloc[:, :1] if result.continues and name in result.row_labels else varied  # its times alone
         table = result.table.iloc[own]
         if name in binary:
-            errors = result.found.errors[MEAN, own].round(4)
-            table = (
-                table.drop(columns=["sd", "lower", "median", "upper"], errors="ignore")
-                .assign(error=errors)
-                .rename(columns={"mean": "chance"})
-            )
+            table = intervals.tidied(table.assign(error=result.found.errors[MEAN, own]))
+            table = table.drop(columns=["sd", "lower", "median", "upper"], errors="ignore")
+            table = table.rename(columns={"mean": "chance"})
         else:
             table = intervals.headed(table, result.ci_prob)
         table = table.round({f"{x}_gap": 2 for x in result.fits})
@@ -175,18 +183,18 @@ class PredictionReport(Report[Prediction]):
 
     def page(self, making: Making) -> str:
         result, shown = self.result, _predicted(self.result)
-        facts = {
-            "title": f"Predictions of {result.name}",
-            "picture": _picture(result, shown[0]),
-            "tolerance": TOLERANCE,
-        }
+        facts = {"title": f"Predictions of {result.name}", "picture": _picture(result, shown[0])}
+        facts |= {"tolerance": TOLERANCE, "reasons": _reasons(result)}
         return render("prediction.html", result=result, making=making, shown=shown, most=_MOST_ROWS, **facts)
+
+    def _lines(self) -> list[str]:
+        result = self.result
+        return [*(f"{x}: {result.fits[x].verdict}. {text}" for x, text in _reasons(result).items()), *result.notes]
 
     def notebook(self) -> str:
         result = self.result
-        verdicts = [f"{name}: {x.verdict}. {x.reasons[0]}" for name, x in result.fits.items()]
         picture = _picture(result, _predicted(result)[0])
-        return intervals.in_notebook(result.table, 20, [*verdicts, *result.notes], picture)
+        return intervals.in_notebook(result.table, 20, self._lines(), picture)
 
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.show(console, stored, reasons=False)
@@ -195,7 +203,6 @@ class PredictionReport(Report[Prediction]):
         for x in shown:
             terminal.say(console, x.title, "bold")
             terminal.say(console, x.table.to_string(max_rows=most, na_rep="none", float_format=words.number))
-        verdicts = [f"{name}: {x.verdict}. {' '.join(x.reasons)}" for name, x in self.result.fits.items()]
-        for line in [*verdicts, *self.result.notes]:
+        for line in self._lines():
             terminal.say(console, line)
         terminal.paths(out, Table=TABLE)

@@ -24,6 +24,11 @@ _PREDICTION = {"loo": "elpd", "loo_diff": "less the best", "loo_diff_se": "its s
 _EVIDENCE = {"log_evidence": "log evidence", "log_evidence_error": "its error", "probability": "probability"}
 
 
+def _chance(value: float) -> str:
+    """Rounding must not make a model certain, or rule it out."""
+    return "over 0.99" if value > 0.99 else "under 0.01" if value < 0.01 else f"{value:.2f}"
+
+
 class RankingReport(Report[Ranking]):
     @property
     def _table(self) -> pd.DataFrame:
@@ -52,7 +57,7 @@ class RankingReport(Report[Ranking]):
         if "probability" in table and len(table) > 1:
             chances = table["probability"]
             likeliest = listing(table.index[chances == chances.max()])
-            lines.append(f"The evidence gives its highest probability, {chances.max():.2f}, to {likeliest}.")
+            lines.append(f"The evidence gives its highest probability, {_chance(chances.max())}, to {likeliest}.")
         return lines or ["There are not two models with a score to compare."]
 
     def headline(self) -> str:
@@ -62,7 +67,8 @@ class RankingReport(Report[Ranking]):
         """As text, with as many decimals in every row."""
         headers = _EVIDENCE if self.result.units is None else _PREDICTION | _EVIDENCE
         table = self._table.filter(headers).rename(columns=headers)
-        return table.map(lambda x: f"{x:,.2f}".replace("-", "−"), na_action="ignore")
+        text = table.map(lambda x: f"{x:,.2f}".replace("-", "−"), na_action="ignore")
+        return text.assign(**table.filter(["probability"]).map(_chance, na_action="ignore"))
 
     def _picture(self) -> figures.Figure:
         scored = self._scored

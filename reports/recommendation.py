@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from rich.console import Console
 
 from answerkey.inference.posterior.answer import solution_of
@@ -35,11 +36,11 @@ class RecommendationReport(Report[Recommendation]):
             },
         }
 
-    def _label(self, text: str) -> str:
+    def label(self, text: str) -> str:
         return with_labels(text, solution_of(self.result.reference).axes)
 
     def headline(self) -> str:
-        return self._label(self.result.summary)
+        return self.label(self.result.summary)
 
     def files(self) -> Files:
         result = self.result
@@ -48,10 +49,14 @@ class RecommendationReport(Report[Recommendation]):
         return {**sampled, **winner}
 
     def page(self, making: Making) -> str:
-        result, title = self.result, f"How to fit {self.result.name}"
-        intervals = result.grade and result.grade.table[_FIGURES].set_axis(_HEADERS, axis=1).rename(index=self._label)
+        result, title, intervals = self.result, f"How to fit {self.result.name}", None
+        if result.grade:
+            table, exact = result.grade.table, solution_of(result.reference).labels if result.reference.is_exact else []
+            rows = table.assign(from_draws=~table.index.isin(exact)).to_dict("records")
+            cells = [[words.cell(row, x) for x in _FIGURES] for row in rows]
+            intervals = pd.DataFrame(cells, table.index.map(self.label), _HEADERS)
         return render(
-            "recommendation.html", result=result, intervals=intervals, making=making, title=title, label=self._label
+            "recommendation.html", result=result, intervals=intervals, making=making, title=title, label=self.label
         )
 
     def notebook(self) -> str:

@@ -37,6 +37,7 @@ _templates.filters |= {
     "listing": listing,
     "maths": prose.maths,
     "code": prose.code,
+    "typed": prose.typed,
     "with_code": prose.with_code,
 }
 _templates.globals |= {
@@ -81,6 +82,10 @@ class Report[R](ABC):
         """Its answer in a sentence, for the index of its model. That shows any verdicts by itself."""
         return ""
 
+    def label(self, text: str) -> str:
+        """With labels in place of positions."""
+        return text
+
     def files(self) -> Files:
         """What lies beside report.html and results.json."""
         return {}
@@ -91,7 +96,7 @@ class Report[R](ABC):
 
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         """`stored` is what results.json holds."""
-        terminal.show(console, stored, reasons=True)
+        terminal.show(console, stored, reasons=True, label=self.label)
         terminal.paths(out)
 
     def write(

@@ -54,11 +54,7 @@ def _truth(console: Console, results: Mapping[str, Any], label: Callable[[str], 
     shown = list(results["intervals"].items())[: _BELOW_VERDICTS if results["fits"] else _MOST_ROWS]
     rough = {name for name, x in shown if exact and x["from_draws"]}
     rows = (
-        (
-            label(name) + " *" * (name in rough),
-            *(words.cell(x, key, 4 if x["from_draws"] else 6, "none") for key in columns),
-        )
-        for name, x in shown
+        (label(name) + " *" * (name in rough), *(words.cell(x, key, 6, "none") for key in columns)) for name, x in shown
     )
     kind = "exact" if exact else "reference"
     table(console, ("variable", f"{kind} mean", f"{kind} sd", "2.5%", "97.5%"), rows)

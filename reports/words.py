@@ -8,6 +8,7 @@ from typing import Any
 
 from answerkey.inference.errors import listing
 from answerkey.inference.fit.registry import METHODS
+from answerkey.inference.grade.findings import to_error
 from answerkey.inference.posterior.phrases import LONG_RUN, rescaling
 
 TRUST = {"agrees": "Yes", "differs": "No", "inconclusive": "Cannot tell", "ungraded": "Not graded"}
@@ -70,9 +71,21 @@ def number(value: Any, digits: int = 4, missing: str = "–") -> str:
     return text.replace("-", "−").replace("inf", "∞")
 
 
+def rough(row: Mapping[str, Any], column: str, error: float) -> float:
+    """Without the digits that are noise. Where the interval keeps clear of zero, nothing is rounded to zero."""
+    clear = (row.get("lower") or 0) * (row.get("upper") or 0) > 0
+    return to_error(row[column], min(error, abs(row[column]) / 3) if clear else error)
+
+
 def cell(row: Mapping[str, Any], column: str, digits: int = 4, missing: str = "–") -> str:
-    """A number in a scalar's row. A mean or a quantile gets the digits that it takes to show a tenth of the sd."""
+    """A number in a scalar's row. A mean or a quantile gets the digits that it takes to show a tenth of the sd.
+
+    A true figure from draws gets no more than that, since its error is about a hundredth of the sd.
+    """
     value, sd = row.get(column), row.get("exact_sd", row.get("sd"))
+    if row.get("from_draws") and isinstance(value, float) and (column.startswith("exact_") or "exact_sd" not in row):
+        width = (row.get("upper") or 0) - (row.get("lower") or 0)  # about 4 sds, but a heavy tail cannot inflate it
+        value = rough(row, column, (sd or 0) / 10 if column.endswith(("mean", "sd")) or not width else width / 40)
     if column in _PLACES and isinstance(value, float) and isinstance(sd, float) and 0 < sd < abs(value) < math.inf:
         digits = min(max(digits, math.floor(math.log10(abs(value))) - math.floor(math.log10(sd)) + 2), _MOST_DIGITS)
     if column == "p_value" and isinstance(value, float) and value < _LEAST_P:
@@ -151,7 +164,7 @@ def rung(method: str, error: float, exact: bool) -> str:
     if exact:
         return f"Exact by {method}, " + (f"with a numerical error of about {size} sd" if error else "to rounding")
     source = "a long run of MCMC, which may share a sampler's blind spots" if method == LONG_RUN else method
-    return f"Reference by {source}; no mean or sd has a standard error above {size} sd"
+    return f"Reference by {source}; no free variable's mean or sd has a standard error above {size} sd"
 
 
 def evidence(truth: Mapping[str, Any]) -> str:

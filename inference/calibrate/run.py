@@ -67,6 +67,8 @@ class Calibration(Shown):
         The wall-clock time that it took, in seconds.
     remedy : str or None
         What to do next, unless the verdict is "agrees".
+    model : pymc.Model
+        The model that the data were simulated from.
 
     Examples
     --------
@@ -95,6 +97,7 @@ class Calibration(Shown):
     resumed: int
     seconds: float
     remedy: str | None = None
+    model: Any = field(default=None, repr=False)
 
 
 def calibrate(
@@ -199,8 +202,9 @@ def calibrate(
         )
     reasons += inherited
     label = getattr(method, "__name__", type(method).__name__) if callable(method) else method
-    remedy, seconds = remedy_for(verdict, method, table, len(ranks), len(failures)), time.perf_counter() - start
-    return Calibration(name, label, seed, verdict, reasons, table, ranks, len(failures), resumed, seconds, remedy)
+    failed = len(failures)
+    remedy, seconds = remedy_for(verdict, method, table, len(ranks), failed), time.perf_counter() - start
+    return Calibration(name, label, seed, verdict, reasons, table, ranks, failed, resumed, seconds, remedy, model)
 
 
 def _inherited(results: list[dict[str, Any]], store: Store) -> list[str]:

@@ -201,11 +201,15 @@ def _describe(missed: Sequence[Rejection], truth: Expected, draws: Array) -> Ite
         match rejection.kind:
             case "mean":
                 fields = {"error": rejection.found, "value": draws[:, :, i].mean(), "true": truth.mean[i]}
+                fields["true_error"] = truth.sd[i] * np.sqrt(truth.mean_noise[i])
             case "sd":
                 fields = {"ratio": rejection.found, "value": rejection.found * truth.sd[i], "true": truth.sd[i]}
+                fields["true_error"] = truth.sd[i] * np.sqrt(truth.sd_noise[i])
             case "location":
-                medians = {"value": np.median(draws[:, :, i]), "true": np.median(truth.draws[:, i])}
-                fields = {"error": rejection.found - rejection.expected, **medians}
+                step = min(np.sqrt(1 / len(truth.draws) + truth.noise[i]), 1) / 2  # the error of the median's level
+                low, true, high = np.quantile(truth.draws[:, i], [0.5 - step, 0.5, 0.5 + step])
+                fields = {"value": np.median(draws[:, :, i]), "true": true, "true_error": (high - low) / 2}
+                fields["error"] = rejection.found - rejection.expected
             case "spread":
                 fields = {"ratio": np.sqrt(np.divide(rejection.found, rejection.expected))}
             case "share":

@@ -141,6 +141,7 @@ class Equivalence(Assessment):
         value, true = self._estimates[row, i], self.margins.true[row, i]
         figure = ("median" if self.margins.by_median[i] else "mean", "2.5% point", "97.5% point")[row]
         fields = {"name": self.truth.labels[i], "figure": figure, "value": value, "true": true, "error": value - true}
+        fields["true_error"] = self.margins.error[row, i]
         return fields | {"tolerance": self.margins.tolerance[i], "most": self._bounds(YES_LEVEL)[1][row, i]}
 
     @cached_property

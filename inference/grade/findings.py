@@ -19,6 +19,11 @@ def _counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}" if count == 1 else f"{count:,.0f} {noun}s"
 
 
+def to_error(value: float, error: float) -> float:
+    """Rounded at the first digit of its error, if it has one."""
+    return round(float(value), -math.floor(math.log10(error))) + 0.0 if 0 < error < math.inf else value
+
+
 def _figure(value: float, unit: float) -> str:
     """To four digits, or as many more as it takes to show a tenth of the unit."""
     ratio = abs(value / unit) if unit and math.isfinite(unit) and math.isfinite(value) else 0
@@ -160,12 +165,11 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "detached": "The draws of {names:list} are not what the model computes from the other variables of each draw.",
         "mean": "The mean of {name} is {error:size} posterior sds too {error:way}: {against}.",
         "sd": "The sd of {name} is {ratio:share} the true one: {against}.",
-        "location": "The draws of {name} lie too {error:way}, by about {error:size} sds: median {against}.",
+        "location": "The draws of {name} lie too {error:way}, by about {size:.2g} sds: median {against}.",
         "spread": "The draws of {name} are too {ratio:spread}.",
         "share": _tail,
         "correlation": "The correlation of {name} and {other} is {value:z.2f}, where it should be {true:correlation}.",
-        "density": "The draws' joint log density is off, with median {against}, so the "
-        "variables do not move together as they should.",
+        "density": "The draws' joint log density is off, so the variables do not move together as they should.",
         "evidence": "The log evidence that came with the draws is {estimate:.2f}, where it should be {true:.2f}.",
         "beyond": "The {figure} of {name} is {error:size} too {error:way}, where the tolerance is {tolerance:.3g}: "
         "{against}.",
@@ -198,7 +202,7 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "named": "This verdict is about {names:list} alone.",
         "good enough": "This verdict is about {names:list} alone. The fit as a whole differs from the truth, in "
         "{others:list}, yet it is good enough for that.",
-        "sound parts": "No error was found in {names:list}. If only that matters, use var_names or check --var.",
+        "sound parts": "No error was found in {names:list}. If only that matters, use `var_names` or `check --var`.",
         "relabelled": "With the components sorted by {name}, what does not depend on their labels is graded {verdict}"
         "{detail}",
         "long run": "The reference is MCMC too, so a fault that it shares with this fit would go unseen.",
@@ -226,7 +230,7 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "evidence aside": "The log evidence that came with the draws is {estimate:.2f}, not {true:.2f}.",
         "evidence untested": "The log evidence that came with the draws was not tested, as the true one is unknown.",
         "neck reached": "The draws reach the neck of the funnel in {child}: {share:.1%} have {name} {side} "
-        "{edge:.3g}, where {true:.1%} should.",
+        "{edge:.3g}, where about {true:.0%} should.",
         "gap": _gap,
     },
     "cause": {
@@ -236,7 +240,7 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "stuck chains": _stuck_chains,
         "missed mode": _missed_mode,
         "funnel": "The posterior is a funnel: {child} narrows where {name} is {side} {edge:.3g}. That neck holds "
-        "{true:.1%} of the mass and {share:.1%} of the draws.",
+        "about {true:.0%} of the mass and {share:.1%} of the draws.",
         "divergences": "{count:transitions} diverged, which can keep a sampler out of some regions.",
         "ridge": "{name} and {other} have a correlation of {true:correlation}, and the chains move slowly along it.",
         "optimiser": _optimiser,
@@ -292,7 +296,7 @@ class Finding:
         if not isinstance(words, str):
             return words(**fields)
         if "{against}" in words:  # with the digits that tell the two apart
-            value, true = fields["value"], fields["true"]
+            value, true = fields["value"], to_error(fields["true"], fields["true_error"])
             fields["against"] = f"{_figure(value, value - true)} against {_figure(true, value - true)}"
         return _Formatter().format(words, **fields)
 

@@ -1,6 +1,7 @@
 """Each page answers its question first, in the user's own names."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import answerkey as ak
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.grade.written import distribution_of
 from answerkey.inference.posterior.labels import with_labels
+from answerkey.reports.words import cell
 
 SITES = """
 import pymc as pm
@@ -127,6 +129,50 @@ def test_a_derived_quantity_has_one_true_sd(tmp_path):
     true = json.loads((tmp_path / "results.json").read_text())["intervals"]
     assert [true[x]["sd"] for x in names] == approx(result.grades["mine"].table["exact_sd"][names].tolist(), rel=1e-9)
     assert true["2 * w[1]"]["sd"] == approx(2)
+
+
+def test_a_true_figure_from_draws_ends_where_its_error_starts(visit, tmp_path):
+    with pm.Model() as model:
+        pm.Deterministic("odds", pm.math.exp(pm.Normal("w", 0, 0.5)))
+    mean = np.exp(0.125)
+    sd, fit = mean * np.expm1(0.25) ** 0.5, {"w": Z[..., 0]}
+    result = ak.check(model, methods=(), fits={"mine": fit}, var_names=["odds"])
+    page = visit(ak.report(result, tmp_path))
+    said = re.search(r"against (\d\.\d{1,3})\.", page.inner_text(".verdicts"))
+    assert said and float(said[1]) == approx(sd, abs=0.03)
+    for column, true in {"mean": mean, "sd": sd, "true mean": mean, "true sd": sd}.items():
+        shown = page.locator(f'td[data-name="{column}"]').first.text_content()
+        assert len(shown) <= 4 and float(shown) == approx(true, abs=0.03)
+
+
+def test_rounding_spares_exact_figures_and_small_ones():
+    row = {"mean": 90.0171, "sd": 8102.58, "lower": 0.00279512, "median": 1.03124, "upper": 357.767}
+    assert [cell(row | {"from_draws": True}, x) for x in row] == ["90", "8,100", "0.0028", "1", "358"]
+    assert cell(row, "median") == "1.031"
+
+
+def test_a_fit_of_a_forecast_is_faulted_under_the_new_labels(visit, tmp_path):
+    with pm.Model(coords={"year": [2018, 2019]}) as model:
+        level = pm.GaussianRandomWalk("level", sigma=0.3, init_dist=pm.Normal.dist(0, 5), dims="year")
+        pm.Normal("y", level, 0.4, observed=[0.0, 0.0], dims="year")
+    table = ak.predict(model, {}, coords={"year": [2020]}, fits={"off": {"level": 3 + Z[..., :2]}})
+    assert re.search(r"(level|y)\[year 2020\]", visit(ak.report(table, tmp_path)).inner_text(".verdicts"))
+    assert "[year 2020]" in table._repr_html_()
+
+
+def test_a_calibration_shows_its_model_and_its_labels(visit, tmp_path):
+    def off(model, seed):
+        return {"effect": Z + np.eye(3)[2] * 9}
+
+    page = visit(ak.report(ak.calibrate(sites(), off, replicates=12, workers=1), tmp_path))
+    assert "effect[York] lie too high" in page.inner_text(".verdicts") and "effect[2]" not in page.inner_text("main")
+    assert "effect ∼ Normal" in page.inner_text("#model + *")
+
+
+def test_a_closed_form_is_named_at_the_top(visit, tmp_path):
+    with pm.Model() as model:
+        pm.Poisson("calls", pm.Gamma("rate", 2, 1), observed=[3, 1, 4, 2, 0])
+    assert "Gamma(12, 6)" in visit(ak.report(ak.exact(model), tmp_path)).inner_text(".truth")
 
 
 @pytest.mark.parametrize("first", [1960, 2019])

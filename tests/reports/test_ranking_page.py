@@ -40,6 +40,7 @@ def test_the_command(cli):
     assert pd.read_csv("both/comparison.csv", index_col="model")["loo"].to_dict() == approx(right)
     run = cli("compare", "fits.py:flat", "fits.py:line", "--no-loo", "--out", "both")
     assert run.status == 0 and "log evidence" in run.out and "elpd" not in run.out
+    assert log_evidence(1) - log_evidence(0) > np.log(200) and "probability, over 0.99, to" in run.out
     assert cli("compare", "fits.py:flat", "fits.py:vague", "--no-loo").status == 2
     assert cli("compare", "fits.py:flat", "fits.py:flat").status == 2
 
@@ -57,6 +58,7 @@ def test_the_page_leaves_out_what_does_not_apply(width, visit, tmp_path):
     assert table["loo"].sort_values().index[1] in close and "flat" not in close
     assert page.locator("figure img").count() == 1 and ranking.bounding_box()["y"] < 500
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("#model ~ h3").all_inner_texts() == list(models) and "w ∼ Flat" in page.inner_text("main")
     assert "'=line" in (tmp_path / "comparison.csv").read_text()
 
 
