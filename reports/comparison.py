@@ -19,7 +19,7 @@ from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.labels import coordinates_of, with_labels
 from answerkey.inference.query.answer import Answer
-from answerkey.reports import checks, panels, source, terminal, words, working
+from answerkey.reports import checks, panels, source, words, working
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.report import MOST_ROWS, Making, Report, render
@@ -28,6 +28,7 @@ from answerkey.reports.results import Results, frame, of_grade, of_truth
 INTERVALS = "intervals.csv"
 MOST_SAMPLERS, MOST_PANELS, OPEN_PANELS = 3, 12, 3
 _FEWEST_IN_A_FOREST, _MOST_FORESTS = 5, 6  # a variable with labels needs only two scalars
+_BESIDE_THE_VERDICT = ["lower", "upper", "exact_lower", "exact_upper", "tolerance"]  # so not in a fit's own table
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,11 @@ def _fits(result: Comparison, true: pd.DataFrame | None) -> list[_Fit]:
         if name in samplers[MOST_SAMPLERS:]:
             drawn.append(Figure("No plots", f"Only the first {MOST_SAMPLERS} samplers' chains are drawn.", "", None))
         drawn += filter(None, [checks.elbo_trace(name, tree, result.reference)])
-        table = _graded(grade)
+        table = curves.worst_first(grade.table).drop(columns=_BESIDE_THE_VERDICT, errors="ignore")
         worst = _Rows.of(table if true is None else table.join(true["from_draws"]), result.model)
         settings = words.settings(grade.settings, independent=name not in samplers)
         found.append(_Fit(name, grade, settings, worst, _parameters(tree, result.model), drawn))
     return found
-
-
-def _graded(grade: Grade) -> pd.DataFrame:
-    """Its table, worst first, without the columns that stand beside the verdict."""
-    table = curves.worst_first(grade.table)
-    return table.drop(columns=["lower", "upper", "exact_lower", "exact_upper", "tolerance"], errors="ignore")
 
 
 def _forest(name: str, rows: pd.DataFrame, labels: pd.Series) -> Figure:
@@ -105,8 +100,6 @@ def _panels(marginals: Sequence[curves.PlottedMarginal], result: Comparison) -> 
 
 @dataclass
 class ComparisonReport(Report[Comparison]):
-    beside: ClassVar[dict[str, str]] = {}  # the files that the terminal names, by their headings
-
     @cached_property
     def axes(self) -> Axes:
         truth = self.result.reference
@@ -210,7 +203,6 @@ class ComparisonReport(Report[Comparison]):
             "forests": forests,
             "named": intervals.named_in(result),
             "summary": None if self.true is None else _Rows.of(self.true, model),
-            "intervals_file": INTERVALS,
             "scalars": len(curves.labels_in(result) if result.grades else others),
             "panels": _panels(marginals, result),
             "open_panels": OPEN_PANELS,
@@ -225,10 +217,6 @@ class ComparisonReport(Report[Comparison]):
         drawn, scalars = _panels(curves.marginals(result, OPEN_PANELS), result), len(curves.labels_in(result))
         facts = {"stored": self.stored, "label": self.label, "figures": drawn, "scalars": scalars}
         return render("notebook.html", comparison=result, **facts)
-
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
-        terminal.show(console, stored, reasons=True, label=self.label)
-        terminal.paths(out, **self.beside)
 
 
 class ExactReport(ComparisonReport):

@@ -64,9 +64,8 @@ def forest(
         ax.set(ylim=(len(names) - 0.4, -0.6), **axes)
 
     row = max(0.19 * (1 + max((x.count("\n") for x in texts), default=0)) + 0.07, 0.12 * len(series) + 0.14)
-    drawn = figure(
-        title, reading, draw, (5.2, 0.9 + 0.3 * (len(series) > 1) + len(names) * row if named else 4), "truth"
-    )
+    height = 0.9 + 0.3 * (len(series) > 1) + len(names) * row if named else 4
+    drawn = figure(title, reading, draw, (5.2, height), "truth")
     return replace(drawn, alt=f"{drawn.alt} From the top: {listing(names, 12)}.")
 
 
@@ -99,9 +98,8 @@ def _draw_densities(ax: Axes, marginal: PlottedMarginal, rows: Mapping[str, Arra
             ax.stairs(np.fmin(y * unit, _CEILING) - level, edges, baseline=-level, fill=True, color=shade, alpha=0.85)
     for level, name in enumerate([None] * bool(known) + list(marginal.fits)):
         if name in marginal.spans:  # a tail can be too thin to see, and still long
-            ax.plot(
-                marginal.spans[name], [-level - _UNDER] * 2, color=colour(name or "exact"), lw=2, solid_capstyle="butt"
-            )
+            shade = colour(name or "exact")
+            ax.plot(marginal.spans[name], [-level - _UNDER] * 2, color=shade, lw=2, solid_capstyle="butt")
     if marginal.prior:
         x, y = marginal.prior
         ax.plot(x, np.where(y * unit < _CEILING, y * unit, np.nan), color="#555555", linestyle=(0, (1, 1.5)))

@@ -25,7 +25,6 @@ from answerkey.reports.results import Results, frame
 
 TABLE = "predictions.csv"
 _LEAST_FOR_A_CURVE, _MOST_CURVES, _MOST_ROWS = 8, 4, 25
-_MOST_PRINTED = 25
 _ROOM, _ROOM_FOR_FITS = 0.05, 0.2  # of the range of the true intervals
 
 
@@ -88,13 +87,11 @@ def _predicted(result: Prediction) -> list[_Predicted]:
             table = intervals.headed(table, result.ci_prob)
         table = table.round({f"{x}_gap": 2 for x in result.fits})
         table = table.rename(columns={f"{x}_{y}": f"{x} {y}" for x in result.fits for y in ("gap", "verdict")})
-        table = pd.concat(
-            [given.map(words.as_typed).rename(columns={x: f"new {x}" for x in (*result.table, *table)}), table], axis=1
-        )
+        typed = given.map(words.as_typed).rename(columns={x: f"new {x}" for x in (*result.table, *table)})
+        table = pd.concat([typed, table], axis=1)
         title = "{}, the {} of {}".format(name, *asked[name]) if name in asked else name
-        found.append(
-            _Predicted(name, f"The chance of {name}" if name in binary else title, own, varied, table, name in binary)
-        )
+        title = f"The chance of {name}" if name in binary else title
+        found.append(_Predicted(name, title, own, varied, table, name in binary))
     return found
 
 
@@ -118,9 +115,8 @@ def _picture(result: Prediction, shown: _Predicted) -> Figure:
     series = {}
     for method, found in ({"exact": result.found} | {name: x.found for name, x in result.fits.items()}).items():
         centre = intervals.centre(found)
-        series[method] = np.array([centre] * 3 if shown.binary else [found["lower"], centre, found["upper"]])[
-            :, shown.own
-        ]
+        lines = [centre] * 3 if shown.binary else [found["lower"], centre, found["upper"]]
+        series[method] = np.array(lines)[:, shown.own]
     low, high = series["exact"].min(), series["exact"].max()  # a wild fit runs off the edge, and does not squash it
     margin = (_ROOM_FOR_FITS if result.fits else _ROOM) * (high - low) or 1
     limits = (-_ROOM, 1 + _ROOM) if shown.binary else (low - margin, high + margin)
@@ -199,7 +195,7 @@ class PredictionReport(Report[Prediction]):
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.show(console, stored, reasons=False)
         shown = _predicted(self.result)
-        most = max(_MOST_PRINTED // len(shown), 2)
+        most = max(_MOST_ROWS // len(shown), 2)
         for x in shown:
             terminal.say(console, x.title, "bold")
             terminal.say(console, x.table.to_string(max_rows=most, na_rep="none", float_format=words.number))

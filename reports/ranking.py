@@ -11,7 +11,7 @@ from rich.console import Console
 
 from answerkey.inference.errors import listing
 from answerkey.inference.selection import Ranking
-from answerkey.reports import figures, plots, terminal
+from answerkey.reports import figures, panels, plots, terminal
 from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.report import Making, Report, render
 from answerkey.reports.results import Results, frame, of_truth
@@ -77,9 +77,7 @@ class RankingReport(Report[Ranking]):
             ax.axvline(0, color="#555555", linewidth=1)
             places, bars = np.arange(len(scored)), _CLEAR * scored["spread"] * (np.arange(len(scored)) > 0)
             ax.errorbar(scored["loo_diff"], places, xerr=bars, fmt="o", color=plots.OTHERS[0])
-            ax.set_yticks(
-                places, [x if len(x) <= _LONGEST_NAME else f"…{x[1 - _LONGEST_NAME :]}" for x in scored.index]
-            )
+            ax.set_yticks(places, [panels.cut(x, _LONGEST_NAME) for x in scored.index])
             ax.set(ylim=(len(scored) - 0.5, -0.5), xlabel="elpd less the best model's, in nats")
 
         reading = (

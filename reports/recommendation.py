@@ -49,15 +49,14 @@ class RecommendationReport(Report[Recommendation]):
         return {**sampled, **winner}
 
     def page(self, making: Making) -> str:
-        result, title, intervals = self.result, f"How to fit {self.result.name}", None
+        result, intervals = self.result, None
         if result.grade:
             table, exact = result.grade.table, solution_of(result.reference).labels if result.reference.is_exact else []
             rows = table.assign(from_draws=~table.index.isin(exact)).to_dict("records")
             cells = [[words.cell(row, x) for x in _FIGURES] for row in rows]
             intervals = pd.DataFrame(cells, table.index.map(self.label), _HEADERS)
-        return render(
-            "recommendation.html", result=result, intervals=intervals, making=making, title=title, label=self.label
-        )
+        facts = {"title": f"How to fit {result.name}", "intervals": intervals, "label": self.label}
+        return render("recommendation.html", result=result, making=making, **facts)
 
     def notebook(self) -> str:
         return render("recommendation_notebook.html", result=self.result)

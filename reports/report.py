@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jinja2
 from rich.console import Console
@@ -49,6 +49,7 @@ _templates.globals |= {
     "most_rows": MOST_ROWS,
     "largest_denominator": prose.LARGEST_DENOMINATOR,
 }
+_templates.globals["parts"] = _templates.get_template("parts.html").module
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Report[R](ABC):
     """A subclass says what is shown of one kind of result, and `dispatch.report_of` chooses among them."""
 
     result: R
+    beside: ClassVar[dict[str, str]] = {}  # the files that the terminal names, by their headings
 
     @abstractmethod
     def results(self) -> Results: ...
@@ -97,7 +99,7 @@ class Report[R](ABC):
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         """`stored` is what results.json holds."""
         terminal.show(console, stored, reasons=True, label=self.label)
-        terminal.paths(out)
+        terminal.paths(out, **self.beside)
 
     def write(
         self, out: Path, command: Sequence[str] = (), also: Files | None = None, models: Sequence[str] = ()

@@ -1,6 +1,6 @@
 """The report of `sensitivity`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +58,11 @@ class SensitivityReport(Report[Sensitivity]):
             },
         }
 
-    def _lines(self, lines: Sequence[str]) -> list[str]:
-        return [name_of(line, self.result.truth.model) for line in lines]
+    def label(self, text: str) -> str:
+        return name_of(text, self.result.truth.model)
 
     def headline(self) -> str:
-        return "".join(self._lines(self.result.conclusions[:1]))
+        return self.label("".join(self.result.conclusions[:1]))
 
     def files(self) -> Files:
         return {TABLE: as_csv(self.result.table.reset_index())}
@@ -72,17 +72,15 @@ class SensitivityReport(Report[Sensitivity]):
         chosen = [result.written.labels[i] for i in _by_largest_move(result)[1][:_MOST_TABLES]]
         table = result.table.drop(columns="log_evidence")
         tables = {label: intervals.headed(table.xs(label, level="quantity"), result.ci_prob) for label in chosen}
-        facts = {"pictures": _pictures(result, _MOST_PANELS), "tables": tables, "lines": self._lines}
+        facts = {"pictures": _pictures(result, _MOST_PANELS), "tables": tables, "named": self.label}
         return render("sensitivity.html", result=result, making=making, title=title, **facts)
 
     def notebook(self) -> str:
-        result = self.result
-        return intervals.in_notebook(
-            result.table, 40, self._lines([*result.conclusions, *result.notes]), _pictures(result, 1)[0]
-        )
+        lines = [self.label(x) for x in (*self.result.conclusions, *self.result.notes)]
+        return intervals.in_notebook(self.result.table, 40, lines, _pictures(self.result, 1)[0])
 
     def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
         terminal.show(console, stored, reasons=False)
-        for line in self._lines([*self.result.conclusions, *self.result.notes]):
-            terminal.say(console, line)
+        for line in (*self.result.conclusions, *self.result.notes):
+            terminal.say(console, self.label(line))
         terminal.paths(out, Table=TABLE)

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from answerkey.reports import words
-from answerkey.reports.words import number
+from answerkey.reports.words import cell, number
 
 _SHADES = {"agrees": "green", "differs": "red", "inconclusive": "yellow"}
 _MOST_ROWS, _BELOW_VERDICTS = 25, 8
@@ -20,7 +20,7 @@ def table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]
     for i, header in enumerate(headers):
         grid.add_column(Text(header), justify="right" if i else "left", overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(cell, _SHADES.get(cell, "")) for cell in row))
+        grid.add_row(*(Text(x, _SHADES.get(x, "")) for x in row))
     console.print(grid)
 
 
@@ -53,9 +53,7 @@ def _truth(console: Console, results: Mapping[str, Any], label: Callable[[str], 
     exact, columns = results["reference"]["is_exact"], ("mean", "sd", "lower", "upper")
     shown = list(results["intervals"].items())[: _BELOW_VERDICTS if results["fits"] else _MOST_ROWS]
     rough = {name for name, x in shown if exact and x["from_draws"]}
-    rows = (
-        (label(name) + " *" * (name in rough), *(words.cell(x, key, 6, "none") for key in columns)) for name, x in shown
-    )
+    rows = ([label(name) + " *" * (name in rough), *(cell(x, key, 6, "none") for key in columns)] for name, x in shown)
     kind = "exact" if exact else "reference"
     table(console, ("variable", f"{kind} mean", f"{kind} sd", "2.5%", "97.5%"), rows)
     if rest := len(results["intervals"]) - len(shown):
