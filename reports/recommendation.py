@@ -51,7 +51,8 @@ class RecommendationReport(Report[Recommendation]):
     def page(self, making: Making) -> str:
         result, intervals = self.result, None
         if result.grade:
-            table, exact = result.grade.table, solution_of(result.reference).labels if result.reference.is_exact else []
+            table, solution = result.grade.table, solution_of(result.reference)
+            exact = solution.labels if solution.analytic else []
             rows = table.assign(from_draws=~table.index.isin(exact)).to_dict("records")
             cells = [[words.cell(row, x) for x in _FIGURES] for row in rows]
             intervals = pd.DataFrame(cells, table.index.map(self.label), _HEADERS)
