@@ -83,7 +83,9 @@ def lower(variables: Sequence[Any], known: Known) -> list[Expr]:
 def chosen_entry(variable: Any) -> Any:
     """The b of `stack([a, b])[1]`, or None. The others go unread, as a multivariate walk of PyMC's requires."""
     stacked, *key = variable.owner.inputs or [None]
-    if type(variable.owner.op).__name__ != "Subtensor" or variable.ndim or not isinstance(key[0], Constant):
+    if type(variable.owner.op).__name__ != "Subtensor" or variable.ndim:
+        return None
+    if len(key) != 1 or not isinstance(key[0], Constant):
         return None
     is_stack = stacked.owner and type(stacked.owner.op).__name__ == "MakeVector"
     return stacked.owner.inputs[int(key[0].data)] if is_stack else None
