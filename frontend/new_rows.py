@@ -68,7 +68,10 @@ def _columns(
 ) -> dict[str, Array]:
     """Each column is read as the kind of thing that its `old` values are. Those of `groups` are labels."""
     if not old:
-        raise BadInput("The model has no input with a value for each row. Write each predictor as pm.Data.")
+        raise BadInput(
+            "The model has no input with a value for each row. Write each predictor as pm.Data; or, to forecast a "
+            "series, give its next labels to `ak.predict` as `coords`."
+        )
     headers = {name: name for name in (*old, *also)}
     for name, equals, header in (x.partition("=") for x in renamed):
         if not equals or name not in headers:

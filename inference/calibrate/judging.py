@@ -40,9 +40,9 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
         return "inconclusive", [reason, *notes], table
     undetected = _KOLMOGOROV / np.sqrt(len(ranks))
     reason = (
-        f"Over {len(ranks)} simulated data sets, the truths rank uniformly among the draws. An interval's coverage "
-        f"could still be off by about {undetected:.0%}, and this is an average over the prior, not a grade on your "
-        "own data."
+        f"Over {len(ranks)} simulated data sets, the truths' ranks show no clear departure from uniform. An "
+        f"interval's coverage could still be off by about {undetected:.0%}, and this is an average over the prior, "
+        "not a grade on your own data."
     )
     return "agrees", [reason, *notes], table
 

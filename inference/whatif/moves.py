@@ -12,6 +12,7 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.thresholds import EXACT_ERROR, MATERIAL, MOVE_SIGMAS
 from answerkey.inference.errors import listing
+from answerkey.inference.grade.findings import to_error
 from answerkey.inference.query.estimates import FIGURES, SD, Summaries
 
 _WORDS = {"mean": "mean", "median": "median", "lower": "lower end", "upper": "upper end"}
@@ -38,10 +39,13 @@ class Move:
     def __str__(self) -> str:
         gap = abs(self.after - self.before)
         digits = next((n for n in _DIGITS if abs(self.before) * 10.0 ** (2 - n) <= gap), _DIGITS[-1])
-        before, after = f"{self.before:.{digits}g}", f"{self.after:.{digits}g}"
+        noise = self.error * gap / self.size if self.size else 0.0  # in the quantity's own units
+        before, after = (f"{to_error(x, noise):.{digits}g}" for x in (self.before, self.after))
         subject = f"under {quoted([self.prior])}, the {_WORDS[self.figure]} of {self.quantity}"
         if self.size <= min(MOVE_SIGMAS * self.error, EXACT_ERROR):  # it is only numerical error
             return f"{subject} stays at {self.before:.4g}"
+        if before == after:
+            return f"{subject} stays at about {before}"
         size = f", by {float(f'{self.size:.2g}'):,g} sd" if self.has_sd and math.isfinite(self.size) else ""
         return f"{subject} moves from {before} to {after}{size}"
 
