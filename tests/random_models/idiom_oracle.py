@@ -101,7 +101,8 @@ class Gaussian:
     def _laws(self, design, offset, noise):
         log_joint, mean, cov = self._given(self.data.seen.to_numpy())
         means = mean @ design.T + offset
-        sds = np.sqrt(np.einsum("ij,sjk,ik->is", design, cov, design).T + noise**2)
+        variances = np.einsum("ij,sjk,ik->is", design, cov, design).T + noise**2
+        sds = np.sqrt(np.maximum(variances, 1e-300))  # rounding can make one negative, at a spread of next to nothing
         return [NormalMixture(special.softmax(log_joint), *pair) for pair in zip(means.T, sds.T)]
 
     def log_evidence(self, seen):
