@@ -68,11 +68,12 @@ class Moves:
         compared = {"mean": has_mean, "sd": np.zeros_like(has_mean), "median": ~has_mean}
         used = np.array([compared.get(figure, np.ones_like(has_mean)) for figure in FIGURES])
         with np.errstate(divide="ignore", invalid="ignore"):
-            gaps, errors = np.abs(after.values - before.values), np.hypot(after.errors, before.errors)
-            sizes, errors = (np.where(x > rounding, x / unit, 0) for x in (gaps, errors))
-            errors = np.hypot(errors, np.nan_to_num(sizes * before.errors[SD] / unit))  # the unit's own error
+            gaps, noise = np.abs(after.values - before.values), np.hypot(after.errors, before.errors)
+            sizes, errors = (np.where(x > rounding, x / unit, 0) for x in (gaps, noise))
+            of_unit = np.nan_to_num(sizes * before.errors[SD] / unit, posinf=np.inf)
             # What was constant may be an event that no draw met. Its move is sure only if it is so in its new sds.
-            errors[np.isinf(sizes) & (gaps <= MATERIAL * after["sd"])] = np.inf
+            sure = gaps - MOVE_SIGMAS * noise > MATERIAL * after["sd"]
+            errors = np.where(np.isinf(sizes), np.where(sure, 0, np.inf), np.hypot(errors, of_unit))
         return cls(prior, before, after, np.where(used, sizes, -np.inf), np.where(used, errors, 0))
 
     @property
