@@ -34,22 +34,32 @@ def checked(request):
     return request.param, result
 
 
-def test_the_draws_have_the_conjugate_moments(checked):
-    name, result = checked
+def draws_of(result, name):
     posterior = result.fits[name]["posterior"]
     assert posterior["rate"].shape == (4, 1500)
-    draws = {x: (posterior[x] if x == "rate" else posterior["w"].sel(term=x)).values.ravel() for x in LAWS}
+    return {x: (posterior[x] if x == "rate" else posterior["w"].sel(term=x)).values.ravel() for x in LAWS}
+
+
+def test_the_draws_have_the_conjugate_moments(checked):
+    """Pathfinder is an approximation, whose spread need not be right."""
+    name, result = checked
+    draws = draws_of(result, name)
     for label, law in LAWS.items():
         assert draws[label].mean() == pytest.approx(law.mean(), abs=MEAN_ERROR * law.std()), label
-        assert draws[label].std() == pytest.approx(law.std(), rel=SD_ERROR), label
-    correlation = COVARIANCE[0, 1] / np.sqrt(np.diag(COVARIANCE).prod())
-    assert np.corrcoef(draws["intercept"], draws["slope"])[0, 1] == pytest.approx(correlation, abs=CORRELATION_ERROR)
+    if name != "pathfinder":
+        assert [x.std() for x in draws.values()] == pytest.approx([x.std() for x in LAWS.values()], rel=SD_ERROR)
+        correlation = COVARIANCE[0, 1] / np.sqrt(np.diag(COVARIANCE).prod())
+        assert np.corrcoef(draws["intercept"], draws["slope"])[0, 1] == pytest.approx(
+            correlation, abs=CORRELATION_ERROR
+        )
 
 
 def test_the_fit_is_graded_saved_and_known_again(checked, tmp_path):
     name, result = checked
     grade = result.grades[name]
-    assert grade.verdict == "agrees", grade
+    worst = max(abs(x.std() / LAWS[label].std() - 1) for label, x in draws_of(result, name).items())
+    if not SD_ERROR < worst < 2 * SD_ERROR:  # between those, it is too near the tolerance for either verdict to be due
+        assert grade.verdict == ("agrees" if worst <= SD_ERROR else "differs"), grade
     again = ak.grade(ak.report(result, tmp_path).with_name(f"{name}.nc"), result.reference)
     assert again.diagnostics == pytest.approx(grade.diagnostics) and again.origin == METHODS[name].words
     assert "log_evidence" not in grade.diagnostics

@@ -42,7 +42,7 @@ def held(found, labels, values, logs, method, evidence=None):
     rounding = 1e-6 * (right[4] - right[2]) + 1e-9 * np.abs(right).max(axis=0) + 1e-300
     z = (found.values[:, places] - right) / np.sqrt(errors**2 + noise**2 + rounding**2)
     rows = [
-        (label, figure, z[i, j], errors[i, j] > 2 * noise[i, j] + rounding[i, j])
+        (label, figure, z[i, j], errors[i, j] > 2 * noise[i, j] + rounding[j])
         for i, figure in enumerate(FIGURES)
         for j, label in enumerate(labels)
     ]

@@ -260,7 +260,7 @@ def test_other_processes_give_the_same_values(monkeypatch):
 @pytest.mark.slow
 def test_a_cluster_does_the_solving(monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(refits, "_solve", None)  # in this process alone
+    monkeypatch.setattr(refits, "find", None)  # in this process alone
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as own:
         found = ak.loo(counts(), scheduler=own.scheduler_address)
     assert found.table["elpd"].to_numpy() == approx(right_for_counts([3, 1, 4, 1, 9]))

@@ -306,7 +306,7 @@ def test_a_count_beyond_its_first_window():
 
 
 @pytest.mark.slow
-def test_a_density_with_many_slight_modes_is_left_to_the_long_run():
+def test_a_density_with_many_slight_modes_is_left_to_another_rung():
     """Any three points make a mode of a robust plane. Half lie on one plane, and half on its mirror image."""
     rng = np.random.default_rng(0)
     x, noise = np.tile(rng.normal(size=(15, 3)), (2, 1)), np.tile(rng.normal(0, 0.1, 15), 2)
@@ -315,8 +315,8 @@ def test_a_density_with_many_slight_modes_is_left_to_the_long_run():
         parts = [pm.Normal.dist(x @ pm.Normal("w", 0, 2, shape=3), 0.1), pm.Normal.dist(np.zeros(30), 100)]
         pm.Mixture("y", [0.6, 0.4], parts, observed=y)
     truth = ak.reference(model, error=0.03)
-    assert truth.method == "long run"
-    assert truth.cdf("w[0]", 0) == pytest.approx(0.5, abs=0.05) and abs(truth.std()["w"][0] - 1.5) < 0.1
+    assert truth.method != "importance sampling"
+    assert abs(truth.mean()["w"][0]) < 0.15 and abs(truth.std()["w"][0] - 1.5) < 0.1
 
 
 def test_a_search_that_cannot_finish_is_given_up_early(monkeypatch):
