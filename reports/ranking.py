@@ -89,7 +89,7 @@ class RankingReport(Report[Ranking]):
         result = self.result
         return {
             **frame("comparison", result.seed),
-            "warnings": [f"{name}: {x}" for name, truth in result.truths.items() for x in truth.warnings],
+            "warnings": self._warnings(),
             "comparison": {
                 "after": result.after,
                 "unit": None if result.units is None else result.units.name,
@@ -102,6 +102,9 @@ class RankingReport(Report[Ranking]):
     def files(self) -> Files:
         return {TABLE: as_csv(self.result.table.rename(index=str).reset_index())}
 
+    def _warnings(self) -> list[str]:
+        return [f"{name}: {x}" for name, truth in self.result.truths.items() for x in truth.warnings]
+
     def _notes(self) -> list[str]:
         """Why a score that was asked for is missing."""
         return [] if self.result.units is None else [f"{k}: {x}" for k, x in self.result.table.attrs["missing"].items()]
@@ -113,7 +116,7 @@ class RankingReport(Report[Ranking]):
             making=making,
             title="Comparison of models",
             conclusions=self._conclusions(),
-            notes=[*self.results()["warnings"], *self._notes()],
+            notes=[*self._warnings(), *self._notes()],
             ranking=self._ranking(),
             scores=self._table.drop(columns="method", errors="ignore").T,
             pictures=[self._picture()] if len(self._scored) > 1 else [],
