@@ -6,9 +6,9 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -25,7 +25,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.program import Program
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a worker's life to its parent's")
 PARENT = """
 import os, sys, time
 from answerkey.inference.common.workers import local_pool
@@ -42,14 +42,13 @@ with local_pool(2) as pool:
 
 def command_line(pid):
     """Empty once the process has ended."""
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_text()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return " ".join(psutil.Process(pid).cmdline())
     return ""
 
 
 def workers():
-    pids = [x for task in Path("/proc/self/task").iterdir() for x in (task / "children").read_text().split()]
-    return {x for x in pids if "popen_loky" in command_line(x)}
+    return {child.pid for child in psutil.Process().children() if "popen_loky" in command_line(child.pid)}
 
 
 def eventually(condition):
