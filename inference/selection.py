@@ -22,7 +22,7 @@ from answerkey.inference import least_squares
 from answerkey.inference.common.arrays import TINY, Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import REFERENCE_ESS
+from answerkey.inference.common.thresholds import REFERENCE_ERROR, REFERENCE_ESS
 from answerkey.inference.compare.held_out import MOST_UNITS, HeldOut, declared
 from answerkey.inference.compare.loo import Psis, spread_of_sum
 from answerkey.inference.compare.provenance import shuffles
@@ -40,7 +40,7 @@ from answerkey.inference.posterior.answer import Posterior, model_of, solution_o
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
 from answerkey.inference.solve.exact import solve_prior_mass
 from answerkey.inference.solve.problem import read_graph
-from answerkey.inference.solve.reference import ERROR, SECONDS, Need, find
+from answerkey.inference.solve.reference import SECONDS, Need, find
 
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
 _WORTH_RETRYING = 0.5  # of its time; a model that was refused sooner was not short of it
@@ -179,7 +179,7 @@ def compare(
     if by is not None and not loo:
         raise BadInput("`by` names the groups to leave out, so it needs loo=True.")
     with shown(progress, "comparing the models") as say:
-        budget = Budget(ERROR, time.monotonic() + seconds, say)
+        budget = Budget(REFERENCE_ERROR, time.monotonic() + seconds, say)
         with budget.enforced("reading the models"):
             read = {name: _model_in(name, given) for name, given in models.items()}
             likelihood, as_prior = declared(likelihood, as_prior, read.values())

@@ -20,7 +20,7 @@ from answerkey.inference.common.arrays import Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget, require_seconds, tick
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import LOO_TOLERANCE, REFERENCE_ESS, UNRELIABLE_K
+from answerkey.inference.common.thresholds import LOO_TOLERANCE, REFERENCE_ERROR, REFERENCE_ESS, UNRELIABLE_K
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.reweighting import REWEIGHTING
@@ -32,7 +32,7 @@ from answerkey.inference.posterior.answer import Posterior, model_of, solution_o
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.solve.problem import read_graph
-from answerkey.inference.solve.reference import ERROR, SECONDS, find
+from answerkey.inference.solve.reference import SECONDS, find
 
 _PSIS_DRAWS = 4000  # as a default run of MCMC gives
 _SIGNIFICANT = 3  # Monte Carlo errors
@@ -240,7 +240,7 @@ def loo(
         raise BadInput("A loaded truth has no model, so nothing can be left out of it. Use load(path, model).")
     likelihood, as_prior = declared(likelihood, as_prior, [model])
     with shown(progress, "leaving out the data in turn") as say:
-        budget = Budget(ERROR, time.monotonic() + seconds, say, scheduler)
+        budget = Budget(REFERENCE_ERROR, time.monotonic() + seconds, say, scheduler)
         with budget.enforced("reading the model"):
             data = HeldOut.of(model, read_graph(model), by, var_name, likelihood, after)
             unnamed = data.undeclared(likelihood, as_prior)

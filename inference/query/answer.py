@@ -20,6 +20,7 @@ import xarray as xr
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.progress import shown
+from answerkey.inference.common.thresholds import REFERENCE_ERROR
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.fit.options import require_seed
@@ -37,7 +38,7 @@ from answerkey.inference.query.new_datum import with_new_data
 from answerkey.inference.query.prior import exact_prior, predictive_of, prior_of
 from answerkey.inference.solve.exact import solve_model
 from answerkey.inference.solve.problem import read_graph
-from answerkey.inference.solve.reference import ERROR, SECONDS, find
+from answerkey.inference.solve.reference import SECONDS, find
 
 # How far a query on a marginal may move when half the nodes are used. The full rule's error is far smaller than that.
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-7
@@ -362,7 +363,9 @@ def query(
     try:
         with shown(progress, "answering a query") as say, numerics():
             extended = with_new_data(model, new) if new else model
-            asking = _Asking(model, extended, condition, text, Budget(ERROR, time.monotonic() + seconds, say), seed)
+            asking = _Asking(
+                model, extended, condition, text, Budget(REFERENCE_ERROR, time.monotonic() + seconds, say), seed
+            )
             priors = [_about_prior(asking, call) for call in _priors_in(asked)]
             if calls(asked, "prior"):
                 return priors[0]

@@ -47,8 +47,7 @@ from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run.run import LongRun, expected_work
 from answerkey.inference.solve.witness.sampled.witness import SampledWitness
 
-ERROR, SECONDS = REFERENCE_ERROR, 600
-ROUGHEST = ROUGHEST_ERROR
+SECONDS = 600
 _TRIES = 3  # of one rung, each after the first with the mass that the witness found
 _SAMPLING = 0.92  # of the time left, for a rung; the rest is for its witness
 _OVERTIME = 0.1, 7.0  # a share of the seconds, and further seconds, in which the checks of an answer may still finish
@@ -112,7 +111,7 @@ def find(
     *,
     need: Need | None = None,
     rungs: Sequence[Rung] = (),
-    error: float = ERROR,
+    error: float = REFERENCE_ERROR,
     seconds: float = SECONDS,
     scheduler: str | None = None,
     progress: Say | None = None,
@@ -248,8 +247,8 @@ class _Ladder:
                     raise
                 raise SeveralModes(f"{objections[-1]}; when that was added, {refusal}") from refusal
             assert isinstance(answer, Pooled)  # it has sampling error, so it is held as draws
-            if not answer.error <= max(ROUGHEST, budget.error):
-                more = self.seconds * ((answer.error / max(ROUGHEST, budget.error)) ** 2 - 1)
+            if not answer.error <= max(ROUGHEST_ERROR, budget.error):
+                more = self.seconds * ((answer.error / max(ROUGHEST_ERROR, budget.error)) ** 2 - 1)
                 raise OutOfTime(
                     f"the time ran out at an error of {answer.error:.2g} sd, too rough to grade with",
                     more if np.isfinite(more) else None,
@@ -265,7 +264,7 @@ class _Ladder:
                     raise
                 problem.refusals.append(objection)
                 continue
-            if testimony.rounding > max(ROUGHEST, budget.error):
+            if testimony.rounding > max(ROUGHEST_ERROR, budget.error):
                 raise Unsuited(
                     f"rounding alone moves the log density by {testimony.rounding:.1g}; centre and scale the data"
                 )
@@ -311,7 +310,7 @@ def reference(
     model: Any = None,
     seed: int = 1,
     *,
-    error: float = ERROR,
+    error: float = REFERENCE_ERROR,
     seconds: float = SECONDS,
     scheduler: str | None = None,
     progress: Callable[[str], None] | None = None,

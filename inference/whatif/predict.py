@@ -14,7 +14,7 @@ import pandas as pd
 from answerkey.inference.common.arrays import Array, Shape, numerics
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import MATERIAL
+from answerkey.inference.common.thresholds import MATERIAL, REFERENCE_ERROR
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.extension.new_data import require_one_order
@@ -35,7 +35,7 @@ from answerkey.inference.query.existence import PROBES
 from answerkey.inference.query.forward import Undrawable
 from answerkey.inference.query.quantities import VarNames
 from answerkey.inference.query.summaries import summarise
-from answerkey.inference.solve.reference import ERROR, SECONDS
+from answerkey.inference.solve.reference import SECONDS
 from answerkey.inference.whatif.asked import Asked
 from answerkey.inference.whatif.forecast import Forecast
 from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
@@ -168,7 +168,7 @@ def predict(
     require_seconds(seconds)
     deadline, model, fits = time.monotonic() + seconds, model_for(truth, "a prediction"), _named(fits)
     with shown(progress, doing="reading the new data") as say:
-        budget = Budget(ERROR, deadline, say)
+        budget = Budget(REFERENCE_ERROR, deadline, say)
         with budget.enforced("reading the new data"):
             forecast = _forecast(model, data, coords, var_names)
         truth = truth_for(truth, model, seed, budget.share(_TRUTH_SHARE))

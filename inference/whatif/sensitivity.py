@@ -19,7 +19,7 @@ from scipy import special
 from answerkey.inference.common.arrays import TINY
 from answerkey.inference.common.budget import Budget, require_seconds
 from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import MOVE_SIGMAS
+from answerkey.inference.common.thresholds import MOVE_SIGMAS, REFERENCE_ERROR, ROUGHEST_ERROR
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.compare.reweighting import Reweighting
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
@@ -34,7 +34,7 @@ from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand, VarNames, resolve
 from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.problem import Problem
-from answerkey.inference.solve.reference import ERROR, ROUGHEST, SECONDS, Need, find
+from answerkey.inference.solve.reference import SECONDS, Need, find
 from answerkey.inference.whatif.moves import (
     Conclusion,
     EvidenceMoves,
@@ -54,7 +54,7 @@ _LARGEST = 50  # scalars; a larger variable is summarised only if it is named
 _HEADROOM = 2.0  # times the time kept for each later prior, which one prior may take
 _FIRST_SHARE = 0.5  # of the time, for the model as written
 _EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
-_FINEST = ERROR / 4  # sds: the error to which an open conclusion is refined; a pool has no room for a finer one
+_FINEST = REFERENCE_ERROR / 4  # sds: the error to which an open conclusion is refined; a pool has no room for less
 _ROUNDING = 1e-12  # of a figure, or of the least sd of a variable, as in a sum that must be zero
 
 
@@ -235,7 +235,7 @@ def sensitivity(
     resolve(var_names, names)  # so that a fault in them is reported before any work
     models = _models(problem, priors, notes)
     with shown(progress, "finding the truth") as say:
-        budget = Budget(ERROR, deadline, say)
+        budget = Budget(REFERENCE_ERROR, deadline, say)
         truth = truth_for(truth, model, seed, budget.share(_FIRST_SHARE))
         study = _Study(models, resolve(var_names, Names.of(solution_of(truth), model)), ci_prob, seed, budget)
         result = Sensitivity(truth, study.answers(solution_of(truth)), ci_prob, seed, notes)
@@ -262,11 +262,11 @@ class _Study:
     ci_prob: float
     seed: int
     budget: Budget
-    error: float = ERROR  # the last that was asked for, in sds
+    error: float = REFERENCE_ERROR  # the last that was asked for, in sds
 
     def answers(self, first: Distribution) -> dict[str, UnderPrior]:
         """Each is wanted as closely as the first."""
-        self.error = float(np.clip(first.error, ERROR, ROUGHEST))
+        self.error = float(np.clip(first.error, REFERENCE_ERROR, ROUGHEST_ERROR))
         written = self._under(first, {}, self.budget.share(1 / (len(self.models) + 1)))
         return {AS_WRITTEN: written} | self._others(first, written.found, list(self.models))
 

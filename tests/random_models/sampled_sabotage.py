@@ -15,9 +15,10 @@ import pytensor.tensor as pt
 import answerkey as ak
 from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import ROUGHEST_ERROR
 from answerkey.inference.fit import standardise
 from answerkey.inference.solve.problem import Problem, Rung
-from answerkey.inference.solve.reference import ROUGHEST, find
+from answerkey.inference.solve.reference import find
 from answerkey.inference.solve.rungs.importance import estimate, field, groups, modes, predictors, routes
 from answerkey.inference.solve.rungs.importance.rung import ImportanceRung
 from answerkey.inference.solve.rungs.long_run import parametrisation, space, survey
@@ -144,7 +145,7 @@ def blind_answer(sabotage, seed):
             blind = rung.solve(Problem(case.model()), budget)
     except ak.NoExactAnswer:
         return case, None
-    if blind.error > ROUGHEST:
+    if blind.error > ROUGHEST_ERROR:
         return case, None
     oracle = Oracle(case)
     mean, sd = np.transpose([oracle.moments[label] for label in blind.labels])
