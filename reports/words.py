@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from answerkey.inference.common.arrays import label_text
 from answerkey.inference.errors import listing
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.grade.findings import to_error
@@ -95,7 +96,7 @@ def cell(row: Mapping[str, Any], column: str, digits: int = 4, missing: str = "â
 
 def as_typed(datum: Any) -> str:
     """A year or a code is not to be rounded."""
-    return f"{datum:.7g}" if isinstance(datum, float) else str(datum).removesuffix(" 00:00:00")
+    return f"{datum:.7g}" if isinstance(datum, float) else label_text(datum)
 
 
 def estimate(row: Mapping[str, Any]) -> str:

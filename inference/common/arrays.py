@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any
@@ -77,6 +78,11 @@ def end_to_end(sizes: Mapping[str, int]) -> dict[str, Array]:
 def labels(name: str, shape: Shape) -> list[str]:
     """Positional labels of a variable's scalars: `w[0]`, `w[1]` and so on."""
     return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)] if shape else [name]
+
+
+def label_text(label: object) -> str:
+    """A coordinate's label or a datum as people write it, which for a date is without its midnight."""
+    return re.sub(r"[ T]00:00:00[.0]*$", "", str(label))
 
 
 def choose(log_weights: Array, rng: np.random.Generator) -> Array:

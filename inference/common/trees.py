@@ -14,7 +14,7 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, label_text
 from answerkey.inference.errors import BadInput, listing
 
 
@@ -52,7 +52,7 @@ def places_among(labels: Sequence[Any], asked: Sequence[Any]) -> Array:
         return x
 
     def text(x: Any) -> str:
-        return str(value(x)).removesuffix(" 00:00:00").removesuffix(".0")
+        return label_text(value(x)).removesuffix(".0")
 
     by_value = {value(x): i for i, x in enumerate(labels)}
     by_text = {text(x): i for i, x in enumerate(labels)}

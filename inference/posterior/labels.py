@@ -2,6 +2,7 @@
 
 import re
 
+from answerkey.inference.common.arrays import label_text
 from answerkey.inference.common.trees import Axes
 
 _POSITIONS = r"\[(\d+(?:,\d+)*)\]"
@@ -14,9 +15,7 @@ def _coordinates(scalar: str, axes: Axes) -> list[tuple[str, str]]:
         return []
     places = [int(x) for x in match[2].split(",")]
     own = [str(axes.coords[dim][i] if i < len(axes.coords.get(dim, ())) else i) for dim, i in zip(dims, places)]
-    return (
-        [] if own == match[2].split(",") else [(dim, re.sub(r"[ T]00:00:00[.0]*$", "", x)) for dim, x in zip(dims, own)]
-    )
+    return [] if own == match[2].split(",") else [(dim, label_text(x)) for dim, x in zip(dims, own)]
 
 
 def coordinates_of(scalar: str, axes: Axes) -> str:
