@@ -19,7 +19,7 @@ from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.query.answer import as_fraction
 from answerkey.reports.words import number
 
-LARGEST_DENOMINATOR, _MOST_LISTED = 100, 14
+_LARGEST_DENOMINATOR, _MOST_LISTED = 100, 14
 GLOSSARY = {
     "prior": "What is believed about the unknowns before the data are seen, as a probability distribution.",
     "likelihood": "The probability of the data that were seen, as a function of the unknowns.",
@@ -86,10 +86,14 @@ def with_code(text: str) -> Markup:
     return Markup("").join(typed(x) if i % 2 else x for i, x in enumerate(re.split(r"`([^`]+)`", text)))
 
 
-def ratio(value: float) -> str:
+def ratio(value: float, digits: int = 4) -> str:
     """As a simple fraction, if it is one."""
     fraction = as_fraction(float(value))
-    return str(fraction) if fraction is not None and fraction.denominator <= LARGEST_DENOMINATOR else number(value)
+    return (
+        str(fraction)
+        if fraction is not None and fraction.denominator <= _LARGEST_DENOMINATOR
+        else number(value, digits)
+    )
 
 
 def _listed(values: Sequence[Any]) -> str:

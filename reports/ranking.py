@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from rich.console import Console
 
+from answerkey.inference.common.thresholds import RANKING_SIGMAS
 from answerkey.inference.errors import listing
 from answerkey.inference.selection import Ranking
 from answerkey.reports import figures, panels, plots, terminal
@@ -18,7 +19,6 @@ from answerkey.reports.results import Results, frame, of_truth
 from answerkey.reports.words import number
 
 TABLE = "comparison.csv"
-_CLEAR = 2  # standard errors, beyond which a difference is more than the luck of the data
 _LONGEST_NAME = 28  # characters in the picture
 _PREDICTION = {"loo": "elpd", "loo_diff": "less the best", "loo_diff_se": "its se", "stacking": "stacking weight"}
 _EVIDENCE = {"log_evidence": "log evidence", "log_evidence_error": "its error", "probability": "probability"}
@@ -50,10 +50,10 @@ class RankingReport(Report[Ranking]):
         if len(scored) > 1:
             best, others = scored.index[0], scored[1:]
             among = "" if len(scored) == len(table) else " of those with a score"
-            if close := listing(others.index[-others["loo_diff"] <= _CLEAR * others["spread"]]):
+            if close := listing(others.index[-others["loo_diff"] <= RANKING_SIGMAS * others["spread"]]):
                 lines.append(f"{best} has the highest elpd{among}, but these data cannot tell it from {close}.")
             else:
-                lines.append(f"{best} predicts best{among}, by more than {_CLEAR} standard errors.")
+                lines.append(f"{best} predicts best{among}, by more than {RANKING_SIGMAS} standard errors.")
         if "probability" in table and len(table) > 1:
             chances = table["probability"]
             likeliest = listing(table.index[chances == chances.max()])
@@ -75,13 +75,14 @@ class RankingReport(Report[Ranking]):
 
         def draw(ax: Axes) -> None:
             ax.axvline(0, color="#555555", linewidth=1)
-            places, bars = np.arange(len(scored)), _CLEAR * scored["spread"] * (np.arange(len(scored)) > 0)
+            places, bars = np.arange(len(scored)), RANKING_SIGMAS * scored["spread"] * (np.arange(len(scored)) > 0)
             ax.errorbar(scored["loo_diff"], places, xerr=bars, fmt="o", color=plots.OTHERS[0])
             ax.set_yticks(places, [panels.cut(x, _LONGEST_NAME) for x in scored.index])
             ax.set(ylim=(len(scored) - 0.5, -0.5), xlabel="elpd less the best model's, in nats")
 
         reading = (
-            f"Each bar is ±{_CLEAR} standard errors. Where it reaches the line, the gap may be the luck of the data."
+            f"Each bar is ±{RANKING_SIGMAS} standard errors. "
+            "Where it reaches the line, the gap may be the luck of the data."
         )
         return figures.figure("Paired differences", reading, draw, (figures.SIZE[0], 0.9 + 0.35 * len(scored)))
 

@@ -35,6 +35,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "number": words.number,
     "listing": listing,
+    "ratio": prose.ratio,
     "maths": prose.maths,
     "code": prose.code,
     "typed": prose.typed,
@@ -47,7 +48,6 @@ _templates.globals |= {
     "versions": results.versions,
     "complaints": diagnostics.complaints,
     "most_rows": MOST_ROWS,
-    "largest_denominator": prose.LARGEST_DENOMINATOR,
 }
 _templates.globals["parts"] = _templates.get_template("parts.html").module
 

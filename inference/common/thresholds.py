@@ -38,6 +38,7 @@ CALIBRATION_LEVEL = 0.01  # the chance of a false `differs` in calibration, over
 APPROXIMATION_TOLERANCE = 0.1  # sds by which an approximation may be off by default: too little to see in a figure
 MATERIAL = 0.25  # sds; a smaller move of a posterior, or error of a prediction, changes no conclusion
 MOVE_SIGMAS = 3.0  # standard errors by which a move must clear that, or fall short of it
+RANKING_SIGMAS = 2  # standard errors, beyond which a gap in elpd is more than the luck of the data
 LOO_TOLERANCE = 0.1  # nats: too few to change a ranking
 
 # The size and work beyond which the exact solver declines. docs/limits.md states the same figures

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import BadInput, FormulaMismatch, NoExactAnswer
 from answerkey.inference.fitting import AnyMethod
 from answerkey.inference.posterior.answer import Posterior
-from answerkey.inference.query.answer import as_fraction, query, query_draws
+from answerkey.inference.query.answer import query, query_draws
 from answerkey.inference.solve.exact import exact
 from answerkey.inference.teach.script import Exercise, Lesson, Question, Table
 
@@ -34,7 +33,6 @@ class Row:
     label: str
     formula: float
     solver: float | None
-    fraction: Fraction | None
     fits: dict[str, float | None]
 
     @property
@@ -183,8 +181,8 @@ def _row(question: Question, value: float | None, result: Comparison) -> Row:
             for method, fit in result.fits.items()
         }
     if isinstance(question.formula, bool | np.bool_):
-        return Row(question.label, bool(question.formula), value, None, fits)
-    return Row(question.label, float(question.formula), value, as_fraction(float(question.formula)), fits)
+        return Row(question.label, bool(question.formula), value, fits)
+    return Row(question.label, float(question.formula), value, fits)
 
 
 def as_drawn(result: Comparison) -> Comparison:
