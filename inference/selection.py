@@ -31,11 +31,10 @@ from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime, listing
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph import from_bambi
-from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import model_variables
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.graph.model import Factor, Graph
+from answerkey.inference.graph.model import Factor, Graph, broadcast_warnings
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
 from answerkey.inference.solve.exact import solve_prior_mass
@@ -355,7 +354,7 @@ def _kinds(factor: Factor, values: Array, graph: Graph) -> Array:
         low, high = lower(factor.rv.owner.inputs[1:], graph.known)
         if not (low.leaves or high.leaves):
             return np.broadcast_to(1.0 * ((values == low.detail) | (values == high.detail)), values.shape)
-    return np.full(values.shape, 2.0 * has_atoms(factor.rv, {x.rv for x in graph.factors} - {factor.rv, None}))
+    return np.full(values.shape, 2.0 * has_atoms(factor.rv, graph.rvs))
 
 
 def _same(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:

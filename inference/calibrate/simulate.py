@@ -17,9 +17,8 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import BadInput, Unreadable, first_line, listing
-from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import rebuilt
-from answerkey.inference.graph.model import read_model
+from answerkey.inference.graph.model import broadcast_warnings, read_model
 from answerkey.inference.graph.prior import reseed
 from answerkey.inference.graph.program import Program
 

@@ -17,16 +17,16 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from answerkey.inference.common.arrays import Array, labels
-from answerkey.inference.compare.joint import SERIES, by_element, is_joint, with_elements
+from answerkey.inference.compare.joint import by_element, is_joint, with_elements
 from answerkey.inference.compare.labels import IMPUTED, data_of, groups_of, order_in_time, why_unordered
 from answerkey.inference.compare.provenance import alike, arrays_in, is_scaled, may_hold_data, pointwise, second_use
 from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.copies import view
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.flat import to_leaves
-from answerkey.inference.graph.model import Factor, Graph, keeps_a_fixed_share, with_ancestors
+from answerkey.inference.graph.model import Factor, Graph, broadcast_warnings, keeps_a_fixed_share, with_ancestors
+from answerkey.inference.graph.ops import SERIES
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution
 

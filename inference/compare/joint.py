@@ -23,10 +23,10 @@ from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.model import Factor, Graph
+from answerkey.inference.graph.ops import SERIES
 from answerkey.inference.graph.terms import split
 
 _PROCESSES = ("MvNormal", "MvStudentT")
-SERIES = {"RandomWalk": 2, "AutoRegressive": 3, "GARCH11": 5, "EulerMaruyama": 1}  # which input counts the steps
 
 
 def is_joint(graph: Graph, factor: Factor) -> bool:
@@ -34,7 +34,7 @@ def is_joint(graph: Graph, factor: Factor) -> bool:
     value = factor.value
     if factor.family not in (*_PROCESSES, *SERIES) or value is None or value.leaves or factor.logp.size > 1:
         return False
-    is_continuous = value.kind == "f" and not has_atoms(factor.rv, {x.rv for x in graph.factors} - {factor.rv, None})
+    is_continuous = value.kind == "f" and not has_atoms(factor.rv, graph.rvs)
     return is_continuous and value.shape[-1] == value.size > 1
 
 

@@ -5,7 +5,7 @@ term of the likelihood. Where the model does not show which row a term came from
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -15,22 +15,20 @@ import pandas as pd
 from scipy import sparse
 
 from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.times import runs_back, sortable
 from answerkey.inference.common.trees import labelled_axes
-from answerkey.inference.compare.joint import SERIES
 from answerkey.inference.compare.provenance import arrays_in, pointwise, reads, shuffles, stored
 from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dependence import patterns, summing
-from answerkey.inference.graph.dimensions import Dimension, Dimensions, index_source
+from answerkey.inference.graph.dimensions import Dimension, Dimensions
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph, read_model
+from answerkey.inference.graph.ops import SERIES, index_source
 
 IMPUTED = "_observed"  # what PyMC adds to the name of a variable with missing values, for those that are there
-_DATES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")  # as pandas names kinds of labels
-_TIMES = (*_DATES, "integer", "floating", "mixed-integer-float")
 _CLOCKS = ("t", "time", "date", "week", "period", "wave")  # names under which numbers are taken for times
-_DATE = re.compile(r"(?<![\d.])(1[89]|2[01])\d\d(?!\d)(([-/: T]|[- ]?[QMW])\d+)*")  # 2024, 2024Q1, 2024-03-01 09:30
 
 
 def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
@@ -105,7 +103,7 @@ def why_unordered(model: Any, graph: Graph, factors: Sequence[Factor]) -> str | 
         return f"the model changes the order of {factor.name}"
     own, frame = _along_dims(model, graph, factor), from_bambi.fitted_rows(model)
     for name, column in [*(() if frame is None else frame.items()), *data_of(model, graph, factor).items()]:
-        if name != factor.name and _runs_back(column, is_clock=name in own or str(name).lower() in _CLOCKS):
+        if name != factor.name and runs_back(column, is_clock=name in own or str(name).lower() in _CLOCKS):
             return f"the rows of {factor.name} are not in order of {name}"
     series = {x.value: name for name, x in graph.latents.items() if x.prior.family in SERIES}
     series |= {x: listing(sorted(x.leaves)) for x in ex.walk([factor.logp]) if x.op == "cumsum"}  # handwritten walks
@@ -115,20 +113,6 @@ def why_unordered(model: Any, graph: Graph, factors: Sequence[Factor]) -> str | 
     return None
 
 
-def _runs_back(column: pd.Series, *, is_clock: bool) -> bool:
-    """Whether it holds times, and they do not rise. Text may have the day or the month first."""
-    times = pd.Index(column.dropna().tolist(), tupleize_cols=False)
-    if times.inferred_type in (_TIMES if is_clock else _DATES):
-        return not times.is_monotonic_increasing
-    steps = np.diff(times) if times.dtype.kind in "if" else []
-    if len(steps) > 2 and np.median(steps) == max(steps) < 0:  # a count that runs down, whatever its name
-        return True
-    dates = _dates_in(times, _DATE.search)
-    text = times.astype(str) if len(dates) and len(dates[0]) == 1 and times.inferred_type == "string" else []
-    readings = (pd.to_datetime(text, "coerce", dayfirst=x, utc=True, format="mixed").dropna() for x in (False, True))
-    return not (dates.is_monotonic_increasing and any(x.is_monotonic_increasing for x in readings))
-
-
 def order_in_time(by: Any, model: Any, labels: pd.Index) -> Array:
     """Of the groups that `by` made. Ordered categories keep their own order, as the months of a school year do."""
     if isinstance(by, str) and (frame := from_bambi.fitted_rows(model)) is not None:
@@ -136,17 +120,10 @@ def order_in_time(by: Any, model: Any, labels: pd.Index) -> Array:
     kind, *others = (getattr(x, "dtype", None) for x in (by.values() if isinstance(by, Mapping) else [by]))
     if getattr(kind, "ordered", False) and all(kind == x for x in others):
         labels = pd.Index(pd.Categorical(labels, dtype=kind).codes)
-    times = labels if labels.inferred_type in _TIMES else _dates_in(labels, _DATE.fullmatch)
+    times = sortable(labels)
     if times.nunique() < len(labels):
         raise BadInput("With `after`, the labels in `by` are times, and these are not numbers or dates (year first).")
     return np.asarray(times.argsort())
-
-
-def _dates_in(labels: pd.Index, find: Callable[[str], re.Match[str] | None]) -> pd.Index:
-    """The numbers of the date in each label's text. Empty unless all have one."""
-    found = [find(str(x)) for x in labels]
-    dates = [tuple(map(int, re.findall(r"\d+", x[0]))) for x in found if x]
-    return pd.Index(dates if all(found) else [], tupleize_cols=False)
 
 
 def _as_labels(given: Any) -> Array:

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from answerkey.inference.errors import listing
 from answerkey.inference.explain.families import law_name
 from answerkey.inference.explain.maths import ATOM, SERIES, Maths, display, literal, number, symbol, written
-from answerkey.inference.graph.hidden import family
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Factor, Graph
+from answerkey.inference.graph.ops import family, is_random, op_name
 
 MOST_LINES = 20  # of a list or a table
 _DEEPEST = 8  # operations, beyond which an expression is just f(…)
@@ -47,11 +46,6 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [head, [":--", *["--:"] * (len(head) - 1)], *rows])
 
 
-def _operation(x: Any) -> str:
-    op = getattr(x.owner, "op", x)
-    return type(op.scalar_op if type(op).__name__ == "Elemwise" else getattr(op, "core_op", op)).__name__
-
-
 def _outline(values: Any) -> str:
     if not values.size or (values.ndim <= 1 and values.size <= MOST_LINES):
         return "is " + (", ".join(f"${number(x)}$" for x in values.ravel()) or "empty")
@@ -64,7 +58,7 @@ class Notation:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._notes, self._arrays = graph, dict[str, str](), dict[object, str]()
-        self._variables = {x.rv for x in graph.factors} | set(graph.deterministics.values())
+        self._variables = graph.rvs | set(graph.deterministics.values())
         self._stand_ins: dict[str, str] = {}
         self._taken = {self.name(x.name) for x in graph.factors} | set(map(self.name, graph.deterministics))
         self._taken |= {self.name(x.name) for x in graph.known if isinstance(x, TensorSharedVariable) and x.name}
@@ -116,7 +110,7 @@ class Notation:
         return [*map(display, lines), "\n".join(notes + [f"- ${text}$ {note}." for text, note in self._notes.items()])]
 
     def _arguments(self, rv: Any, depth: int) -> list[Maths]:
-        op, name = rv.owner.op, family(rv.owner.op).removeprefix("PyMC")
+        op, name = rv.owner.op, family(rv.owner.op)
         if name == "Truncated":
             *inputs, lower_end, upper_end = rv.owner.inputs
             params = [op.base_rv_op.make_node(*inputs).default_output(), lower_end, upper_end]
@@ -129,21 +123,21 @@ class Notation:
         return [literal(x.value) if name in ("Gamma", "Exponential") and x.numeric else x for x in args]
 
     def _law(self, rv: Any, depth: int) -> Maths:
-        name, args = law_name(family(rv.owner.op).removeprefix("PyMC")), self._arguments(rv, depth)
+        name, args = law_name(family(rv.owner.op)), self._arguments(rv, depth)
         if len(args) == 1 and args[0].template.startswith(r"\left("):  # a short vector
             return symbol(name + str(args[0]))
         return written(name, *args) if args else symbol(name)
 
     def _maths(self, x: Any, depth: int, inside: bool = False) -> Maths:
         """`inside` looks behind a Deterministic's name."""
-        op, inputs = _operation(x), x.owner.inputs if x.owner else []
+        op, inputs = op_name(x), x.owner.inputs if x.owner else []
         below = list(ancestors([x], self._variables - {x} if inside else self._variables))
         named = [y for y in below if y in self._variables or (isinstance(y, TensorSharedVariable) and y.name)]
         if x in named and not inside:
             if x not in self._variables:  # a pm.Data
                 self._notes.setdefault(self.name(x.name), _outline(lower([x], self.graph.known)[0].detail))
             return symbol(self.name(x.name))
-        if x.owner and isinstance(x.owner.op, RNGConsumerOp):  # a component, as of a mixture
+        if is_random(x):  # a component, as of a mixture
             return self._law(x, depth)
         if op in _UNSEEN and not getattr(x.owner.op, "is_transpose", False):
             return self._maths(inputs[op == "Second"], depth)
@@ -151,11 +145,11 @@ class Notation:
             return self._maths(inputs[0], depth)
         if op == "Reciprocal":  # even of a constant, since PyMC writes a rate as one over it
             return self._maths(inputs[0], depth) ** -1
-        if op == "Mul" and list(map(_operation, inputs)) == ["Pow", "Sign"]:  # PyMC writes an sd as |τ|^−½ · sign(τ)
+        if op == "Mul" and list(map(op_name, inputs)) == ["Pow", "Sign"]:  # PyMC writes an sd as |τ|^−½ · sign(τ)
             (size, power), (tau,) = (y.owner.inputs for y in inputs)
-            if _operation(size) == "Abs" and size.owner.inputs == [tau]:
+            if op_name(size) == "Abs" and size.owner.inputs == [tau]:
                 return self._maths(tau, depth) ** self._maths(power, depth)
-        if not named and not any(y.owner and isinstance(y.owner.op, RNGConsumerOp) for y in below):
+        if not named and not any(map(is_random, below)):
             return self._constant(getattr(lower([x], self.graph.known)[0], "detail", np.nan))
         if depth < _DEEPEST and (found := _operate(x, op, lambda y: self._maths(y, depth + 1))):
             return found
@@ -191,8 +185,8 @@ def _operate(x: Any, op: str, read: Callable[[Any], Maths]) -> Maths | None:
         return symbol(r"\sum #0", args=tuple(args), needs=(SERIES,), rank=SERIES)
     if op in ("Subtensor", "AdvancedSubtensor") and not any(isinstance(i, slice) for i in x.owner.op.idx_list):
         source = x.owner.inputs[0]
-        while _operation(source) in _BROADCASTS:  # the indices are then not its own
-            source = source.owner.inputs[_operation(source) == "Second"]
+        while op_name(source) in _BROADCASTS:  # the indices are then not its own
+            source = source.owner.inputs[op_name(source) == "Second"]
         if source is not x.owner.inputs[0]:
             return None if source.ndim else read(source)
         places = ", ".join(f"#{i}" for i in range(1, len(x.owner.inputs)))

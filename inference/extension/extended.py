@@ -23,20 +23,9 @@ from answerkey.inference.extension.new_data import Change, NewData
 from answerkey.inference.extension.twins import BY_ROW, Twin, misfit, require_drawable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import UNFIT, resized, unsized
-from answerkey.inference.graph.dimensions import (
-    COPIES,
-    SHAPES,
-    Dimension,
-    Dimensions,
-    ModelVariable,
-    index_key,
-    index_source,
-    is_array,
-    is_random,
-    measured,
-    op_name,
-)
+from answerkey.inference.graph.dimensions import Dimension, Dimensions, ModelVariable, measured
 from answerkey.inference.graph.lower import lower
+from answerkey.inference.graph.ops import COPIES, SHAPES, index_key, index_source, is_array, is_random, op_name, writes
 
 
 @dataclass(frozen=True)
@@ -271,7 +260,7 @@ class Extender:
             return x
         if hasattr(node.op, "inner_outputs"):  # its inner graph takes the types that it was built for
             inputs = [new.astype(old.dtype) if is_array(old) else new for new, old in zip(inputs, node.inputs)]
-        if hasattr(node.op, "set_instead_of_inc"):
+        if writes(node.op):
             inputs = self._from_the_start(node, inputs)
         return node.op.make_node(*inputs).outputs[x.index]
 
@@ -312,7 +301,7 @@ class Extender:
         if isinstance(node.op, BaseSubtensor) and any(self[y].reads for y in node.inputs[1:] if not self.changes(y)):
             return False  # the new data choose the element
         summed = [y for y in node.inputs if self._units.intersection(dims.of(y)).difference(dims.of(x))]
-        picked = isinstance(node.op, BaseSubtensor) and hasattr(node.op, "set_instead_of_inc")
+        picked = writes(node.op)
         return any(picked or np.prod(dims.shapes[y]) > np.prod(dims.shapes[x]) or y.ndim > x.ndim for y in summed)
 
     @cached_property

@@ -17,6 +17,7 @@ import pytensor.tensor as pt
 from answerkey.inference.common.arrays import Shape
 from answerkey.inference.graph.copies import resized, unsized
 from answerkey.inference.graph.dimensions import ModelVariable
+from answerkey.inference.graph.ops import SERIES
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ def continuation(variable: ModelVariable, inputs: Sequence[Any], lengths: Shape,
     old = pt.moveaxis(variable.node, axis, 0)
     size = (shape[axis] - lengths[axis], *shape[:axis])
     if variable.family == "RandomWalk":
-        inputs[2] = unsized(shape[axis] - 1)
+        inputs[SERIES[variable.family]] = unsized(shape[axis] - 1)
         innovations, example, new = _walk(old, inputs[1], lengths[axis], shape[axis])
     elif variable.family == "AutoRegressive":
-        inputs[3] = unsized(shape[axis] - op.ar_order)
+        inputs[SERIES[variable.family]] = unsized(shape[axis] - op.ar_order)
         innovations, example, new = _autoregression(old, inputs[0], inputs[1], op, size)
     else:
         innovations, example, new = _gaussian(variable.node, inputs[2], inputs[3], size)

@@ -4,7 +4,6 @@ Each dimension keeps its old elements in their old order, and the new ones follo
 output, so an index into a dimension is translated to that order.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,23 +14,12 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.times import ranks_after
 from answerkey.inference.common.trees import labelled_axes, places_among
 from answerkey.inference.errors import BadInput, listing
-from answerkey.inference.graph.dimensions import (
-    SERIES,
-    SHAPES,
-    Dimension,
-    Dimensions,
-    ModelVariable,
-    index_key,
-    index_source,
-    is_array,
-    is_copy,
-    op_name,
-)
+from answerkey.inference.graph.dimensions import Dimension, Dimensions, ModelVariable
+from answerkey.inference.graph.ops import SERIES, SHAPES, index_key, index_source, is_array, is_copy, op_name
 
-_SKIPPED = 1.5  # usual gaps, from which one is nearer to two steps than to one
-_DAY = pd.Timedelta(days=1)
 _SAY_WHICH = (
     "Give the rows a dimension with labels other than 0, 1, 2 and so on, and give the new rows' labels in coords: an "
     "old label is that row again, and a new one follows the old rows."
@@ -353,67 +341,10 @@ def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
 
 def _in_turn(name: str, old: list[Any], new: list[Any], places: Array) -> Array:
     """The rank of each new label of a series. One step of the model is one label, so none may be passed over."""
-    before = pd.Index(old)
-    # A leading number could be the day or the month, and pandas reads no quarters.
-    text = ["" if re.match(r"\d\d?\W|.*Q", str(x), re.I) else str(x) for x in (*old, *new)]
-    dates = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    if before.inferred_type == "string" and dates.is_unique and not dates.hasnans:
-        before, after = dates[: len(old)], dates[len(old) :]
-    elif isinstance(before, pd.TimedeltaIndex):
-        before, after = before.total_seconds(), pd.to_timedelta(new, errors="coerce").total_seconds()
-    elif before.inferred_type in ("date", "datetime", "datetime64"):
-        before, after = pd.DatetimeIndex(old), pd.to_datetime(pd.Index(new), errors="coerce")
-    elif isinstance(before, pd.PeriodIndex) and isinstance(after := pd.Index(new), pd.PeriodIndex):
-        before, after = before.to_timestamp(), after.to_timestamp()
-    elif pd.api.types.is_numeric_dtype(before):
-        after = pd.to_numeric(pd.Index(new), errors="coerce")
-    else:
-        after = None
-    rising = before.is_monotonic_increasing
-    if after is None or not new or not (rising or before.is_monotonic_decreasing):
-        follows, ranks = bool((np.diff((places < 0).astype(int)) >= 0).all()), np.arange(len(new))
-        follows &= after is not None or _text_follows([*old, *new], len(old))
-    else:
-        order = after.argsort()[:: 1 if rising else -1]
-        every, ranks = before.append(after[order]), order.argsort()
-        in_order = every.is_monotonic_increasing if rising else every.is_monotonic_decreasing
-        follows = in_order and (_is_regular(every) if _is_regular(before) else _has_no_wider_gap(every, len(old)))
-    if not follows:
+    come_last = bool((places[len(places) - len(new) :] < 0).all())
+    if (ranks := ranks_after(old, new, come_last=come_last)) is None:
         raise BadInput(
             f"The model runs along {name} one step at a time, so new labels must come next after {old[-1]}, with none "
             f"left out; got {listing(new)}."
         )
-    return np.asarray(ranks)
-
-
-def _text_follows(labels: list[Any], count: int) -> bool:
-    """After the first `count`, the numbers in them take a step that they took before, or carry, as week 52 does."""
-    texts = list(map(str, labels))
-    numbers = [tuple(map(int, re.findall(r"\d+", x))) for x in texts]
-    if count < 2 or not all(numbers):
-        return count < 2 or texts == sorted(texts) or texts[:count] != sorted(texts[:count])
-    places = pd.DataFrame(numbers).dropna(axis=1).to_numpy()
-    steps = np.diff(places, axis=0)
-    wraps = (places[:-1] == np.maximum.accumulate(places)[:-1]) & (places[1:] <= 1)
-    carries = (steps.max(axis=1) == 1) & (steps.min(axis=1) < 0) & (wraps | (steps >= 0)).all(axis=1)
-    seen = set(map(tuple, steps[: count - 1]))
-    return all(carries[i] or tuple(steps[i]) in seen for i in range(count - 1, len(steps)))
-
-
-def _has_no_wider_gap(labels: pd.Index, count: int) -> bool:
-    """Than any between the first `count`, each of which the model took as one step.
-
-    Working days and hours have their weekends and nights. Elsewhere, one missing label does not excuse another.
-    """
-    old, new = np.split(np.abs(np.diff(labels.to_numpy())), [count - 1])
-    usual = np.sort(old)[(len(old) - 1) // 2] if count > 1 else new.max()
-    is_daily = isinstance(labels, pd.DatetimeIndex) and usual < _DAY * _SKIPPED
-    has_breaks = is_daily and (usual < _DAY or not {5, 6} <= set(pd.DatetimeIndex(labels).day_of_week))
-    return bool(new.max() <= old.max(initial=usual) if has_breaks else new.max() < _SKIPPED * usual)
-
-
-def _is_regular(labels: pd.Index) -> bool:
-    if isinstance(labels, pd.DatetimeIndex):
-        return len(labels) > 2 and pd.DatetimeIndex(list(labels), freq="infer").freq is not None
-    steps = np.diff(np.asarray(labels, float))
-    return len(steps) > 1 and bool(np.allclose(steps, steps[0]))
+    return ranks

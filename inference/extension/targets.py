@@ -15,7 +15,8 @@ from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, list
 from answerkey.inference.extension.extended import Extender
 from answerkey.inference.extension.twins import CONTINUED, Extension, misfit
 from answerkey.inference.graph.copies import UNFIT, unsized
-from answerkey.inference.graph.dimensions import COPIES, SHAPES, Dimensions, index_key, index_source, is_array, op_name
+from answerkey.inference.graph.dimensions import Dimensions
+from answerkey.inference.graph.ops import COPIES, SHAPES, index_key, index_source, is_array, op_name
 
 
 def extension(extender: Extender) -> Extension:

@@ -19,10 +19,10 @@ from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, firs
 from answerkey.inference.extension.joint import Continuation
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.copies import unsized, view
-from answerkey.inference.graph.dimensions import SERIES, Dimensions, ModelVariable, measured
+from answerkey.inference.graph.dimensions import Dimensions, ModelVariable, measured
 from answerkey.inference.graph.model import Graph, read_model
 
-CONTINUED = (*SERIES, "MvNormal")  # the joint laws whose new elements can be drawn given the old
+CONTINUED = ("RandomWalk", "AutoRegressive", "MvNormal")  # the joint laws whose new elements can be drawn given the old
 BY_ROW = "Whatever has a value for each row must be pm.Data, or take its shape from one"
 
 

@@ -18,8 +18,9 @@ from answerkey.inference.extension.new_data import NewData, require_clear_contin
 from answerkey.inference.extension.targets import extension
 from answerkey.inference.extension.twins import Extension, Twin
 from answerkey.inference.graph import from_bambi
-from answerkey.inference.graph.dimensions import Dimensions, index_source
+from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.ops import index_source
 from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
 
 type Point = Mapping[str, Array]  # one draw of the free variables

@@ -18,9 +18,9 @@ from pymc.model.transform.conditioning import change_value_transforms
 from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.hidden import family as family_of
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, Latent
+from answerkey.inference.graph.ops import family as family_of
 
 # Where the location and the scale stand among the parameters of each family's random variable.
 _PLACES = {

@@ -16,23 +16,31 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.traversal import ancestors, general_toposort, walk
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
-from pytensor.tensor.subtensor import BaseSubtensor, unflatten_index_variables
+from pytensor.tensor.subtensor import BaseSubtensor
 from pytensor.tensor.type import TensorType
 from scipy.cluster.hierarchy import DisjointSet
 
 from answerkey.inference.common.arrays import Shape
 from answerkey.inference.errors import NoExactAnswer, Unreadable, first_line
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.hidden import family
 from answerkey.inference.graph.lower import Known, lower, shape_of
 from answerkey.inference.graph.model import Graph, read_model
+from answerkey.inference.graph.ops import (
+    COPIES,
+    SERIES,
+    SHAPES,
+    family,
+    index_key,
+    index_source,
+    is_array,
+    is_random,
+    op_name,
+    parameters_of,
+    writes,
+)
 
 type Axis = tuple[Any, int]  # an array, or the name of a dimension, and a place among its axes
 type Dimension = Axis  # the one axis that stands for all of its kind
-
-SHAPES = ("Shape", "Shape_i")
-SERIES = ("RandomWalk", "AutoRegressive")  # laws that run along their first axis after the batch
-COPIES = ("ViewOp", "DeepCopyOp", "SpecifyShape", "Identity", "Cast", "TensorFromScalar", "ScalarFromTensor")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +68,6 @@ class ModelVariable:
         return int(self.rv.ndim - (getattr(self.rv.owner.op, "ndim_supp", None) or 0))
 
 
-def op_name(x: Any) -> str:
-    op = x.owner and x.owner.op
-    return type(op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)).__name__
-
-
-def is_array(x: Any) -> bool:
-    return isinstance(x.type, TensorType)
-
-
-def is_random(x: Any) -> bool:
-    return bool(x.owner) and isinstance(x.owner.op, RNGConsumerOp)
-
-
 def measured(x: Any, known: Known) -> Shape:
     """The shape of any variable of a graph, with no draw from it. Raises Unreadable."""
     if not is_array(x):
@@ -81,36 +76,6 @@ def measured(x: Any, known: Known) -> Shape:
         return shape_of(x, known) if is_random(x) and x not in known else tuple(lower([x], known)[0].shape)
     except Exception as error:  # PyTensor's code for an operation may raise anything at arrays that do not fit it
         raise Unreadable(first_line(error)) from error
-
-
-def parameters_of(x: Any) -> list[Any]:
-    """The arrays among an operation's inputs, but for the one that gives a random variable its size."""
-    op, inputs = x.owner.op, [y for y in x.owner.inputs if is_array(y)]
-    if not is_random(x):
-        return inputs
-    if getattr(op, "signature", None):
-        return [y for y in op.dist_params(x.owner) if is_array(y)]
-    sizes = [y for y in inputs if y.dtype == "int64" and y.type.shape == (x.ndim,) and not is_random(y)]
-    return [y for y in inputs if y not in sizes[:1]]
-
-
-def index_key(node: Any) -> tuple[Any, ...]:
-    """What stands between the brackets."""
-    writes = hasattr(node.op, "set_instead_of_inc")
-    return tuple(unflatten_index_variables(node.inputs[1 + writes :], node.op.idx_list))
-
-
-def is_copy(x: Any) -> bool:
-    """Whether its numbers are those of its first input, and of one kind, as a table's columns may not be."""
-    picks = op_name(x) in ("Subtensor", "AdvancedSubtensor") and x.owner.inputs[0].ndim == 1
-    return picks or op_name(x) in (*COPIES, "DimShuffle", "Reshape")
-
-
-def index_source(index: Any) -> Any:
-    """The array from which an index takes its numbers, unchanged."""
-    while is_copy(index):
-        index = index.owner.inputs[0]
-    return index
 
 
 class Dimensions:
@@ -286,7 +251,7 @@ class Dimensions:
     def _read_indexing(self, x: Any) -> None:
         node = x.owner
         array, key = node.inputs[0], index_key(node)
-        writes = hasattr(node.op, "set_instead_of_inc")
+        is_write = writes(node.op)
         basic: list[Axis | None] = []  # what each axis of array[key] runs over, apart from those of array indices
         advanced, starts, place = [], [], 0
         for entry in key:
@@ -307,12 +272,12 @@ class Dimensions:
         block = list(itertools.zip_longest(*map(reversed, advanced)))[::-1]
         start = starts[0] if len(set(starts)) == 1 else 0  # NumPy puts indices that are not side by side first
         result = [*([axis] for axis in basic[:start]), *block, *([axis] for axis in basic[start:])]
-        other = node.inputs[1] if writes else x
+        other = node.inputs[1] if is_write else x
         for place, sources in zip(reversed(range(other.ndim)), reversed(result)):
             for axis in filter(None, sources):
-                if not writes or other.type.shape[place] != 1:
+                if not is_write or other.type.shape[place] != 1:
                     self._join((other, place), axis)
-        for place in range(x.ndim if writes else 0):
+        for place in range(x.ndim if is_write else 0):
             self._join((x, place), (array, place))
 
     def _keeps_dimension(self, part: slice, axis: Axis) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.random.op import RNGConsumerOp
+
+from answerkey.inference.graph.ops import SHAPES, family, is_random, op_name
 
 _IMPROPER = {"Flat", "HalfFlat"}
 _WITHOUT_CONSTANT = {"CAR", "ICAR"}
@@ -18,43 +19,41 @@ _SPREADING = {
 }  # fmt: skip
 
 
-def family(op: Any) -> str:
-    return type(op).__name__.removesuffix("RV").lstrip("_")
+def _ops(outputs: Collection[Any], rvs: Collection[Any]) -> Iterator[Any]:
+    """All that makes the outputs, inner graphs included, back to the model's other random variables."""
+    others = set(rvs).difference(outputs)
+    for variable in ancestors(outputs, blockers=others):
+        if variable.owner and variable not in others:
+            yield variable.owner.op
+            yield from _ops(getattr(variable.owner.op, "inner_outputs", ()), ())
 
 
-def _nodes(outputs: Collection[Any], blockers: Collection[Any]) -> Iterator[Any]:
-    """All that makes the outputs, inner graphs included."""
-    for variable in ancestors(outputs, blockers=blockers):
-        if variable.owner and variable not in blockers:
-            yield variable.owner
-            yield from _nodes(getattr(variable.owner.op, "inner_outputs", ()), ())
+def _is_kind(op: Any, *prefixes: str) -> bool:
+    return any(kind.__name__.startswith(prefixes) for kind in type(op).__mro__)
 
 
-def _is_custom(op: Any) -> bool:
-    return any(kind.__name__ == "CustomSymbolicDistRV" for kind in type(op).__mro__)
+def is_improper(rv: Any, rvs: Collection[Any]) -> bool:
+    return any(family(op) in _IMPROPER for op in _ops([rv], rvs))
 
 
-def is_improper(rv: Any, others: Collection[Any]) -> bool:
-    return any(family(node.op) in _IMPROPER for node in _nodes([rv], others))
-
-
-def lacks_constant(rv: Any, others: Collection[Any]) -> bool:
+def lacks_constant(rv: Any, rvs: Collection[Any]) -> bool:
     """Whether PyMC leaves the normalising constant out of some of its density."""
-    return any(family(node.op) in _WITHOUT_CONSTANT for node in _nodes([rv], others))
+    return any(family(op) in _WITHOUT_CONSTANT for op in _ops([rv], rvs))
 
 
-def is_handmade(rv: Any, others: Collection[Any]) -> bool:
+def is_handmade(rv: Any, rvs: Collection[Any]) -> bool:
     """Whether some of its density may be the user's own formula, which need not have a finite integral."""
-    kinds = {kind.__name__ for node in _nodes([rv], others) for kind in type(node.op).__mro__}
-    return any(kind.startswith(("CustomDist", "DensityDist")) for kind in kinds)
+    return any(_is_kind(op, "CustomDist", "DensityDist") for op in _ops([rv], rvs))
 
 
-def has_atoms(rv: Any, others: Collection[Any]) -> bool:
+def has_atoms(rv: Any, rvs: Collection[Any]) -> bool:
     """Whether a continuous variable may put probability on single points, which no density describes."""
     if rv.dtype[0] != "f":
         return False
-    ops = {node.op for node in _nodes([rv], others)}
-    return any(family(op) in _WITH_ATOMS or (_is_custom(op) and _collapses(op.inner_outputs)) for op in ops)
+    return any(
+        family(op) in _WITH_ATOMS or (_is_kind(op, "CustomSymbolicDistRV") and _collapses(op.inner_outputs))
+        for op in set(_ops([rv], rvs))
+    )
 
 
 def _collapses(outputs: Collection[Any]) -> bool:
@@ -63,9 +62,9 @@ def _collapses(outputs: Collection[Any]) -> bool:
 
     def visit(variable: Any) -> bool | None:
         node = variable.owner
-        if variable in spread or node is None or type(node.op).__name__ in ("Shape", "Shape_i"):
+        if variable in spread or node is None or op_name(variable) in SHAPES:
             return spread.get(variable)
-        if isinstance(node.op, RNGConsumerOp) or hasattr(node.op, "inner_outputs"):
+        if is_random(variable) or hasattr(node.op, "inner_outputs"):
             arrays = [x for x in getattr(node.op, "inner_outputs", ()) if hasattr(x, "dtype")]
             looped = type(node.op).__name__ == "Scan" and _collapses(arrays)
             spread[variable] = variable.dtype[0] == "f" and not looped

@@ -11,19 +11,20 @@ from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.ops import writes
 
 
 def lower_indexing(op: Any, args: list[Expr]) -> Expr | None:
     """x[key], or x with x[key] set or increased. None where only PyTensor's own code will do."""
-    x, writes = args[0], hasattr(op, "set_instead_of_inc")
-    key = unflatten_index_variables([arg if arg.leaves else arg.detail for arg in args[1 + writes :]], op.idx_list)
+    x = args[0]
+    key = unflatten_index_variables([arg if arg.leaves else arg.detail for arg in args[1 + writes(op) :]], op.idx_list)
     if any(isinstance(entry, slice) and Expr in map(type, (entry.start, entry.stop, entry.step)) for entry in key):
         raise Unreadable("a latent variable sets the ends of a slice; use pm.math.switch on the whole array instead")
     latent = any(isinstance(entry, Expr) for entry in key)
     if latent and any(getattr(entry, "kind", "") == "b" or getattr(entry, "dtype", None) == np.bool_ for entry in key):
         return None
     try:
-        if not writes:
+        if not writes(op):
             if latent:
                 return _pick(x, key)
             return ex.take([x], ex.positions(x.shape)[key]) if x.leaves else ex.constant(x.detail[key])

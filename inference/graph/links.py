@@ -10,8 +10,8 @@ from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.hidden import family as family_of
 from answerkey.inference.graph.lower import Known, lower, shape_of
+from answerkey.inference.graph.ops import family
 
 _LINKS = {
     "LogTransform": "log",
@@ -68,8 +68,8 @@ def read_support(rv: Any, given: Any, known: Known, unconstrained: bool) -> Para
 
 
 def _is_on_unit_interval(rv: Any, known: Known) -> bool:
-    if family_of(rv.owner.op) != "Uniform":
-        return family_of(rv.owner.op) in ("Beta", "PyMCBeta")
+    if family(rv.owner.op) != "Uniform":
+        return family(rv.owner.op) == "Beta"
     low, high = lower(rv.owner.op.dist_params(rv.owner), known)
     return low.equals(0) and high.equals(1)
 

@@ -17,7 +17,6 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.exceptions import ShapeError
-from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array
@@ -27,6 +26,7 @@ from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.indexing import lower_indexing
 from answerkey.inference.graph.opaque import Opaque, Subgraph, is_foreign, perform
+from answerkey.inference.graph.ops import is_random, op_name
 from answerkey.inference.graph.ranges import ranges
 from answerkey.inference.graph.scan import lower_scan
 
@@ -65,7 +65,7 @@ def lower(variables: Sequence[Any], known: Known) -> list[Expr]:
             stack.pop()
         elif node is None:
             known[variable] = _root(variable)
-        elif isinstance(node.op, RNGConsumerOp) or type(node.op).__name__ == "MinibatchOp":
+        elif is_random(variable) or op_name(variable) == "MinibatchOp":
             raise Unreadable(
                 f"it draws random numbers from {type(node.op).__name__}, which is no variable of the model"
             )
@@ -87,14 +87,13 @@ def chosen_entry(variable: Any) -> Any:
         return None
     if len(key) != 1 or not isinstance(key[0], Constant):
         return None
-    is_stack = stacked.owner and type(stacked.owner.op).__name__ == "MakeVector"
-    return stacked.owner.inputs[int(key[0].data)] if is_stack else None
+    return stacked.owner.inputs[int(key[0].data)] if op_name(stacked) == "MakeVector" else None
 
 
 def _needs_a_draw(variable: Any, known: Known) -> bool:
     """Whether it depends on a random variable that is not known, as a mixture's components are not."""
     unknown = walk([variable], lambda x: x.owner.inputs if x.owner and x not in known else ())
-    return any(x.owner and x not in known and isinstance(x.owner.op, RNGConsumerOp) for x in unknown)
+    return any(is_random(x) and x not in known for x in unknown)
 
 
 def inferred_lengths(variable: Any) -> list[Any]:

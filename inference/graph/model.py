@@ -22,9 +22,10 @@ from answerkey.inference.graph import from_bambi, from_dims, hidden
 from answerkey.inference.graph.copies import rebuilt
 from answerkey.inference.graph.elementwise import with_sound_normalisers
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.hidden import family as family_of
 from answerkey.inference.graph.links import Parameterisation, only_orders, read_support
 from answerkey.inference.graph.lower import Known, Ragged, lower
+from answerkey.inference.graph.ops import family as family_of
+from answerkey.inference.graph.ops import op_name
 from answerkey.inference.graph.squares import as_squares
 
 _SYMMETRIC = {"Normal", "Cauchy", "Laplace", "Logistic"}  # about their first parameter
@@ -106,8 +107,12 @@ class Graph:
         return [name for name in self._hiding(hidden.is_improper) if name not in self.latents]
 
     def _hiding(self, test: Callable[[Any, Any], bool]) -> list[str]:
-        rvs = {x.rv for x in self.factors} - {None}
-        return [x.name for x in self.factors if x.rv is not None and test(x.rv, rvs - {x.rv})]
+        return [x.name for x in self.factors if x.rv is not None and test(x.rv, self.rvs)]
+
+    @property
+    def rvs(self) -> set[Any]:
+        """PyMC's random variables, free and observed."""
+        return {x.rv for x in self.factors} - {None}
 
     @property
     def potentials(self) -> list[Factor]:
@@ -171,6 +176,37 @@ def keeps_a_fixed_share(latent: Latent) -> bool:
     return all(not x.leaves and not np.ptp(x.detail, axis=-1).any() for x in varying)
 
 
+def broadcast_warnings(graph: Graph) -> list[str]:
+    """A column of data against a row of means makes a square of terms, which counts each datum many times."""
+    found = []
+    for factor in graph.factors:
+        if factor.role == "observed" and factor.value is not None:
+            terms, data = factor.logp.size, factor.value.size
+        elif factor.role == "potential":
+            terms, data = _first_square(factor.logp)
+        else:
+            continue
+        if terms > data:
+            found.append(
+                f"Broadcasting gives {factor.name} {terms:,} likelihood terms for {data:,} data values, so each value "
+                "counts several times. If that is not meant, check the shapes: (n, 1) against (n,) makes (n, n)."
+            )
+    return found
+
+
+def _first_square(logp: Expr) -> tuple[int, int]:
+    """The sizes of a Potential's first difference of a column and a row, and of the one that is data; or zeros."""
+    parts = ex.walk([logp])
+    if any(x.op == "logsumexp" for x in parts):  # a mixture has such a table by design
+        return 0, 0
+    for x in parts:
+        if x.op == "sub" and len(x.shape) == 2 and all(1 < arg.size < x.size for arg in x.args):
+            for arg in x.args:
+                if not arg.leaves:
+                    return x.size, arg.size
+    return 0, 0
+
+
 def with_ancestors(latents: dict[str, Latent], names: Iterable[str]) -> dict[str, Latent]:
     """The named variables, and all on which their priors depend, in the model's order."""
     kept = set(names)
@@ -194,7 +230,7 @@ def on_all_data(model: Any) -> Any:
         raise BadInput("The model has no free variables, so there is nothing to infer.")
     model = from_dims.as_plain(model)
     data = ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs])
-    batched = any(x.owner and type(x.owner.op).__name__ == "MinibatchOp" for x in data)
+    batched = any(op_name(x) == "MinibatchOp" for x in data)
     model = rebuilt(model, remove_minibatched_nodes) if batched else model
     # PyMC's own samplers fail on labels that are tuples, as a MultiIndex has, so a copy gets their text.
     if nested := [dim for dim, own in model.coords.items() if own and isinstance(own[0], tuple)]:
@@ -240,14 +276,13 @@ def read_model(model: Any, *, release: Collection[str] = (), unconstrained: bool
         raise Unreadable(f"The density of {name} cannot be read: {error}") from error
     latents = {}
     for rv, support in supports.items():
-        others = basic - {rv}
         latents[rv.name] = Latent(
             **vars(support),
             name=rv.name,
             prior=factors[rv],
-            has_atoms=hidden.has_atoms(rv, others),
-            improper=hidden.is_improper(rv, others),
-            handmade=hidden.is_handmade(rv, others),
+            has_atoms=hidden.has_atoms(rv, basic),
+            improper=hidden.is_improper(rv, basic),
+            handmade=hidden.is_handmade(rv, basic),
         )
     data = {rv: model.rvs_to_values[rv] for rv in ordered if rv in observed}
     return Graph(latents, [*factors.values(), *potentials], {x.name: x for x in model.deterministics}, known, data)
@@ -259,7 +294,7 @@ def _read_factor(rv: Any, role: str, basic: set[Any], known: Known) -> Factor:
         totals = lower(rv.owner.inputs[1:], known)
         if all(total is None or total.equals(length) for total, length in zip(totals, value.shape)):
             source = rv.owner.inputs[0]
-    node, family = source.owner, family_of(source.owner.op).removeprefix("PyMC")
+    node, family = source.owner, family_of(source.owner.op)
 
     def factor(logp: Expr, source: Source, params: tuple[Expr, ...] = ()) -> Factor:
         logp = with_sound_normalisers(logp, truncated=family.startswith("Truncated"))

@@ -24,11 +24,12 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import LARGEST_STATE, plain_draws
 from answerkey.inference.graph.copies import UNFIT, resized
 from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.dimensions import is_random, measured, op_name, parameters_of
+from answerkey.inference.graph.dimensions import measured
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.flat import blank_leaves, layout_of, to_leaf
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, Latent
+from answerkey.inference.graph.ops import is_random, op_name, parameters_of
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.montecarlo.proposal import student_log_density
 
@@ -206,7 +207,7 @@ def reseed(function: Any, seed: int | list[int]) -> None:
 
 def _draws_one_by_one(graph: Graph, latent: Latent) -> _Draw:
     """A mixture, a random walk and their like, by PyMC's own graph under the Python linker, one draw at a time."""
-    others = {factor.rv for factor in graph.factors} - {None, latent.rv}
+    others = graph.rvs - {latent.rv}
     inputs = {x: x.type() for x in ancestors([latent.rv], blockers=others) if x in others}
     with quiet():
         function = pm.compile(

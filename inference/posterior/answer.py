@@ -16,9 +16,8 @@ import xarray as xr
 from answerkey.inference.common import netcdf, trees
 from answerkey.inference.common.arrays import Array, labels
 from answerkey.inference.errors import BadInput, NoExactAnswer, listing
-from answerkey.inference.graph.broadcasting import broadcast_warnings
 from answerkey.inference.graph.dimensions import require_whole_laws
-from answerkey.inference.graph.model import Graph, on_all_data, read_model
+from answerkey.inference.graph.model import Graph, broadcast_warnings, on_all_data, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior import storage

@@ -14,7 +14,6 @@ from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgrap
 from pymc.pytensorf import toposort_replace
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RNGConsumerOp
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.trees import quiet
@@ -27,6 +26,7 @@ from answerkey.inference.graph.from_bambi import CENTRED, as_distribution
 from answerkey.inference.graph.links import kind_of
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, Latent, read_model
+from answerkey.inference.graph.ops import is_random
 from answerkey.inference.graph.program import Program
 from answerkey.inference.query.forward import by_element
 
@@ -154,7 +154,7 @@ def with_priors(model: Any, graph: Graph, priors: Priors) -> Any:
 def _sized(latent: Latent, prior: Any, model: Any) -> Any:
     """A new copy of the distribution, with the variable's shape."""
     name, shape = latent.name, latent.value.shape
-    if not (isinstance(prior, Variable) and prior.owner and isinstance(prior.owner.op, RNGConsumerOp)):
+    if not (isinstance(prior, Variable) and is_random(prior)):
         raise BadInput(f"The prior for {name} must be a distribution such as pm.Normal.dist(0, 1); got {prior!r}.")
     if used := [x.name for x in ancestors([prior]) if x in model.named_vars.values()]:
         raise BadInput(f"The prior for {name} uses the model's own {listing(used)}; give its parameters as numbers.")

@@ -454,6 +454,22 @@ def test_an_observed_series_is_not_taken_to_times_that_do_not_come_next(years):
         ak.predict(model, {}, coords={"year": years})
 
 
+OBSERVED_SERIES = {
+    "GARCH11": lambda c, **data: pm.GARCH11("y", c, 0.3, 0.4, 1.0, **data),
+    "EulerMaruyama": lambda c, **data: pm.EulerMaruyama(
+        "y", 0.25, lambda x, c: (4 * c - x, 1.2), (c,), init_dist=start(), **data
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", OBSERVED_SERIES)
+def test_no_observed_series_is_drawn_afresh_at_its_old_times(kind):
+    with pm.Model(coords=YEARS) as model:
+        OBSERVED_SERIES[kind](pm.Gamma("c", 4, 4), observed=Y, dims="year")
+    with pytest.raises(ak.NoExactAnswer, match="of y "):
+        ak.predict(model, {}, coords={"year": [2016, 2017]})
+
+
 @pytest.mark.parametrize("kind", ["AR", "whitened", "Marginal"])
 def test_a_new_setting_does_not_rewrite_the_past(kind):
     with pm.Model(coords=YEARS) as model:
