@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from answerkey.inference.common.thresholds import CALIBRATION_LEVEL
+from answerkey.inference.common.thresholds import CALIBRATION_FAILURES, CALIBRATION_LEVEL, CALIBRATION_REPLICATES
 from answerkey.inference.common.trees import quiet
 
-ENOUGH = 100  # replicates, below which passing shows too little
-_MOST_FAILED = 0.02  # of the replicates; leaving more out could bend the ranks enough to matter
 _KOLMOGOROV = 1.95  # over √n, the largest gap between CDFs that Kolmogorov's test allows at a level of 0.001
 _OFF_CENTRE, _OFF_COVERAGE = 0.08, 0.04  # gaps in the mean rank and in coverage that are large enough to name a fault
 _LOW, _HIGH, _NARROW = "lie too low", "lie too high", "are too narrow"
@@ -30,13 +28,13 @@ def judge(ranks: pd.DataFrame, failures: list[str]) -> tuple[str, list[str], pd.
         notes.append(
             f"{len(failures)} replicates could not be fitted and are left out, which can bend the ranks: {failures[0]}"
         )
-    too_many = len(failures) > _MOST_FAILED * len(ranks)
+    too_many = len(failures) > CALIBRATION_FAILURES * len(ranks)
     if table["differs"].any() and not too_many:
         faults = table[table["differs"]]
         more = [f"Likewise {len(faults) - 3:,} other quantities."] if len(faults) > 3 else []
         return "differs", [*(finding(str(name), row) for name, row in faults[:3].iterrows()), *more, *notes], table
-    if len(ranks) < ENOUGH or too_many:
-        reason = f"A verdict takes {ENOUGH} fitted replicates and few failures; there are {len(ranks)}."
+    if len(ranks) < CALIBRATION_REPLICATES or too_many:
+        reason = f"A verdict takes {CALIBRATION_REPLICATES} fitted replicates and few failures; there are {len(ranks)}."
         return "inconclusive", [reason, *notes], table
     undetected = _KOLMOGOROV / np.sqrt(len(ranks))
     reason = (
@@ -70,13 +68,14 @@ def remedy_for(verdict: str, method: Any, table: pd.DataFrame, fitted: int, fail
     """What to type next. Ranks show that a method is wrong; only a grade against a truth can show why."""
     if verdict == "agrees":
         return None
-    if failures > _MOST_FAILED * fitted:
+    if failures > CALIBRATION_FAILURES * fitted:
         return (
             "Narrow the priors, so that they give only data that can be fitted; `pm.sample_prior_predictive()` shows "
             "what they give now."
         )
     if verdict == "inconclusive":
-        return f"Run it again with `--replicates {2 * ENOUGH}`, or in Python `replicates={2 * ENOUGH}`."
+        ample = 2 * CALIBRATION_REPLICATES
+        return f"Run it again with `--replicates {ample}`, or in Python `replicates={ample}`."
     if callable(method):
         return (
             "To find the cause, grade one fit against the true posterior: "

@@ -22,6 +22,7 @@ FIT_RHAT = 1.05  # of a graded fit. It is looser, since a sound run of the least
 REFERENCE_ESS = 1000  # of draws that stand for the truth, or are reweighted; fewer show too little of their errors
 FIT_ESS = 400  # of a graded fit: the least at which R-hat and the ESS can themselves be trusted
 TOLERANCE_ESS = 200  # with fewer, all the draws may lie on one side of an interval's end, with a chance above YES_LEVEL
+FIT_BFMI = 0.3  # below it ArviZ warns that a Hamiltonian sampler explores the energy too slowly
 
 # Standard errors at which a witness objects
 MOMENT_SIGMAS = 7.0  # draws against stated moments: skewed scalars reach 5 by chance among a large model's thousands
@@ -35,11 +36,20 @@ GRADE_LEVEL = 0.002  # the chance of a false `differs`, over all the tests of on
 YES_LEVEL = 0.01  # of each one-sided test that a fit is within the tolerance
 EVIDENCE_LEVEL = 0.001  # of the t test of a fit's evidence, over its chains' estimates
 CALIBRATION_LEVEL = 0.01  # the chance of a false `differs` in calibration, over all quantities together
+CALIBRATION_REPLICATES = 100  # that were fitted; with fewer, passing shows too little
+CALIBRATION_FAILURES = 0.02  # of the replicates; leaving more out could bend the ranks enough to matter
+ESS_DISCOUNT = 0.85  # a fit's ESS is itself an estimate, and a false alarm is likeliest where it is too high
+ESS_CAP = 1.25  # of its bulk ESS: an indicator's own is too high when a chain has seldom visited the tail
+WILD_MEAN, WILD_SD = 0.3, 10  # an error in sds, and a ratio, that may be insignificant but cannot be called right
+DRAWS_ROUNDING = 1e-5  # relative: a little above the error of single precision, and of Stan's six digits
+COARSEST_ROUNDING = 0.5  # a step in sds: forgiving more than a quarter of an sd would make `agrees` mean little
+ADVI_SHORTFALL = 0.05  # nats below its family's best ELBO at which ADVI counts as not converged
 APPROXIMATION_TOLERANCE = 0.1  # sds by which an approximation may be off by default: too little to see in a figure
 MATERIAL = 0.25  # sds; a smaller move of a posterior, or error of a prediction, changes no conclusion
 MOVE_SIGMAS = 3.0  # standard errors by which a move must clear that, or fall short of it
 RANKING_SIGMAS = 2  # standard errors, beyond which a gap in elpd is more than the luck of the data
 LOO_TOLERANCE = 0.1  # nats: too few to change a ranking
+FORMULA_AGREEMENT = 1e-8  # of a lecture's formula with the solver: far above rounding, and far below any slip
 
 # The size and work beyond which the exact solver declines. docs/limits.md states the same figures
 DIMENSIONS = 3  # continuous dimensions left to quadrature, in each independent part

@@ -14,6 +14,7 @@ import xarray as xr
 from pymc.pytensorf import reseed_rngs
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import ADVI_SHORTFALL
 from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.approximation import Factors, Gaussian, as_tree, fresh_elbo
 from answerkey.inference.fit.options import STEPS, Fitter, Sampling
@@ -21,7 +22,6 @@ from answerkey.inference.fit.samplers import library
 from answerkey.inference.fit.target import Symbolic, Target
 from answerkey.inference.fit.variational import best_fit
 
-SHORTFALL = 0.05  # nats below the family's best ELBO at which a fit counts as not converged
 _PACE = 3e-4  # the most that a parameter keeps moving in a step: pm.adagrad_window's rate of 0.001, over √10 steps
 
 
@@ -62,7 +62,7 @@ def prepare(model: Any, sampling: Sampling) -> Fitter:
             return tree
         if best.converged:
             attrs["family_elbo"] = fresh_elbo(target, best.gaussian, best.factors, seed)[0]
-            attrs["converged"] = int(attrs["family_elbo"] - attrs["elbo"] < SHORTFALL)
+            attrs["converged"] = int(attrs["family_elbo"] - attrs["elbo"] < ADVI_SHORTFALL)
             sd = best.gaussian.root
             left = np.array([best.gaussian.mean, sd + np.log(-np.expm1(-sd))]) - end
             # Its steps never shrink, so it can go past the optimum. Then more of them are no remedy.

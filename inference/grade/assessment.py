@@ -15,17 +15,16 @@ import pandas as pd
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.thresholds import FIT_ESS, FIT_RHAT
+from answerkey.inference.common.thresholds import FIT_ESS, FIT_RHAT, WILD_MEAN, WILD_SD
 from answerkey.inference.grade.diagnostics import LEAST_DRAWS, Sample
 from answerkey.inference.grade.expected import CUTS, DRAWS, VAST, Expected
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.result import Grade
 from answerkey.inference.grade.significance import Densities, Rejection, rejections, sd_is_tested
 
-UNSEEN = 6.0  # standard errors, at which an error is usually caught: 0.3 sd at an ESS of 400
+_UNSEEN = 6.0  # standard errors, at which an error is usually caught: 0.3 sd at an ESS of 400
 _SHOULD_HAVE_MOVED = 7  # draws expected in other bins: constant draws then have a chance of about exp(−7)
 _SHOULD_HAVE_PARTED = 30  # the same for two scalars in lockstep, of which there are very many pairs
-_WILD_MEAN, _WILD_SD = 0.3, 10  # an error in sds, and a ratio, that may be insignificant but cannot be called right
 _STRIKING = 0.1  # an error in sds, or in an sd, that a reader would not expect beside `agrees`
 _AMPLE_ESS = 1000  # to aim for, so that a second run clears the least even if it mixes half as well
 _LEADS = {"unmixed": {"still", "r_hat"}, "open": {"undecided", "truth too rough"}}  # by the kinds of doubt
@@ -108,8 +107,8 @@ class Assessment:
         table, names, sizes = self.table, self.truth.labels, self._sizes
         if sizes.min() < FIT_ESS <= self.sample.sizes.min() and self.sample.values.shape[1] >= LEAST_DRAWS:
             doubts.append(found("rough", name=names[sizes.argmin()], ess=sizes.min(), least=FIT_ESS))
-        wild = table["mean_error"].abs() > self.tolerance + _WILD_MEAN
-        wild |= table["sd_ratio"] > self.tolerance + _WILD_SD
+        wild = table["mean_error"].abs() > self.tolerance + WILD_MEAN
+        wild |= table["sd_ratio"] > self.tolerance + WILD_SD
         return doubts or ([found("wild", names=list(names[wild]))] if wild.any() else [])
 
     @property
@@ -146,8 +145,8 @@ class Assessment:
             joint=bool(self.sample.paired.sum() > 1),
             exact=self.exact,
             tolerance=tolerance,
-            mean=tolerance + UNSEEN / np.sqrt(self._sizes.min()),
-            sd=tolerance + UNSEEN * errors[tested].max() if tested.any() else None,
+            mean=tolerance + _UNSEEN / np.sqrt(self._sizes.min()),
+            sd=tolerance + _UNSEEN * errors[tested].max() if tested.any() else None,
         )
         yield found("unseen", tail=special.ndtr(CUTS[3]))
         striking, why = max(tolerance, _STRIKING), "close" if tolerance >= _STRIKING else "noise"

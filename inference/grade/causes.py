@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from answerkey.inference.common.thresholds import DRAWS_ROUNDING
 from answerkey.inference.errors import listing
 from answerkey.inference.fit.approximation import LARGEST_FULL
 from answerkey.inference.fit.options import MOST_DRAWS, STEPS, TARGET_ACCEPT, settings_of
@@ -18,7 +19,7 @@ from answerkey.inference.fit.samplers import LOW_RANK
 from answerkey.inference.grade import deterministics
 from answerkey.inference.grade.assessment import Assessment
 from answerkey.inference.grade.diagnostics import Origin, group_of
-from answerkey.inference.grade.draws import ROUNDING, Draws
+from answerkey.inference.grade.draws import Draws
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.geometry import Funnel, Geometry, stuck_chains
 from answerkey.inference.grade.layout import Quantity
@@ -230,7 +231,7 @@ class Case:
             if factor.name in recorded and factor.value and not factor.value.leaves:
                 theirs, ours = np.ravel(recorded[factor.name]), np.ravel(factor.value.detail)
                 numeric = theirs.dtype.kind in "fiub"
-                if numeric and (theirs.size != ours.size or not np.allclose(theirs, ours, ROUNDING, 0, True)):
+                if numeric and (theirs.size != ours.size or not np.allclose(theirs, ours, DRAWS_ROUNDING, 0, True)):
                     return factor.name
         return None
 

@@ -15,9 +15,10 @@ from itertools import compress
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import DRAWS_ROUNDING
 from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.assessment import Assessment
-from answerkey.inference.grade.draws import ROUNDING, Draws
+from answerkey.inference.grade.draws import Draws
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.layout import Quantity
 
@@ -55,7 +56,7 @@ def detached(quantities: Sequence[Quantity], draws: Draws) -> list[Finding]:
         return []
     few, rng, names, unchecked = draws.first(_COMPARED), np.random.default_rng(0), list[str](), []
     rounded = {
-        name: x if natural.latents[name].discrete else x * (1 + ROUNDING * rng.choice([-1, 1], x.shape))
+        name: x if natural.latents[name].discrete else x * (1 + DRAWS_ROUNDING * rng.choice([-1, 1], x.shape))
         for name, x in few.pooled.items()
     }
     for quantity in derived:
@@ -65,7 +66,7 @@ def detached(quantities: Sequence[Quantity], draws: Draws) -> list[Finding]:
             unchecked.append(found("not recomputed", name=quantity.name, why=str(error)))
             continue
         spread, noise = (np.abs(x - recomputed).mean(axis=0) for x in (recomputed.mean(axis=0), perturbed))
-        off = gaps > _DETACHED * spread + noise + ROUNDING * np.abs(recomputed)
+        off = gaps > _DETACHED * spread + noise + DRAWS_ROUNDING * np.abs(recomputed)
         names += compress(quantity.labels, (off.mean(axis=0) > _OFTEN) & (spread > noise))
     return [found("detached", names=names), *unchecked] if names else unchecked
 

@@ -20,7 +20,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.thresholds import FIT_ESS, REFERENCE_RHAT, UNRELIABLE_K
+from answerkey.inference.common.thresholds import FIT_BFMI, FIT_ESS, REFERENCE_RHAT, UNRELIABLE_K
 from answerkey.inference.errors import BadInput
 from answerkey.inference.fit.options import Sampling, asked_of
 from answerkey.inference.fit.recipe import Recipe
@@ -35,7 +35,7 @@ _THRESHOLDS = {  # the range that ArviZ usually asks for
     "ess_bulk": (FIT_ESS, np.inf, "bulk ESS is {:.0f}"),
     "ess_tail": (FIT_ESS, np.inf, "tail ESS is {:.0f} (at 5% and 95%, unlike az.summary)"),
     "divergences": (0, 0, "{:.0f} transitions diverged"),
-    "bfmi": (0.3, np.inf, "BFMI is {:.2f}"),
+    "bfmi": (FIT_BFMI, np.inf, "BFMI is {:.2f}"),
     "k_hat": (-np.inf, UNRELIABLE_K, "k-hat is {:.2f}"),
 }
 _STAN = {"log_g__": "ADVI", "log_q__": "Laplace approximation", "lp_approx__": "Pathfinder"}  # by CmdStan's columns

@@ -23,7 +23,6 @@ from answerkey.inference.query.quantities import Estimand, resolve
 _RECOVERED = 1e-6  # how closely a recovered variable must give back its Deterministic; only rounding may part them
 _WEIGHTS = (".log_weight", "log_weight", "log_weights", "logwt", "weight", "weights")
 _COMPARED, _SAME = 8, 1e-4  # draws at which a Deterministic is recomputed, and the relative gap that rounding can leave
-ROUNDING = 1e-5  # relative: a little above the error of single precision, and of Stan's six digits
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,21 @@ import pandas as pd
 from scipy import stats
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.thresholds import GRADE_LEVEL, TOLERANCE_ESS, YES_LEVEL
+from answerkey.inference.common.thresholds import (
+    DRAWS_ROUNDING,
+    ESS_CAP,
+    ESS_DISCOUNT,
+    GRADE_LEVEL,
+    TOLERANCE_ESS,
+    YES_LEVEL,
+)
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.assessment import Assessment, untestable
 from answerkey.inference.grade.diagnostics import LEAST_DRAWS
-from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import Expected
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.result import round_up
-from answerkey.inference.grade.significance import ESS_CAP, ESS_DISCOUNT, Rejection
+from answerkey.inference.grade.significance import Rejection
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
 from answerkey.inference.query.estimates import FIGURES, Summaries
@@ -64,7 +70,7 @@ class Margins:
         unit = np.where(by_median, (values[2] - values[1]) / _NORMAL_WIDTH, true["sd"])
         if not isinstance(tolerance, np.ndarray):
             tolerance = tolerance * np.maximum(unit, DISCRETE_UNIT * discrete)
-            tolerance = np.where(expected.sd == 0, ROUNDING * np.maximum(np.abs(values[0]), 1), tolerance)
+            tolerance = np.where(expected.sd == 0, DRAWS_ROUNDING * np.maximum(np.abs(values[0]), 1), tolerance)
         jumps = discrete & np.vstack([by_median, np.ones((2, len(unit)), bool)])
         low, high = (
             np.quantile(expected.draws, _LEVELS[:, 0] + x, 0, method="inverted_cdf") for x in (-_SLACK, _SLACK)

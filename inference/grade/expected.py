@@ -34,14 +34,14 @@ CUTS = STEP * np.arange(-11, 12)  # bin edges, as normal quantiles; the eighth e
 _EMPTY, _TOP_SCORE = 1e-9, 4  # a bin with less mass has no mean to speak of, and takes the score of its edge
 _DIGITS = 1e-4  # edges are rounded to this share of their size: far coarser than single precision or Stan's six digits
 _FINEST = 1e-2  # but to no more than this share of the posterior's width
-TINY, VAST = 1e-30, 1e30  # beyond these, single precision may underflow or overflow
+_TINY, VAST = 1e-30, 1e30  # beyond these, single precision may underflow or overflow
 DRAWS = 6000
 _FOR_DETERMINISTICS = 24_000  # they are known only through draws, whose noise should be small beside a fit's
 _SEED = 2**40  # one that no fit is likely to share
 _FAR, _FAR_MASS = 8, 1e-4  # a tail with more mass than this beyond so many sds is heavy
 _NO_MOMENTS = 50  # a kurtosis above which draws cannot estimate a mean and an sd, which may not even exist
 _FEW_VALUES = 30  # a Deterministic with no more is treated as discrete
-ROUNDING = 1e-12  # a relative spread that is only rounding
+_ONLY_ROUNDING = 1e-12  # a relative spread that is only rounding
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def edges_for(draws: Array, sd: Array) -> Array:
     edges = np.quantile(draws, special.ndtr(CUTS), axis=0, method="inverted_cdf")
     edges = np.where(np.abs(edges).min(axis=0) < VAST, np.clip(edges, -VAST, VAST), edges)
     width = np.fmax(np.ptp(edges, axis=0), sd)
-    wanted = np.minimum(_DIGITS * np.abs(edges) + TINY, np.where(width > 0, _FINEST * width, np.inf))
+    wanted = np.minimum(_DIGITS * np.abs(edges) + _TINY, np.where(width > 0, _FINEST * width, np.inf))
     step = 10.0 ** np.floor(np.log10(wanted))
     moved = (np.ceil(edges / step) + 0.5) * step
     moved[0] = np.where(edges[0] == edges[-1], moved[0] - 2 * step[0], moved[0])  # one value has a bin to itself
@@ -126,7 +126,7 @@ def from_draws(labels: Sequence[str], draws: Array, truth_ess: float, unit: floa
     mean, sd, size = draws.mean(axis=0), draws.std(axis=0), draws.shape[1]
     values = 1 + (np.diff(np.sort(draws, axis=0), axis=0) != 0).sum(axis=0)
     # A sum that must be 0 or 1 still varies by rounding, which takes few values.
-    fixed = (sd <= ROUNDING * np.abs(mean)) | ((sd <= ROUNDING * unit) & (values < len(draws) / 2))
+    fixed = (sd <= _ONLY_ROUNDING * np.abs(mean)) | ((sd <= _ONLY_ROUNDING * unit) & (values < len(draws) / 2))
     mean = np.where(fixed, np.median(draws, axis=0), mean)
     draws, sd = np.where(fixed, mean, draws), np.where(fixed, 0, sd)
     kurtosis, discrete = (((draws - mean) / sd) ** 4).mean(axis=0), values <= _FEW_VALUES

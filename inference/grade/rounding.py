@@ -12,14 +12,13 @@ from dataclasses import replace
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import COARSEST_ROUNDING, DRAWS_ROUNDING
 from answerkey.inference.errors import BadInput
-from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import STEP, Expected
 from answerkey.inference.grade.findings import Finding, found
 
 _LEAST_PROBABILITY = 1e-6  # some ten times the precision of 1 in float32
 _NEGLIGIBLE = 0.01  # a step in sds: it would take a million draws to see its effect
-_COARSEST = 0.5  # a step in sds: forgiving more than a quarter of an sd would make `agrees` mean little
 _ON_GRID = 1e-14  # relative: the error of parsing a decimal, and of dividing it by its step
 _LEAST_STEP = 1e-11  # relative: on a finer grid, any number would seem to lie
 _FEWEST_DIGITS = 6  # that a program writes by default. Draws that all equal a rounder number are stuck there
@@ -45,7 +44,7 @@ def _snap(values: Array, truth: Expected) -> None:
     """Rounding in an element that never varies is no error, so it is undone, in place."""
     fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[np.isfinite(truth.sd) & (truth.sd > 0)]
     drawn, value = values[:, :, fixed], truth.mean[fixed]
-    close = np.isclose(drawn, value, rtol=ROUNDING, atol=ROUNDING * sds.min(initial=1.0))
+    close = np.isclose(drawn, value, rtol=DRAWS_ROUNDING, atol=DRAWS_ROUNDING * sds.min(initial=1.0))
     values[:, :, fixed] = np.where(close, value, drawn)
 
 
@@ -100,7 +99,7 @@ def _coarsest(draws: Array, truth: Expected) -> tuple[float, str, float]:
             continue  # the true values lie on that grid too
         if abs(np.median(ordered[:, i]) - centre[i]) > step + widths[i] or step > abs(centre[i]) + 3 * widths[i]:
             continue  # no rounding of right draws gives these
-        if step > _COARSEST * widths[i]:
+        if step > COARSEST_ROUNDING * widths[i]:
             raise BadInput(
                 f"The draws of {name} are rounded to steps of {step:g}, and its posterior sd is only {widths[i]:.2g}. "
                 "Save them with more digits, as with CmdStan's sig_figs=18 or in float64, or subtract a constant."

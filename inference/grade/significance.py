@@ -20,14 +20,12 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.thresholds import GRADE_LEVEL
+from answerkey.inference.common.thresholds import ESS_CAP, ESS_DISCOUNT, GRADE_LEVEL
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.diagnostics import Sample
 from answerkey.inference.grade.expected import CUTS, DRAWS, STEP, Expected
 
 _INDICATORS = np.array([3, 6, 11, 16, 19])  # edges near the 3%, 12%, 50%, 88% and 97% points
-ESS_DISCOUNT = 0.85  # an ESS is itself an estimate, and a false alarm is likeliest where it is too high
-ESS_CAP = 1.25  # of the bulk ESS: an indicator's own is too high when a chain has seldom visited the tail
 _LIGHT_TAILED = 9.0  # the kurtosis up to which a sample sd is near enough to normal
 _LEAST_KURTOSIS = 1.5  # of nearly two-valued draws, the sd's error is of second order, and the usual formula gives 0
 _LEAST_VARIANCE = 1e-12  # so that rounding is never significant

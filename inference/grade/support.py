@@ -12,8 +12,8 @@ import numpy as np
 from pymc.distributions import transforms
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import DRAWS_ROUNDING
 from answerkey.inference.errors import Unreadable
-from answerkey.inference.grade.draws import ROUNDING
 from answerkey.inference.grade.expected import DRAWS, PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.significance import Densities
@@ -43,7 +43,7 @@ class Support:
         self._at_true = self._evaluate([expr for _, expr in self._factors], self._true)
         self._continuous = [name for name, latent in graph.latents.items() if not latent.discrete]
         offsets = np.nan_to_num(np.abs(key.solution.mean) / key.solution.sd, posinf=0)
-        self._nudge = np.clip(ROUNDING * offsets.max(), ROUNDING, _MOST_FORGIVEN)
+        self._nudge = np.clip(DRAWS_ROUNDING * offsets.max(), DRAWS_ROUNDING, _MOST_FORGIVEN)
 
     def _evaluate(self, factors: list[ex.Expr], values: Mapping[str, Array]) -> Array:
         """As (factor, draw)."""

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from answerkey.inference.checking import Comparison, check
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import FORMULA_AGREEMENT
 from answerkey.inference.errors import BadInput, FormulaMismatch, NoExactAnswer
 from answerkey.inference.fitting import AnyMethod
 from answerkey.inference.posterior.answer import Posterior
@@ -19,7 +20,6 @@ from answerkey.inference.query.answer import query, query_draws
 from answerkey.inference.solve.exact import exact
 from answerkey.inference.teach.script import Exercise, Lesson, Question, Table
 
-AGREEMENT = 1e-8  # half the digits of a double: far above rounding, and far below any slip in a formula
 _ROUNDED_ZERO = 1e-15
 _SD_FLOOR = 1e-6  # as a share of the mean: an sd below this has lost digits to it
 _STATED_ERRORS = 10  # a gap of more than so many of the solver's own errors is not its roughness
@@ -70,7 +70,7 @@ class Taught:
     rows: list[Row]
     tables: list[tuple[Table, pd.DataFrame]]
     spare: bool  # the lesson's spare model was the one solved
-    rough: bool  # the solver met the formula to within its stated error, but not to AGREEMENT
+    rough: bool  # the solver met the formula to within its stated error, but not to FORMULA_AGREEMENT
     origin: Provenance
     exercises: list[Worked]
     size: int  # the number of rows of data
@@ -87,7 +87,7 @@ def _require_agreement(
     formula, solver = np.broadcast_arrays(np.asarray(formula, float), np.asarray(solver, float))
     with np.errstate(invalid="ignore"):
         gap = np.where(np.isfinite(formula), np.abs(formula - solver), np.where(np.isfinite(solver), np.inf, 0))
-    allowed = AGREEMENT * np.fmax(_finite(formula), _finite(scale)) + _ROUNDED_ZERO * (formula == 0)
+    allowed = FORMULA_AGREEMENT * np.fmax(_finite(formula), _finite(scale)) + _ROUNDED_ZERO * (formula == 0)
     if (wrong := ~(gap <= allowed + _STATED_ERRORS * _finite(error))).any():
         raise FormulaMismatch(
             f"The textbook formula and the solver part on {what}: {formula[wrong][0]:.12g} against "
@@ -95,7 +95,9 @@ def _require_agreement(
             "If not, this is a fault in answerkey."
         )
     if strict and (gap > allowed).any():
-        raise _Rough(f"On these data the solver is too rough to be held to the formula for {what} at {AGREEMENT:g}.")
+        raise _Rough(
+            f"On these data the solver is too rough to be held to the formula for {what} at {FORMULA_AGREEMENT:g}."
+        )
 
 
 def _finite(sizes: ArrayLike) -> Array:
