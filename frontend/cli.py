@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 import answerkey as ak
 from answerkey import shell
@@ -72,7 +71,7 @@ def lectures(
     else:
         for stored in done:
             brief = stored if len(done) == 1 else stored | {"answers": {}}
-            terminal.show(Console(highlight=False), brief, reasons=False)
+            terminal.show(brief, reasons=False)
             terminal.paths(folder / stored["name"])
             print()
         print(f"Index: {folder / 'index.html'}")

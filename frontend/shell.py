@@ -203,16 +203,20 @@ def command(
     def register(work: Callable[..., Done]) -> None:
         def run(script: Script, *, out: Out = None, seed: Seed = 1, as_json: Json = False, **options: Any) -> None:
             with working(as_json) as progress:
+                from answerkey.reports import terminal
+
                 job = Job(script, seed, out, suffix, writes or out is not None, progress)
                 done, stored = _carry_out(job, work, options)
             if as_json:
                 print(json.dumps(stored, indent=1))
             else:
-                done.report.in_terminal(Console(highlight=False), stored, job.folder)
+                done.report.in_terminal(stored)
+            is_read = writes and not as_json  # otherwise the output is the answer alone
+            if is_read:
+                terminal.paths(job.folder, **done.report.beside)
             if job.saved:
                 flag = shlex.join(["--reference", *map(str, job.saved)])
-                stream = sys.stdout if writes and not as_json else sys.stderr  # there, the output is the answer alone
-                print(f"To ask more without solving again, add: {flag}", file=stream)
+                print(f"To ask more without solving again, add: {flag}", file=sys.stdout if is_read else sys.stderr)
             if done.refusal:
                 raise NoExactAnswer(done.refusal)
             raise typer.Exit(done.status)

@@ -9,7 +9,7 @@ from answerkey.reports.checks import by_arviz
 from answerkey.reports.figures import Figure
 from answerkey.reports.panels import name_of
 from answerkey.reports.plots import colour
-from answerkey.reports.report import Making, Report, render
+from answerkey.reports.report import Page, Report, render
 from answerkey.reports.results import Results, frame
 
 _ON_A_PAGE, _IN_A_NOTEBOOK = 12, 2  # plots of ranks
@@ -53,9 +53,9 @@ class CalibrationReport(Report[Calibration]):
             },
         }
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         title, plots = f"Calibration of {self.result.name}", _rank_plots(self.result, _ON_A_PAGE)
-        return render("calibration.html", result=self.result, making=making, title=title, plots=plots, label=self.label)
+        return "calibration.html", {"title": title, "plots": plots}
 
     def notebook(self) -> str:
         plots = _rank_plots(self.result, _IN_A_NOTEBOOK)

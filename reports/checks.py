@@ -83,7 +83,7 @@ def by_arviz(
             ax.set_ylim(min(low, 1.1 * ax.dataLim.y0), max(high, 1.1 * ax.dataLim.y1))
         return Figure(title, reading, f"{title}, for {listing(names)}. {reading}", embed(drawn.get_viz("figure")))
     except (ValueError, ArithmeticError) as error:  # its density estimates fail on draws that are all but constant
-        return Figure(title, f"ArviZ could not draw this: {error}", "", None)
+        return Figure(title, f"ArviZ could not draw this: {error}")
     finally:
         for number in set(plt.get_fignums()) - before:
             plt.close(number)
@@ -188,7 +188,7 @@ def predictive_plots(result: Comparison) -> list[Figure]:
         drawn = curves.predictions(result)
     except (NotImplementedError, ValueError, NoExactAnswer) as error:
         reason = f"answerkey could not simulate new data from this model: {first_line(error)}."
-        return [Figure("Predictive check", reason, "", None)]
+        return [Figure("Predictive check", reason)]
     if drawn is None:
         return []
     source, found = "the posterior" if result.reference else "the first fit", []
@@ -212,5 +212,5 @@ def predictive_plots(result: Comparison) -> list[Figure]:
         reading += f" simulated from {source}. A good model surrounds the data."
         found.append(by_arviz(plot, tree, f"Predictive check of {name}", reading, 2.8, **options))
     if rest := [name for name, _ in observed[MOST_TRACES:]]:
-        found.append(Figure("Not drawn", f"There is no check here of {listing(rest)}.", "", None))
+        found.append(Figure("Not drawn", f"There is no check here of {listing(rest)}."))
     return found

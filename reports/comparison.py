@@ -1,46 +1,35 @@
 """The reports of a truth and of what is held to it: a comparison of fits, one grade, and the answer to a query."""
 
+import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pandas as pd
 from markupsafe import Markup
-from rich.console import Console
 
 from answerkey.inference import curves, intervals
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import NoExactAnswer
+from answerkey.inference.explaining import explain
 from answerkey.inference.grade import diagnostics
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.labels import coordinates_of, with_labels
 from answerkey.inference.query.answer import Answer
-from answerkey.reports import checks, panels, source, words, working
+from answerkey.reports import checks, panels, prose, words
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
-from answerkey.reports.report import MOST_ROWS, Making, Report, render
+from answerkey.reports.report import Page, Report, render
 from answerkey.reports.results import Results, frame, of_grade, of_truth
 
-INTERVALS = "intervals.csv"
+INTERVALS, WORKING = "intervals.csv", "working.md"
 MOST_SAMPLERS, MOST_PANELS, OPEN_PANELS = 3, 12, 3
 _FEWEST_IN_A_FOREST, _MOST_FORESTS = 5, 6  # a variable with labels needs only two scalars
 _BESIDE_THE_VERDICT = ["lower", "upper", "exact_lower", "exact_upper", "tolerance"]  # so not in a fit's own table
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """The first rows of a table, and how many it has in all."""
-
-    shown: pd.DataFrame
-    count: int
-
-    @classmethod
-    def of(cls, table: pd.DataFrame, model: Any, most: int = MOST_ROWS) -> "_Rows":
-        return cls(table[:most].rename(index=partial(panels.name_of, model=model)), len(table))
 
 
 @dataclass(frozen=True)
@@ -48,12 +37,12 @@ class _Fit:
     name: str
     grade: Grade
     settings: str
-    worst: _Rows
-    parameters: list[_Rows]
+    worst: pd.DataFrame
+    parameters: list[pd.DataFrame]
     figures: list[Figure]
 
 
-def _parameters(fit: Any, model: Any) -> list[_Rows]:
+def _parameters(fit: Any, model: Any) -> list[pd.DataFrame]:
     """An approximation's Gaussian, and the chances that it gives to the states that it allows."""
 
     def state(text: str) -> str:
@@ -61,10 +50,10 @@ def _parameters(fit: Any, model: Any) -> list[_Rows]:
         return f"{panels.name_of(label, model)} = {panels.state_of(label, int(number), model)}"
 
     fitted = fit["approximation"].to_dataset() if "approximation" in fit else {}
-    found = [_Rows.of(fitted[["mean", "sd"]].to_pandas(), None)] if "mean" in fitted else []
+    found = [fitted[["mean", "sd"]].to_pandas()] if "mean" in fitted else []
     if "probability" in fitted:
         chances = fitted["probability"].to_series().loc[lambda x: x > 0]
-        found.append(_Rows(chances[:MOST_ROWS].rename(index=state).to_frame(), len(chances)))
+        found.append(chances.rename({x: state(x) for x in chances.index[: words.MOST_ROWS]}).to_frame())
     return found
 
 
@@ -75,10 +64,10 @@ def _fits(result: Comparison, true: pd.DataFrame | None) -> list[_Fit]:
         tree = result.fits[name]
         drawn = checks.sampler_plots(result, name) if name in samplers[:MOST_SAMPLERS] else []
         if name in samplers[MOST_SAMPLERS:]:
-            drawn.append(Figure("No plots", f"Only the first {MOST_SAMPLERS} samplers' chains are drawn.", "", None))
+            drawn.append(Figure("No plots", f"Only the first {MOST_SAMPLERS} samplers' chains are drawn."))
         drawn += filter(None, [checks.elbo_trace(name, tree, result.reference)])
         table = curves.worst_first(grade.table).drop(columns=_BESIDE_THE_VERDICT, errors="ignore")
-        worst = _Rows.of(table if true is None else table.join(true["from_draws"]), result.model)
+        worst = table if true is None else table.join(true["from_draws"])
         settings = words.settings(grade.settings, independent=name not in samplers)
         found.append(_Fit(name, grade, settings, worst, _parameters(tree, result.model), drawn))
     return found
@@ -119,20 +108,16 @@ class ComparisonReport(Report[Comparison]):
     def steps(self) -> str:
         """The working of an exact truth, as Markdown. A saved one has none, since it would be solved again for it."""
         truth = self.result.reference
-        return working.markdown(truth) if truth and solution_of(truth).analytic else ""
-
-    def warnings(self) -> list[str]:
-        return self.result.reference.warnings if self.result.reference else []
-
-    def results(self) -> Results:
-        return self.stored
+        if truth and truth.model and solution_of(truth).analytic:
+            with contextlib.suppress(NoExactAnswer):
+                return explain(truth).markdown
+        return ""
 
     def headline(self) -> str:
         truth = self.result.reference
-        return f"{words.rung(truth.method, truth.error, truth.is_exact)}." if truth else "No truth was found."
+        return f"{words.rung(of_truth(truth))}." if truth else "No truth was found."
 
-    @cached_property
-    def stored(self) -> Results:
+    def results(self) -> Results:
         result = self.result
         seconds = {name: fit["posterior"].attrs.get("seconds") for name, fit in result.fits.items()}
         return {
@@ -142,7 +127,7 @@ class ComparisonReport(Report[Comparison]):
             "refusal": result.refusal,
             "no_reference": result.no_reference,
             "skipped": result.skipped,
-            "warnings": self.warnings(),
+            "warnings": result.reference.warnings if result.reference else [],
         }
 
     def files(self) -> Files:
@@ -176,13 +161,13 @@ class ComparisonReport(Report[Comparison]):
                 forests.append(_forest(name, rows, labels))
         return forests, others
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         facts = self.facts()
         if self.steps:  # with no fits, the page already draws the prior and the posterior alone
             first = curves.marginals(replace(self.result, grades={}), OPEN_PANELS) if self.result.grades else []
             updates = _panels([x for x in first if x.prior], self.result)
-            facts |= {"working": working.html(self.steps), "working_file": working.FILE, "updates": updates}
-        return render("check.html", making=making, **facts)
+            facts |= {"working": prose.working(self.steps), "working_file": WORKING, "updates": updates}
+        return "check.html", facts
 
     def facts(self) -> dict[str, Any]:
         """What sections.html needs. A loaded truth has no model."""
@@ -195,14 +180,10 @@ class ComparisonReport(Report[Comparison]):
             "taught": None,
             "truth": truth,
             "truth_name": words.truth_name(truth),
-            "evidence": truth and words.evidence(of_truth(truth)),
-            "warnings": self.warnings(),
-            "code": model and source.code_of(model),
-            "stored": self.stored,
             "label": self.label,
             "forests": forests,
             "named": intervals.named_in(result),
-            "summary": None if self.true is None else _Rows.of(self.true, model),
+            "summary": self.true,
             "scalars": len(curves.labels_in(result) if result.grades else others),
             "panels": _panels(marginals, result),
             "open_panels": OPEN_PANELS,
@@ -215,21 +196,21 @@ class ComparisonReport(Report[Comparison]):
     def notebook(self) -> str:
         result = self.result
         drawn, scalars = _panels(curves.marginals(result, OPEN_PANELS), result), len(curves.labels_in(result))
-        facts = {"stored": self.stored, "label": self.label, "figures": drawn, "scalars": scalars}
+        facts = {"stored": self.results(), "label": self.label, "figures": drawn, "scalars": scalars}
         return render("notebook.html", comparison=result, **facts)
 
 
 class ExactReport(ComparisonReport):
     """An exact truth alone, with its working and its Deterministics, which are often the question that was set."""
 
-    beside: ClassVar = {"Working": working.FILE}
+    beside: ClassVar = {"Working": WORKING}
 
     @cached_property
     def true(self) -> pd.DataFrame | None:
         return intervals.of_truth(self.result, [x.name for x in self.result.model.deterministics])
 
     def files(self) -> Files:
-        return {**super().files(), working.FILE: f"## The working\n\n{self.steps}"}
+        return {**super().files(), WORKING: f"## The working\n\n{self.steps}"}
 
 
 class TruthReport(ComparisonReport):
@@ -253,8 +234,8 @@ class GradeReport(Report[Grade]):
     def results(self) -> Results:
         return {**frame("model", None), "fits": {"draws": of_grade(self.result, None)}}
 
-    def page(self, making: Making) -> str:
-        return render("brief.html", making=making, title="The grade of some draws", view=Markup(self.notebook()))
+    def page(self) -> Page:
+        return "brief.html", {"title": "The grade of some draws", "view": Markup(self.notebook())}
 
     def notebook(self) -> str:
         grade = self.result
@@ -283,13 +264,12 @@ class AnswerReport(Report[Answer]):
     def headline(self) -> str:
         return str(self.result)
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         if self.within:
-            return render("check.html", making=making, answer=str(self.result), **self.within.facts())
-        view = Markup(self.notebook())
-        return render("brief.html", making=making, title="The answer", view=view, warnings=self.result.warnings)
+            return "check.html", {"answer": str(self.result), **self.within.facts()}
+        return "brief.html", {"title": "The answer", "view": Markup(self.notebook())}
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
         print(self.result)
         for warning in self.result.warnings:
             print(f"Warning: {warning}", file=sys.stderr)

@@ -29,8 +29,8 @@ _STYLE: Any = {
 class Figure:
     title: str
     reading: str
-    alt: str
-    source: str | None  # None if it could not be drawn, and then `reading` says why
+    alt: str = ""
+    source: str | None = None  # None if it could not be drawn, and then `reading` says why
 
 
 @contextlib.contextmanager

@@ -73,7 +73,11 @@ def write_index(folder: Path, syllabus: Mapping[str, Mapping[str, Sequence[str]]
     parts |= {"Your own examples": list(stored.values())} if stored else {}
     out = "" if folder == Path("out") else f" --out {shlex.quote(str(folder))}"
     index = render(
-        "index.html", parts=parts, out=out, introduction=lectures.INTRODUCTION, title="Probability for machine learning"
+        "index.html",
+        course=parts,
+        out=out,
+        introduction=lectures.INTRODUCTION,
+        title="Probability for machine learning",
     )
     replace_files(folder, {"index.html": index} | _introduction(folder / lectures.INTRODUCTION))
     _link_neighbours(folder, [entry for entries in parts.values() for entry in entries])

@@ -2,34 +2,25 @@
 
 import base64
 import contextlib
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
-from markupsafe import Markup
 
 from answerkey.inference.checking import Comparison
 from answerkey.inference.fit.registry import METHODS
-from answerkey.inference.teach.lesson import Taught, Worked, as_drawn
+from answerkey.inference.teach.lesson import Taught, as_drawn
 from answerkey.inference.teach.script import Picture
-from answerkey.reports import figures, listing, notebooks, prose, sliders, words, working
+from answerkey.reports import figures, listing, notebooks, prose, sliders, words
 from answerkey.reports.comparison import ComparisonReport
 from answerkey.reports.folder import Files, as_csv
-from answerkey.reports.report import Making, render
+from answerkey.reports.report import Page
 from answerkey.reports.results import Results
 
 INTRODUCTION = "how-the-fits-work.html"  # beside the index
 MOST_MOVED = 300  # rows of data; with more, the frames would take too long and make the page too large
 _SHOWN_IN = {"mcmc": "mcmc", "nuts": "mcmc", "advi": "vi", "fullrank": "vi", "meanfield": "meanfield"}  # its parts
 _SECTIONS = ("question", "model", "by_hand", "fits", "further")
-
-
-@dataclass(frozen=True)
-class _Unfolding:
-    question: Markup
-    working: Markup
-    command: Markup | None
 
 
 def _picture(picture: Picture, result: Comparison, taught: Taught) -> figures.Figure | sliders.Movable:
@@ -39,25 +30,17 @@ def _picture(picture: Picture, result: Comparison, taught: Taught) -> figures.Fi
     return figures.figure(picture.title, picture.reading, lambda ax: picture.draw(ax, given), truth=truth)
 
 
-def _exercise(worked: Worked) -> _Unfolding:
-    question, answer = (prose.tell(x, worked.facts) for x in (worked.exercise.question, worked.exercise.working))
-    command = prose.typed(shlex.join(["answerkey", *worked.command])) if worked.command else None
-    return _Unfolding(question, answer, command)
-
-
-def _runnable(taught: Taught) -> str | None:
-    """The model with its imports, data and helpers. None if the script cannot be unwrapped."""
-    with contextlib.suppress(listing.NotPlain):
-        return listing.as_code(listing.Listing(taught.origin.script, taught.origin.given).model(taught.spare))
-    return None
-
-
 @dataclass
 class LectureReport(ComparisonReport):
     taught: Taught
 
-    def warnings(self) -> list[str]:
-        return [*self.taught.lesson.warnings, *super().warnings()]
+    @cached_property
+    def runnable(self) -> str:
+        """The model with its imports, data and helpers. Empty if the script cannot be unwrapped."""
+        origin = self.taught.origin
+        with contextlib.suppress(listing.NotPlain):
+            return listing.as_code(listing.Listing(origin.script, origin.given).model(self.taught.spare))
+        return ""
 
     def _story(self, as_html: bool) -> dict[str, str]:
         """A lecture that has no answer by hand gets the derived one."""
@@ -67,7 +50,7 @@ class LectureReport(ComparisonReport):
         fill = prose.tell if as_html else prose.fill
         told = {key: fill(getattr(story, key), {**facts, **story.facts}) if story else "" for key in _SECTIONS}
         if not (story and story.by_hand) and self.steps:
-            told["by_hand"] = working.html(self.steps) if as_html else self.steps
+            told["by_hand"] = prose.working(self.steps) if as_html else self.steps
         return told
 
     @cached_property
@@ -78,9 +61,10 @@ class LectureReport(ComparisonReport):
         return ""
 
     def results(self) -> Results:
-        taught = self.taught
+        taught, found = self.taught, super().results()
         return {
-            **super().results(),
+            **found,
+            "warnings": [*taught.lesson.warnings, *found["warnings"]],
             "title": taught.title,
             "summary": "".join(taught.introduction[:1]),
             "inputs": taught.inputs,
@@ -91,22 +75,23 @@ class LectureReport(ComparisonReport):
     def files(self) -> Files:
         taught = self.taught
         found = {table.file: as_csv(rows) for table, rows in taught.tables if table.file}
-        if (columns := listing.long_columns(taught.origin.given)) and _runnable(taught):
+        if (columns := listing.long_columns(taught.origin.given)) and self.runnable:
             found[listing.DATA_FILE] = as_csv(pd.DataFrame(columns))
         if self.jupyter:
             found[notebooks.FILE] = self.jupyter
         return {**super().files(), **found}
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         result, taught = self.result, self.taught
         pictures = [x for x in taught.lesson.pictures if result.reference and (result.fits or x.section != "fits")]
-        facts = self.facts() | {
+        return "lecture.html", {
+            **self.facts(),
             "taught": taught,
             "title": taught.title,
             "story": self._story(as_html=True),
             "pictures": {key: [_picture(x, result, taught) for x in pictures if x.section == key] for key in _SECTIONS},
-            "exercises": [_exercise(worked) for worked in taught.exercises],
-            "runnable": _runnable(taught),
+            "exercises": taught.exercises,
+            "runnable": self.runnable,
             # A browser gives a download our choice of name only if the page holds the file.
             "notebook": base64.b64encode(self.jupyter.encode()).decode(),
             "notebook_data": listing.DATA_FILE,
@@ -114,4 +99,3 @@ class LectureReport(ComparisonReport):
             "guide": {name: f"../{INTRODUCTION}#{_SHOWN_IN.get(name, 'names')}" for name in METHODS},
             "glossary": prose.Glossary(),
         }
-        return render("lecture.html", making=making, **facts)

@@ -1,23 +1,20 @@
 """Leave-one-out as a page, as results.json and loo.csv, in a notebook and in the terminal."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from rich.console import Console
 
 from answerkey.inference.common.thresholds import LOO_TOLERANCE, UNRELIABLE_K
 from answerkey.inference.compare.loo import LeaveOneOut
-from answerkey.reports import figures, plots, terminal, words
+from answerkey.reports import figures, panels, plots, terminal, words
 from answerkey.reports.folder import Files, as_csv
-from answerkey.reports.report import Making, Report, render
+from answerkey.reports.report import Page, Report, render
 from answerkey.reports.results import Results, frame
 
 _NAMED = 3  # points in the picture, and rows in the terminal
-_LONGEST_NAME = 20  # characters of one in the picture
 _LISTED = 6  # rows on a page
 _MOST_COLUMNS = 6  # of their data
 _HEADERS = {"elpd": "true elpd", "error": "its error", "psis": "PSIS", "k_hat": "Pareto k"}
@@ -51,7 +48,7 @@ def _picture(result: LeaveOneOut) -> figures.Figure:
             ax.errorbar(own["elpd"], own["gap"], 2 * own["error"], fmt=marker, color=shade, ms=5, lw=1, label=label)
         worst = table.iloc[np.argsort(-table["gap"].abs().to_numpy())[:_NAMED]]
         for name, row in worst[worst["gap"].abs() > LOO_TOLERANCE].iterrows():
-            text = str(name)[:_LONGEST_NAME]
+            text = panels.cut(str(name), 20)
             ax.annotate(text, (row["elpd"], row["gap"]), xytext=(6, 2), textcoords="offset points", size=9)
         ax.set(xlabel=f"true log predictive density of each {unit}", ylabel="PSIS less the truth, in nats")
 
@@ -99,27 +96,25 @@ class LooReport(Report[LeaveOneOut]):
     def files(self) -> Files:
         return {"loo.csv": as_csv(_joined(self._labelled(), self.result.data))}
 
-    def _render(self, template: str, **facts: Any) -> str:
+    def _shown(self) -> dict[str, Any]:
         result = self.result
-        rows = _least_expected(result, _LISTED, list(_HEADERS))
         pictures = [_picture(result)] if result.table["psis"].notna().any() else []
-        return render(template, result=result, headline=self.headline(), pictures=pictures, rows=rows, **facts)
+        return {"rows": _least_expected(result, _LISTED, list(_HEADERS)), "pictures": pictures}
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         kind = "Leave-one-out" if self.result.after is None else "Forward validation"
-        return self._render("loo.html", making=making, title=f"{kind} of {self.result.name}")
+        return "loo.html", {"title": f"{kind} of {self.result.name}", **self._shown()}
 
     def notebook(self) -> str:
-        return self._render("loo_notebook.html")
+        return render("loo_notebook.html", result=self.result, headline=self.headline(), **self._shown())
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
         result = self.result
-        terminal.heading(console, stored)
-        terminal.say(console, self.headline())
+        terminal.heading(stored)
+        terminal.say(self.headline())
         rows = _least_expected(result, _NAMED, ["elpd"])
         cells = ([str(label), *(words.number(x, 3) for x in row)] for label, row in rows.iterrows())
-        terminal.table(console, ["least expected", *rows], cells)
+        terminal.table(["least expected", *rows], cells)
         if result.table["psis"].notna().any():
-            terminal.say(console, f"PSIS {result.psis_verdict}: {' '.join(result.reasons)}")
-        terminal.warn(console, stored)
-        terminal.paths(out)
+            terminal.say(f"PSIS {result.psis_verdict}: {' '.join(result.reasons)}")
+        terminal.warn(stored)

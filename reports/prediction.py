@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from rich.console import Console
 
 from answerkey.inference import curves
 from answerkey.inference.common.arrays import Array
@@ -20,11 +19,11 @@ from answerkey.inference.whatif.predict import TOLERANCE, Prediction
 from answerkey.reports import figures, intervals, panels, plots, terminal, words
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
-from answerkey.reports.report import Making, Report, render
+from answerkey.reports.report import Page, Report
 from answerkey.reports.results import Results, frame
 
 TABLE = "predictions.csv"
-_LEAST_FOR_A_CURVE, _MOST_CURVES, _MOST_ROWS = 8, 4, 25
+_LEAST_FOR_A_CURVE, _MOST_CURVES = 8, 4
 _ROOM, _ROOM_FOR_FITS = 0.05, 0.2  # of the range of the true intervals
 
 
@@ -60,11 +59,6 @@ def _reasons(result: Prediction) -> dict[str, str]:
     dims = {name: [dim, *[None] * (len(result.shapes[name]) - 1)] for name, dim in first.items()}
     labels = Labels({dim: result.row_labels[name] for name, dim in first.items()}, dims)
     return {name: with_labels(" ".join(x.reasons), labels) for name, x in result.fits.items()}
-
-
-def _table(result: Prediction) -> pd.DataFrame:
-    inputs = _inputs(result)
-    return pd.concat([inputs.rename(columns=lambda x: f"new {x}" if x in result.table else x), result.table], axis=1)
 
 
 def _predicted(result: Prediction) -> list[_Predicted]:
@@ -153,6 +147,12 @@ def _picture(result: Prediction, shown: _Predicted) -> Figure:
 
 
 class PredictionReport(Report[Prediction]):
+    beside: ClassVar = {"Table": TABLE}
+
+    @cached_property
+    def _shown(self) -> list[_Predicted]:
+        return _predicted(self.result)
+
     def results(self) -> Results:
         result = self.result
         return {
@@ -170,35 +170,37 @@ class PredictionReport(Report[Prediction]):
         }
 
     def files(self) -> Files:
-        table = _table(self.result)
+        found = self.result.table
+        inputs = _inputs(self.result).rename(columns=lambda x: f"new {x}" if x in found else x)
+        table = pd.concat([inputs, found], axis=1)
         table.insert(0, "label", table.index, allow_duplicates=True)
         return {TABLE: as_csv(table)}
 
     def headline(self) -> str:
         return f"Predictions of {listing(self.result.shapes)} at new data."
 
-    def page(self, making: Making) -> str:
-        result, shown = self.result, _predicted(self.result)
-        facts = {"title": f"Predictions of {result.name}", "picture": _picture(result, shown[0])}
-        facts |= {"tolerance": TOLERANCE, "reasons": _reasons(result)}
-        return render("prediction.html", result=result, making=making, shown=shown, most=_MOST_ROWS, **facts)
+    def page(self) -> Page:
+        result = self.result
+        return "prediction.html", {
+            "title": f"Predictions of {result.name}",
+            "shown": self._shown,
+            "picture": _picture(result, self._shown[0]),
+            "tolerance": TOLERANCE,
+            "reasons": _reasons(result),
+        }
 
     def _lines(self) -> list[str]:
         result = self.result
         return [*(f"{x}: {result.fits[x].verdict}. {text}" for x, text in _reasons(result).items()), *result.notes]
 
     def notebook(self) -> str:
-        result = self.result
-        picture = _picture(result, _predicted(result)[0])
-        return intervals.in_notebook(result.table, 20, self._lines(), picture)
+        return intervals.in_notebook(self.result.table, 20, self._lines(), _picture(self.result, self._shown[0]))
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
-        terminal.show(console, stored, reasons=False)
-        shown = _predicted(self.result)
-        most = max(_MOST_ROWS // len(shown), 2)
-        for x in shown:
-            terminal.say(console, x.title, "bold")
-            terminal.say(console, x.table.to_string(max_rows=most, na_rep="none", float_format=words.number))
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
+        terminal.show(stored, reasons=False)
+        most = max(words.MOST_ROWS // len(self._shown), 2)
+        for x in self._shown:
+            terminal.say(x.title, "bold")
+            terminal.say(x.table.to_string(max_rows=most, na_rep="none", float_format=words.number))
         for line in self._lines():
-            terminal.say(console, line)
-        terminal.paths(out, Table=TABLE)
+            terminal.say(line)

@@ -137,6 +137,12 @@ def render(markdown: str) -> Markup:
     return Markup(_PUNCTUATED.sub(r'<span class="whole">\g<0></span>', _markdown.render(markdown)))
 
 
+def working(markdown: str) -> Markup:
+    """A derivation. On a narrow screen, a displayed formula may break at each of its newlines."""
+    text = re.sub(r"(?m)^\$\$[^$]*\$\$$", lambda formula: formula[0].replace("\n", r"\allowbreak {}"), markdown)
+    return Markup(f'<div class="working">{render(text)}</div>')
+
+
 def tell(text: str, facts: Mapping[str, Any]) -> Markup:
     """One part of a Story, as HTML."""
     return render(fill(text, facts))

@@ -1,25 +1,22 @@
 """The report of `compare`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from rich.console import Console
 
 from answerkey.inference.common.thresholds import RANKING_SIGMAS
 from answerkey.inference.errors import listing
 from answerkey.inference.selection import Ranking
 from answerkey.reports import figures, panels, plots, terminal
 from answerkey.reports.folder import Files, as_csv
-from answerkey.reports.report import Making, Report, render
+from answerkey.reports.report import Page, Report
 from answerkey.reports.results import Results, frame, of_truth
 from answerkey.reports.words import number
 
 TABLE = "comparison.csv"
-_LONGEST_NAME = 28  # characters in the picture
 _PREDICTION = {"loo": "elpd", "loo_diff": "less the best", "loo_diff_se": "its se", "stacking": "stacking weight"}
 _EVIDENCE = {"log_evidence": "log evidence", "log_evidence_error": "its error", "probability": "probability"}
 
@@ -30,6 +27,8 @@ def _chance(value: float) -> str:
 
 
 class RankingReport(Report[Ranking]):
+    beside: ClassVar = {"Table": TABLE}
+
     @property
     def _table(self) -> pd.DataFrame:
         """Best first, by the score that was asked for, and without the columns that apply to no model."""
@@ -77,7 +76,7 @@ class RankingReport(Report[Ranking]):
             ax.axvline(0, color="#555555", linewidth=1)
             places, bars = np.arange(len(scored)), RANKING_SIGMAS * scored["spread"] * (np.arange(len(scored)) > 0)
             ax.errorbar(scored["loo_diff"], places, xerr=bars, fmt="o", color=plots.OTHERS[0])
-            ax.set_yticks(places, [panels.cut(x, _LONGEST_NAME) for x in scored.index])
+            ax.set_yticks(places, [panels.cut(x, 28) for x in scored.index])
             ax.set(ylim=(len(scored) - 0.5, -0.5), xlabel="elpd less the best model's, in nats")
 
         reading = (
@@ -90,7 +89,7 @@ class RankingReport(Report[Ranking]):
         result = self.result
         return {
             **frame("comparison", result.seed),
-            "warnings": self._warnings(),
+            "warnings": [f"{name}: {x}" for name, truth in result.truths.items() for x in truth.warnings],
             "comparison": {
                 "after": result.after,
                 "unit": None if result.units is None else result.units.name,
@@ -103,30 +102,22 @@ class RankingReport(Report[Ranking]):
     def files(self) -> Files:
         return {TABLE: as_csv(self.result.table.rename(index=str).reset_index())}
 
-    def _warnings(self) -> list[str]:
-        return [f"{name}: {x}" for name, truth in self.result.truths.items() for x in truth.warnings]
-
     def _notes(self) -> list[str]:
         """Why a score that was asked for is missing."""
         return [] if self.result.units is None else [f"{k}: {x}" for k, x in self.result.table.attrs["missing"].items()]
 
-    def page(self, making: Making) -> str:
-        return render(
-            "ranking.html",
-            result=self.result,
-            making=making,
-            title="Comparison of models",
-            conclusions=self._conclusions(),
-            notes=[*self._warnings(), *self._notes()],
-            ranking=self._ranking(),
-            scores=self._table.drop(columns="method", errors="ignore").T,
-            pictures=[self._picture()] if len(self._scored) > 1 else [],
-        )
+    def page(self) -> Page:
+        return "ranking.html", {
+            "title": "Comparison of models",
+            "notes": self._notes(),
+            "ranking": self._ranking(),
+            "scores": self._table.drop(columns="method", errors="ignore").T,
+            "pictures": [self._picture()] if len(self._scored) > 1 else [],
+        }
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
         for line in self._conclusions():
-            terminal.say(console, line)
+            terminal.say(line)
         ranking = self._ranking()
-        terminal.table(console, ["model", *ranking], ([name, *map(number, row)] for name, row in ranking.iterrows()))
-        terminal.warn(console, {**stored, "warnings": [*stored["warnings"], *self._notes()]})
-        terminal.paths(out, Table=TABLE)
+        terminal.table(["model", *ranking], ([name, *map(number, row)] for name, row in ranking.iterrows()))
+        terminal.warn({**stored, "warnings": [*stored["warnings"], *self._notes()]})

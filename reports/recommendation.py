@@ -1,18 +1,16 @@
 """A recommendation as a page, as results.json, in a notebook and in the terminal."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
 
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.posterior.labels import with_labels
 from answerkey.inference.recommend import Recommendation
 from answerkey.reports import terminal, words
 from answerkey.reports.folder import Files
-from answerkey.reports.report import Making, Report, render
+from answerkey.reports.report import Page, Report, render
 from answerkey.reports.results import Results, frame
 
 _FIGURES = ["exact_mean", "mean", "exact_lower", "lower", "exact_upper", "upper", "tolerance"]
@@ -48,7 +46,7 @@ class RecommendationReport(Report[Recommendation]):
         winner = {} if result.fit is None else {f"{result.method}.nc": result.fit}
         return {**sampled, **winner}
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         result, intervals = self.result, None
         if result.grade:
             table, solution = result.grade.table, solution_of(result.reference)
@@ -56,14 +54,13 @@ class RecommendationReport(Report[Recommendation]):
             rows = table.assign(from_draws=~table.index.isin(exact)).to_dict("records")
             cells = [[words.cell(row, x) for x in _FIGURES] for row in rows]
             intervals = pd.DataFrame(cells, table.index.map(self.label), _HEADERS)
-        facts = {"title": f"How to fit {result.name}", "intervals": intervals, "label": self.label}
-        return render("recommendation.html", result=result, making=making, **facts)
+        return "recommendation.html", {"title": f"How to fit {result.name}", "intervals": intervals}
 
     def notebook(self) -> str:
-        return render("recommendation_notebook.html", result=self.result)
+        return render("recommendation_notebook.html", result=self.result, label=self.label)
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
-        terminal.heading(console, stored)
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
+        terminal.heading(stored)
         rows = (
             (
                 x["method"],
@@ -73,7 +70,6 @@ class RecommendationReport(Report[Recommendation]):
             )
             for x in stored["recommendation"]["tries"]
         )
-        terminal.table(console, ("method", "settings", "seconds", "verdict"), rows)
-        terminal.warn(console, stored)
-        terminal.say(console, "\n\n".join(filter(None, [self.headline(), self.result.code])))
-        terminal.paths(out)
+        terminal.table(("method", "settings", "seconds", "verdict"), rows)
+        terminal.warn(stored)
+        terminal.say("\n\n".join(filter(None, [self.headline(), self.result.code])))

@@ -5,7 +5,6 @@ Pages are self-contained HTML. Jinja escapes everything that a user wrote.
 
 import html
 import json
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,16 +12,17 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import jinja2
-from rich.console import Console
 
 from answerkey.inference.errors import listing
 from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.grade import diagnostics
+from answerkey.inference.grade.written import distribution_of
 from answerkey.reports import figures, folder, plots, prose, results, source, terminal, words
 from answerkey.reports.folder import Files
 from answerkey.reports.results import Results, strict
 
-MOST_ROWS = 25
+type Page = tuple[str, dict[str, Any]]  # a template's name, and its facts
+
 _DRAWS_FILES = [f"{name}.nc" for name in (*METHODS, "reference")]
 
 _templates = jinja2.Environment(
@@ -38,29 +38,20 @@ _templates.filters |= {
     "ratio": prose.ratio,
     "maths": prose.maths,
     "code": prose.code,
+    "tell": prose.tell,
     "typed": prose.typed,
     "with_code": prose.with_code,
 }
 _templates.globals |= {
     "words": words,
     "source": source,
+    "distribution_of": distribution_of,
     "colour": plots.colour,
     "versions": results.versions,
     "complaints": diagnostics.complaints,
-    "most_rows": MOST_ROWS,
+    "most_rows": words.MOST_ROWS,
 }
 _templates.globals["parts"] = _templates.get_template("parts.html").module
-
-
-@dataclass(frozen=True)
-class Making:
-    """How a page came to be, and what lies beside it."""
-
-    command: str | None  # None from Python
-    seed: int | None  # None if the result does not know it
-    files: Sequence[str]
-    earlier: Sequence[str]
-    models: Sequence[str]  # whose indexes lie beside its folder
 
 
 def render(template: str, **facts: Any) -> str:
@@ -78,7 +69,8 @@ class Report[R](ABC):
     def results(self) -> Results: ...
 
     @abstractmethod
-    def page(self, making: Making) -> str: ...
+    def page(self) -> Page:
+        """Its template also gets `result`, `label`, the names of the `files`, and as `stored` all of results.json."""
 
     def headline(self) -> str:
         """Its answer in a sentence, for the index of its model. That shows any verdicts by itself."""
@@ -96,24 +88,29 @@ class Report[R](ABC):
         """HTML that a notebook styles."""
         return html.escape(str(self.result))
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
         """`stored` is what results.json holds."""
-        terminal.show(console, stored, reasons=True, label=self.label)
-        terminal.paths(out, **self.beside)
+        terminal.show(stored, reasons=True, label=self.label)
 
     def write(
         self, out: Path, command: Sequence[str] = (), also: Files | None = None, models: Sequence[str] = ()
     ) -> dict[str, Any]:
-        """Returns what results.json holds. `command` is what followed `answerkey` on the command line, if anything."""
+        """Returns what results.json holds.
+
+        `command` is what followed `answerkey` on the command line, if anything. The `models` are those whose indexes
+        lie beside the folder.
+        """
         found = self.results()
         files = {**self.files(), **(also or {})}
         with folder.writing(out):
             earlier = [name for name in _DRAWS_FILES if name not in files and (out / name).is_file()]
-        typed = shlex.join(["answerkey", *command]) if command else None
+        typed = words.command(command) if command else None
+        whole = {**found, "command": typed, "earlier_files": earlier, "headline": self.headline(), "models": models}
+        shared = {"result": self.result, "label": self.label, "files": ["results.json", *files], "stored": whole}
         with figures.drawing():
-            page = self.page(Making(typed, found["seed"], ["results.json", *files], earlier, models))
-        added = {"command": typed, "earlier_files": earlier, "headline": self.headline(), "models": models}
-        stored = dict(strict({**found, **added}))
+            template, facts = self.page()
+            page = render(template, **(shared | facts))
+        stored = dict(strict(whole))
         text = json.dumps(stored, indent=1, allow_nan=False) + "\n"
         folder.replace_files(out, {**files, "report.html": page, "results.json": text})
         return stored

@@ -1,11 +1,9 @@
 """The report of `sensitivity`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from rich.console import Console
 
 from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.whatif.sensitivity import AS_WRITTEN, Sensitivity
@@ -13,7 +11,7 @@ from answerkey.reports import intervals, terminal
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
 from answerkey.reports.panels import forest, name_of
-from answerkey.reports.report import Making, Report, render
+from answerkey.reports.report import Page, Report
 from answerkey.reports.results import Results, frame
 
 TABLE = "sensitivity.csv"
@@ -43,6 +41,8 @@ def _pictures(result: Sensitivity, count: int) -> list[Figure]:
 
 
 class SensitivityReport(Report[Sensitivity]):
+    beside: ClassVar = {"Table": TABLE}
+
     def results(self) -> Results:
         result, fields = self.result, ("changes", "method", "log_evidence", "log_evidence_error", "refusal")
         return {
@@ -67,20 +67,20 @@ class SensitivityReport(Report[Sensitivity]):
     def files(self) -> Files:
         return {TABLE: as_csv(self.result.table.reset_index())}
 
-    def page(self, making: Making) -> str:
+    def page(self) -> Page:
         result, title = self.result, f"Prior sensitivity of {self.result.name}"
         chosen = [result.written.labels[i] for i in _by_largest_move(result)[1][:_MOST_TABLES]]
         table = result.table.drop(columns="log_evidence")
         tables = {label: intervals.headed(table.xs(label, level="quantity"), result.ci_prob) for label in chosen}
-        facts = {"pictures": _pictures(result, _MOST_PANELS), "tables": tables, "named": self.label}
-        return render("sensitivity.html", result=result, making=making, title=title, **facts)
+        return "sensitivity.html", {"title": title, "pictures": _pictures(result, _MOST_PANELS), "tables": tables}
+
+    def _lines(self) -> list[str]:
+        return [self.label(x) for x in (*self.result.conclusions, *self.result.notes)]
 
     def notebook(self) -> str:
-        lines = [self.label(x) for x in (*self.result.conclusions, *self.result.notes)]
-        return intervals.in_notebook(self.result.table, 40, lines, _pictures(self.result, 1)[0])
+        return intervals.in_notebook(self.result.table, 40, self._lines(), _pictures(self.result, 1)[0])
 
-    def in_terminal(self, console: Console, stored: Mapping[str, Any], out: Path) -> None:
-        terminal.show(console, stored, reasons=False)
-        for line in (*self.result.conclusions, *self.result.notes):
-            terminal.say(console, self.label(line))
-        terminal.paths(out, Table=TABLE)
+    def in_terminal(self, stored: Mapping[str, Any]) -> None:
+        terminal.show(stored, reasons=False)
+        for line in self._lines():
+            terminal.say(line)

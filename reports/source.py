@@ -1,4 +1,4 @@
-"""A model as a page shows it: the Python that made it, its distributions, or Bambi's description."""
+"""A model as a page shows it: the Python that made it, or Bambi's description."""
 
 import ast
 import linecache
@@ -7,10 +7,8 @@ import textwrap
 from functools import cache
 from typing import Any
 
-from answerkey.inference.grade.written import distribution_of, line_of, syntax_of
+from answerkey.inference.grade.written import line_of, syntax_of
 from answerkey.inference.graph import from_bambi
-
-__all__ = ["bambi_description", "code_of", "distribution_of"]
 
 MOST_LINES, LONGEST_LINE = 60, 200
 

@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from answerkey.inference.fit.registry import METHODS
 from answerkey.inference.grade.findings import to_error
 from answerkey.inference.posterior.phrases import LONG_RUN, rescaling
 
+MOST_ROWS = 25  # of a table that is shown
 TRUST = {"agrees": "Yes", "differs": "No", "inconclusive": "Cannot tell", "ungraded": "Not graded"}
 DIAGNOSTICS = {  # each one's name, and what it means
     "mean_error": ("Worst mean", "Its distance from the true mean, in posterior sds. 0 is right."),
@@ -159,8 +161,9 @@ def truth_name(truth: Any) -> str:
     return "exact" if truth is None or truth.is_exact else "reference"
 
 
-def rung(method: str, error: float, exact: bool) -> str:
-    """Where the truth came from, and how good it is."""
+def rung(truth: Mapping[str, Any]) -> str:
+    """Where the truth came from, and how good it is, from its entry in results.json."""
+    method, error, exact = truth["method"], truth["error"], truth["is_exact"]
     size = number(error, 1 if exact else 2)
     if exact:
         return f"Exact by {method}, " + (f"with a numerical error of about {size} sd" if error else "to rounding")
@@ -171,7 +174,7 @@ def rung(method: str, error: float, exact: bool) -> str:
 def evidence(truth: Mapping[str, Any]) -> str:
     """From the truth's entry in results.json."""
     if truth["log_evidence"] is None:
-        return str(truth.get("no_evidence", "no log evidence"))
+        return str(truth["no_evidence"])
     error = "" if truth["is_exact"] else f" ± {number(truth['log_normaliser_error'], 2)}"
     value = number(truth["log_evidence"], 8 if truth["is_exact"] else 6)
     return f"log evidence {value}{error}{rescaling(truth['log_prior_mass'])}"
@@ -194,6 +197,10 @@ def settings(given: Mapping[str, Any], *, independent: bool) -> str:
         "retuned_after": "retuned after a first run in which {} of the transitions diverged or stalled",
     }
     return ", ".join(forms.get(key, key + " {}").format(number(value)) for key, value in given.items())
+
+
+def command(arguments: Sequence[str]) -> str:
+    return shlex.join(["answerkey", *arguments])
 
 
 def earlier(files: list[str]) -> str:

@@ -60,6 +60,7 @@ def test_a_summary_has_a_column_of_labels_if_there_are_any(tmp_path):
     for table in (truth.summary(), truth.summary("effect"), ak.load(tmp_path / "t.nc").summary()):
         assert table["label"].to_dict() == {"effect[0]": "Bath", "effect[1]": "<b>Hull", "effect[2]": "York"}
     assert "label" not in truth.summary("sum(effect)")
+    assert '"row">effect[York]' in ak.report(ak.load(tmp_path / "t.nc"), tmp_path).read_text(encoding="utf-8")
 
 
 def test_labels_never_read_as_positions_and_code_keeps_its_own():

@@ -1,5 +1,6 @@
 """What the page, the terminal and the files say of a user's own model."""
 
+import contextlib
 import io
 import json
 import re
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from rich.console import Console
 from scipy import signal, stats
 
 import answerkey as ak
@@ -24,9 +24,10 @@ def text_of(html):
 
 def written(result, folder):
     page = text_of(ak.report(result, folder).read_text(encoding="utf-8"))
-    results, console = json.loads((folder / "results.json").read_text()), Console(file=io.StringIO(), width=120)
-    terminal.show(console, results, reasons=True)
-    return page, results, " ".join(console.file.getvalue().split())
+    results = json.loads((folder / "results.json").read_text())
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        terminal.show(results, reasons=True)
+    return page, results, " ".join(printed.getvalue().split())
 
 
 @pytest.mark.slow
