@@ -1,4 +1,4 @@
-"""The lecture examples by name, without importing them."""
+"""The lecture examples by name, without importing them, and the inputs that are typed for one."""
 
 import ast
 import difflib
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from answerkey.inference.errors import BadInput
+from answerkey.inference.errors import BadInput, listing
 
 PARTS = {
     "A first tour": ("coin-toss", "fruit-box", "gaussian-parameters", "polynomial-regression"),
@@ -30,6 +30,22 @@ class Inputs:
     data: Path | None = None
     columns: Sequence[str] = ()
     settings: Sequence[str] = ()
+
+
+def pairs_of(option: str, texts: Sequence[str], known: Sequence[str], owner: str) -> dict[str, str]:
+    """From each NAME=VALUE of --set or --column. The `known` names are those of the `owner`."""
+    pairs = {}
+    for text in texts:
+        name, sign, value = (part.strip() for part in text.partition("="))
+        if not (sign and value):
+            raise BadInput(f"{option} takes NAME=VALUE; got {text!r}.")
+        if name in pairs:
+            raise BadInput(f"{option} gives {name} twice.")
+        if name not in known:
+            kind = "setting" if option == "--set" else "column"
+            raise BadInput(f"{owner} has no {kind} {name!r}; it has {listing(known, 12) or 'none'}.")
+        pairs[name] = value
+    return pairs
 
 
 def script_of(name: str) -> Path:

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 import loky
 import pydantic
 
-from answerkey.course import Doubt, Inputs, argument_for, name_of, syllabus
+from answerkey.course import Doubt, Inputs, argument_for, name_of, pairs_of, syllabus
 from answerkey.inference.common.progress import Say
 from answerkey.inference.common.tasks import TaskPool
-from answerkey.inference.errors import BadInput, WorkersDied, listing
+from answerkey.inference.errors import BadInput, WorkersDied
 from answerkey.inference.fit.options import require_seed
 from answerkey.inference.teach.script import Lesson
-from answerkey.models.inputs import Column, Points
+from answerkey.models import Column, Points
 from answerkey.signatures import Parameters, Script, read_parameters
 
 if TYPE_CHECKING:
@@ -92,23 +92,6 @@ def _columns(parameters: Parameters) -> dict[str, Column]:
     }
 
 
-def _pairs(option: str, texts: Sequence[str], known: Sequence[str], name: str) -> dict[str, str]:
-    pairs = {}
-    for text in texts:
-        key, sign, value = (part.strip() for part in text.partition("="))
-        if not (sign and value):
-            raise BadInput(f"{option} takes NAME=VALUE; got {text!r}.")
-        if key not in known or key in pairs:
-            kind = "setting" if option == "--set" else "column"
-            raise BadInput(
-                f"{option} gives {key} twice."
-                if key in pairs
-                else f"{name} has no {kind} {key!r}; it has {listing(known, 12) or 'none'}."
-            )
-        pairs[key] = value
-    return pairs
-
-
 def _setting(name: str, annotation: Any, given: object, text: str) -> Any:
     try:
         value = pydantic.TypeAdapter(annotation, config={"allow_inf_nan": False}).validate_python(given)
@@ -145,7 +128,7 @@ def _data(name: str, columns: Mapping[str, Column], optional: Sequence[str], inp
     from answerkey import tables
 
     table = next((role for role, column in columns.items() if column.kind == "table"), None)
-    renamed = _pairs("--column", inputs.columns, tables.TABLE_ROLES if table else list(columns), name)
+    renamed = pairs_of("--column", inputs.columns, tables.TABLE_ROLES if table else list(columns), name)
     if table:
         return {table: tables.read_counts(inputs.data, renamed)}
     return tables.read_columns(inputs.data, columns, optional, renamed)
@@ -157,7 +140,7 @@ def read(path: Path, inputs: Inputs) -> Request:
     if (parameters := read_parameters(path)) is None:
         parameters = script.parameters()
     columns = _columns(parameters)
-    typed = _pairs("--set", inputs.settings, [key for key in parameters if key not in columns], name)
+    typed = pairs_of("--set", inputs.settings, [key for key in parameters if key not in columns], name)
     with warnings.catch_warnings(record=True, action="always", category=Doubt) as caught:
         points = {key: _points(x) for key, x in typed.items() if parameters[key].annotation == Points and _is_file(x)}
         data = _data(name, columns, [key for key in columns if parameters[key].default is None], inputs)

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from answerkey import totals
+from answerkey.course import pairs_of
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.errors import BadInput
 from answerkey.inference.extension.new_data import row_inputs
 from answerkey.inference.graph.dimensions import Dimensions
 from answerkey.inference.graph.from_bambi import columns_of, is_bambi
@@ -73,10 +74,7 @@ def _columns(
             "series, give its next labels to `ak.predict` as `coords`."
         )
     headers = {name: name for name in (*old, *also)}
-    for name, equals, header in (x.partition("=") for x in renamed):
-        if not equals or name not in headers:
-            raise BadInput(f"--column takes NAME=HEADER, where NAME is one of {listing(old, 12)}; got {name}.")
-        headers[name] = header
+    headers |= pairs_of("--column", renamed, list(headers), "The model")
     sheet, places = sheet_with(path, headers, list(old), other_names)
     known = {plain(str(label)) for name in groups for label in old[name]}
     sheet = totals.without_summary(sheet, known)

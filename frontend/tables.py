@@ -15,7 +15,7 @@ from answerkey.inference.errors import BadInput, listing
 from answerkey.inference.tables import cells
 from answerkey.inference.tables.rows import OTHER_WORKBOOKS, Row, Valueless
 from answerkey.inference.tables.sheet import NOT_UNICODE, Sheet, has_values, plain, read_sheet
-from answerkey.models.inputs import Column
+from answerkey.models import Column
 
 if TYPE_CHECKING:  # only a two-way table needs pandas, which would double the wait for a message
     import pandas as pd

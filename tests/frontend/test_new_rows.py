@@ -88,6 +88,13 @@ def test_true_and_false_feed_only_an_input_of_two_values(read):
         read(linear(dose=[1.0, 0, 2]), "dose\nTrue\n")
 
 
+@pytest.mark.parametrize("renamed", [["dose=mg", "dose=ml"], ["dose="], ["dose"], ["dosage=mg"]])
+def test_a_column_is_taken_from_one_named_header(tmp_path, renamed):
+    (path := tmp_path / "new.csv").write_text(",mg,ml\n1,2,3\n")
+    with pytest.raises(ak.BadInput, match=renamed[0].partition("=")[0]):
+        new_rows.read(path, linear(dose=[1.0, 2, 3]), renamed)
+
+
 def test_a_subtotal_is_refused(read):
     with pytest.raises(ak.BadInput, match="row 4: Subtotal"):
         read(linear(x=[1.0, 2, 3]), "who,x\nAnn,1\nBob,2\nSubtotal,3\nCy,7\n")
