@@ -21,7 +21,7 @@ from answerkey.inference.common.workers import settle
 from answerkey.inference.errors import BadInput, FormulaMismatch, InvalidPosterior, NoExactAnswer
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.registry import DEFAULT_METHODS
-from answerkey.shell import SAVED, Done, Job, command, spread, tolerance_of
+from answerkey.shell import Done, Job, command, spread, tolerance_of
 
 app = typer.Typer(
     help="Find a PyMC model's true posterior, and grade MCMC and variational fits against it.",
@@ -80,18 +80,6 @@ def lectures(
             raise NoExactAnswer(stored["refusal"])
 
 
-def _done(result: Any, status: int = 0, refusal: str | None = None, *, solved: Any = None) -> Done:
-    """`solved` is the truth, if the command had to find it."""
-    from answerkey.reports.dispatch import report_of
-
-    return Done(report_of(result), status, refusal, {SAVED: solved} if solved else {})
-
-
-def _new(truth: Any, subject: Any) -> Any:
-    """None if it is the saved truth that was given. One that was too rough for the question is found again."""
-    return None if truth is subject else truth
-
-
 @command(app, suffix="")
 def check(
     job: Job,
@@ -137,11 +125,11 @@ def check(
     options |= {"name": name, "progress": job.progress, "skip_unreadable": len(given) > 1}
     result = ak.check(model, job.seed, methods=chosen, fits=own | given, **options)
     if not result.reference:
-        return _done(result, refusal=" ".join(filter(None, [result.refusal, result.no_reference])))
+        return Done(result, refusal=" ".join(filter(None, [result.refusal, result.no_reference])))
     deciding = {*asked, *(given_label(label, chosen) for label in given)} or {"mcmc"}
     agreed = {label for label, grade in result.grades.items() if grade.verdict == "agrees"}
     status = _STATUS[BadInput] if result.skipped.keys() - {*chosen} else 0 if deciding <= agreed else 1
-    return _done(result, status, solved=None if reference else result.reference)
+    return Done(result, status, truths=[] if reference else [result.reference])
 
 
 @command(app, suffix="-recommendation")
@@ -168,7 +156,7 @@ def recommend(
         progress=job.progress,
         **options,
     )
-    return _done(result, 0 if result.code else 1, solved=None if reference else result.reference)
+    return Done(result, 0 if result.code else 1, truths=[] if reference else [result.reference])
 
 
 @command(app, suffix="-reference")
@@ -183,7 +171,7 @@ def reference(
 
     name, model, _ = job.loaded
     truth = ak.reference(model, job.seed, error=error, seconds=seconds, scheduler=scheduler, progress=job.progress)
-    return Done(TruthReport(truth, name, job.seed), solved={SAVED: truth})
+    return Done(TruthReport(truth, name, job.seed), truths=[truth])
 
 
 @command(app, suffix="-exact")
@@ -219,12 +207,12 @@ def query(
 
     parse(event)
     subject, name, deadline = job.subject(reference), job.loaded.name, time.monotonic() + seconds
-    within, solved = None, {}
+    within, truths = None, []
     if job.writes:
         model, truth = (subject.model, subject) if reference else (subject, True)
         within = ComparisonReport(ak.check(model, job.seed, methods=(), name=name, reference=truth, seconds=seconds))
         subject = within.result.reference or subject
-        solved = {SAVED: subject} if within.result.reference and not reference else {}
+        truths = [] if reference else [within.result.reference]
     elif not reference and needs_truth(subject, event, given):
         subject = find(subject, job.seed, seconds=seconds).truth()
         if not subject.is_exact:
@@ -232,7 +220,7 @@ def query(
     answer = ak.query(
         subject, event, given, seed=job.seed, seconds=max(deadline - time.monotonic(), _LAST_STEP * seconds)
     )
-    return Done(AnswerReport(answer, name, job.seed, within), solved=solved)
+    return Done(AnswerReport(answer, name, job.seed, within), truths=truths)
 
 
 @command(app, suffix="-calibration")
@@ -253,7 +241,7 @@ def calibrate(
     options: dict[str, Any] = {"scheduler": scheduler, "workers": workers, "progress": job.progress}
     with scripts.beside(method):
         result = ak.calibrate(model, fitter, replicates, job.seed, folder=job.folder, name=name, **options)
-    return _done(result, 0 if result.verdict == "agrees" else 1)
+    return Done(result, 0 if result.verdict == "agrees" else 1)
 
 
 @command(app, suffix="-loo")
@@ -276,7 +264,7 @@ def loo(
     options: dict[str, Any] = {"likelihood": likelihood or (), "as_prior": as_prior or (), "progress": job.progress}
     options |= {"seed": job.seed, "seconds": seconds, "scheduler": scheduler, "workers": workers}
     result = replace(ak.loo(subject, by, var_name=observed, after=after, **options), name=job.loaded.name)
-    return _done(result, _STATUS[NoExactAnswer] if result.missing else 0, solved=_new(result.truth, subject))
+    return Done(result, _STATUS[NoExactAnswer] if result.missing else 0, truths=[result.truth])
 
 
 @command(app, suffix="-comparison")
@@ -305,16 +293,15 @@ def compare(
     loaded = [job.loaded, *map(scripts.load, others)]
     stems = [x.name for x in loaded]
     names = stems if len({*stems}) == len(stems) else [job.script, *others]
-    subjects = shell.with_truths({name: x.model for name, x in zip(names, loaded)}, reference or ())
+    subjects = job.subjects({name: x.model for name, x in zip(names, loaded)}, reference or ())
     options: dict[str, Any] = {"likelihood": likelihood or (), "as_prior": as_prior or (), "progress": job.progress}
     with contextlib.ExitStack() as stack:
         for script in others:
             stack.enter_context(scripts.beside(script))
         table = ak.compare(subjects, loo=not no_loo, by=by, after=after, seed=job.seed, seconds=seconds, **options)
-    truths = table.about.truths
-    solved = {f"reference-{i}.nc": truths[x] for i, x in enumerate(names, 1) if _new(truths.get(x), subjects[x])}
+    truths = [table.about.truths.get(name) for name in names]
     status = _STATUS[NoExactAnswer] if not no_loo and table["loo"].isna().any() else 0
-    return replace(_done(table, status), solved=solved, others=[x for x in stems if x != stems[0]])
+    return Done(table, status, truths=truths, others=[x for x in stems if x != stems[0]])
 
 
 @command(app, suffix="-sensitivity")
@@ -328,7 +315,7 @@ def sensitivity(
     """See which conclusions move when each prior is wider or narrower."""
     subject = job.subject(reference)
     result = ak.sensitivity(subject, shell.quantities_of(var), ci_prob=ci_prob, seed=job.seed, seconds=seconds).about
-    return _done(replace(result, name=job.loaded.name), solved=_new(result.truth, subject))
+    return Done(replace(result, name=job.loaded.name), truths=[result.truth])
 
 
 @command(app, suffix="-prediction")
@@ -360,7 +347,7 @@ def predict(
     ).about
     notes = [*(str(x.message) for x in caught if x.category is Doubt), *result.notes]
     agreed = all(result.fits[label].verdict == "agrees" for label in asked)
-    return _done(replace(result, name=name, notes=notes), 0 if agreed else 1, solved=_new(result.truth, subject))
+    return Done(replace(result, name=name, notes=notes), 0 if agreed else 1, truths=[result.truth])
 
 
 def main() -> None:

@@ -81,21 +81,6 @@ AsPrior = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Potenti
 CiProb = Annotated[float, typer.Option(metavar="P", help="The probability of the intervals.")]
 
 
-def with_truths(models: Mapping[str, Any], files: Sequence[Path]) -> dict[str, Any]:
-    """Each saved truth takes the place of the model that it belongs to. Raises BadInput if there is none."""
-    from answerkey.inference.posterior.stored import attach, load
-
-    subjects = dict(models)
-    for file, truth in [(file, load(file)) for file in files]:
-        for name in (name for name, model in models.items() if subjects[name] is model):
-            with contextlib.suppress(BadInput):
-                subjects[name] = attach(truth, models[name])
-                break
-        else:
-            raise BadInput(f"{file} belongs to none of these models and their data, or repeats another reference.")
-    return subjects
-
-
 def quantities_of(words: Sequence[str] | None) -> Any:
     from answerkey.inference.query.quantities import from_words
 
@@ -146,6 +131,7 @@ class Job:
     suffix: str
     writes: bool  # a report
     progress: Say
+    given: list["Posterior"] = field(default_factory=list)  # the saved truths that it was given
     saved: list[Path] = field(default_factory=list)  # the truths that it had to sample
 
     @cached_property
@@ -167,7 +153,23 @@ class Job:
             return self.loaded.model
         truth, model = load(reference), self.loaded.model
         self.progress("holding the reference to the model")
-        return attach(truth, model)
+        self.given.append(attach(truth, model))
+        return self.given[-1]
+
+    def subjects(self, models: Mapping[str, Any], files: Sequence[Path]) -> dict[str, Any]:
+        """Each saved truth takes the place of the model that it belongs to. Raises BadInput if there is none."""
+        from answerkey.inference.posterior.stored import attach, load
+
+        subjects = dict(models)
+        for file, truth in [(file, load(file)) for file in files]:
+            for name in (name for name, model in models.items() if subjects[name] is model):
+                with contextlib.suppress(BadInput):
+                    subjects[name] = attach(truth, models[name])
+                    self.given.append(subjects[name])
+                    break
+            else:
+                raise BadInput(f"{file} belongs to none of these models and their data, or repeats another reference.")
+        return subjects
 
     def keep(self, truth: "Posterior") -> None:
         """Save a sampled truth with no report. Its answer is not lost for want of a place for it."""
@@ -185,11 +187,18 @@ class Job:
 class Done:
     """What a command returns."""
 
-    report: "Report[Any]"
+    result: Any  # or a Report of it, if that is not the usual one
     status: int = 0
     refusal: str | None = None  # why there is no truth, which is said once the report is out
-    solved: Mapping[str, "Posterior"] = field(default_factory=dict)  # the truths that it found, by a name for the file
+    truths: Sequence["Posterior | None"] = ()  # of its models, in order. Any that it had to sample is saved
     others: Sequence[str] = ()  # further models that it is about
+
+    @cached_property
+    def report(self) -> "Report[Any]":
+        from answerkey.reports.dispatch import report_of
+        from answerkey.reports.report import Report
+
+        return self.result if isinstance(self.result, Report) else report_of(self.result)
 
 
 def command(
@@ -242,7 +251,11 @@ def _carry_out(job: Job, work: Callable[..., Done], options: Mapping[str, Any]) 
     if not job.writes:
         return done, results.strict(done.report.results())
     job.progress("writing the report")
-    sampled = {name: truth for name, truth in done.solved.items() if not truth.is_exact}
+    sampled = {
+        SAVED if len(done.truths) == 1 else f"reference-{i}.nc": truth
+        for i, truth in enumerate(done.truths, 1)
+        if truth and not truth.is_exact and not any(truth is x for x in job.given)
+    }
     job.saved += [job.folder / name for name in sampled]
     models = [job.loaded.name, *done.others] if job.folder.absolute().parent == _OUT.absolute() else []
     stored = done.report.write(job.folder, sys.argv[1:], sampled, models)
