@@ -98,6 +98,10 @@ class LooksImproper(NoExactAnswer):
     """No lower rung should be tried: a sampler might never notice."""
 
 
+class Unvouched(NoExactAnswer):
+    """The witness of a prediction objects to the extended model."""
+
+
 class InvalidPosterior(Exception):
     """There is no posterior: its integral is infinite, or the data are impossible under the model.
 
@@ -134,6 +138,10 @@ class BadInput(ValueError):
     ...     print(error)
     Expected a PyMC model, got str.
     """
+
+
+class Ambiguous(BadInput):
+    """New data or labels could mean two things."""
 
 
 class CannotFit(BadInput):

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import Shape, labels, log_sum, numerics
+from answerkey.inference.common.thresholds import WORKING_AGREEMENT
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
-from answerkey.inference.explain.derive import AGREEMENT, bayes_table, derivations
+from answerkey.inference.explain.derive import bayes_table, derivations
 from answerkey.inference.explain.families import LAWS, NamedLaw, law_name
 from answerkey.inference.explain.maths import Maths, alike, decimal, display, fraction, from_log, resolving
 from answerkey.inference.explain.notation import MOST_LINES, Notation, plain, table
@@ -155,7 +156,7 @@ def _explain(solution: Any, digits: int) -> Explanation:
 
 
 def _same(log: float, solved: float) -> bool:
-    return bool(np.isclose(log, solved, rtol=1e-10, atol=AGREEMENT))  # a large log has that much rounding
+    return bool(np.isclose(log, solved, rtol=1e-10, atol=WORKING_AGREEMENT))  # a large log has that much rounding
 
 
 def _stated(x: str, law: NamedLaw) -> str:

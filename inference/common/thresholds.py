@@ -31,6 +31,15 @@ SAMPLED_MASS_SIGMAS = 3.0  # and a sampled one: it is a mean of positive terms, 
 FALSE_ALARM = 1e-3  # the chance that one check objects to a sound sampled answer, which costs only another attempt
 STORED_FALSE_ALARM = 1e-9  # the same for a saved truth, so that a right one is never refused in practice
 
+# What a working and a prediction are held to
+WORKING_AGREEMENT = 2 * EXACT_ERROR  # in a probability or its log: an exact truth may be off by half of this
+SAME_LAW = 1e-6  # relative and absolute: the same arithmetic in another order, with room for a Cholesky's rounding
+SAME_JOINT_LAW = 1e-3  # nats, in a sum over a whole series; PyMC's jitter leaves a process's covariance few digits
+
+# Where a user's operation may fail without spoiling an answer
+FAILURE_STRETCH = 2.0  # takes a thousand draws from 3.2 sds to 6.5, beyond which a Gaussian holds 1e-10 of its mass
+FAILURE_SHARE = 0.1  # of the prior: a region that holds more is no tail, and another mode may well lie in it
+
 # Grading. docs/validation.md gives the rates that these lead to
 GRADE_LEVEL = 0.002  # the chance of a false `differs`, over all the tests of one grade
 YES_LEVEL = 0.01  # of each one-sided test that a fit is within the tolerance

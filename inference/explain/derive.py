@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.thresholds import EXACT_ERROR
+from answerkey.inference.common.thresholds import WORKING_AGREEMENT
 from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.explain.conjugate import conjugate
 from answerkey.inference.explain.families import LAWS
@@ -22,7 +22,6 @@ from answerkey.inference.graph.model import Graph, with_ancestors
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import windows
 
-AGREEMENT = 2 * EXACT_ERROR  # in a probability or its log: an exact truth may be off by half of this
 _LEVELS = np.array([0.001, 0.1, 0.5, 0.9, 0.999])[:, None]
 _MOST_STATES = 10_000  # rows of Bayes' table
 
@@ -47,7 +46,7 @@ def derivations(graph: Graph, solved: Graph, evaluate: Callable[..., Array], not
             cdf = evaluate("cdf", np.nan_to_num(points), graph.positions[name])
         except NoExactAnswer:  # a marginal distribution, which is only derived now, was beyond reach
             return False
-        return bool((np.abs(cdf - law.cdf(points)) <= AGREEMENT).all())
+        return bool((np.abs(cdf - law.cdf(points)) <= WORKING_AGREEMENT).all())
 
     constrained = {name for name, latent in solved.latents.items() if latent.constrained}
     # An unknown on which nothing depends, such as a future datum, integrates to one.
@@ -90,7 +89,7 @@ def bayes_table(graph: Graph, coords: Mapping[str, Any], evaluate: Callable[...,
     for scalar, own in enumerate(states.T):
         shares = np.bincount(own - own.min(), np.exp(posterior))
         solved = evaluate("pdf", np.arange(own.min(), own.max() + 1)[:, None], np.array([scalar]))[:, 0]
-        if not np.allclose(shares, solved, 0, AGREEMENT):
+        if not np.allclose(shares, solved, 0, WORKING_AGREEMENT):
             return None
     names = [dict(enumerate(coords.get(f"{name}_states", ()))) for name in owners]
     levels = [[own.get(x, x) for x in row] for own, row in zip(names, states.T)]

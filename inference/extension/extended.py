@@ -17,7 +17,7 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from answerkey.inference.common.arrays import Array, Shape
-from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
+from answerkey.inference.errors import Ambiguous, BadInput, NoExactAnswer, Unreadable, listing
 from answerkey.inference.extension.joint import continuation
 from answerkey.inference.extension.new_data import Change, NewData
 from answerkey.inference.extension.twins import BY_ROW, Twin, misfit, require_drawable
@@ -54,7 +54,6 @@ class Extender:
         self._repeated: set[Any] = set()
         self._counting: set[Any] = set()
         self.parents = dims.read_by(y for x in dims.variables for y in dims.inputs(x))
-        self._lengths = {x: dims.named(name) for name, x in dims.model.dim_lengths.items()}
         feeding = set(dims.feeding)
         for x in dims.order:
             if x in feeding or not x.owner:
@@ -65,6 +64,18 @@ class Extender:
 
     def changes(self, x: Any) -> dict[int, Change]:
         return {axis: self.new.changes[key] for axis, key in enumerate(self.dims.of(x)) if key in self.new.changes}
+
+    def gains(self, x: Any) -> bool:
+        """Whether it has new elements."""
+        return any(change.added for change in self.changes(x).values())
+
+    def grows(self, x: Any) -> bool:
+        """Whether it has new elements, or runs over rows that are asked about."""
+        return any(change.rows or change.added for change in self.changes(x).values())
+
+    def change_of_length(self, x: Any) -> Change | None:
+        """Of the named dimension whose length x is."""
+        return self.new.changes.get(self.dims.named(self.dims.lengths[x])) if x in self.dims.lengths else None
 
     def shape(self, x: Any) -> Shape:
         return measured(x, self._known)
@@ -88,13 +99,13 @@ class Extender:
     # Inputs
 
     def _root(self, x: Any) -> _Extended | None:
-        if change := self.new.changes.get(self._lengths.get(x, (x, -1))):
-            length = change.added + (0 if self._dropped(change) else int(x.eval(mode="FAST_COMPILE")))
+        if change := self.change_of_length(x):
+            length = change.added + (0 if self._dropped(change) else self.dims.count(x))
             now = unsized(np.asarray(length, x.dtype))
             return _Extended(now, now, is_length=True)
         if x in self.new.values:
             return self._given(x)
-        if not any(change.added for change in self.changes(x).values()):
+        if not self.gains(x):
             return None
         result = self._not_given(x, x)
         if result.lacks is None and self._is_outcome(x):
@@ -138,7 +149,7 @@ class Extender:
         """The posterior of a process, and still more that of its whitened form, holds only at its own places."""
         dims = self.dims
         factorised = [y.owner.inputs[0] for y in dims.feeding if op_name(y) == "Cholesky"]
-        growing = [y for y in dims.covariances if any(change.added for change in self.changes(y).values())]
+        growing = [y for y in dims.covariances if self.gains(y)]
         if x in dims.read_by([*factorised, *growing]):
             raise BadInput(
                 f"The new {x.name} would change the covariance of the old elements of a process. Leave its old values "
@@ -236,7 +247,7 @@ class Extender:
             return x in self._full._counting
         if isinstance(x.owner.op, Elemwise):
             return True
-        if not is_array(x) or any(change.added for change in self.changes(x).values()):
+        if not is_array(x) or self.gains(x):
             return False
         return self.shape(self._apply(x, [y.now for y in inputs])) == self.dims.shapes[x]
 
@@ -295,8 +306,7 @@ class Extender:
     def _is_statistic(self, x: Any, now: Any) -> bool:
         """Whether it sums up rows or groups that change, and has no new elements of its own."""
         dims, node = self.dims, x.owner
-        has_own = any(change.rows or change.added for change in self.changes(x).values())
-        if not is_array(x) or has_own or self.shape(now) != dims.shapes[x]:
+        if not is_array(x) or self.grows(x) or self.shape(now) != dims.shapes[x]:
             return False
         if isinstance(node.op, BaseSubtensor) and any(self[y].reads for y in node.inputs[1:] if not self.changes(y)):
             return False  # the new data choose the element
@@ -320,7 +330,7 @@ class Extender:
         if isinstance(x.owner.op, Elemwise):
             taken += [y for y in inputs for z in self[y].reads if set(dims.of(z)) & set(dims.of(x))]
         if any(not self.changes(y) and dims.read_by([y]).isdisjoint(dims.variables) for y in taken):
-            raise BadInput(
+            raise Ambiguous(
                 f"The model reads a sum or another statistic of {listing(y.name for y in result.reads)}, and it is not "
                 "clear whether that should stay as it was fitted. Give the statistic a pm.Data of its own."
             )
@@ -342,8 +352,7 @@ class Extender:
         """A Cholesky factor times any other noise is no process: a place's law depends on the places before it."""
         dims = self.dims
         for factor, noise in (x.owner.inputs, x.owner.inputs[::-1]):
-            grows = any(change.added for change in self.changes(factor).values())
-            if grows and op_name(index_source(factor)) == "Cholesky":
+            if self.gains(factor) and op_name(index_source(factor)) == "Cholesky":
                 others = [y for y in dims.read_by([noise], dims.variables) if y in dims.variables and self.changes(y)]
                 if names := [y.name for y in others if dims.variables[y].family != "Normal"]:
                     raise NoExactAnswer(f"New elements of {listing(names)} cannot be drawn: its process is not normal.")

@@ -16,7 +16,7 @@ from pytensor.tensor.subtensor import BaseSubtensor
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.times import ranks_after
 from answerkey.inference.common.trees import labelled_axes, places_among
-from answerkey.inference.errors import BadInput, listing
+from answerkey.inference.errors import Ambiguous, BadInput, listing
 from answerkey.inference.graph.dimensions import Dimension, Dimensions, ModelVariable
 from answerkey.inference.graph.ops import SERIES, SHAPES, index_key, index_source, is_array, is_copy, op_name
 
@@ -123,7 +123,7 @@ def require_one_order(data: Any, coords: Any) -> None:
 
 def _require_order(name: str, labels: pd.Index, orders: Iterable[Sequence[Any]]) -> None:
     if order := next((list(x) for x in orders if list(x) != list(labels) and set(x) == set(labels)), None):
-        raise BadInput(f"The new {name} has its labels in another order. Give them as {listing(order)}.")
+        raise Ambiguous(f"The new {name} has its labels in another order. Give them as {listing(order)}.")
 
 
 def _values(dims: Dimensions, data: Any) -> dict[Any, Array]:
@@ -189,20 +189,20 @@ class _Reader:
 
     def label(self, name: str, labels: list[Any]) -> None:
         model, dimension = self.dims.model, self.dims.named(name)
-        old = list(model.coords[name] or range(int(model.dim_lengths[name].eval(mode="FAST_COMPILE"))))
+        old = list(model.coords[name] or range(self.dims.count(model.dim_lengths[name])))
         rows, sequence = dimension not in self._groups, dimension in self.dims.sequences
         counting = all(isinstance(x, int | np.integer) for x in labels) and labels == list(range(len(labels)))
         repeated = pd.Index(old).has_duplicates or pd.Index(labels).has_duplicates
         if rows and counting and (len(labels) < len(old) or not _starts_with_old(self.dims, self.values, dimension)):
             if sequence:
-                raise BadInput(f"It is not clear whether the new rows continue the old ones. {_SAY_WHICH}")
+                raise Ambiguous(f"It is not clear whether the new rows continue the old ones. {_SAY_WHICH}")
             change = Change.appending(len(old), len(labels))
         elif repeated and rows and not sequence and dimension not in self._with_effects | self._indexed:
             change = Change.appending(len(old), len(labels))
         else:
             places = places_among(old, labels)
             if repeated or len(set(places[places >= 0])) < (places >= 0).sum():
-                raise BadInput(f"The labels of {name} repeat, so they do not say which element is which.")
+                raise Ambiguous(f"The labels of {name} repeat, so they do not say which element is which.")
             new = [label for label, place in zip(labels, places) if place < 0]
             places[places < 0] = len(old) + (_in_turn(name, old, new, places) if sequence else np.arange(len(new)))
             change = Change(len(old), places, rows, labels)
@@ -259,7 +259,7 @@ class _Reader:
         elif not variable.batch and not given:
             return
         if not axes:
-            raise BadInput(f"It is not clear along which axis of {variable.name} the rows are new. {_SAY_WHICH}")
+            raise Ambiguous(f"It is not clear along which axis of {variable.name} the rows are new. {_SAY_WHICH}")
         length = dims.shapes[variable.node][dims.of(variable.node).index(axes[0])]
         length = self.changes[axes[0]].length if axes[0] in self.changes else length
         self.changes[axes[0]] = Change.appending(length, length)
@@ -275,7 +275,7 @@ class _Reader:
         if self.dims.lengths_looked_up(x) != {changes[0].length}:  # as where a control group is put in front
             if changes[0].in_order:
                 return new
-            raise BadInput(f"{x.name} does not count the labels one for one. Give the old ones first, in their order.")
+            raise Ambiguous(f"{x.name} does not count the labels one for one. Give the old ones first, in their order.")
         if (outside := (new < 0) | (new >= len(places))).any():
             raise BadInput(
                 f"The new {x.name} holds {new[outside][0]}, but it counts among {len(places)} elements, from 0. An "
@@ -284,7 +284,7 @@ class _Reader:
         if changes[0].in_order:
             return new
         if len(looked_up) > 1 or self._is_also_a_number(x):
-            raise BadInput(
+            raise Ambiguous(
                 f"The model reads {x.name} as a place among the labels and in another way too. Give the old labels "
                 "first, in their order, and then the new."
             )
@@ -313,7 +313,7 @@ class _Reader:
             along = any(dimension in self.dims.of(x) for x in by_row or self.values)
             unseen = not change.rows and self.values and not direct and not along
             if unseen or not computed.isdisjoint(self.values):
-                raise BadInput(
+                raise Ambiguous(
                     f"The new data do not show how the rows refer to {self._named_by[dimension]}, as the model works "
                     "that out. Give the old labels first, in their order, and then the new."
                 )
@@ -333,7 +333,7 @@ def require_clear_continuation(dims: Dimensions, new: NewData) -> None:
     for dimension, change in new.changes.items():
         unlabelled = change.labels is None and change.added and dimension in dims.sequences
         if unlabelled and (change.added == change.length or _starts_with_old(dims, new.values, dimension)):
-            raise BadInput(
+            raise Ambiguous(
                 f"The model reads the rows in their order, and it is not clear whether the new ones continue the old. "
                 f"{_SAY_WHICH}"
             )

@@ -22,7 +22,8 @@ from answerkey.inference.graph.ops import COPIES, SHAPES, index_key, index_sourc
 def extension(extender: Extender) -> Extension:
     """Raises BadInput or NoExactAnswer if an observed variable that the new data reach cannot be predicted."""
     dims, outputs = extender.dims, Outputs(extender)
-    targets, notes, needed, read = {}, [], set[str](), set[Any]()
+    targets, notes = {}, []
+    sources = []  # the extended arrays on which the targets rest
     for variable in dims.observed:
         state = extender[variable.node]
         _, law = extender.twins.get(variable.name, (None, state))
@@ -33,7 +34,7 @@ def extension(extender: Extender) -> Extension:
             raise error
         if variable.name in extender.twins:
             targets[variable.name] = _in_users_order(extender, variable.node, law.now)
-            needed, read = needed | law.twins, read | law.reads
+            sources.append(law)
     _require_nothing_to_learn(extender, list(targets))
     for variable in (x for x in dims.variables.values() if x.family in CONTINUED and not x.observed):
         law, along = extender[variable.node], extender.changes(variable.node).get(variable.batch)
@@ -43,7 +44,7 @@ def extension(extender: Extender) -> Extension:
             notes.append(f"{variable.name} is left out. {error}")
         else:
             targets[variable.name] = _in_users_order(extender, variable.node, law.now)
-            needed, read = needed | law.twins, read | law.reads
+            sources.append(law)
     for x in dims.model.deterministics:
         if x not in dims.variables and outputs.is_reached(x):
             try:
@@ -51,8 +52,9 @@ def extension(extender: Extender) -> Extension:
             except (BadInput, NoExactAnswer) as error:
                 notes.append(f"{x.name} is left out. {error}")
                 continue
-            sources = [extender[y] for y in outputs.sources(x)]
-            needed, read = needed.union(*(y.twins for y in sources)), read.union(*(y.reads for y in sources))
+            sources += [extender[y] for y in outputs.sources(x)]
+    needed = {name for x in sources for name in x.twins}
+    read = {data for x in sources for data in x.reads}
     targets = {name: x for name, x in targets.items() if 0 not in extender.shape(x)}
     fed = dims.read_by(x.node for x in dims.observed)
     if ignored := [x.name for x in extender.new.values if x in fed and x not in read]:
@@ -131,12 +133,9 @@ class Outputs:
                 while op_name(y) in ("DimShuffle", *COPIES):
                     y = y.owner.inputs[0]
                 statistics.add(y)
-        fed = {keys[x]: x for x in self.dims.feeding if x in statistics or self._grows(x)}
+        fed = {keys[x]: x for x in self.dims.feeding if x in statistics or self.extender.grows(x)}
         fed = {key: x for key, x in fed.items() if not extender[x].is_length}
         self._same = {x: fed[keys[x]] for x in self.dims.order if x not in self._feeding and keys[x] in fed}
-
-    def _grows(self, x: Any) -> bool:
-        return any(change.rows or change.added for change in self.extender.changes(x).values())
 
     def _is_source(self, x: Any) -> bool:
         return not x.owner or x in self._same or (x in self._feeding and not self.extender[x].is_length)
@@ -177,7 +176,7 @@ class Outputs:
         """`b / x.std()` undoes the fit's scaling, while `mu.sum() / x.sum()` is a rate over the new rows."""
         dims, given = self.dims, self.extender.new.values.keys()
         steps = [x for x in self._steps(output) if not self._is_source(x)]
-        taken = [x for x in steps if not self._grows(x) and any(map(self._grows, x.owner.inputs))]
+        taken = [x for x in steps if not self.extender.grows(x) and any(map(self.extender.grows, x.owner.inputs))]
         continued = any(self.extender.new.changes[key].added for key in self._series(output))
         if continued and any(op_name(x) not in SHAPES for x in taken):
             raise BadInput("It sets each row beside a statistic of the rows, which may mean the old ones'.")
@@ -193,7 +192,7 @@ class Outputs:
         summed = {
             self._keys[y] for x in frozen for y in x.owner.inputs if not dims.read_by([y]).isdisjoint(dims.variables)
         }
-        if any(self._keys[y] in summed and self._grows(y) for x in taken for y in x.owner.inputs):
+        if any(self._keys[y] in summed and self.extender.grows(y) for x in taken for y in x.owner.inputs):
             raise BadInput("It sums up effects that the model also centres, which may mean the old rows' or the new.")
         read = dims.read_by(taken)
         if read.isdisjoint(dims.variables) and not read.isdisjoint(set().union(*frozen.values())):
@@ -203,9 +202,7 @@ class Outputs:
         extender, state = self.extender, self.extender[x]
         if error := state.fault or state.lacks:
             raise error
-        if state.is_length:  # that of a named dimension
-            name = next(name for name, length in self.dims.model.dim_lengths.items() if length is x)
-            change = extender.new.changes[self.dims.named(name)]
+        if state.is_length and (change := extender.change_of_length(x)):
             return unsized(np.asarray(len(change.places), x.dtype)) if change.rows else state.now
         return _in_users_order(extender, x, state.now, rows=True) if is_array(x) else state.now
 

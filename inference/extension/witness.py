@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.errors import BadInput, NoExactAnswer, first_line
+from answerkey.inference.common.thresholds import SAME_JOINT_LAW, SAME_LAW
+from answerkey.inference.errors import BadInput, NoExactAnswer, Unvouched, first_line
 from answerkey.inference.extension.extended import Extender
 from answerkey.inference.extension.joint import Continuation
 from answerkey.inference.extension.new_data import NewData, require_clear_continuation
@@ -26,8 +27,6 @@ from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
 type Point = Mapping[str, Array]  # one draw of the free variables
 
 POINTS = 3  # draws of the truth; an identity that fails at all fails at almost every one
-_SAME = 1e-6  # relative and absolute: the same arithmetic in another order, with room for a Cholesky factor's rounding
-_SAME_JOINT = 1e-3  # nats, in a sum over a whole series; PyMC's jitter leaves a process's covariance few digits
 _IN_ORDER = "The model reads the rows in their order, and the new ones follow the old."
 _SINGULAR = " Two places may be too near for its covariance: add a little to the diagonal, as pm.gp does."
 
@@ -73,12 +72,12 @@ class _Evaluation:
         return np.stack(logps, axis=-1)
 
 
-def _refusal(name: str, cause: str) -> NoExactAnswer:
-    return NoExactAnswer(f"A prediction that rests on {name} cannot be vouched for: {cause}.")
+def _refusal(name: str, cause: str) -> Unvouched:
+    return Unvouched(f"A prediction that rests on {name} cannot be vouched for: {cause}.")
 
 
 def _same(one: Array, other: Array) -> bool:
-    return one.shape == other.shape and np.allclose(one, other, _SAME, _SAME, equal_nan=True)
+    return one.shape == other.shape and np.allclose(one, other, SAME_LAW, SAME_LAW, equal_nan=True)
 
 
 def _evaluations(dims: Dimensions, own: Extension, points: Sequence[Point]) -> list[_Evaluation]:
@@ -130,7 +129,7 @@ def _is_conditional(at: _Evaluation, twin: Twin, continued: Continuation) -> boo
     halves = [variable.node] if variable.missing is None else [variable.seen, at.model[f"{variable.name}_unobserved"]]
     given_old = at.log_density(continued.joint, whole).sum() - sum(at.log_density(x).sum() for x in halves)
     keeps_old = np.array_equal(whole[tuple(map(slice, twin.lengths))], at.of(variable.node))
-    return keeps_old and bool(abs(given_old - at.log_density(twin.rv)[-added:].sum()) < _SAME_JOINT)
+    return keeps_old and bool(abs(given_old - at.log_density(twin.rv)[-added:].sum()) < SAME_JOINT_LAW)
 
 
 def _require_same_past(dims: Dimensions, own: Extension, points: Sequence[Point]) -> None:

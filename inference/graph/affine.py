@@ -22,10 +22,10 @@ type Monomial = frozenset[tuple[tuple[Expr, int], int]]  # ((expression, element
 type Form = dict[tuple[Monomial, str | None], Matrix]  # the variable None stands for the number one
 
 ONE: Monomial = frozenset()
-MOST_MONOMIALS = 64
-DENSE_COLUMNS = 32
+_MOST_MONOMIALS = 64  # in one form, each of which has a matrix to reduce
+_DENSE_COLUMNS = 32  # scalars of a variable, beyond which its matrices start sparse
 _MOST_REPEATED = 200_000_000  # entries of one matrix: 2.4 GB, if it is sparse
-MOST_ENTRIES = 20_000_000
+_MOST_ENTRIES = 20_000_000  # in the matrix of a cumulative sum
 _LINEAR_IN_ALL = {"reshape", "take", "sum", "cumsum", "add", "sub", "neg", "mul", "matmul", "leaf"}
 _LINEAR_IN = {"truediv": [0], "switch": [1, 2], "pick": [0], "scatter": [0], "solve": [1]}
 
@@ -77,7 +77,7 @@ def forms(roots: Sequence[Expr], block: Collection[str], bases: Mapping[str, Arr
             form = {(ONE, expr.detail): bases[expr.detail]}
         if form is None and expr.leaves.isdisjoint(block):
             form = _atoms(expr, complete if expr.elementwise and len(complete) == len(inputs) else None)
-        found[expr] = form if form is None or len({monomial for monomial, _ in form}) <= MOST_MONOMIALS else None
+        found[expr] = form if form is None or len({monomial for monomial, _ in form}) <= _MOST_MONOMIALS else None
         for arg in expr.args:
             uses[arg] -= 1
             if not uses[arg]:
@@ -163,7 +163,7 @@ def _atoms(expr: Expr, inputs: list[Form] | None) -> Form | None:
             dense(x) for form, arg in zip(inputs, expr.args) for x in spread(form, arg.shape, expr.shape).values()
         ]
         _, first, classes = np.unique(np.hstack(columns), axis=0, return_index=True, return_inverse=True)
-    if len(first) > MOST_MONOMIALS:
+    if len(first) > _MOST_MONOMIALS:
         return None
     return {
         (frozenset([((expr, int(element)), 1)]), None): (classes.reshape(-1, 1) == i).astype(float)
@@ -176,7 +176,7 @@ def _form(expr: Expr, inputs: list[Form], block: Collection[str]) -> Form | None
     if op == "constant":
         return {(ONE, None): expr.detail.reshape(-1, 1).astype(float, copy=False)}
     if op == "leaf":
-        identity: Any = np.eye if expr.size <= DENSE_COLUMNS else lambda n: sparse.eye_array(n, format="csr")
+        identity: Any = np.eye if expr.size <= _DENSE_COLUMNS else lambda n: sparse.eye_array(n, format="csr")
         return {(ONE, expr.detail): identity(expr.size)} if expr.detail in block else None
     if expr.kind == "b" or (expr.size == 1 and expr.leaves.isdisjoint(block)):
         return None
@@ -224,7 +224,7 @@ def _small_product(expr: Expr, inputs: list[Form], block: Collection[str]) -> Fo
     """The block times a small matrix of other variables, such as a Cholesky factor, or times its inverse."""
     (left, right), (one, other) = expr.args, inputs
     fixed = [arg for arg in expr.args if arg.leaves.isdisjoint(block)]
-    if len(fixed) != 1 or fixed[0].size > MOST_MONOMIALS or (expr.op == "solve" and fixed[0] is right):
+    if len(fixed) != 1 or fixed[0].size > _MOST_MONOMIALS or (expr.op == "solve" and fixed[0] is right):
         return None
     if expr.op == "solve":
         identity = constant(np.eye(left.shape[-1]).reshape((1,) * (len(left.shape) - 2) + left.shape[-2:]))
@@ -261,7 +261,7 @@ def _sparse_cumsum(matrix: Matrix) -> Matrix:
         runs += [(j, *run) for run in zip(edges, edges[1:], np.cumsum(columns.data[begin:end])) if run[2]]
     column, top, bottom, value = np.array(runs).reshape(-1, 4).T
     lengths = (bottom - top).astype(int)
-    if lengths.sum() > MOST_ENTRIES:
+    if lengths.sum() > _MOST_ENTRIES:
         raise Unreadable(f"a cumulative sum over {height:,} steps ties every step to every other")
     rows = np.arange(lengths.sum()) + np.repeat(top - np.cumsum(lengths) + lengths, lengths).astype(int)
     return sparse.csr_array((np.repeat(value, lengths), (rows, np.repeat(column.astype(int), lengths))), matrix.shape)

@@ -9,12 +9,10 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph.expr import Expr, walk
-from answerkey.inference.graph.flat import blank_leaves, side_by_side, to_leaf, to_leaves
+from answerkey.inference.graph.flat import blank_leaves, side_by_side, to_leaf
 from answerkey.inference.graph.model import Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import Window
-
-__all__ = ["LARGEST_STATE", "numbers_in", "plain_draws", "prior_draws", "scattered", "to_leaf", "to_leaves"]
 
 LARGEST_STATE = 1e15  # whole numbers beyond this are not held exactly in the floats that they pass through
 _CANDIDATES = 24  # stand-in values for each draw, of which one of the likeliest is kept

@@ -11,7 +11,7 @@ from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph.expr import Expr, positions, walk
 from answerkey.inference.graph.kernels import REDUCERS
 
-MOST_LINKS = 200_000_000
+_MOST_LINKS = 200_000_000  # true entries in one pattern, of about five bytes each
 
 
 def patterns(roots: Sequence[Expr], starts: Mapping[Expr, int], columns: int) -> list[Matrix]:
@@ -47,7 +47,7 @@ def _empty(rows: int, columns: int) -> Matrix:
 def _spread(pattern: Matrix, shape: Shape, target: Shape) -> Matrix:
     if shape == target:
         return pattern
-    if pattern.nnz * math.prod(target) > MOST_LINKS * max(math.prod(shape), 1):
+    if pattern.nnz * math.prod(target) > _MOST_LINKS * max(math.prod(shape), 1):
         raise Unreadable("too many of its elements depend on each other")
     return pattern[np.broadcast_to(positions(shape), target).ravel()]
 

@@ -81,6 +81,7 @@ def measured(x: Any, known: Known) -> Shape:
 class Dimensions:
     def __init__(self, model: Any, natural: Graph) -> None:
         self.model, self.natural, self.known = model, natural, dict(natural.known)
+        self.lengths = {x: name for name, x in model.dim_lengths.items()}  # the dimension that each counts
         self.variables = {x.node: x for x in model_variables(model, self.known)}
         densities = [*self.variables, *model.potentials]
         self.feeding = list(general_toposort(densities, self._with_values))  # all on which a density depends
@@ -114,6 +115,10 @@ class Dimensions:
 
     def named(self, name: str) -> Dimension:
         return self._dimension((name, 0))
+
+    def count(self, length: Any) -> int:
+        """The value of one of the `lengths`."""
+        return int(lower([length], self.known)[0].detail)
 
     @property
     def observed(self) -> list[ModelVariable]:
@@ -296,11 +301,10 @@ class Dimensions:
         """The axes, with their lengths, from whose lengths alone a whole number is worked out."""
         if not str(getattr(x, "dtype", "")).startswith("int") or None in getattr(x.type, "shape", ()):
             return []
-        names = {length: name for name, length in self.model.dim_lengths.items()}
         found: list[tuple[Axis, int]] = []
         for y in walk([x], lambda y: () if op_name(y) in SHAPES or y in self.variables else self.inputs(y)):
-            if y in names:
-                found.append(((names[y], 0), int(lower([y], self.known)[0].detail)))
+            if y in self.lengths:
+                found.append(((self.lengths[y], 0), self.count(y)))
             elif op_name(y) in SHAPES:
                 shape = self.shapes[array := y.owner.inputs[0]]
                 found += [((array, axis), n) for axis, n in enumerate(shape) if shape.count(n) == 1]

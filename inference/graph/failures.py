@@ -5,11 +5,12 @@ failures prove to lie far from the mass of the posterior, and outside most of th
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import FAILURE_SHARE, FAILURE_STRETCH
 from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, NothingFound, Unreadable
 from answerkey.inference.graph import support
 from answerkey.inference.graph.ancestral import prior_draws
@@ -22,9 +23,7 @@ from answerkey.inference.graph.program import Program
 type Draw = Callable[[int, np.random.Generator], Mapping[str, Array]]  # so many draws of the leaves, along one axis
 
 _DRAWS = 1000  # which reach about 3.2 sds each way
-_STRETCH = 2.0  # takes them to 6.5 sds, beyond which a Gaussian holds 1e-10 of its mass
-_PRIOR_DRAWS = 300  # enough to tell the share below from twice as much
-_PRIOR_SHARE = 0.1  # a region that holds more of the prior is no tail, and another mode may well lie in it
+_PRIOR_DRAWS = 300  # enough to tell FAILURE_SHARE from twice as much
 _ADVICE = "Bound the variables to where it works, or have it return a value there"
 
 
@@ -78,11 +77,6 @@ def excuse(graph: Graph, roots: Sequence[Expr], draw: Draw) -> None:
         vouch(draw)
 
 
-def excuse_deterministics(graph: Graph, natural: Graph, names: Collection[str], draw: Draw) -> None:
-    """As `natural` reads them, whose leaves are the variables themselves. The draws are of the leaves of `graph`."""
-    excuse(graph, [graph.over_leaves(natural.deterministic(name)) for name in sorted(names)], draw)
-
-
 def _subgraphs(roots: Sequence[Expr]) -> dict[Subgraph, Expr]:
     """Each with an expression that runs it, which for one inside a loop is the loop."""
     found: dict[Subgraph, Expr] = {}
@@ -115,7 +109,7 @@ def _require_rare(graph: Graph, own: Subgraph, expr: Expr) -> None:
     prior = prior_draws(graph.latents, support.windows(graph.latents), _PRIOR_DRAWS, np.random.default_rng(0))
     before = own.failures
     Program([expr]).over(prior, _PRIOR_DRAWS)
-    if own.failures - before > _PRIOR_SHARE * _PRIOR_DRAWS:
+    if own.failures - before > FAILURE_SHARE * _PRIOR_DRAWS:
         raise Unreadable(f"{own.reason}, on so much of the prior that a mode may be lost. {_ADVICE}")
 
 
@@ -130,7 +124,7 @@ def _visit(own: Subgraph, program: Program, leaves: Mapping[str, Array]) -> Arra
 
 
 def _stretched(draws: Array, rng: np.random.Generator) -> Array:
-    wide = np.median(draws, axis=0) * (1 - _STRETCH) + _STRETCH * draws
+    wide = np.median(draws, axis=0) * (1 - FAILURE_STRETCH) + FAILURE_STRETCH * draws
     if draws.dtype.kind == "f":
         return np.asarray(wide)
     states = np.rint(wide).astype(int) + rng.integers(-1, 2, draws.shape)

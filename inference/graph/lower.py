@@ -26,7 +26,7 @@ from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.indexing import lower_indexing
 from answerkey.inference.graph.opaque import Opaque, Subgraph, is_foreign, perform
-from answerkey.inference.graph.ops import is_random, op_name
+from answerkey.inference.graph.ops import SHAPES, is_random, op_name
 from answerkey.inference.graph.ranges import ranges
 from answerkey.inference.graph.scan import lower_scan
 
@@ -197,7 +197,7 @@ def _lower_plain(node: Any, name: str, args: list[Expr]) -> list[Expr] | None:
         return [ex.check(x, functools.reduce(functools.partial(apply, "and"), args[1:]))]
     if name in ("Assert", "CheckAndRaise") and all(condition.equals(1) for condition in args[1:]):
         return [x]
-    if name in ("Shape", "Shape_i"):
+    if name in SHAPES:
         return [ex.constant(np.array(x.shape, dtype=int)[getattr(op, "i", ...)])]
     if name == "AllocEmpty" and not any(arg.leaves for arg in args):
         return [ex.constant(np.zeros([int(arg.detail) for arg in args], op.dtype))]

@@ -162,9 +162,7 @@ def _batched_draws(graph: Graph, latent: Latent) -> _Draw | None:
     try:
         with quiet():
             output = with_draws(latent.rv, latent.rv.ndim)
-            function = pm.compile(
-                [count, *inputs], output, random_seed=0, mode="FAST_COMPILE", on_unused_input="ignore"
-            )
+        function = _compiled([count, *inputs], output)
     except (AttributeError, Unreadable, *UNFIT):
         return None
 
@@ -200,6 +198,11 @@ def _by_rejection(
     return drawn
 
 
+def _compiled(inputs: list[Any], output: Any) -> Any:
+    with quiet():
+        return pm.compile(inputs, output, random_seed=0, mode="FAST_COMPILE", on_unused_input="ignore")
+
+
 def reseed(function: Any, seed: int | list[int]) -> None:
     """Seed the generators of a function that PyMC has compiled."""
     pm.pytensorf.reseed_rngs([x.variable for x in function.maker.inputs if x.update is not None], seed)
@@ -209,11 +212,7 @@ def _draws_one_by_one(graph: Graph, latent: Latent) -> _Draw:
     """A mixture, a random walk and their like, by PyMC's own graph under the Python linker, one draw at a time."""
     others = graph.rvs - {latent.rv}
     inputs = {x: x.type() for x in ancestors([latent.rv], blockers=others) if x in others}
-    with quiet():
-        function = pm.compile(
-            list(inputs.values()), clone_replace(latent.rv, inputs), random_seed=0, mode="FAST_COMPILE",
-            on_unused_input="ignore",
-        )  # fmt: skip
+    function = _compiled(list(inputs.values()), clone_replace(latent.rv, inputs))
     values = Program([graph.known[x] for x in inputs])
 
     def draw(parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:

@@ -32,7 +32,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.failures import excuse_deterministics
+from answerkey.inference.graph.failures import excuse
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
@@ -68,7 +68,8 @@ def vouch_for(solution: Solution, names: Set[str]) -> None:
     """Have the witness check how the Deterministics among these names are read, which a solve does not need."""
     if derived := names & solution.graph.deterministics.keys():
         assert solution.natural is not None  # it is a whole answer
-        excuse_deterministics(solution.graph, solution.natural, derived, solution.draw)
+        roots = [solution.graph.over_leaves(solution.natural.deterministic(name)) for name in sorted(derived)]
+        excuse(solution.graph, roots, solution.draw)
         DensityCheck(solution.graph, derived).vouch(solution.draw(POINTS, np.random.default_rng(0)), likely=False)
 
 

@@ -1,5 +1,7 @@
 """Predictions of every family of Bambi's, against Bambi's own `predict` at one fixed value of the variables."""
 
+from importlib import metadata
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -10,8 +12,8 @@ from scipy import stats
 
 import answerkey as ak
 from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import Unvouched
 from answerkey.inference.graph import from_bambi
-from answerkey.inference.graph.from_bambi import rows
 from answerkey.inference.graph.program import Program
 from answerkey.inference.whatif.forecast import Forecast
 
@@ -94,21 +96,20 @@ def test_predictions_are_bambis(formula, family):
 
 
 def test_the_witness_sees_a_drift_from_bambi(monkeypatch):
-    extended = rows._extended
+    predict = bmb.Model.predict
 
-    def drifted(*arguments):
-        values = extended(*arguments)
-        values[len(OLD) :] *= 1.01
-        return values
+    def drifted(self, tree, data, **options):
+        moved = data["x"] * np.where(data.index < len(OLD), 1, 1.01)
+        return predict(self, tree, data=data.assign(x=moved), **options)
 
-    monkeypatch.setattr(rows, "_extended", drifted)
-    with pytest.raises(ak.NoExactAnswer, match="Bambi's own predict"):
+    monkeypatch.setattr(bmb.Model, "predict", drifted)
+    with pytest.raises(Unvouched, match="on mu "):
         at_one_point(bmb.Model("real ~ x", OLD))
 
 
 @pytest.mark.parametrize("term", ["I(x - np.mean(x))", "I(x - np.max(x))", "I(x >= np.quantile(x, 0.6))"])
 def test_a_term_that_is_worked_out_from_all_the_rows_is_refused(term):
-    with pytest.raises(ak.NoExactAnswer, match="all the rows together"):
+    with pytest.raises(ak.NoExactAnswer, match=r"term I\(x"):
         ak.predict(bmb.Model(f"real ~ {term}", OLD), NEW)
 
 
@@ -120,6 +121,6 @@ def test_a_walk_over_groups_does_not_restart():
 
 
 def test_an_old_bambi_is_named(monkeypatch):
-    monkeypatch.setattr(rows.metadata, "version", lambda _: "0.20.0")
+    monkeypatch.setattr(metadata, "version", lambda _: "0.20.0")
     with pytest.raises(ak.BadInput, match=r"need Bambi 0\.21"):
         Forecast.of(from_bambi.as_pymc(bmb.Model("real ~ x", OLD)), NEW, None)

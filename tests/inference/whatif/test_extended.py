@@ -7,9 +7,10 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from pytensor.compile.builders import OpFromGraph
 
 import answerkey as ak
-from answerkey.inference.extension import extended
+from answerkey.inference.errors import Ambiguous, Unvouched
 from answerkey.inference.whatif import predict
 
 X, Y = np.array([1.0, 2, 3, 4, 5, 6, 8, 10]), np.array([1.2, 1.9, 3.2, 3.9, 5.1, 6.2, 7.7, 10.1])
@@ -78,11 +79,13 @@ def test_what_the_old_rows_fixed_stays_fixed_and_a_series_continues(name):
 
 
 @pytest.mark.parametrize("name", ["standardised", "min-max", "last", "count", "norm", "subset"])
-def test_the_witness_refuses_a_statistic_that_is_taken_again(name, monkeypatch):
-    monkeypatch.setattr(extended.Extender, "_is_statistic", lambda *_: False)
-    monkeypatch.setattr(extended.Extender, "_takes_lengths_as_numbers", lambda *_: False)
-    with pytest.raises(ak.NoExactAnswer, match="cannot be vouched for"):
-        ak.predict(line(FROZEN[name][0]), {"x": NEW})
+def test_the_witness_refuses_a_statistic_that_is_taken_again(name):
+    def in_one_operation(x):  # in which the extension cannot see the statistic
+        inner = x.type()
+        return OpFromGraph([inner], [FROZEN[name][0](inner)])(x)
+
+    with pytest.raises(Unvouched, match="on y "):
+        ak.predict(line(in_one_operation), {"x": NEW})
 
 
 @pytest.mark.parametrize(
@@ -112,7 +115,7 @@ def test_an_input_that_is_read_only_through_a_statistic_is_not_ignored():
 
 
 def test_a_series_is_not_guessed_to_be_the_next_period():
-    with pytest.raises(ak.BadInput, match="continue the old"):
+    with pytest.raises(Ambiguous):
         ak.predict(line(pt.cumsum), {"x": X + 1})
 
 
@@ -165,7 +168,7 @@ def test_a_last_effect_that_balances_the_others_gets_no_new_group():
         z = pm.Normal("z", shape=2)
         level = pm.Deterministic("level", pt.concatenate([z, [-z.sum()]]), dims="site")
         pm.Normal("y", level[pm.Data("number", SITE)], NOISE, observed=Y)
-    with pytest.raises(ak.NoExactAnswer, match="cannot be vouched for"):
+    with pytest.raises(Unvouched):
         ak.predict(model, {"number": [3]}, coords={"site": list("abcd")})
 
 
@@ -279,7 +282,7 @@ def test_a_new_measurement_of_a_latent_predictor_is_not_ignored():
         true = pm.Normal("true", 0, 5, shape=8)
         pm.Normal("x", true, 1, observed=pm.Data("x_data", X))
         pm.Normal("y", true, NOISE, observed=Y)
-    with pytest.raises(ak.NoExactAnswer, match="would tell of"):
+    with pytest.raises(ak.NoExactAnswer, match=r"of x .* of true"):
         ak.predict(model, {"x_data": NEW})
 
 
@@ -287,7 +290,7 @@ def test_a_series_inside_a_custom_distribution_does_not_restart():
     with pm.Model() as model:
         mu = pm.Normal("b") * pm.Data("x", X)
         pm.CustomDist("y", mu, dist=lambda mu, size: pm.Normal.dist(mu, 1, size=size).cumsum(), observed=Y)
-    with pytest.raises(ak.NoExactAnswer, match="depend on its old"):
+    with pytest.raises(Unvouched, match="on y "):
         ak.predict(model, {"x": NEW})
 
 
@@ -344,7 +347,7 @@ def test_as_many_subjects_as_before_are_not_guessed_to_be_the_old_ones():
     with pm.Model() as model:
         mu = pm.Normal("b") * pm.Data("x", X[:4]) + pm.Normal("u", shape=4)
         pm.Normal("y", mu[:, None], NOISE, observed=Y.reshape(4, 2))
-    with pytest.raises(ak.BadInput, match="not clear"):
+    with pytest.raises(Ambiguous, match="of y "):
         ak.predict(model, {"x": X[4:]})
 
 
@@ -385,7 +388,7 @@ def test_a_row_that_reads_the_rows_after_it_is_refused():
         return pt.switch(pt.arange(x.shape[0])[::-1] + (x < 11), x, 2 * x) - x[0]
 
     for new in ([12.0], [13.0, 12]):
-        with pytest.raises(ak.NoExactAnswer, match="alone than among"):
+        with pytest.raises(Unvouched, match="on y "):
             ak.predict(line(last_doubled), {"x": new})
 
 
@@ -393,14 +396,14 @@ def test_a_new_setting_does_not_rewrite_the_past_of_a_series():
     with pm.Model(coords={"week": range(1, 4)}) as weekly:
         level = (pm.Normal("step", dims="week") + pm.Data("drift", 1.0)).cumsum()
         pm.Normal("y", level[pm.Data("number", SITE)], NOISE, observed=Y)
-    with pytest.raises(ak.BadInput, match="change the past"):
+    with pytest.raises(ak.BadInput, match="of drift"):
         ak.predict(weekly, {"number": [3], "drift": 0.0}, coords={"week": range(1, 5)})
 
     def stock(x):
         start, decay = [np.float64(0)], [pm.Data("decay", 0.5)]
         return pytensor.scan(lambda u, s, d: u + d * s, [x], start, decay, return_updates=False)
 
-    with pytest.raises(ak.BadInput, match="change the past"):
+    with pytest.raises(ak.BadInput, match="of decay"):
         ak.predict(line(stock), {"x": NEW, "decay": 0.9})
 
 
@@ -412,12 +415,12 @@ def test_only_what_is_wholly_an_index_is_translated():
     new = {"columns": [[3, 1.7]]}
     right = law(np.c_[np.eye(4)[np.r_[SITE, 3]], np.r_[X, 1.7]])
     assert_law(ak.predict(table, new, coords={"site": list("abcd")}), right)
-    with pytest.raises(ak.BadInput, match="old labels first"):
+    with pytest.raises(Ambiguous, match="site"):
         ak.predict(table, new, coords={"site": list("dcba")})
     with pm.Model(coords={"year": [2000, 2001, 2002]}) as trend:
         t = pm.Data("t", SITE)
         pm.Normal("y", pm.Normal("z", dims="year")[t] + pm.Normal("b") * t, NOISE, observed=Y)
-    with pytest.raises(ak.BadInput, match="in another way too"):
+    with pytest.raises(Ambiguous, match=" t "):
         ak.predict(trend, {"t": [0, 1]}, coords={"year": [2004, 2003]})
 
 
@@ -427,7 +430,7 @@ def test_an_index_that_counts_a_control_first_is_not_translated():
         pm.Normal("y", effect[pm.Data("number", SITE)], NOISE, observed=Y)
     table = ak.predict(model, {"number": [3, 1]}, coords={"arm": list("abc")})
     assert_law(table, law(np.eye(4)[np.r_[SITE, 3, 1], 1:]))
-    with pytest.raises(ak.BadInput, match="one for one"):
+    with pytest.raises(Ambiguous, match="number"):
         ak.predict(model, {"number": [0, 1]}, coords={"arm": list("ba")})
 
 
@@ -447,7 +450,7 @@ def test_a_group_covariate_does_not_show_how_dummies_refer_to_reordered_labels()
     with pm.Model(coords={"site": list("abc")}) as model:
         level = pm.Normal("z", dims="site") + pm.Data("height", HEIGHT, dims="site")
         pm.Normal("y", pt.eq(pm.Data("number", SITE)[:, None], np.arange(3)) @ level, NOISE, observed=Y)
-    with pytest.raises(ak.BadInput, match="old labels first"):
+    with pytest.raises(Ambiguous, match="site"):
         ak.predict(model, {"number": [0, 1], "height": HEIGHT[[2, 0, 1]]}, coords={"site": list("cab")})
 
 
@@ -458,5 +461,5 @@ def test_a_tables_columns_are_not_taken_by_place_against_their_labels():
     new = pd.DataFrame({"x": NEW, "one": 1.0}, index=[2, 0, 1])
     assert_law(ak.predict(model, {"design": new}), law(np.c_[np.r_[X, NEW], np.ones(11)]))
     for swapped in (new[["one", "x"]], xr.DataArray(new[["one", "x"]])):
-        with pytest.raises(ak.BadInput, match="another order"):
+        with pytest.raises(Ambiguous, match="design"):
             ak.predict(model, {"design": swapped})

@@ -11,6 +11,7 @@ import pytest
 from scipy import linalg, special, stats
 
 import answerkey as ak
+from answerkey.inference.errors import Ambiguous, Unvouched
 from answerkey.inference.extension import extended
 from answerkey.inference.whatif import predict
 
@@ -411,7 +412,7 @@ def test_the_witness_refuses_a_wrong_conditional(kind, fault, monkeypatch):
     with pm.Model(coords=YEARS) as marginal:
         process("Marginal", pm.Data("x", PLACES[:8, None]), dims="year")
     model, data = (marginal, {"x": PLACES[8:, None]}) if kind == "Marginal" else (latent(kind), {})
-    with pytest.raises(ak.NoExactAnswer, match="cannot be vouched for"):
+    with pytest.raises(Unvouched):
         ak.predict(model, data, coords=AHEAD)
 
 
@@ -557,7 +558,7 @@ def test_a_process_with_a_known_error_for_each_datum():
 
 def test_weights_are_not_taken_by_place_against_the_new_labels():
     weights = pd.Series([0.8, 0.9, 1], [2020, 2019, 2018])
-    with pytest.raises(ak.BadInput, match="another order"):
+    with pytest.raises(Ambiguous, match="weight"):
         ak.predict(local_level(), {"weight": weights}, coords=AHEAD, var_names="sum(y * weight)")
 
 
