@@ -104,15 +104,19 @@ class Claims:
         rare = stats.poisson.cdf(np.ceil(share * draws), mass * draws) < FALSE_ALARM / tests
         return np.asarray(rare & (mass > _EXCESS * share + self.wanted / 4))
 
-    def too_narrow(self, parts: Array, inside: Array, scalars: Array) -> Array:
-        """Whether the stated variances have no room for a region that adds these parts to them.
+    def widening(self, parts: Array, inside: Array, scalars: Array) -> Array:
+        """By how much each sd is too small, in sds, if a region with these draws adds these parts to the variances.
 
         A small, far region may have no draws and yet be counted in the stated moments. The room for it is then what
-        the draws outside leave of each variance. A shortfall too small to object to is added to the stated error.
+        the draws outside leave of each variance.
         """
         squares = self.squares[:, scalars]
         room = np.maximum((squares * inside).mean(axis=0), 1 - (squares * ~inside).mean(axis=0))
-        shift = np.maximum(parts - _EXCESS * room, 0) / 2
+        return np.asarray(np.maximum(parts - _EXCESS * room, 0) / 2)
+
+    def too_narrow(self, parts: Array, inside: Array, scalars: Array) -> Array:
+        """Whether that is more than the error. A widening too small to object to is added to the stated error."""
+        shift = self.widening(parts, inside, scalars)
         self.unconfirmed[scalars] = np.maximum(self.unconfirmed[scalars], shift)
         return np.asarray(shift > self.wanted)
 

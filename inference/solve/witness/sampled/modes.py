@@ -84,7 +84,7 @@ class MissedModeSearch:
     def ascend(self, starts: Array) -> list[Ascents]:
         """In a hierarchical model the highest point may lie in a funnel's neck, far from any mass. So where there are
         scales, the ascent is made twice: with those held at the answer's own, and then with all free."""
-        density, scales, centre = self.claims.density, self._scales(), np.median(self.claims.draws, axis=0)
+        density, scales, centre = self.claims.density, self.scales, np.median(self.claims.draws, axis=0)
         held = [scales] * bool(scales.any()) + [np.zeros(density.dims, bool)]
         tried = np.vstack([np.where(own, centre, starts) for own in held])
         units = np.repeat([self._unit * (density.continuous & ~own) for own in held], len(starts), axis=0)
@@ -118,7 +118,8 @@ class MissedModeSearch:
                 others[:affordable], main, unit, np.maximum(spread(self.prior), claims.draws.std(axis=0) + unit)
             )
 
-    def _scales(self) -> Array:
+    @cached_property
+    def scales(self) -> Array:
         """The bounded variables that are smaller than the largest: a hierarchy's scales are among them."""
         latents = self.claims.graph.latents.values()
         largest = max(x.leaf.size for x in latents)

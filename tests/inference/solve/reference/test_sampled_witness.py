@@ -15,7 +15,7 @@ import answerkey as ak
 from answerkey.inference.errors import SeveralModes
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.reference import find
-from answerkey.inference.solve.witness.sampled import modes, scan, witness
+from answerkey.inference.solve.witness.sampled import modes, scan, tempering, witness
 
 DRAWS = 4096
 
@@ -72,7 +72,7 @@ def only(monkeypatch):
         if search != "ascent":
             monkeypatch.setattr(modes.MissedModeSearch, "vouch", lambda *_: None)
         if search != "tempering":
-            monkeypatch.setattr(witness, "temper", lambda *args: (-np.inf, args[2][:0]))
+            monkeypatch.setattr(tempering, "temper", lambda *args: (-np.inf, args[2][:0]))
 
     return keep
 
@@ -173,7 +173,9 @@ def test_a_narrow_component_that_a_broad_one_hides(dims, narrow, summed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1101, 2061], ids=["a mirror mode but for one group", "many small modes"])
+@pytest.mark.parametrize(
+    "seed", [1101, 2061, 1064], ids=["a mirror mode but for one group", "many small modes", "a wide scale"]
+)
 def test_lost_modes_that_are_hard_to_weigh(seed, monkeypatch):
     monkeypatch.setattr(sampled_sabotage, "RUNG_2_SECONDS", 300)
     assert sampled_sabotage.outcome(sampled_sabotage.drop_a_groups_mode, seed)[1] == "refused"
