@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array
@@ -23,12 +24,13 @@ from answerkey.inference.fit.samplers import (
     MOST_STALLED,
     STALLED,
     compile_nutpie,
+    hidden,
     is_low_rank,
     panics_as_errors,
     sample_nutpie,
     sample_pymc,
-    with_commas,
 )
+from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.solve.rungs.long_run.space import SamplerSpace
 
@@ -72,16 +74,33 @@ def _late(done: float, began: float) -> OutOfTime:
     return OutOfTime("the time ran out while the chains were running", more)
 
 
-def _chain(tree: xr.DataTree, names: Sequence[str], end: Array, log_density: float) -> Chain:
-    posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
-    parts = [posterior[name].values[0] for name in names]
-    values = np.hstack([x.reshape(len(x), -1) for x in parts], dtype=float)
-    diverged = np.flatnonzero(stats["diverging"].values if "diverging" in stats else [])
-    divergences = np.full((len(diverged), 2, len(end)), np.nan)
-    if len(diverged) and "divergence_end" in stats:
-        divergences = np.stack([stats[x].values[0, diverged] for x in ("divergence_start", "divergence_end")], axis=1)
-    acceptances = [stats[name] for name in ("mean_tree_accept", "acceptance_rate") if name in stats]  # nutpie's, PyMC's
-    return Chain(values, divergences, sum(int((x < STALLED).sum()) for x in acceptances), end, log_density)
+def _of_pymc(tree: xr.DataTree, names: Sequence[str], end: Array, log_density: float) -> Chain:
+    stats = tree["sample_stats"].to_dataset()
+    values = side_by_side(tree["posterior"].to_dataset()[name].values[0] for name in names)
+    diverged = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    stalls = int((stats["acceptance_rate"] < STALLED).sum()) if "acceptance_rate" in stats else 0
+    return Chain(values, np.full((diverged, 2, len(end)), np.nan), stalls, end, log_density)
+
+
+def _of_nutpie(trace: Any, names: Sequence[str], settings: Settings) -> Chain:
+    """From its Arrow tables, since to make a DataTree takes far longer than to run a short chain."""
+    draws, stats = (pyarrow.record_batch(x) for (x,) in trace.get_arrow_trace())
+    sampling = pyarrow.compute.invert(stats["tuning"])
+    draws, stats = draws.filter(sampling), stats.filter(sampling)
+    end = _rows(stats["unconstrained_draw"][-1:])[0]
+    failed = stats.filter(stats["diverging"])
+    divergences = np.full((len(failed), 2, len(end)), np.nan)
+    for i, name in enumerate(("divergence_start", "divergence_end") if settings.runs_on else ()):
+        if (known := failed[name].is_valid().to_numpy(zero_copy_only=False)).any():
+            divergences[known, i] = _rows(failed[name].drop_null())
+    stalls = int((stats["mean_tree_accept"].to_numpy() < STALLED).sum())
+    return Chain(np.hstack([_rows(draws[x]) for x in names]), divergences, stalls, end, stats["logp"][-1].as_py())
+
+
+def _rows(column: Any) -> Array:
+    """An Arrow column of numbers, or of lists of one length, as (row, number)."""
+    numbers = column.flatten() if pyarrow.types.is_nested(column.type) else column
+    return np.array(numbers, float).reshape(len(column), -1)
 
 
 class Unmixed(Unsuited):
@@ -110,10 +129,10 @@ class Nuts:
     """nutpie's NUTS. Chains that fail are left out. Out of time, they are cut short, or OutOfTime is raised."""
 
     def __init__(self, model: Any, names: Sequence[str]) -> None:
-        self._names, self._compiled = names, compile_nutpie(model, names)
+        self._names, self._compiled = hidden(names) or [], compile_nutpie(model, names)
 
     def run(self, starts: Sequence[Array], seeds: Sequence[int], settings: Settings, budget: Budget) -> list[Chain]:
-        (done, diverged), running, trees = np.zeros((2, len(starts)), int), list[Any](), []
+        (done, diverged), running, traces = np.zeros((2, len(starts)), int), list[Any](), []
 
         def begin(i: int) -> Any:
             def note(progress: Any) -> None:
@@ -124,7 +143,7 @@ class Nuts:
                 low_rank=settings.low_rank and is_low_rank(self._compiled), seed=seeds[i],
                 tune=settings.tune, draws=settings.draws, target_accept=settings.target_accept, chains=1,
                 maxdepth=settings.depth, store_unconstrained=True, store_divergences=settings.runs_on,
-                blocking=False, progress_callback=note,
+                return_raw_trace=True, blocking=False, progress_callback=note,
             )  # fmt: skip
 
         began = time.monotonic()
@@ -135,7 +154,7 @@ class Nuts:
                     require_no_divergences(int(diverged.sum()), int(done.sum()), settings)
                 try:
                     with panics_as_errors():
-                        trees.append(running[0].wait(timeout=_POLL))
+                        traces.append(running[0].wait(timeout=_POLL))
                 except TimeoutError:
                     continue
                 except RuntimeError:  # the density or its gradient is not finite where this chain starts or retunes
@@ -145,17 +164,12 @@ class Nuts:
                 raise _late(done.mean() / (settings.tune + settings.draws), began)
             while running:
                 with contextlib.suppress(RuntimeError), panics_as_errors():
-                    trees.append(running.pop().abort())
+                    traces.append(running.pop().abort())
         finally:
             for sampler in running:
                 with contextlib.suppress(RuntimeError), panics_as_errors():
                     sampler.cancel()
-        trees = [x.isel(draw=slice(min(x["posterior"].sizes["draw"] for x in trees))) for x in trees]
-        lasts = [x["sample_stats"].to_dataset().isel(chain=0, draw=-1) for x in trees]
-        return [
-            _chain(with_commas(x), self._names, np.array(last["unconstrained_draw"]), float(last["logp"]))
-            for x, last in zip(trees, lasts)
-        ]
+        return [_of_nutpie(x, self._names, settings) for x in traces]
 
 
 class Steps:
@@ -186,4 +200,4 @@ class Steps:
                 random_seed=np.take(seeds, possible).tolist(), callback=note, var_names=list(self._names),
                 nuts_sampler="pymc", **({"nuts": nuts} if space.continuous.any() else {}),
             )  # fmt: skip
-        return [_chain(tree.isel(chain=[i]), self._names, x[0], space.density(x)[0]) for i, x in ends.items()]
+        return [_of_pymc(tree.isel(chain=[i]), self._names, x[0], space.density(x)[0]) for i, x in ends.items()]
