@@ -122,7 +122,8 @@ def non_centre_wrongly(seed):
     return case, LongRun(), [mock.patch.object(kind, *wrong)]
 
 
-SABOTAGES = [drop_an_outer_mode, drop_a_groups_mode, drop_a_fields_mode, hold_the_chains, non_centre_wrongly]
+IN_THE_LONG_RUN = [hold_the_chains, non_centre_wrongly]
+SABOTAGES = [drop_an_outer_mode, drop_a_groups_mode, drop_a_fields_mode, *IN_THE_LONG_RUN]
 
 
 @dataclass
