@@ -14,12 +14,12 @@ import time
 from dataclasses import dataclass, replace
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.thresholds import HEAVY_K, MEMORY, REFERENCE_ESS, REFERENCE_RHAT
 from answerkey.inference.errors import OutOfTime, SeveralModes, Unsuited
+from answerkey.inference.montecarlo.tails import pareto_k
 from answerkey.inference.solve.rungs.long_run.chains import (
     CHAINS,
     PILOTS,
@@ -84,6 +84,7 @@ class RegionRun:
             self._waiting.sort(key=lambda x: (x != served, x[0].target_accept < served[0].target_accept))
         self._rounds: list[list[Chain]] = []
         self._refusal: Unmixed | None = None
+        self._promising = False  # some warm-up has passed its checks, so a failure after it was a rare one
         self._pace = survey.pace
         self.set_aside: list[Array] = []  # the last draws of chains that disagreed
 
@@ -91,8 +92,9 @@ class RegionRun:
         """It may be called again, with a smaller error or another border, and goes on from the draws that it has."""
         while self._waiting:
             try:
-                if not self._rounds:  # the first pilot may take as long as it needs, and the others only the trial
-                    self._warm_up(budget.trial() if self._refusal else budget)
+                if not self._rounds:
+                    in_doubt = self._refusal is not None and not self._promising
+                    self._warm_up(budget.trial() if in_doubt else budget)
                 return self._extend(error, region, budget)
             except Unmixed as unmixed:
                 pilot, which = self._waiting.pop(0)
@@ -154,6 +156,7 @@ class RegionRun:
             neck = narrowing(form.space.density, form.points_at, values, self._rng)
             if neck > pilot.deepest:
                 raise Unmixed(f"a funnel's neck is too narrow for a target acceptance of {pilot.target_accept}")
+            self._promising = True
             # How many times the draws would do. R-hat's excess over one falls as 1/n too.
             have, mixing = values.shape[1], (rhat.max() - 1) / (REFERENCE_RHAT - 1)
             short = max(wanted / ess, (errors.max() / error) ** 2, mixing, _FEWEST_DRAWS / have)
@@ -185,7 +188,7 @@ class RegionRun:
             raise OutOfTime(f"the chains had not mixed in the time allowed: {state}", more_seconds)
         noisy_sds = errors[1] > 3 / np.sqrt(ess)  # only a heavy tail does that
         for i in np.flatnonzero(noisy_sds & form.density.continuous):
-            k = float(array_stats.pareto_khat(np.abs(values[:, :, i] - np.median(values[:, :, i])), tail="right"))
+            k = pareto_k(np.abs(values[:, :, i] - np.median(values[:, :, i])).ravel())
             if k > HEAVY_K:
                 raise Unsuited(f"the tail of {labels[i]} is too heavy for its sd to be found (Pareto k = {k:.2f})")
         return RegionDraws(form, values, errors, float(rhat.max()), ess, exits, len(failed))

@@ -1,10 +1,13 @@
 """The third rung is labelled, has an evidence with its error, and weighs its modes or refuses."""
 
+import contextlib
+import itertools
 import multiprocessing
 import threading
 import time
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import hard_models
 import numpy as np
@@ -18,6 +21,7 @@ from scipy import signal, special, stats
 
 import answerkey as ak
 from answerkey.inference.common.budget import Budget
+from answerkey.inference.errors import OutOfTime
 from answerkey.inference.fit import standardise
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.problem import Problem
@@ -107,6 +111,19 @@ def test_a_chain_in_which_nutpie_panics_is_left_out(monkeypatch):
         pm.Normal("x")
     settings = chains.Settings(100, 100, 0.9, False)
     assert len(chains.Nuts(model, ["x"]).run(np.zeros((3, 1)) + 0.1, [1, 2, 3], settings, Budget(0, np.inf))) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clean_rounds", [0, 1])
+def test_a_run_that_has_shown_that_it_works_outlasts_its_trial(monkeypatch, clean_rounds):
+    """Its one divergence comes after the trial, either in the warm-up or in a later round."""
+    outcomes = itertools.chain([None] * clean_rounds, [chains.RareDivergence()], itertools.repeat(None))
+    monkeypatch.setattr(sampling, "require_no_divergences", mock.Mock(side_effect=outcomes))
+    with pm.Model() as model:
+        pm.Normal("x", 3, 2)
+    budget = Budget(0.02, time.monotonic() + 300, trial_ends=0)
+    with contextlib.nullcontext() if clean_rounds else pytest.raises(OutOfTime):
+        assert run.LongRun().solve(Problem(model), budget).mean == pytest.approx(3, abs=0.2)
 
 
 def test_compiling_is_stopped_at_the_deadline(monkeypatch):
