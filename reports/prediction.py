@@ -11,11 +11,12 @@ from matplotlib.axes import Axes
 
 from answerkey.inference import curves
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.common.trees import Axes as Labels
 from answerkey.inference.errors import listing
 from answerkey.inference.posterior.labels import with_labels
 from answerkey.inference.query.estimates import MEAN
-from answerkey.inference.whatif.predict import TOLERANCE, Prediction
+from answerkey.inference.whatif.predict import Prediction
 from answerkey.reports import figures, intervals, panels, plots, terminal, words
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
@@ -185,7 +186,7 @@ class PredictionReport(Report[Prediction]):
             "title": f"Predictions of {result.name}",
             "shown": self._shown,
             "picture": _picture(result, self._shown[0]),
-            "tolerance": TOLERANCE,
+            "tolerance": MATERIAL,
             "reasons": _reasons(result),
         }
 

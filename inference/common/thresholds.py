@@ -23,6 +23,8 @@ REFERENCE_ESS = 1000  # of draws that stand for the truth, or are reweighted; fe
 FIT_ESS = 400  # of a graded fit: the least at which R-hat and the ESS can themselves be trusted
 TOLERANCE_ESS = 200  # with fewer, all the draws may lie on one side of an interval's end, with a chance above YES_LEVEL
 FIT_BFMI = 0.3  # below it ArviZ warns that a Hamiltonian sampler explores the energy too slowly
+CONDITION_ESS = 100  # of the draws that meet a query's condition; fewer say little of an answer's error
+QUANTILE_ESS = 10  # and of those beyond a quantile that it asks for
 
 # Standard errors at which a witness objects
 MOMENT_SIGMAS = 7.0  # draws against stated moments: skewed scalars reach 5 by chance among a large model's thousands
@@ -57,6 +59,7 @@ APPROXIMATION_TOLERANCE = 0.1  # sds by which an approximation may be off by def
 MATERIAL = 0.25  # sds; a smaller move of a posterior, or error of a prediction, changes no conclusion
 MOVE_SIGMAS = 3.0  # standard errors by which a move must clear that, or fall short of it
 RANKING_SIGMAS = 2  # standard errors, beyond which a gap in elpd is more than the luck of the data
+MATERIAL_EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
 LOO_TOLERANCE = 0.1  # nats: too few to change a ranking
 FORMULA_AGREEMENT = 1e-8  # of a lecture's formula with the solver: far above rounding, and far below any slip
 

@@ -365,9 +365,7 @@ class Posterior:
         NoExactAnswer
             If a Potential is part of an observed variable's law, as in a truncation that is written by hand.
         """
-        if model_of(self) is None:
-            raise BadInput("A loaded truth has no model to draw new data from.")
-        require_whole_laws(self.model)
+        require_whole_laws(model_for(self, "drawing new data"))
         return trees.with_predictions(self.sample(draws, chains, seed), self.model, seed)
 
     def summary(
@@ -476,6 +474,13 @@ def model_of(given: Any) -> Any:
     if given._snapshot:
         given._snapshot.require_unchanged()
     return given.model
+
+
+def model_for(given: Any, purpose: str) -> Any:
+    """The same, for a purpose that cannot do without one."""
+    if (model := model_of(given)) is None:
+        raise BadInput(f"A loaded truth has no model, which {purpose} needs. Use load(path, model).")
+    return model
 
 
 def fingerprint_of(posterior: Posterior, draws: Array, others: Sequence[Graph] = ()) -> Fingerprint:

@@ -6,10 +6,10 @@ few scalars that it names; and failing that, by Monte Carlo with a standard erro
 
 import ast
 import copy
+import itertools
 import math
-import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -18,18 +18,17 @@ from typing import Any
 import xarray as xr
 
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import REFERENCE_ERROR
+from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.errors import BadInput, NoExactAnswer, Unreadable, listing
-from answerkey.inference.fit.options import require_seed
-from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
+from answerkey.inference.posterior.answer import Posterior, model_for, model_of, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
+from answerkey.inference.query.asking import budgeted, truth_for
 from answerkey.inference.query.evaluation import Evaluation
-from answerkey.inference.query.exact import ExactMeasure, Impossible, Infinite, MayBeInfinite, vouch_for
+from answerkey.inference.query.exact import ExactMeasure, Impossible, vouch_for
+from answerkey.inference.query.existence import Infinite, MayBeInfinite
 from answerkey.inference.query.language import Reader, calls, names_in, parse, variable_of
 from answerkey.inference.query.marginal import restate
 from answerkey.inference.query.monte_carlo import DRAWN, EmpiricalMeasure, Unanswerable, estimate
@@ -38,7 +37,7 @@ from answerkey.inference.query.new_datum import with_new_data
 from answerkey.inference.query.prior import exact_prior, predictive_of, prior_of
 from answerkey.inference.solve.exact import solve_model
 from answerkey.inference.solve.problem import read_graph
-from answerkey.inference.solve.reference import SECONDS, find
+from answerkey.inference.solve.reference import SECONDS
 
 # How far a query on a marginal may move when half the nodes are used. The full rule's error is far smaller than that.
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-7
@@ -120,21 +119,68 @@ class Answer:
         return f"{self.question} = {self.value:.7g}{exactly}"
 
 
-def _released(model: Any, *nodes: ast.expr | None) -> set[str]:
-    """The observed variables that a query names outside prior(), which it treats as unknown."""
-    observed = set() if model is None else {rv.name for rv in model.observed_RVs}
-    return observed & _named(*map(_without_priors, filter(None, nodes)))
+@dataclass(frozen=True)
+class _Question:
+    """A query and its condition, as syntax."""
+
+    asked: ast.expr
+    condition: ast.expr | None
+
+    @classmethod
+    def of(cls, event: str, given: str | None) -> "_Question":
+        return cls(parse(event), None if given is None else parse(given))
+
+    @property
+    def parts(self) -> list[ast.expr]:
+        return [self.asked, self.condition] if self.condition else [self.asked]
+
+    @property
+    def names(self) -> set[str]:
+        return {name for x in self.parts for name in names_in(x)}
+
+    @property
+    def new(self) -> list[str]:
+        """The observed variables of which it asks for one more datum."""
+        new = [x for part in self.parts for x in ast.walk(part) if calls(x, "new") and variable_of(x)]
+        return sorted({variable_of(x.args[0]) or "" for x in new})
+
+    def with_priors(self, values: Iterable[float]) -> "_Question":
+        """With these numbers in place of the outermost calls of prior()."""
+        asked = copy.deepcopy(self.asked)
+        return replace(self, asked=_Constants(dict(zip(_priors_in(asked), values))).visit(asked))
+
+    @property
+    def outside_priors(self) -> "_Question":
+        return self.with_priors(itertools.repeat(0.0))
+
+    def released(self, model: Any) -> set[str]:
+        """The observed variables that it names outside prior(), which it treats as unknown."""
+        return set() if model is None else {rv.name for rv in model.observed_RVs} & self.outside_priors.names
 
 
-def _require_some_data(model: Any, release: set[str], *nodes: ast.expr | None) -> None:
+class _Constants(ast.NodeTransformer):
+    def __init__(self, values: dict[ast.Call, float]) -> None:
+        self.values = values
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        return ast.Constant(self.values[node]) if node in self.values else self.generic_visit(node)
+
+
+def _priors_in(node: ast.AST) -> list[ast.Call]:
+    """The outermost calls of prior()."""
+    if calls(node, "prior"):
+        return [node]
+    return [call for child in ast.iter_child_nodes(node) for call in _priors_in(child)]
+
+
+def _require_some_data(model: Any, release: set[str], question: _Question) -> None:
     """y[0] > 1 looks like a question about one datum, but it leaves all of y out."""
-    if name := min(release.intersection(_new_in(*nodes)), default=None):
+    if name := min(release.intersection(question.new), default=None):
         raise BadInput(f"Naming {name} leaves out the data that new({name}) is given. Write numbers, or data(...).")
     if not release or len(release) < len(model.observed_RVs):
         return
-    parts = [x for node in filter(None, nodes) for x in ast.walk(_without_priors(node))]
     several = {x.name for x in read_graph(model).factors if x.name in release and x.value and x.value.size > 1}
-    for x in parts:
+    for x in (x for part in question.outside_priors.parts for x in ast.walk(part)):
         if isinstance(x, ast.Subscript) and (name := variable_of(x)) in several:
             raise BadInput(
                 f"Naming {ast.unparse(x)} leaves out all of {name}, and then no observed variable is left. For one "
@@ -142,32 +188,17 @@ def _require_some_data(model: Any, release: set[str], *nodes: ast.expr | None) -
             )
 
 
-def _without_priors(node: ast.expr) -> ast.expr:
-    tree = ast.Expression(copy.deepcopy(node))
-    return _Constants(dict.fromkeys(_priors_in(tree), 0.0)).visit(tree).body  # type: ignore[no-any-return]
-
-
 def needs_truth(model: Any, event: str, given: str | None = None) -> bool:
     """Whether `query` would use a truth of the whole model."""
-    asked, condition = parse(event), None if given is None else parse(given)
-    return not calls(asked, "prior") and not _released(model_of(model), asked, condition)
+    question = _Question.of(event, given)
+    return not calls(question.asked, "prior") and not question.released(model_of(model))
 
 
-def _new_in(*nodes: ast.expr | None) -> list[str]:
-    """The observed variables of which a query asks for one more datum."""
-    parts = [x for node in filter(None, nodes) for x in ast.walk(node) if calls(x, "new") and variable_of(x)]
-    return sorted({variable_of(x.args[0]) or "" for x in parts})
-
-
-def _named(*nodes: ast.expr | None) -> set[str]:
-    return {name for node in nodes if node for name in names_in(node)}
-
-
-def _ask(solution: Solution, model: Any, names: Names, condition: ast.expr | None, asked: ast.expr) -> Evaluation:
+def _ask(solution: Solution, model: Any, names: Names, question: _Question) -> Evaluation:
     """Exactly: under the whole posterior, or else under the marginal of the scalars that the query names."""
-    named = _named(asked, condition)
-    vouch_for(solution, named)
-    measure = ExactMeasure(solution, partial(exact_prior, model, named))
+    condition, asked = question.condition, question.asked
+    vouch_for(solution, question.names)
+    measure = ExactMeasure(solution, partial(exact_prior, model, question.names))
     try:
         return Evaluation(measure, names, condition, asked)
     except Infinite:
@@ -193,93 +224,60 @@ class _Asking:
 
     model: Any
     extended: Any  # with a variable for each new datum
-    condition: ast.expr | None
     text: str
     budget: Budget
     seed: int
 
+    def about_prior(self, call: ast.Call, condition: ast.expr | None) -> Answer:
+        if len(call.args) != 1 or call.keywords:
+            raise BadInput(f"prior takes 1 argument(s), not {len(call.args) + len(call.keywords)}.")
+        question = _Question(call.args[0], condition)
+        inner = [self.about_prior(x, condition) for x in _priors_in(question.asked)]
+        prior = prior_of(self.extended, question.names, self.budget, self.seed)
+        return replace(self.answer(prior, question, inner), question=self.text)
 
-def _answer(asking: _Asking, solution: Distribution, asked: ast.expr) -> Answer:
-    """Exactly if possible, and otherwise from draws."""
-    condition, text = asking.condition, asking.text
-    names, refusal = Names.of(solution, asking.model), None
-    if solution.analytic:
+    def answer(self, solution: Distribution, question: _Question, priors: Sequence[Answer]) -> Answer:
+        """Each prior() is replaced by its value. One from draws is also moved by its error, to see what follows."""
+
+        def at(moved: Answer | None) -> Answer:
+            values = (x.value + x.error if x is moved else x.value for x in priors)
+            return self._answer(solution, question.with_priors(values))
+
+        found = at(None)
+        if drawn := [x for x in priors if not x.is_exact]:
+            error = math.hypot(found.error, *(at(x).value - found.value for x in drawn))
+            method = drawn[0].method if found.is_exact else found.method
+            return Answer(found.question, found.value, None, error, method, False)
+        closed = all(x.method == CLOSED_FORM for x in priors)
+        return found if closed else replace(found, fraction=None, error=max(x.error for x in (found, *priors)))
+
+    def _answer(self, solution: Distribution, question: _Question) -> Answer:
+        """Exactly if possible, and otherwise from draws."""
+        names, text, refusal = Names.of(solution, self.model), self.text, None
+        if solution.analytic:
+            try:
+                with self.budget.enforced("solving the query"):
+                    result = _ask(solution.analytic, self.extended, names, question)
+            except MayBeInfinite:
+                raise
+            except NoExactAnswer as reason:
+                refusal = reason
+            else:
+                closed = solution.method == CLOSED_FORM and not isinstance(result.value, bool)
+                fraction = as_fraction(result.value) if closed else None
+                error = max(solution.error * max(abs(result.value), 1), result.gap)
+                return Answer(f"p({text})" if result.is_event else text, result.value, fraction, error, solution.method)
+
+        def ask(measure: EmpiricalMeasure) -> tuple[float, bool]:
+            result = Evaluation(measure, names, question.condition, question.asked)
+            return result.value, result.is_event
+
         try:
-            with asking.budget.enforced("solving the query"):
-                result = _ask(solution.analytic, asking.extended, names, condition, asked)
-        except (Infinite, MayBeInfinite):
-            raise
+            value, error, is_event = estimate(solution, ask, self.seed)
         except NoExactAnswer as reason:
-            refusal = reason
-        else:
-            value, closed = result.value, solution.method == CLOSED_FORM and not isinstance(result.value, bool)
-            error = max(solution.error * max(abs(value), 1), result.gap)
-            question = f"p({text})" if result.is_event else text
-            return Answer(question, value, as_fraction(value) if closed else None, error, solution.method)
-
-    def ask(measure: EmpiricalMeasure) -> tuple[float, bool]:
-        result = Evaluation(measure, names, condition, asked)
-        return result.value, result.is_event
-
-    try:
-        value, error, is_event = estimate(solution, ask, asking.seed)
-    except NoExactAnswer as reason:
-        raise (refusal or reason) from None
-    method = DRAWN if solution.exact else solution.method
-    return Answer(f"p({text})" if is_event else text, value, None, error, method, False)
-
-
-def _truth(asking: _Asking, posterior: Any, release: set[str]) -> Posterior:
-    """The one that was given, unless the query names an observed variable. Its warnings are issued either way."""
-    if isinstance(posterior, Posterior) and not release:
-        for message in posterior.warnings:
-            warnings.warn(message, stacklevel=3)
-        return posterior
-    with (budget := asking.budget).enforced("answering the query"):
-        return find(asking.model, asking.seed, release=release, seconds=budget.left, progress=budget.say).truth()
-
-
-def _priors_in(node: ast.AST) -> list[ast.Call]:
-    """The outermost calls of prior()."""
-    if calls(node, "prior"):
-        return [node]
-    return [call for child in ast.iter_child_nodes(node) for call in _priors_in(child)]
-
-
-def _about_prior(asking: _Asking, call: ast.Call) -> Answer:
-    if len(call.args) != 1 or call.keywords:
-        raise BadInput(f"prior takes 1 argument(s), not {len(call.args) + len(call.keywords)}.")
-    if asking.model is None:
-        raise BadInput("A loaded truth has no model, and so no prior. Ask the model itself.")
-    (asked,) = call.args
-    inner = [_about_prior(asking, x) for x in _priors_in(asked)]
-    prior = prior_of(asking.extended, _named(asked, asking.condition), asking.budget, asking.seed)
-    found = _with_priors(partial(_answer, asking, prior), asked, inner)
-    return replace(found, question=asking.text)
-
-
-def _with_priors(answer: Callable[[ast.expr], Answer], asked: ast.expr, priors: Sequence[Answer]) -> Answer:
-    """Each prior() is replaced by its value. If that came from draws, it is moved by its error to see what follows."""
-
-    def at(moved: Answer | None) -> Answer:
-        tree = ast.Expression(copy.deepcopy(asked))
-        values = {call: x.value + x.error if x is moved else x.value for call, x in zip(_priors_in(tree), priors)}
-        return answer(_Constants(values).visit(tree).body)
-
-    found = at(None)
-    if drawn := [x for x in priors if not x.is_exact]:
-        error = math.hypot(found.error, *(at(x).value - found.value for x in drawn))
-        return Answer(found.question, found.value, None, error, (drawn[0] if found.is_exact else found).method, False)
-    closed = all(x.method == CLOSED_FORM for x in priors)
-    return found if closed else replace(found, fraction=None, error=max(x.error for x in (found, *priors)))
-
-
-class _Constants(ast.NodeTransformer):
-    def __init__(self, values: dict[ast.Call, float]) -> None:
-        self.values = values
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        return ast.Constant(self.values[node]) if node in self.values else self.generic_visit(node)
+            raise (refusal or reason) from None
+        method = DRAWN if solution.exact else solution.method
+        return Answer(f"p({text})" if is_event else text, value, None, error, method, False)
 
 
 def query(
@@ -352,30 +350,29 @@ def query(
     >>> round(ak.query(truth, "E(p)", given="p < 0.5").value, 4)
     0.36
     """
-    asked, condition = parse(event), None if given is None else parse(given)
-    model = model_of(posterior)
-    require_seed(seed)
-    require_seconds(seconds)
-    if condition and _priors_in(condition):
+    question = _Question.of(event, given)
+    if question.condition and _priors_in(question.condition):
         raise BadInput("prior() belongs in the query, and not in its condition.")
+    prior_calls, new = _priors_in(question.asked), question.new
+    model = model_for(posterior, "new()" if new else "prior()") if new or prior_calls else model_of(posterior)
     text = " given ".join(x.strip() for x in (event, given) if x)
-    release, new = _released(model, asked, condition), _new_in(asked, condition)
+    release = question.released(model)
     try:
-        with shown(progress, "answering a query") as say, numerics():
-            extended = with_new_data(model, new) if new else model
-            asking = _Asking(
-                model, extended, condition, text, Budget(REFERENCE_ERROR, time.monotonic() + seconds, say), seed
-            )
-            priors = [_about_prior(asking, call) for call in _priors_in(asked)]
-            if calls(asked, "prior"):
+        with budgeted("answering a query", seed, seconds, progress) as budget, numerics():
+            asking = _Asking(model, with_new_data(model, new) if new else model, text, budget, seed)
+            priors = [asking.about_prior(call, question.condition) for call in prior_calls]
+            if calls(question.asked, "prior"):
                 return priors[0]
-            _require_some_data(model, release, asked, condition)
-            truth = _truth(asking, posterior, release)
-            say("answering a query")
+            _require_some_data(model, release, question)
+            truth = truth_for(posterior, model, seed, budget, release)
+            if truth is posterior:  # one that was found just now has issued its own
+                for message in truth.warnings:
+                    warnings.warn(message, stacklevel=2)
+            budget.say("answering a query")
             solution = solution_of(truth)
             if new:
-                solution = predictive_of(solution, extended, release, asking.budget, seed)
-            answer = _with_priors(partial(_answer, asking, solution), asked, priors)
+                solution = predictive_of(solution, asking.extended, release, budget, seed)
+            answer = asking.answer(solution, question, priors)
             return replace(answer, warnings=list(truth.warnings), left_out=sorted(release))
     except Impossible:
         raise BadInput(
@@ -388,15 +385,14 @@ def query(
 
 def query_draws(fit: xr.DataTree, exact: Posterior, event: str, given: str | None = None) -> float | None:
     """The same query, by counting a fit's draws. None where draws from the posterior cannot answer it."""
-    asked, condition = parse(event), None if given is None else parse(given)
-    if _released(exact.model, asked, condition) or _new_in(asked, condition):
+    question = _Question.of(event, given)
+    if question.released(exact.model) or question.new:
         return None
-    graph = solution_of(exact).natural
-    assert graph is not None  # there is a model
-    leaves = {name: pooled(fit, name).astype(x.leaf.dtype) for name, x in graph.latents.items()}
+    names = Names.of(solution_of(exact), exact.model)
+    leaves = {name: pooled(fit, name).astype(x.dtype) for name, x in names.leaves.items()}
     measure = EmpiricalMeasure(leaves, fit["posterior"].attrs.get("log_evidence"))
     try:
         with numerics():
-            return Evaluation(measure, Names.of(solution_of(exact), exact.model), condition, asked).value
+            return Evaluation(measure, names, question.condition, question.asked).value
     except Unanswerable:
         return None

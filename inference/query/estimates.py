@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from answerkey.inference.common.arrays import Array, chunks, how_many
 from answerkey.inference.common.thresholds import HELD
@@ -41,6 +42,7 @@ class RareStates:
 
     points: Array  # (point, scalar)
     weights: Array  # which add up to the probability of the rare states
+    ess: float  # of the truth's draws
 
     @classmethod
     def beside(cls, truth: Distribution, draws: Array, rng: np.random.Generator) -> "RareStates":
@@ -53,7 +55,7 @@ class RareStates:
             rare = np.setdiff1d(np.add.outer(common, np.arange(-_REACH, _REACH + 1)), common)
             moves += [(scalar, common[np.abs(common - x).argmin()], x) for x in rare]
         if not moves or truth.natural is None:
-            return cls(draws[:0], np.empty(0))
+            return cls(draws[:0], np.empty(0), truth.ess)
         each = how_many(len(moves), 1, _EACH, _IN_ALL)
         starts, points, shares = [], [], []
         for scalar, state, other in sorted(moves, key=lambda x: abs(x[2] - x[1]))[:_IN_ALL]:
@@ -64,12 +66,21 @@ class RareStates:
         density = ZeroOnFailure.of(truth.natural)
         moved = np.vstack(points)
         weights = np.array(shares) * np.exp(density(moved) - density(np.vstack(starts)))
-        return cls(moved[weights > 0], weights[weights > 0])
+        return cls(moved[weights > 0], weights[weights > 0], truth.ess)
 
-    def errors(self, values: Array, mean: Array, sd: Array) -> Array:
-        """How far they move each mean and each sd, from the values at the points as (point, scalar)."""
-        gaps = np.nan_to_num(values - mean)
-        return np.array([np.abs(self.weights @ gaps), np.sqrt(sd**2 + self.weights @ gaps**2) - sd])
+    def allowed_for(self, found: "Summaries", values: Array, kind: str, draws: int) -> "Summaries":
+        """With larger errors for moments from so many draws, given the `values` at the points as (point, scalar).
+
+        An event or a count that is the same in every draw may also differ, by one, in one more effective draw.
+        """
+        mean, sd = found.values[MOMENTS]
+        shares = [(self.weights, np.nan_to_num(values - mean))]
+        if kind != "f":
+            shares.append((np.array([1 / min(draws, self.ess)]), np.ones((1, len(mean)))))
+        errors = found.errors[MOMENTS]
+        for weights, gaps in shares:
+            errors = np.hypot(errors, [weights @ gaps, np.sqrt(sd**2 + weights @ gaps**2) - sd])
+        return found.only_where(np.isfinite(errors), errors)  # the quantity may be infinite in such a state
 
 
 @dataclass(frozen=True)
@@ -85,16 +96,15 @@ class Summaries:
         labels = [label for part in parts for label in part.labels]
         return cls(labels, np.hstack([x.values for x in parts]), np.hstack([x.errors for x in parts]))
 
-    def allowing_for(self, rare: RareStates, values: Array) -> "Summaries":
-        """With larger errors for the moments, given the scalars' values in states that the draws all but lack."""
-        moments = np.hypot(self.errors[MOMENTS], rare.errors(values, *self.values[MOMENTS]))
-        exist = np.isfinite(moments)  # the quantity may be infinite in such a state
-        values = np.vstack([np.where(exist, self.values[MOMENTS], np.nan), self.values[QUANTILES]])
-        return Summaries(self.labels, values, np.vstack([np.where(exist, moments, np.nan), self.errors[QUANTILES]]))
+    @classmethod
+    def blank(cls, labels: list[str], error: float = np.nan) -> "Summaries":
+        shape = len(FIGURES), len(labels)
+        return cls(labels, np.full(shape, np.nan), np.full(shape, error))
 
-    def allowing_for_unseen(self, ess: float) -> "Summaries":
-        """Of events or counts. One that is the same in every draw may differ in one more effective draw."""
-        return self.allowing_for(RareStates(np.empty(0), np.array([1 / ess])), self.values[[MEAN]] + 1)
+    def only_where(self, exist: Array, errors: Array) -> "Summaries":
+        """With only the moments that exist, and these errors for them."""
+        values = np.vstack([np.where(exist, self.values[MOMENTS], np.nan), self.values[QUANTILES]])
+        return Summaries(self.labels, values, np.vstack([np.where(exist, errors, np.nan), self.errors[QUANTILES]]))
 
     def __getitem__(self, figure: str) -> Array:
         return np.asarray(self.values[FIGURES.index(figure)])
@@ -103,6 +113,17 @@ class Summaries:
     def error(self) -> Array:
         """Each scalar's largest."""
         return np.asarray(np.fmax.reduce(self.errors))
+
+    @property
+    def lacks_a_mean(self) -> bool:
+        return not np.isfinite(self["mean"]).all()
+
+    def table(self, *, median: bool) -> pd.DataFrame:
+        """The error is of what the table shows. Any median comes last."""
+        figures = [x for x in FIGURES if median or x != "median"]
+        table = pd.DataFrame({x: self[x] for x in figures if x != "median"}, self.labels)
+        table["error"] = np.fmax.reduce(self.errors[[FIGURES.index(x) for x in figures]])
+        return table.assign(median=self["median"]) if median else table
 
 
 def from_draws(labels: Sequence[str], draws: Array, levels: Array, orders: Array) -> Summaries:
@@ -117,8 +138,8 @@ def _from_draws(labels: Sequence[str], draws: Array, levels: Array, orders: Arra
     quantiles, quantile_errors = sample.quantiles(levels)
     gaps = np.abs(draws - moments[MEAN])
     exist = np.logical_and.accumulate([(orders >= power) & ~heavy_tailed(gaps**power) for power in (1, 2)])
-    values = np.vstack([np.where(exist, moments, np.nan), quantiles])
-    return Summaries(list(labels), values, np.vstack([np.where(exist, moment_errors, np.nan), quantile_errors]))
+    found = Summaries(list(labels), np.vstack([moments, quantiles]), np.vstack([moment_errors, quantile_errors]))
+    return found.only_where(exist, moment_errors)
 
 
 @dataclass(frozen=True)
@@ -150,11 +171,10 @@ class TrueDraws:
         values = estimand.at(leaves)
         if np.isnan(values).any():
             raise BadInput(f"{estimand.text} is undefined for some values that the posterior allows.")
-        known = {name: own for name, own in orders_of(self.truth).items() if name in estimand.expr.leaves}
+        known = orders_of(self.truth, estimand.expr.leaves)
         orders = np.minimum(
             orders_by_growth(estimand.at, leaves, known), orders_by_density(self.truth.graph, estimand.expr, leaves)
         )
         found, rare = from_draws(estimand.labels, values, levels, orders), self.rare
-        if estimand.expr.kind != "f":
-            found = found.allowing_for_unseen(min(len(values), self.replicated.ess))
-        return found.allowing_for(rare, estimand.at(self.truth.variables(rare.points))) if len(rare.points) else found
+        in_rare = estimand.at(self.truth.variables(rare.points)) if len(rare.points) else values[:0]
+        return rare.allowed_for(found, in_rare, estimand.expr.kind, len(values))

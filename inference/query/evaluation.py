@@ -70,7 +70,7 @@ class Evaluation:
     def _statistic(self, name: str, args: Sequence[ast.expr]) -> float:
         measure, (fewest, most) = self.measure, STATISTICS[name]
         if not fewest <= len(args) <= most:
-            wanted = fewest if fewest == most else f"{fewest} or more" if most > 2 else "1 or 2"
+            wanted = fewest if fewest == most else f"{fewest} to {most}"
             raise BadInput(f"{name} takes {wanted} argument(s), not {len(args)}.")
         if name == "P":
             return measure.probability(both([self.reader.event(x) for x in args]))

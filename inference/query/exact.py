@@ -36,7 +36,7 @@ from answerkey.inference.graph.failures import excuse
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 from answerkey.inference.posterior.solution import Solution
-from answerkey.inference.query.existence import beyond_draws
+from answerkey.inference.query.existence import Infinite, MayBeInfinite, beyond_draws
 from answerkey.inference.query.monte_carlo import require_defined
 from answerkey.inference.query.univariate import univariate_of
 from answerkey.inference.solve.exact import solve_graph
@@ -54,14 +54,6 @@ _TRIAL_DRAWS = 2000  # used to bracket a quantile, and to see where a function i
 
 class Impossible(BadInput):
     """A condition has probability zero."""
-
-
-class Infinite(NoExactAnswer):
-    """An expectation does not exist."""
-
-
-class MayBeInfinite(NoExactAnswer):
-    """The integral behind an expectation did not settle. It may be infinite, which draws would not show."""
 
 
 def vouch_for(solution: Solution, names: Set[str]) -> None:

@@ -11,20 +11,20 @@ This can only show that a moment is lost. A tail that needs other scalars to mov
 """
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks, log_sum
-from answerkey.inference.errors import Unreadable
+from answerkey.inference.errors import NoExactAnswer, Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.flat import to_leaves
+from answerkey.inference.graph.flat import side_by_side, to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution
@@ -46,13 +46,26 @@ _MOST_ROOTS, _BISECTIONS = 2000, 64  # the second takes the widest bracket down 
 _BESIDE = np.array([1e-7, 1e-9])  # spreads from a root: so near that the density is level, and clear of rounding
 
 
-def orders_of(truth: Distribution) -> dict[str, Array]:
-    """Of each variable. Unless it was drawn forwards, a truth knows of two moments, and the rest are presumed."""
-    count = np.isfinite([truth.mean, truth.sd]).sum(axis=0)
-    flat = np.where(count < 2, count, LIGHT) if truth.orders is None else truth.orders
+class MayBeInfinite(NoExactAnswer):
+    """An expectation may not exist, as when its integral does not settle. Further draws would not show that."""
+
+
+class Infinite(MayBeInfinite):
+    """It does not exist."""
+
+
+def _order(exist: Array) -> Array:
+    """From whether the mean and the variance exist, as (moment, ...). With both, the rest are presumed."""
+    return np.where(exist.all(axis=0), LIGHT, exist.sum(axis=0))
+
+
+def orders_of(truth: Distribution, among: Container[str] | None = None) -> dict[str, Array]:
+    """Of each variable, or of each among these. Unless it was drawn forwards, a truth knows of two moments."""
+    flat = _order(np.isfinite([truth.mean, truth.sd])) if truth.orders is None else truth.orders
     found = {name: flat[own].reshape(truth.shapes[name]) for name, own in truth.positions.items()}
     # A loaded truth's Deterministics have lost their formulas, so each is taken to be as heavy as any variable.
-    return found | {name: np.full(x.shape[1:], flat.min()) for name, x in truth.stored.items()}
+    found |= {name: np.full(x.shape[1:], flat.min()) for name, x in truth.stored.items()}
+    return {name: x for name, x in found.items() if among is None or name in among}
 
 
 def orders_by_density(graph: Graph | None, expr: Expr, draws: Mapping[str, Array]) -> Array:
@@ -60,10 +73,7 @@ def orders_by_density(graph: Graph | None, expr: Expr, draws: Mapping[str, Array
 
     One is lost if more of it lies beyond the draws than among them. A loaded truth has no density to show that.
     """
-    if graph is None:
-        return np.full(expr.size, LIGHT)
-    count = (beyond_draws(graph, expr, draws) < 1).sum(axis=0)
-    return np.where(count < 2, count, LIGHT)
+    return np.full(expr.size, LIGHT) if graph is None else _order(beyond_draws(graph, expr, draws) < 1)
 
 
 def orders_by_growth(
@@ -198,16 +208,17 @@ class _Lines:
         count = int(np.clip(lines / max(len(axes), 1), *_STARTS))
         return axes[:most], self.draws[np.linspace(0, len(self.draws) - 1, count).astype(int)], len(axes) <= most
 
-    def _at(self, program: Program, points: Array) -> Array:
+    def _at(self, program: Program, points: Array) -> list[Array]:
         flat = points.reshape(-1, self.density.dims)
-        return program.over(self.density.unflatten(flat), len(flat))[0].reshape(*points.shape[:-1], -1)
+        return program.over(self.density.unflatten(flat), len(flat))
 
     def _log_density(self, points: Array) -> Array:
         return self.density(points.reshape(-1, self.density.dims)).reshape(points.shape[:-1])
 
     def _integrand(self, points: Array, log_weights: Array) -> Array:
         """The log of weight × |f|ᵏ, at the least that rounding allows, as (moment, ..., element)."""
-        sizes, weights = np.multiply.outer(_POWERS, self._at(self.log_size, points)), log_weights[..., None]
+        log_size = self._at(self.log_size, points)[0].reshape(*points.shape[:-1], -1)
+        sizes, weights = np.multiply.outer(_POWERS, log_size), log_weights[..., None]
         logs = sizes + weights - _ROUNDING * (np.abs(np.nan_to_num(sizes, posinf=0)) + np.abs(weights))
         return np.asarray(np.fmax(logs, -np.inf))
 
@@ -264,12 +275,9 @@ class _Lines:
         program = Program([*parts, *matrices])
 
         def signs_at(points: Array) -> Array:
-            flat = points.reshape(-1, self.density.dims)
-            values = program.over(self.density.unflatten(flat), len(flat))
+            values = self._at(program, points)
             values[len(parts) :] = [np.linalg.slogdet(x).sign for x in values[len(parts) :]]
-            return np.asarray(
-                np.sign(np.hstack([x.reshape(len(flat), -1) for x in values])).reshape(*points.shape[:-1], -1)
-            )
+            return np.asarray(np.sign(side_by_side(values)).reshape(*points.shape[:-1], -1))
 
         signs = signs_at(points)
         crossings = np.argwhere(np.abs(np.diff(signs, axis=1)) > 0)

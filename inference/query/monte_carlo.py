@@ -16,6 +16,7 @@ from functools import partial
 import numpy as np
 
 from answerkey.inference.common.arrays import Array, rows_of
+from answerkey.inference.common.thresholds import CONDITION_ESS, QUANTILE_ESS
 from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
@@ -24,12 +25,11 @@ from answerkey.inference.montecarlo.replicates import REPLICATES, jackknife_erro
 from answerkey.inference.montecarlo.tails import heavy_tailed
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.query.estimates import TrueDraws
-from answerkey.inference.query.existence import orders_by_density, orders_by_growth, orders_of
+from answerkey.inference.query.existence import MayBeInfinite, orders_by_density, orders_by_growth, orders_of
 from answerkey.inference.query.language import both
 from answerkey.inference.query.names import leaves_of
 
 DRAWN = "independent draws"
-_FEWEST = 100  # effective draws that must meet a condition; a tenth as many must lie beyond a quantile
 
 
 class Unanswerable(Exception):
@@ -89,7 +89,7 @@ class _CheckedMeasure(EmpiricalMeasure):
 
     def given(self, event: Expr) -> EmpiricalMeasure:
         (kept,) = self.values(event)
-        if kept.mean() * self.ess < _FEWEST:
+        if kept.mean() * self.ess < CONDITION_ESS:
             raise NoExactAnswer("The condition is too rare among the reference's draws. Ask for a smaller error.")
         leaves = {name: x[kept] for name, x in self.leaves.items()}
         return _CheckedMeasure(
@@ -107,23 +107,22 @@ class _CheckedMeasure(EmpiricalMeasure):
 
     def expect(self, x: Expr) -> float:
         values = require_defined(self.values(x)[0])
-        orders = {name: own for name, own in orders_of(self.truth).items() if name in x.leaves}
-        if not orders_by_growth(partial(self._where_given, x), self.leaves, orders):
-            raise NoExactAnswer("This expectation may not exist: it needs a moment that the posterior does not have.")
+        if not orders_by_growth(partial(self._where_given, x), self.leaves, orders_of(self.truth, x.leaves)):
+            raise MayBeInfinite("This expectation may not exist: it needs a moment that the posterior does not have.")
         if heavy_tailed(np.unique(np.abs(values - np.median(values)))[:, None])[0]:
-            raise NoExactAnswer("This expectation rests on a few draws far out in a tail, and may not exist.")
+            raise MayBeInfinite("This expectation rests on a few draws far out in a tail, and may not exist.")
         graph = self.truth.graph
         if graph and self.conditions:
             graph = graph.with_factor(graph.over_leaves(apply("switch", both(self.conditions), 0.0, -np.inf)))
         if not orders_by_density(graph, x, self.leaves)[0]:
-            raise NoExactAnswer("This expectation may not exist: most of it lies beyond the draws, or beside a pole.")
+            raise MayBeInfinite("This expectation may not exist: most of it lies beyond the draws, or beside a pole.")
         return float(values.mean())
 
     def covariance(self, a: Expr, b: Expr) -> float:
         return self.expect(apply("mul", *(apply("sub", x, self.expect(x), kind="f") for x in (a, b))))
 
     def quantile(self, x: Expr, level: float) -> float:
-        if min(level, 1 - level) * self.ess < _FEWEST / 10:
+        if min(level, 1 - level) * self.ess < QUANTILE_ESS:
             raise NoExactAnswer("This quantile lies beyond the reference's draws. Ask for a smaller error.")
         return super().quantile(x, level)
 

@@ -27,8 +27,6 @@ _SHARES = ("Multinomial", "DirichletMultinomial", "Dirichlet")  # laws under whi
 
 def with_new_data(model: Any, names: Sequence[str]) -> Any:
     """A copy of the model with a variable named "new(y)" for each of these observed ones."""
-    if model is None:
-        raise BadInput("A loaded truth has no model to draw a new datum from. Give load the model too.")
     copy = rebuilt(model)
     dims = Dimensions(copy, read_graph(copy, unconstrained=False))
     observed = {x.name: x for x in dims.observed}

@@ -29,8 +29,9 @@ from answerkey.inference.graph.expr import Expr
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
-from answerkey.inference.query.estimates import DRAWS_ERROR, FIGURES, MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
-from answerkey.inference.query.exact import ExactMeasure, Infinite, MayBeInfinite, vouch_for
+from answerkey.inference.query.estimates import DRAWS_ERROR, MEAN, MOMENTS, QUANTILES, SD, Summaries, TrueDraws
+from answerkey.inference.query.exact import ExactMeasure, vouch_for
+from answerkey.inference.query.existence import MayBeInfinite
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import Estimand, VarNames, resolve
 from answerkey.inference.query.univariate import Univariate, univariate_of
@@ -97,8 +98,7 @@ class _Routes:
         """Each route fills in the figures that it can."""
         truth = self.truth
         expr = ex.take([whole.expr], np.arange(rows.start, rows.stop))
-        shape = len(FIGURES), expr.size
-        found = Summaries(whole.labels[rows], np.full(shape, np.nan), np.full(shape, _PENDING))
+        found = Summaries.blank(whole.labels[rows], _PENDING)
         if expr.leaves <= truth.positions.keys() and (affine := coefficients(expr, truth.positions)):
             self._affine(found, *affine)
         elif truth.analytic and whole.expr.size <= _MOST_SOLVED:
@@ -164,7 +164,7 @@ class _Routes:
                 variance = mean * (1 - mean) if scalar.kind == "b" else measure.covariance(scalar, scalar)
                 found.values[SD, i] = sd = math.sqrt(variance)
                 found.errors[MOMENTS, i] = self.truth.error * (abs(mean) + sd)
-        except (Infinite, MayBeInfinite):
+        except MayBeInfinite:
             errors = found.errors[MOMENTS, i]
             errors[errors == _PENDING] = np.nan
         except NoExactAnswer:

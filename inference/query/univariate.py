@@ -119,15 +119,10 @@ class Univariate:
         return float(found.integral.sum())
 
     def _bounds(self) -> list[float]:
-        """Zero, and any ends of the support near the outermost knots, which are found by bisection."""
+        """Zero, and any ends of the support near the outermost knots."""
         inner = self.knots[[0, -1]]
-        outer = inner + np.ptp(inner) * np.array([-1, 1])
-        bounded = self.evaluate("pdf", outer) == 0
-        for _ in range(70 if bounded.any() else 0):
-            middle = (inner + outer) / 2
-            within = self.evaluate("pdf", middle) > 0
-            inner, outer = np.where(within, middle, inner), np.where(within, outer, middle)
-        return [0.0, *outer[bounded]]
+        grid = np.union1d(inner, inner + np.ptp(inner) * np.array([-1, 1]))
+        return [0.0, *_roots(lambda t: np.sign(self.evaluate("pdf", t)), grid)]
 
 
 def _roots(function: Callable[[Array], Array], grid: Array) -> Array:

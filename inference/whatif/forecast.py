@@ -136,13 +136,12 @@ class Forecast:
     def draw(self, old: Mapping[str, Array], rng: np.random.Generator) -> Array:
         """The targets as (draw, scalar), once for each draw of the old variables."""
         count = len(next(iter(old.values())))
-        values = Program(list(self.targets.values())).over(self._leaves(old, rng), count)
-        return side_by_side(values)
+        return side_by_side(Program(list(self.targets.values())).over(self._leaves(old, rng), count))
 
     def orders(self, truth: Distribution, probes: Mapping[str, Array], draws: Mapping[str, Array]) -> Array:
         """How many moments each scalar of the targets has. `probes` are PROBES of the truth's `draws`."""
         leaves = self._leaves(probes, np.random.default_rng(0))
-        known = {name: x for name, x in orders_of(truth).items() if name in self._needed}
+        known = orders_of(truth, self._needed)
 
         def by_lines(x: Expr) -> Array:
             if x.leaves.isdisjoint(self.simulator.fresh):

@@ -2,24 +2,21 @@
 
 import contextlib
 import math
-import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import Array, Shape, numerics
-from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import MATERIAL, REFERENCE_ERROR
+from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import MATERIAL
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.errors import BadInput, NoExactAnswer, OutOfTime, Unreadable, listing
 from answerkey.inference.extension.new_data import require_one_order
 from answerkey.inference.extension.witness import POINTS
-from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.fitting import fit
 from answerkey.inference.grade import diagnostics, expected
@@ -28,8 +25,9 @@ from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.montecarlo.replicates import REPLICATES, levels_of
-from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.answer import Posterior, model_for, solution_of
 from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.query.asking import ReportedTable, budgeted, truth_for
 from answerkey.inference.query.estimates import FEWEST_DRAWS, MOST_NUMBERS, RareStates, Summaries, from_draws
 from answerkey.inference.query.existence import PROBES
 from answerkey.inference.query.forward import Undrawable
@@ -38,9 +36,7 @@ from answerkey.inference.query.summaries import summarise
 from answerkey.inference.solve.reference import SECONDS
 from answerkey.inference.whatif.asked import Asked
 from answerkey.inference.whatif.forecast import Forecast
-from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
 
-TOLERANCE = MATERIAL  # sds of the true prediction, by which a fit's mean and the ends of its 95% interval may be off
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws
 MOST_SUMMED_UP = 50_000  # new scalars under quantities; one round of their draws then takes 200 MB
 _MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
@@ -48,7 +44,7 @@ _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can 
 _MOST_SLOW_DRAWS, _SLOW_ROUNDS = 2**15, 64  # where they are made one at a time
 _TRUTH_SHARE = 0.8  # of the time, for finding the truth
 _GRACE = 0.25  # of the time, by which the checks and the first round may overrun it, as there is no answer without them
-_GRADED = 0.95
+_GRADED = 0.95  # the interval whose ends a fit must place within MATERIAL sds of the true prediction, as its mean
 
 
 @dataclass(frozen=True)
@@ -71,10 +67,10 @@ class Prediction:
     ci_prob: float
     seed: int
     notes: list[str]
-    fits: dict[str, PredictedByFit] = field(default_factory=dict)
+    fits: dict[str, PredictedByFit]
+    row_labels: dict[str, list[Any]]  # the user's, along each variable's first axis
+    continues: bool  # a series or a process
     name: str = "model"
-    row_labels: dict[str, list[Any]] = field(default_factory=dict)  # the user's, along each variable's first axis
-    continues: bool = False  # a series or a process
 
     @property
     def places(self) -> dict[str, Array]:
@@ -82,8 +78,7 @@ class Prediction:
 
     @property
     def table(self) -> pd.DataFrame:
-        table = pd.DataFrame(columns(self.found), self.found.labels)
-        table = table if np.isfinite(self.found["mean"]).all() else table.assign(median=self.found["median"])
+        table = self.found.table(median=self.found.lacks_a_mean)
         return pd.concat([table, *(x.rows.add_prefix(f"{name}_") for name, x in self.fits.items())], axis=1)
 
 
@@ -164,11 +159,8 @@ def predict(
     y[0]   3.0  2.0
     """
     levels = levels_of(ci_prob)
-    require_seed(seed)
-    require_seconds(seconds)
-    deadline, model, fits = time.monotonic() + seconds, model_for(truth, "a prediction"), _named(fits)
-    with shown(progress, doing="reading the new data") as say:
-        budget = Budget(REFERENCE_ERROR, deadline, say)
+    model, fits = model_for(truth, "a prediction"), _named(fits)
+    with budgeted("reading the new data", seed, seconds, progress) as budget:
         with budget.enforced("reading the new data"):
             forecast = _forecast(model, data, coords, var_names)
         truth = truth_for(truth, model, seed, budget.share(_TRUTH_SHARE))
@@ -176,21 +168,23 @@ def predict(
         try:
             with numerics():
                 true = _TruePredictions.of(forecast, solution, rng, budget, _GRACE * seconds)
-                found = true.summaries(ci_prob, deadline)
-                graded = found if ci_prob == _GRADED or not fits else true.summaries(_GRADED, deadline)
+                found = true.summaries(ci_prob, budget.deadline)
+                graded = found if ci_prob == _GRADED or not fits else true.summaries(_GRADED, budget.deadline)
             judged = {}
             for name, given in fits.items():
-                say(f"predicting from {name}")
+                budget.say(f"predicting from {name}")
                 judged[name] = true.judge(fit(model, name, seed) if given is None else given, graded, levels, rng)
         except Unreadable as error:
             raise NoExactAnswer(f"The model cannot be evaluated at the new data: {error}.") from error
     for message in true.warnings:
         warnings.warn(message, stacklevel=2)
     notes = [*true.warnings, *true.forecast.extension.notes, *_notes(found)]
-    shapes, inputs = forecast.shapes, forecast.inputs
-    result = Prediction(truth, found, shapes, inputs, len(true.draws), ci_prob, seed, notes, judged)
     continues = any(x.continued for x in true.forecast.extension.twins)
-    return ReportedTable.of(replace(result, row_labels=forecast.row_labels, continues=continues))
+    result = Prediction(
+        truth, found, forecast.shapes, forecast.inputs, len(true.draws), ci_prob, seed, notes, judged,
+        forecast.row_labels, continues,
+    )  # fmt: skip
+    return ReportedTable.of(result)
 
 
 def _named(fits: Any) -> dict[str, Any]:
@@ -256,7 +250,9 @@ class _TruePredictions:
             pool = pool[:, np.arange(each // parts * parts) % pool.shape[1]]
             orders = forecast.orders(truth, probes, truth.variables(np.concatenate(pool)))
             rare = RareStates.beside(truth, np.concatenate(pool), rng)
-            in_rare = forecast.draw(truth.variables(rare.points), rng) if len(rare.points) else None
+            in_rare = np.empty((0, len(orders)))
+            if len(rare.points):
+                in_rare = forecast.draw(truth.variables(rare.points), rng)
 
             def one_round(number: int) -> Array:
                 budget.report("predicting", number / parts, "")
@@ -276,7 +272,6 @@ class _TruePredictions:
             cautions.append(
                 f"The time ran out after {len(draws):,} draws of the predictions, so their errors are larger."
             )
-        in_rare = draws[:0] if in_rare is None else in_rare
         return cls(forecast, truth, draws, orders, rare, in_rare, int(rng.integers(2**31)), cautions)
 
     def _summarise(self, draws: Array, own: Array, levels: Array) -> Summaries:
@@ -290,9 +285,8 @@ class _TruePredictions:
                 parts.append(summarise(self.truth, [estimand], ci_prob, self.seed, deadline))
             else:
                 found = self._summarise(self.draws, own, levels_of(ci_prob))
-                if self.forecast.targets[name].kind != "f":
-                    found = found.allowing_for_unseen(min(len(self.draws), self.truth.ess))
-                parts.append(found.allowing_for(self.rare, self.in_rare[:, own]))
+                kind = self.forecast.targets[name].kind
+                parts.append(self.rare.allowed_for(found, self.in_rare[:, own], kind, len(self.draws)))
         return Summaries.joining(parts)
 
     def judge(self, given: Any, true: Summaries, levels: Array, rng: np.random.Generator) -> PredictedByFit:
@@ -304,19 +298,17 @@ class _TruePredictions:
             try:
                 values, tree = self.forecast.draw(leaves, rng), draws.tree
             except Undrawable as error:  # which the truth's draws did not cause
-                blank, rows = np.full_like(true.values, np.nan), pd.DataFrame({"gap": np.nan}, true.labels)
+                rows = pd.DataFrame({"gap": np.nan, "verdict": "differs"}, true.labels)
                 reason = f"Its draws give no prediction, as the true ones do: {error}"
-                return PredictedByFit(
-                    Summaries(true.labels, blank, blank), rows.assign(verdict="differs"), "differs", [reason]
-                )
+                return PredictedByFit(Summaries.blank(true.labels), rows, "differs", [reason])
             sample = diagnostics.Sample(
                 values.reshape(*next(iter(draws.free.values())).shape[:2], -1), np.zeros(values.shape[1], bool),
                 diagnostics.is_independent(tree), bool(draws.attrs.get("approximate")), diagnostics.pool_ess(tree),
             )  # fmt: skip
             some = self.draws[rng.permutation(len(self.draws))[: expected.DRAWS]]
             null = expected.from_draws(true.labels, some, self.truth.ess)
-            margins = Margins.of(true, null, TOLERANCE)
-            test = Equivalence(null, sample, TOLERANCE, self.truth.ess, False, margins=margins)
+            margins = Margins.of(true, null, MATERIAL)
+            test = Equivalence(null, sample, MATERIAL, self.truth.ess, False, margins=margins)
             whole = np.resize(values, (-(-len(values) // REPLICATES) * REPLICATES, values.shape[1]))
             found = self._summarise(whole, np.arange(values.shape[1]), levels)
             return PredictedByFit(found, test.by_scalar, test.verdict, [str(x) for x in test.findings])

@@ -5,7 +5,6 @@ its rungs, and is witnessed like any other. So a prior that moves the mass away 
 """
 
 import contextlib
-import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -17,17 +16,16 @@ import pandas as pd
 from scipy import special
 
 from answerkey.inference.common.arrays import TINY
-from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import MOVE_SIGMAS, REFERENCE_ERROR, ROUGHEST_ERROR
+from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import MATERIAL_EVIDENCE, MOVE_SIGMAS, REFERENCE_ERROR, ROUGHEST_ERROR
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.compare.reweighting import Reweighting
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
-from answerkey.inference.fit.options import require_seed
 from answerkey.inference.grade.written import distribution_of
 from answerkey.inference.montecarlo.replicates import levels_of
-from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.answer import Posterior, model_for, solution_of
 from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.query.asking import ReportedTable, budgeted, truth_for
 from answerkey.inference.query.estimates import QUANTILES, Summaries
 from answerkey.inference.query.inputs import ModelInputs
 from answerkey.inference.query.names import Names
@@ -47,13 +45,11 @@ from answerkey.inference.whatif.moves import (
     quoted,
 )
 from answerkey.inference.whatif.priors import Priors, by_variable, require_same_support, variations, with_priors
-from answerkey.inference.whatif.tables import ReportedTable, columns, model_for, truth_for
 
 AS_WRITTEN = "as written"
 _LARGEST = 50  # scalars; a larger variable is summarised only if it is named
 _HEADROOM = 2.0  # times the time kept for each later prior, which one prior may take
 _FIRST_SHARE = 0.5  # of the time, for the model as written
-_EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
 _FINEST = REFERENCE_ERROR / 4  # sds: the error to which an open conclusion is refined; a pool has no room for less
 _ROUNDING = 1e-12  # of a figure, or of the least sd of a variable, as in a sum that must be zero
 
@@ -95,13 +91,11 @@ class Sensitivity:
 
     @property
     def table(self) -> pd.DataFrame:
-        parts = {
-            label: pd.DataFrame(columns(x.found) | {"log_evidence": x.log_evidence}, x.found.labels, dtype=float)
-            for label, x in self.priors.items()
-        }
+        median = any(x.found.lacks_a_mean for x in self.priors.values() if not x.refusal)
+        parts = {label: x.found.table(median=median) for label, x in self.priors.items()}
         table = pd.concat(parts, names=["prior", "quantity"])
-        if not all(np.isfinite(x.found["mean"]).all() for x in self.priors.values() if not x.refusal):
-            table["median"] = np.concatenate([x.found["median"] for x in self.priors.values()])
+        evidences = np.array([x.log_evidence for x in self.priors.values()], float)
+        table.insert(table.columns.get_loc("error") + 1, "log_evidence", evidences.repeat(len(self.written.labels)))
         return table[~table.index.duplicated()]
 
     @property
@@ -148,7 +142,7 @@ class Sensitivity:
             if other.log_evidence is not None:
                 gain = other.log_evidence - written.log_evidence
                 error = np.hypot(written.log_evidence_error or 0, other.log_evidence_error or 0)
-                if abs(gain) - MOVE_SIGMAS * error > _EVIDENCE:
+                if abs(gain) - MOVE_SIGMAS * error > MATERIAL_EVIDENCE:
                     changes.append(EvidenceMoves(label, gain))
         return max(changes, key=lambda x: abs(x.gain), default=None)
 
@@ -224,18 +218,14 @@ def sensitivity(
     {('as written', 'heads'): 0.714, ('sure', 'heads'): 0.515}
     """
     levels_of(ci_prob)
-    require_seed(seed)
-    require_seconds(seconds)
-    deadline = time.monotonic() + seconds
     model = model_for(truth, "a change of prior")
-    notes: list[str] = []
-    problem = Problem(model)
-    names = Names.of_graph(problem.natural, Axes.of(model), ModelInputs(model))
-    var_names = _usual(names, notes) if var_names is None else var_names
-    resolve(var_names, names)  # so that a fault in them is reported before any work
-    models = _models(problem, priors, notes)
-    with shown(progress, "finding the truth") as say:
-        budget = Budget(REFERENCE_ERROR, deadline, say)
+    with budgeted("finding the truth", seed, seconds, progress) as budget:
+        notes: list[str] = []
+        problem = Problem(model)
+        names = Names.of_graph(problem.natural, Axes.of(model), ModelInputs(model))
+        var_names = _usual(names, notes) if var_names is None else var_names
+        resolve(var_names, names)  # so that a fault in them is reported before any work
+        models = _models(problem, priors, notes)
         truth = truth_for(truth, model, seed, budget.share(_FIRST_SHARE))
         study = _Study(models, resolve(var_names, Names.of(solution_of(truth), model)), ci_prob, seed, budget)
         result = Sensitivity(truth, study.answers(solution_of(truth)), ci_prob, seed, notes)
@@ -268,7 +258,7 @@ class _Study:
         """Each is wanted as closely as the first."""
         self.error = float(np.clip(first.error, REFERENCE_ERROR, ROUGHEST_ERROR))
         written = self._under(first, {}, self.budget.share(1 / (len(self.models) + 1)))
-        return {AS_WRITTEN: written} | self._others(first, written.found, list(self.models))
+        return {AS_WRITTEN: written} | self._others(first, list(self.models))
 
     def refined(self, result: Sensitivity) -> Sensitivity | None:
         """With half the error in the sampled posteriors behind an open conclusion; None if no more can be done."""
@@ -287,12 +277,12 @@ class _Study:
                 if written.is_finer_than(answers[AS_WRITTEN]):
                     truth, answers[AS_WRITTEN] = Posterior(truth.model, finer), written
         rough = [label for label in labels if answers[label].sampled]
-        for label, answer in self._others(solution_of(truth), result.written, rough).items():
+        for label, answer in self._others(solution_of(truth), rough).items():
             if answer.is_finer_than(answers[label]):
                 answers[label] = answer
         return replace(result, truth=truth, priors=answers)
 
-    def _others(self, first: Distribution, written: Summaries, labels: list[str]) -> dict[str, UnderPrior]:
+    def _others(self, first: Distribution, labels: list[str]) -> dict[str, UnderPrior]:
         need = Need(near_sampled=not first.exact, shortcut=Reweighting(first))
         answers = {}
         for i, label in enumerate(labels):
@@ -301,8 +291,8 @@ class _Study:
                 solution = self._find(changed.model, need, budget, f"prior {i + 1} of {len(labels)}")
                 answers[label] = self._under(solution, changed.changes, budget)
             except (NoExactAnswer, InvalidPosterior, BadInput) as reason:
-                blank, why = np.full_like(written.values, np.nan), f"{str(reason).rstrip('.')}."
-                empty = Summaries(written.labels, blank, blank)
+                why = f"{str(reason).rstrip('.')}."
+                empty = Summaries.blank([label for x in self.estimands for label in x.labels])
                 answers[label] = UnderPrior(changed.changes, empty, refusal=why[0].upper() + why[1:])
         return answers
 
@@ -344,6 +334,5 @@ def _models(problem: Problem, priors: Any, notes: list[str]) -> dict[str, _Chang
         changed = with_priors(problem.model, problem.graph, own)
         if given:
             require_same_support(problem.graph, changed, own)
-        words = {name: distribution_of(changed[name]) for name in own}
-        models[label] = _Changed(changed, words)
+        models[label] = _Changed(changed, {name: distribution_of(changed[name]) for name in own})
     return models

@@ -7,6 +7,7 @@ from rungs import forced
 from scipy import integrate, stats
 
 import answerkey as ak
+from answerkey.inference.query.existence import MayBeInfinite
 
 WINS = np.array([6, 9, 8, 4])
 
@@ -84,7 +85,7 @@ def test_a_moment_that_the_truth_lacks_is_not_estimated():
         pm.Potential("seen", pm.math.log(1e-12 + (1 + x**2) * pm.math.exp(-x)))
     truth = forced("importance sampling", model, error=0.02)
     for asked in ("E(x)", "sd(x)", "E(sqrt(x) * x - 3)"):
-        with pytest.raises(ak.NoExactAnswer, match="does not have"):
+        with pytest.raises(MayBeInfinite):
             ak.query(truth, asked)
     assert ak.query(truth, "E(log(x))").value == pytest.approx(-np.euler_gamma, abs=0.06)
     assert ak.query(truth, "E(x)", "x < 30").value == pytest.approx(1, abs=0.06)

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import answerkey as ak
+from answerkey.inference.query.existence import MayBeInfinite
 from answerkey.inference.solve.reference import IMPORTANCE_SAMPLING, find
 
 LOGS = np.random.default_rng(0).normal(1, 0.6, 3000)
@@ -84,7 +85,7 @@ def test_a_summary_has_only_the_moments_that_exist(case):
 def test_a_query_declines_a_ratio_unless_its_condition_removes_the_pole(sampled):
     model = built(lambda: (pm.Normal("a", 1, 0.1), pm.Logistic("b", 8, 0.3)))
     truth = find(model, rungs=[IMPORTANCE_SAMPLING]).truth() if sampled else ak.exact(model)
-    with pytest.raises(ak.NoExactAnswer, match="not exist"):
+    with pytest.raises(MayBeInfinite):
         ak.query(truth, "E(a / b)")
     answer = ak.query(truth, "E(a / b)", given="b > 1")
     right = stats.logistic(8, 0.3).expect(lambda b: 1 / b, lb=1, ub=30)

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import answerkey as ak
+from answerkey.inference.query.existence import MayBeInfinite
 
 HOURS = np.array([30.0, 5, 70, 195])
 NEXT = stats.lomax(6, scale=400)
@@ -49,7 +50,7 @@ def test_it_is_drawn_beside_a_sampled_truth():
     answer = ak.query(truth, "new(y) > 2")
     assert answer.method == "importance sampling"
     assert_answer(answer, np.average(stats.norm.sf(2, grid), weights=weights))
-    with pytest.raises(ak.NoExactAnswer, match="may not exist"):
+    with pytest.raises(MayBeInfinite):
         ak.query(truth, "E(new(wild))")
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import answerkey as ak
+from answerkey.inference.query.existence import MayBeInfinite
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def test_otherwise_draws_answer_with_an_error(model):
 @pytest.mark.parametrize("name", ["t", "c", "far"])
 def test_a_mean_that_does_not_exist_is_refused(model, name):
     """Degrees of freedom below 1 have a prior probability of 2e-19, which no draw shows."""
-    with pytest.raises(ak.NoExactAnswer, match="may not exist"):
+    with pytest.raises(MayBeInfinite):
         ak.query(model, f"prior(E({name}))")
 
 
