@@ -20,25 +20,23 @@ from scipy import optimize
 
 from answerkey.inference import least_squares
 from answerkey.inference.common.arrays import TINY, Array, log_sum, numerics
-from answerkey.inference.common.budget import Budget, require_seconds
-from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import REFERENCE_ERROR, REFERENCE_ESS
+from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import REFERENCE_ESS
 from answerkey.inference.compare.held_out import MOST_UNITS, HeldOut, declared
+from answerkey.inference.compare.labels import imputed
 from answerkey.inference.compare.loo import Psis, spread_of_sum
 from answerkey.inference.compare.provenance import shuffles
 from answerkey.inference.compare.refits import LATE, Refitting
 from answerkey.inference.compare.routes import Regression, densities
 from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, OutOfTime, listing
-from answerkey.inference.fit.options import require_seed
 from answerkey.inference.graph import from_bambi
-from answerkey.inference.graph.dimensions import model_variables
 from answerkey.inference.graph.hidden import has_atoms
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.graph.model import Factor, Graph, broadcast_warnings
-from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
+from answerkey.inference.graph.model import Factor, Graph
+from answerkey.inference.posterior.answer import Posterior, model_for, solution_of
 from answerkey.inference.posterior.distribution import IMPROPER, Distribution, PriorMass
+from answerkey.inference.query.asking import ReportedTable, budgeted
 from answerkey.inference.solve.exact import solve_prior_mass
-from answerkey.inference.solve.problem import read_graph
 from answerkey.inference.solve.reference import SECONDS, Need, find
 
 _TRUTHS = 0.5  # of the time, for the models' truths, if leave-one-out is to follow
@@ -50,6 +48,10 @@ _COLUMNS = [
 _LEAST_WEIGHT = 1e-12  # in stacking, so that no datum is ever impossible
 _ROUNDS, _EM_STEPS = 5, 50  # the optimiser can stall at a tiny weight on which a few data depend, and EM frees it
 _STACKING_GAP = 1e-6  # nats for each unit, by which the weights' score may fall short of the best
+
+
+class OtherData(BadInput):
+    """Two models' data differ, or cannot be paired."""
 
 
 @dataclass(frozen=True)
@@ -171,34 +173,28 @@ def compare(
         raise BadInput("compare takes a dict of names and models.")
     if not isinstance(folds, int) or folds < 2:
         raise BadInput(f"There must be at least 2 folds; got {folds}.")
-    require_seed(seed)
     seconds = SECONDS * len(models) if seconds is None else seconds
-    require_seconds(seconds)
     loo = loo or after is not None
     if by is not None and not loo:
         raise BadInput("`by` names the groups to leave out, so it needs loo=True.")
-    with shown(progress, "comparing the models") as say:
-        budget = Budget(REFERENCE_ERROR, time.monotonic() + seconds, say)
+    with budgeted("comparing the models", seed, seconds, progress) as budget:
         with budget.enforced("reading the models"):
-            read = {name: _model_in(name, given) for name, given in models.items()}
-            likelihood, as_prior = declared(likelihood, as_prior, read.values())
-            entries = {}
+            read, data = {}, {}
             for name, given in models.items():
                 with _naming(name):
-                    data = HeldOut.of(read[name], read_graph(read[name]), by, likelihood=likelihood, after=after)
-                    data.undeclared(likelihood, as_prior)
+                    read[name] = model_for(given, "a comparison")
+            likelihood, as_prior = declared(likelihood, as_prior, read.values())
+            for name, model in read.items():
+                with _naming(name):
+                    data[name] = own = HeldOut.of(model, by, likelihood=likelihood, after=after)
+                    own.undeclared(likelihood, as_prior)
                     if loo:
-                        data.require_separable()
-                    if broadcast := broadcast_warnings(data.graph):
-                        raise BadInput(broadcast[0])
-                serves = isinstance(given, Posterior) and not (loo and solution_of(given).ess < REFERENCE_ESS)
-                entries[name] = _Entry(name, data, given if serves else None)
-        _require_same_data(list(entries.values()))
+                        own.require_separable()
+        _require_same_data(data)
         if loo:
-            _require_same_units([x.data for x in entries.values()])
-        _solve(list(entries.values()), budget.share(_TRUTHS if loo else 1), seed)
-        truths = {name: x.truth for name, x in entries.items() if x.truth}
-        solved = {name: (entries[name].data, solution_of(x)) for name, x in truths.items()}
+            _require_same_units(list(data.values()))
+        truths = _truths(models, read, REFERENCE_ESS if loo else 0, budget.share(_TRUTHS if loo else 1), seed)
+        solved = {name: (data[name], solution_of(x)) for name, x in truths.items()}
         with budget.enforced("finding the priors' masses"):
             masses = [_prior_mass(name, *both, as_prior, loo) for name, both in solved.items()]
         scores = _predictive(list(solved.values()), folds, budget, seed, loo)
@@ -211,8 +207,7 @@ def compare(
     order = "loo" if table["log_evidence"].isna().any() and "loo" in table else "log_evidence"
     table.index = pd.Index(list(models), name="model", tupleize_cols=False)
     table = table.sort_values(order, ascending=False, kind="stable")
-    vars(table)["about"] = Ranking(table.copy(), truths, data.index if loo else None, data.after, seed)  # not a column
-    return table
+    return ReportedTable.of(Ranking(table, truths, own.index if loo else None, own.after, seed))
 
 
 @contextmanager
@@ -223,36 +218,28 @@ def _naming(name: Any) -> Iterator[None]:
         raise type(error)(f"{name}: {error}") from error
 
 
-def _model_in(name: Any, given: Any) -> Any:
-    with _naming(name):
-        model = model_of(given)
-    if model is None:
-        raise BadInput(f"{name} is a loaded truth with no model, so its data are not known. Use load(path, model).")
-    return model
+def _truths(
+    given: Mapping[Any, Any], models: Mapping[Any, Any], least_ess: float, budget: Budget, seed: int
+) -> dict[Any, Posterior]:
+    """A truth that was given serves, unless it has too few draws. The other models share the time equally.
 
-
-@dataclass
-class _Entry:
-    name: Any
-    data: HeldOut
-    truth: Posterior | None  # None while it is still to be solved
-
-
-def _solve(entries: list[_Entry], budget: Budget, seed: int) -> None:
-    """The models share the time equally. One that used its share in vain tries again with what the others leave."""
-    waiting, retried = deque(x for x in entries if x.truth is None), set[Any]()
+    One that used its share in vain tries again with what the others leave.
+    """
+    truths = {name: x for name, x in given.items() if isinstance(x, Posterior) and solution_of(x).ess >= least_ess}
+    waiting, retried = deque(name for name in models if name not in truths), set[Any]()
     while waiting:
         seconds = max(budget.left / len(waiting), TINY)
-        entry = waiting.popleft()
+        name = waiting.popleft()
         began = time.monotonic()
-        with _naming(entry.name):
-            outcome = find(entry.data.model, seed, need=Need(evidence=True), seconds=seconds, progress=budget.say)
-            hurried = time.monotonic() - began > _WORTH_RETRYING * seconds and waiting and entry.name not in retried
+        with _naming(name):
+            outcome = find(models[name], seed, need=Need(evidence=True), seconds=seconds, progress=budget.say)
+            hurried = time.monotonic() - began > _WORTH_RETRYING * seconds and waiting and name not in retried
             if isinstance(outcome.found, NoExactAnswer) and hurried:
-                retried.add(entry.name)
-                waiting.append(entry)
+                retried.add(name)
+                waiting.append(name)
             else:
-                entry.truth = Posterior(outcome.model, outcome.answer())
+                truths[name] = Posterior(outcome.model, outcome.answer())
+    return {name: truths[name] for name in models}
 
 
 def _prior_mass(name: Any, data: HeldOut, solution: Distribution, as_prior: list[str], excused: bool) -> PriorMass:
@@ -302,17 +289,17 @@ def _evidence(solutions: list[Distribution], masses: list[PriorMass]) -> pd.Data
     return table
 
 
-def _require_same_data(entries: list[_Entry]) -> None:
+def _require_same_data(data: Mapping[Any, HeldOut]) -> None:
     """Only some models show which rows they lack, so all pairs are tried."""
-    values = [_data(x.name, x.data) for x in entries]
-    missing = [_missing(x.data) for x in entries]
-    orders = [shuffles(x.data.graph, x.data.factors) for x in entries]
-    frames = [from_bambi.fitted_rows(x.data.model) for x in entries]
-    for i, j in combinations(range(len(entries)), 2):
+    values = {name: _data(name, x) for name, x in data.items()}
+    missing = {name: _missing(x) for name, x in data.items()}
+    orders = {name: shuffles(x.graph, x.factors) for name, x in data.items()}
+    frames = {name: from_bambi.fitted_rows(x.model) for name, x in data.items()}
+    for i, j in combinations(data, 2):
         same_rows = (not missing[i] or missing[j] in ([], missing[i])) and _same_rows(frames[i], frames[j])
         if not (_same(values[j], values[i]) and same_rows and orders[i] == orders[j]):
-            raise BadInput(
-                f"The data differ between {entries[i].name} and {entries[j].name}, so they cannot be compared. "
+            raise OtherData(
+                f"The data differ between {i} and {j}, so they cannot be compared. "
                 "Both must observe the same rows in the same order, and give each value the same weight and the same "
                 "kind of term: a density, or a probability, as a count or a censored value has."
             )
@@ -328,8 +315,7 @@ def _same_rows(one: pd.DataFrame | None, other: pd.DataFrame | None) -> bool:
 
 def _missing(data: HeldOut) -> list[list[int]]:
     """For each likelihood in which PyMC imputes some values, their places."""
-    masks = (x.missing for x in model_variables(data.model, dict(data.graph.known)))
-    return sorted(np.flatnonzero(x).tolist() for x in masks if x is not None)
+    return sorted(np.flatnonzero(x).tolist() for x in imputed(data.model, data.graph).values())
 
 
 def _data(name: Any, data: HeldOut) -> dict[str, Array]:
@@ -422,7 +408,7 @@ def _require_same_units(models: Sequence[HeldOut]) -> None:
         names = [[x.name for x in own.factors] for own in (first, data)]
         is_paired = np.array_equal(data.units_of_values, first.units_of_values)
         if not is_paired or (names[0] != names[1] and {*names[0]} == {*names[1]}):
-            raise BadInput(
+            raise OtherData(
                 "The models must have their data in the same order, and in the same rows and groups, so that their "
                 "leave-one-out scores can be paired."
             )

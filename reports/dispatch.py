@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from answerkey.inference.calibrate.run import Calibration
 from answerkey.inference.checking import Comparison
 from answerkey.inference.common.progress import shown
@@ -14,6 +12,7 @@ from answerkey.inference.errors import BadInput
 from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.query.answer import Answer
+from answerkey.inference.query.asking import ReportedTable
 from answerkey.inference.recommend import Recommendation
 from answerkey.inference.selection import Ranking
 from answerkey.inference.whatif.predict import Prediction
@@ -36,7 +35,7 @@ _REPORTS: dict[type, type[Report[Any]]] = {
 
 
 def report_of(result: Any) -> Report[Any]:
-    result = getattr(result, "about", result) if isinstance(result, pd.DataFrame) else result
+    result = result.about if isinstance(result, ReportedTable) else result
     for kind, reporter in _REPORTS.items():
         if isinstance(result, kind):
             return reporter(result)

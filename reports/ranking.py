@@ -115,6 +115,9 @@ class RankingReport(Report[Ranking]):
             "pictures": [self._picture()] if len(self._scored) > 1 else [],
         }
 
+    def notebook(self) -> str:
+        return str(self.result.table.to_html())
+
     def in_terminal(self, stored: Mapping[str, Any]) -> None:
         for line in self._conclusions():
             terminal.say(line)

@@ -10,7 +10,9 @@ A number that only tunes an algorithm stays beside it. The sources:
 EXACT_ERROR = 1e-5  # an exact answer whose estimated error is larger is declined
 REFERENCE_ERROR = 0.01  # that a sampled answer aims at by default: that of 10,000 independent draws
 ROUGHEST_ERROR = 0.1  # of a sampled answer; with a larger error, a mean that is off by 0.3 sd could pass
+ROUGHER_REWEIGHTED = 3.0  # times a truth's error, or that asked for, up to which reweighting it beats solving again
 ROUGHEST_BRIDGE = 0.1  # nats; a larger error means that under a hundred terms carry a mean, too few to show a spread
+LOO_BIAS = 0.01  # nats that reweighting may miss in one datum; it is added to the error, and with more there is a refit
 
 # Pareto's k, of the tail of some terms (Vehtari et al. 2024)
 HEAVY_K = 0.5  # above it the terms have no variance, so their mean has no standard error
@@ -25,6 +27,8 @@ TOLERANCE_ESS = 200  # with fewer, all the draws may lie on one side of an inter
 FIT_BFMI = 0.3  # below it ArviZ warns that a Hamiltonian sampler explores the energy too slowly
 CONDITION_ESS = 100  # of the draws that meet a query's condition; fewer say little of an answer's error
 QUANTILE_ESS = 10  # and of those beyond a quantile that it asks for
+OVERLAP_ESS = 100  # of two posteriors' overlap, in a bridge between them; with fewer, its error cannot be believed
+MIXTURE_ESS = 200  # of the mixture of leave-one-out posteriors; with fewer, the witness cannot tell what they lack
 
 # Standard errors at which a witness objects
 MOMENT_SIGMAS = 7.0  # draws against stated moments: skewed scalars reach 5 by chance among a large model's thousands
@@ -61,6 +65,7 @@ MOVE_SIGMAS = 3.0  # standard errors by which a move must clear that, or fall sh
 RANKING_SIGMAS = 2  # standard errors, beyond which a gap in elpd is more than the luck of the data
 MATERIAL_EVIDENCE = 1.0  # nats: a smaller change in the evidence is not worth a mention (Kass and Raftery 1995)
 LOO_TOLERANCE = 0.1  # nats: too few to change a ranking
+PSIS_SIGMAS = 3.0  # Monte Carlo errors by which PSIS must be off beyond that, to differ
 FORMULA_AGREEMENT = 1e-8  # of a lecture's formula with the solver: far above rounding, and far below any slip
 
 # The size and work beyond which the exact solver declines. docs/limits.md states the same figures
@@ -73,6 +78,7 @@ SPARSE_WIDTH = 200  # bandwidth plus border of a larger block
 NODES = 8_000_000  # evaluations in one quadrature
 WORK = 4e10  # of one quadrature, in units of about a nanosecond
 COVARIANCE = 3_000  # scalars in one covariance matrix
+EXACT_REFITS = {0: 200, 1: 60, 2: 20}  # by dimensions: leave-one-out solves that take a few seconds, and beat draws
 
 # Memory, in doubles. Any other allowance is a share of the first
 MEMORY = 8e7  # 640 MB: the most that one set of draws may take, so that a few copies fit a laptop

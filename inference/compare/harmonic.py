@@ -15,6 +15,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import LOO_BIAS, MIXTURE_ESS
 from answerkey.inference.compare.effects import IMPOSSIBLE, OwnEffects, Ratios
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.reweighting import REWEIGHTING
@@ -36,11 +37,9 @@ from answerkey.inference.solve.witness.sampled.witness import SampledWitness
 
 _DRAWS = (2**12, 2**15)  # the fewest and the most
 _EVALUATIONS = 3e7  # of a row's likelihood, which set the number of draws between those
-_MOST_BIAS = 0.01  # nats; it is added to the error, and with more the unit is solved again
 _BEYOND = np.log(5)  # nats below a unit's least log likelihood at the draws; the tail of the ratios shows the rest
 _LEAVING = 0.25  # about the share of the steps in the right scalar that leave a small region: it is so for a Bernoulli
 _ROUNDS = 6  # of objections, after which all units are solved again
-_FEWEST_WITNESSED = 200  # effective draws of the mixture
 _WANTED = 0.01  # sds, or one over the number of units if that is less: a mode that moves an sd so much is an objection
 
 
@@ -69,7 +68,7 @@ def reweigh(data: HeldOut, solution: Distribution, wanted: Array, budget: Budget
     ratios = MeanRatios.of(found.log, draws.ess)
     held = list(effects.latents) if effects else []
     bias = found.bias + _unseen(data, leaves, held, rng)
-    result = Reweighted(ratios, bias, wanted & ratios.sound & (bias < _MOST_BIAS), draws.ess, held)
+    result = Reweighted(ratios, bias, wanted & ratios.sound & (bias < LOO_BIAS), draws.ess, held)
     if not is_concave([x.expr for x in split_graph(data.graph)]):  # or else it is so without any rows too
         weights = np.exp(found.log[np.arange(len(chosen)), chosen] - ratios.log_mean[chosen])
         _Mixture(data, solution, result, found.leaves, chosen, weights, draws.ess).witness(budget, seed)
@@ -150,7 +149,7 @@ class _Mixture:
         """It states the moments of its own draws, so that any mode which has none is missing from them. The effects
         get no sd: their modes were integrated over, and each has only a few draws that are free of its data."""
         solution, weights = self.solution, np.where(self.found.safe[self.chosen], self.weights, 0)
-        if not (ess := self.ess * float(effective_size(weights)) / len(weights)) > _FEWEST_WITNESSED:
+        if not (ess := self.ess * float(effective_size(weights)) / len(weights)) > MIXTURE_ESS:
             raise Unsuited("too few units can be reweighted")
         values = flat_values(self.data.graph.latents, self.leaves)[resample(weights)]
         pool = Pooled.of_draws(REWEIGHTING, self.data.graph, ReplicatedDraws(values, ess))

@@ -29,8 +29,13 @@ from answerkey.inference.graph.model import Factor, Graph, broadcast_warnings, k
 from answerkey.inference.graph.ops import SERIES
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.solve.problem import read_graph
 
 MOST_UNITS = 10_000  # each has a number at each of thousands of draws
+
+
+class StillRead(BadInput):
+    """A datum would still enter the model once its own term was dropped."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,14 @@ class HeldOut:
     def of(
         cls,
         model: Any,
-        graph: Graph,
         by: Any = None,
         var_name: str | None = None,
         likelihood: Collection[str] = (),
         after: int | None = None,
     ) -> "HeldOut":
+        graph = read_graph(model)
+        if broadcast := broadcast_warnings(graph):
+            raise BadInput(broadcast[0])
         data = cls.by_row(model, graph, _chosen(graph, var_name, likelihood))
         try:
             if by is not None:
@@ -161,8 +168,6 @@ class HeldOut:
                 f"The bounds on {listing(bounded)} may be censored data, which would stay in with their group or time "
                 "left out. Write data with pm.Censored, or a prior with pm.Truncated."
             )
-        if broadcast := broadcast_warnings(self.graph):
-            raise BadInput(broadcast[0])
         if len(self.index) < 2:
             raise BadInput(
                 f"There must be at least two data or groups to leave out in turn, and {names} gives {len(self.index)}. "
@@ -174,7 +179,7 @@ class HeldOut:
                 "Put the data in folds with `by`."
             )
         if reason := self.why_still_read():
-            raise BadInput(reason)
+            raise StillRead(reason)
 
     def why_still_read(self) -> str | None:
         """How a unit would still inform the model once its own terms are dropped, if it would."""

@@ -22,13 +22,16 @@ from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.graph.dependence import patterns, summing
-from answerkey.inference.graph.dimensions import Dimension, Dimensions
-from answerkey.inference.graph.lower import lower
+from answerkey.inference.graph.dimensions import Dimension, Dimensions, model_variables
 from answerkey.inference.graph.model import Factor, Graph, read_model
 from answerkey.inference.graph.ops import SERIES, index_source
 
 IMPUTED = "_observed"  # what PyMC adds to the name of a variable with missing values, for those that are there
 _CLOCKS = ("t", "time", "date", "week", "period", "wave")  # names under which numbers are taken for times
+
+
+class Unplaced(BadInput):
+    """The model does not show which label belongs to which term."""
 
 
 def groups_of(by: Any, model: Any, graph: Graph, factors: Sequence[Factor]) -> tuple[Array, Array]:
@@ -96,7 +99,7 @@ def why_unordered(model: Any, graph: Graph, factors: Sequence[Factor]) -> str | 
     factor = factors[0]
     if len(factors) > 1:
         return f"nothing puts the data of {listing(x.name for x in factors)} in one order"
-    shapes = _before_imputing(graph, factor)[0], (factor.value or factor.logp).shape
+    shapes = _before_imputing(model, graph, factor)[0], (factor.value or factor.logp).shape
     if (axes := max(sum(n > 1 for n in shape) for shape in shapes)) > 1:
         return f"{factor.name} has {axes} axes"
     if shuffles(graph, factors):
@@ -176,7 +179,7 @@ def _named(name: str, model: Any, graph: Graph, factors: Sequence[Factor]) -> tu
 
 def _along_dims(model: Any, graph: Graph, factor: Factor) -> dict[str, Array]:
     """Each term's place along each named dimension."""
-    shape, rows = _before_imputing(graph, factor)
+    shape, rows = _before_imputing(model, graph, factor)
     return {dim: places.ravel()[rows] for dim, places in zip(_dims_of(model, factor.name), np.indices(shape)) if dim}
 
 
@@ -184,17 +187,17 @@ def _dims_of(model: Any, name: str) -> Any:
     return model.named_vars_to_dims.get(name) or model.named_vars_to_dims.get(name.removesuffix(IMPUTED), ())
 
 
-def _before_imputing(graph: Graph, factor: Factor) -> tuple[Shape, Array]:
+def imputed(model: Any, graph: Graph) -> dict[str, Array]:
+    """For each likelihood in which PyMC imputes some values, a mask of those."""
+    return {x.seen.name: x.missing for x in model_variables(model, dict(graph.known)) if x.seen is not None}
+
+
+def _before_imputing(model: Any, graph: Graph, factor: Factor) -> tuple[Shape, Array]:
     """The shape of the data as the user gave them, missing values included, and each term's position in them."""
-    whole = graph.deterministics.get(factor.name.removesuffix(IMPUTED))
-    missing = graph.latents.get(factor.name.removesuffix(IMPUTED) + "_unobserved")
-    if whole is None or missing is None or factor.value is None or factor.value.shape != factor.logp.shape:
+    missing = imputed(model, graph).get(factor.name)
+    if missing is None or factor.value is None or factor.value.shape != factor.logp.shape:
         return factor.logp.shape, np.arange(factor.logp.size)
-    known = {x.rv: graph.known[x.rv] for x in graph.factors if x.rv is not None}
-    known[factor.rv] = ex.constant(np.ones(factor.value.shape))
-    known[missing.rv] = ex.constant(np.zeros(missing.value.shape))
-    seen = lower([whole], known)[0]
-    return seen.shape, np.flatnonzero(seen.detail)
+    return missing.shape, np.flatnonzero(~missing)
 
 
 def _places_in(value: ex.Expr, factors: Sequence[Factor]) -> dict[int, Array]:
@@ -262,7 +265,7 @@ def _placed(
     if by_row is not None and pd.Index(flat[by_row]).equals(pd.Index(flat)):
         return labels, by_row
     example = ", ".join(f'"{x.name}": ...' for x in factors)
-    raise BadInput(
+    raise Unplaced(
         f"The model does not show which label in `by` belongs to which datum of {listing(x.name for x in factors)}, "
         "since the labels may be of other things, or your rows split or reordered. "
         f"Give each its labels in its own order: by={{{example}}}."
@@ -305,7 +308,7 @@ def _rows(table: _Table, graph: Graph, factors: Sequence[Factor], by_name: bool)
         in_value = [x for x in in_value if x is not graph.observed[factor.rv]]
         agreed = _origins(graph, factor, [x for x in in_law if x is named], shape, of_value=False)
         agreed = agreed or _origins(graph, factor, in_value, shape, of_value=True)
-        axes, (whole, seen) = table.axes_of(factor), _before_imputing(graph, factor)
+        axes, (whole, seen) = table.axes_of(factor), _before_imputing(dims.model, graph, factor)
         if not agreed and named is not None:
             columns = [x for x in of_same_rows(dims.model.data_vars) if stored(x).shape == shape]
             agreed = _origins_by_value(factor, columns)

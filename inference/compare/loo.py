@@ -5,7 +5,6 @@ draws from the truth, so any fault is its own and not a sampler's.
 """
 
 import numbers
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -17,25 +16,27 @@ import numpy as np
 import pandas as pd
 
 from answerkey.inference.common.arrays import Array, log_sum, numerics
-from answerkey.inference.common.budget import Budget, require_seconds, tick
+from answerkey.inference.common.budget import tick
 from answerkey.inference.common.notebook import Shown
-from answerkey.inference.common.progress import shown
-from answerkey.inference.common.thresholds import LOO_TOLERANCE, REFERENCE_ERROR, REFERENCE_ESS, UNRELIABLE_K
+from answerkey.inference.common.thresholds import (
+    LOO_TOLERANCE,
+    PSIS_SIGMAS,
+    REFERENCE_ESS,
+    UNRELIABLE_K,
+)
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.compare.held_out import HeldOut, declared
 from answerkey.inference.compare.reweighting import REWEIGHTING
 from answerkey.inference.compare.routes import SOLVED_AGAIN, UnitDensities, densities
 from answerkey.inference.errors import BadInput, listing
-from answerkey.inference.fit.options import require_seed
 from answerkey.inference.montecarlo.tails import pareto_smoothed
-from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
+from answerkey.inference.posterior.answer import Posterior, model_for, solution_of
 from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.phrases import CLOSED_FORM
-from answerkey.inference.solve.problem import read_graph
+from answerkey.inference.query.asking import budgeted
 from answerkey.inference.solve.reference import SECONDS, find
 
 _PSIS_DRAWS = 4000  # as a default run of MCMC gives
-_SIGNIFICANT = 3  # Monte Carlo errors
 _TRUTH = 0.5  # of the time, for finding the truth
 
 
@@ -68,7 +69,7 @@ class Psis:
             return "ungraded"
         if gap + error <= LOO_TOLERANCE:
             return "agrees"
-        return "differs" if gap > LOO_TOLERANCE + _SIGNIFICANT * np.hypot(self.error, error) else "inconclusive"
+        return "differs" if gap > LOO_TOLERANCE + PSIS_SIGMAS * np.hypot(self.error, error) else "inconclusive"
 
 
 @dataclass(frozen=True, repr=False)
@@ -231,27 +232,25 @@ def loo(
     >>> np.exp(ak.loo(model, by=["early", "early", "late"]).table["elpd"]).round(3).to_dict()
     {'early': 0.167, 'late': 0.25}
     """
-    require_seed(seed)
-    require_seconds(seconds)
     if workers is not None and not (isinstance(workers, numbers.Integral) and workers >= 1):
         raise BadInput(f"There must be at least 1 worker; got {workers!r}.")
-    model = model_of(truth)
-    if model is None:
-        raise BadInput("A loaded truth has no model, so nothing can be left out of it. Use load(path, model).")
+    model = model_for(truth, "leaving out its data")
     likelihood, as_prior = declared(likelihood, as_prior, [model])
-    with shown(progress, "leaving out the data in turn") as say:
-        budget = Budget(REFERENCE_ERROR, time.monotonic() + seconds, say, scheduler)
+    with budgeted("leaving out the data in turn", seed, seconds, progress, scheduler) as budget:
         with budget.enforced("reading the model"):
-            data = HeldOut.of(model, read_graph(model), by, var_name, likelihood, after)
+            data = HeldOut.of(model, by, var_name, likelihood, after)
             unnamed = data.undeclared(likelihood, as_prior)
             data.require_separable()
             rows = data.shown()
         if not isinstance(truth, Posterior) or solution_of(truth).ess < REFERENCE_ESS:
-            truth = find(model, seed, seconds=_TRUTH * seconds, scheduler=scheduler, progress=say).truth()
+            truth = find(model, seed, seconds=_TRUTH * seconds, scheduler=scheduler, progress=budget.say).truth()
         with budget.enforced("running PSIS"), numerics():
             estimate = Psis.of(data, solution_of(truth), seed)
         found = densities(data, solution_of(truth), budget, seed, workers or loky.cpu_count())
-    elpd, notes = float(found.elpd.sum()), _warnings(data, found, unnamed)
+    elpd = float(found.elpd.sum())
+    notes = [found.why_missing(data.index)] if found.missing else []
+    if unnamed:
+        notes.append(f"The Potential {listing(unnamed)} counts as prior. If it is likelihood, name it in `likelihood`.")
     for message in notes:
         warnings.warn(message, stacklevel=2)
     columns = {"elpd": found.elpd, "error": found.errors, "psis": estimate.elpd, "k_hat": estimate.k_hat}
@@ -278,13 +277,6 @@ def loo(
 def spread_of_sum(terms: Array) -> float:
     """The standard error of a sum of exchangeable terms, as ArviZ gives it."""
     return float(np.sqrt(len(terms) * terms.var(ddof=1)))
-
-
-def _warnings(data: HeldOut, found: UnitDensities, unnamed: list[str]) -> list[str]:
-    notes = [found.why_missing(data.index)] if found.missing else []
-    if unnamed:
-        notes.append(f"The Potential {listing(unnamed)} counts as prior. If it is likelihood, name it in `likelihood`.")
-    return notes
 
 
 def _reasons(data: HeldOut, found: UnitDensities, estimate: Psis, verdict: str) -> list[str]:

@@ -16,7 +16,7 @@ import numpy as np
 from answerkey.inference.common.arrays import TINY, Array, numerics
 from answerkey.inference.common.budget import Budget, tick
 from answerkey.inference.common.tasks import TaskPool
-from answerkey.inference.common.thresholds import ROUGHEST_BRIDGE
+from answerkey.inference.common.thresholds import OVERLAP_ESS, ROUGHEST_BRIDGE
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, OutOfTime, WorkersDied
 from answerkey.inference.graph import expr as ex
@@ -30,7 +30,6 @@ from answerkey.inference.solve.reference import Need, find
 LATE = "The time ran out. Allow more seconds."
 _ERROR = 0.02  # sds; only the normaliser is wanted, and its error is then a few thousandths of a nat as a rule
 _BRIDGED = 2**15  # draws on each side, at most
-_FEWEST = 100  # draws in the overlap; with fewer, the error cannot be believed
 _WORTH_WORKERS = 30.0  # seconds of work left; starting a worker takes about five
 
 
@@ -58,12 +57,12 @@ def _log_likelihoods(data: HeldOut, solution: Distribution, out: Array, seed: in
     return np.fmax(program.over(data.leaves(solution, values), len(values))[0], -np.inf).reshape(REPLICATES, -1)
 
 
-def _bridged(whole: Array, without: Array) -> Refit:
+def bridged(whole: Array, without: Array) -> Refit:
     """From the rows' log likelihoods under each posterior. The error is the delta method's."""
     if found := optimal_bridge(without, whole):
         root, left, right = found
         own, shared = (float(standard_error(x.mean(axis=1) / x.mean())) for x in (left, right))
-        if np.hypot(shared, own) < ROUGHEST_BRIDGE and right.mean() * min(whole.size, without.size) > _FEWEST:
+        if np.hypot(shared, own) < ROUGHEST_BRIDGE and right.mean() * min(whole.size, without.size) > OVERLAP_ESS:
             return Refit(root, shared, own)
     return Refit(missing="A long run has no evidence, and the posteriors with and without it overlap too little.")
 
@@ -143,4 +142,4 @@ class Refitting:
         if truth.log_normaliser is not None and solved.log_normaliser is not None:
             return Refit(truth.log_normaliser - solved.log_normaliser, truth.log_normaliser_error or 0.0, solved.error)
         assert solved.log_likelihoods is not None
-        return _bridged(_log_likelihoods(self.data, truth, out, self.seed), solved.log_likelihoods)
+        return bridged(_log_likelihoods(self.data, truth, out, self.seed), solved.log_likelihoods)

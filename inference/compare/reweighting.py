@@ -18,6 +18,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import ROUGHER_REWEIGHTED
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
@@ -36,7 +37,6 @@ from answerkey.inference.solve.witness.sampled.claims import ZeroOnFailure
 REWEIGHTING = "reweighting"
 _PROBES = 1024  # of each of three kinds
 _DEEP = 30.0  # nats, and as many again as there are scalars; a probe further below the draws shows no mass
-_ROUGHER = 3.0  # times the truth's own error, or the error asked for, up to which a reweighted answer will do
 _OUTERMOST = 30  # effective draws on each side of a scalar: enough to show how the weights run where the draws end
 
 
@@ -92,7 +92,7 @@ class Reweighting(Rung):
             raise Unsuited("the new posterior allows values that the old one rules out")
         draws = replace(draws, weights=np.exp(log_ratios - ratios.log_mean[0]))
         found = Pooled.of_draws(REWEIGHTING, problem.natural, draws)
-        if found.error > _ROUGHER * max(budget.error, truth.error):
+        if found.error > ROUGHER_REWEIGHTED * max(budget.error, truth.error):
             raise Unsuited(f"the weights leave an error of {found.error:.2g} sd")
         unseen = _beyond_the_draws(problem.graph, draws, found)
         if unseen.max() > max(budget.error, truth.error):

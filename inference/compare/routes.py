@@ -21,6 +21,7 @@ import pandas as pd
 from answerkey.inference import least_squares
 from answerkey.inference.common.arrays import LOG_2PI, Array, log_sum, numerics
 from answerkey.inference.common.budget import Budget
+from answerkey.inference.common.thresholds import EXACT_REFITS
 from answerkey.inference.compare.harmonic import reweigh
 from answerkey.inference.compare.held_out import HeldOut
 from answerkey.inference.compare.refits import LATE, Refit, Refitting
@@ -41,7 +42,6 @@ _MOST_DOWNDATES = 3e7  # nodes times rows, which must fit in memory
 _LEAST_SLACK = 1e-5  # of 1 − h; dividing by less would lose too many digits
 _OUTERMOST = 1e-14  # nodes of less weight lie at the rule's edge; a LOO posterior with mass there has no value
 SOLVED_AGAIN = "solved again"
-_EXACT_SOLVES = {0: 200, 1: 60, 2: 20}  # by dimensions of quadrature: so many take a few seconds, and beat draws
 
 
 @dataclass(frozen=True)
@@ -155,9 +155,9 @@ def densities(
             return found
         twins = data.twins()
         solves = len(np.unique(twins[found.left]))
-        if exactly and solves > _EXACT_SOLVES[0]:
+        if exactly and solves > EXACT_REFITS[0]:
             return found.give_up("The closed form does not serve, and there are too many to solve. Pass loo=True.")
-        are_few = solution.exact and solves <= _EXACT_SOLVES.get(sum(len(x.scalars) for x in solution.modes), 0)
+        are_few = solution.exact and solves <= EXACT_REFITS.get(sum(len(x.scalars) for x in solution.modes), 0)
         if data.has_terms and not exactly and not are_few:
             _reweigh(found, data, solution, budget, seed)
         _solve_again(found, twins, refitting, budget)

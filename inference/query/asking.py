@@ -17,12 +17,14 @@ from answerkey.inference.solve.reference import find
 
 
 @contextlib.contextmanager
-def budgeted(doing: str, seed: int, seconds: float, progress: Say | None) -> Iterator[Budget]:
+def budgeted(
+    doing: str, seed: int, seconds: float, progress: Say | None, scheduler: str | None = None
+) -> Iterator[Budget]:
     """Check a user's settings, start the clock, and show the progress."""
     require_seed(seed)
     require_seconds(seconds)
     with shown(progress, doing) as say:
-        yield Budget(REFERENCE_ERROR, time.monotonic() + seconds, say)
+        yield Budget(REFERENCE_ERROR, time.monotonic() + seconds, say, scheduler)
 
 
 def truth_for(given: Any, model: Any, seed: int, budget: Budget, release: Collection[str] = ()) -> Posterior:

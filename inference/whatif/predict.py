@@ -39,7 +39,7 @@ from answerkey.inference.whatif.forecast import Forecast
 
 MOST_PREDICTED = 10_000  # scalars, at the fewest draws
 MOST_SUMMED_UP = 50_000  # new scalars under quantities; one round of their draws then takes 200 MB
-_MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
+MOST_DRAWS = 2**17  # which put the error of a normal 95% interval's end below 0.01 sd
 _ROUNDS = 8  # each adds an equal part of every replicate, so that the work can stop after any of them
 _MOST_SLOW_DRAWS, _SLOW_ROUNDS = 2**15, 64  # where they are made one at a time
 _TRUTH_SHARE = 0.8  # of the time, for finding the truth
@@ -242,7 +242,7 @@ class _TruePredictions:
             some = truth.replicated(FEWEST_DRAWS, rng).values
             probes = truth.variables(some[rng.integers(len(some), size=PROBES)])
             forecast = forecast.witnessed([{name: x[i] for name, x in probes.items()} for i in range(POINTS)])
-            most, parts = (_MOST_SLOW_DRAWS, _SLOW_ROUNDS) if forecast.simulator.is_slow else (_MOST_DRAWS, _ROUNDS)
+            most, parts = (_MOST_SLOW_DRAWS, _SLOW_ROUNDS) if forecast.simulator.is_slow else (MOST_DRAWS, _ROUNDS)
             count = int(np.clip(MOST_NUMBERS / (forecast.width + truth.size), FEWEST_DRAWS, most))
             pool = truth.replicated(count, rng).values.reshape(REPLICATES, -1, truth.size)
             # A pool that is smaller than that is used several times over, each time with new noise.

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import answerkey as ak
-from answerkey.inference.compare import routes
+from answerkey.inference.common.thresholds import EXACT_REFITS
 from random_models import generate, hierarchies, nested_grids
 
 PRIOR_DRAWS = 400_000
@@ -49,7 +49,7 @@ def small(seed, seconds):
     """Such a model is quick to solve again, so under an odd seed it is made to try reweighting first."""
     cases = (generate.generate([seed, i]) for i in count())
     case = next(x for x in cases if x.variables[-1].data is not None and np.isfinite(x.variables[-1].data).sum() > 1)
-    with patch.object(routes, "_EXACT_SOLVES", {} if seed % 2 else routes._EXACT_SOLVES):
+    with patch.dict(EXACT_REFITS, clear=bool(seed % 2)):
         found = ak.loo(case.model(), seed=seed, seconds=seconds, workers=1)
     y, draws = case.variables[-1], case.weigh(PRIOR_DRAWS, np.random.default_rng(seed))[0]
     law, data = y.law(draws), y.data[np.isfinite(y.data)]

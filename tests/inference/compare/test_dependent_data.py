@@ -12,6 +12,7 @@ from pytest import approx
 from scipy import linalg, optimize, special, stats
 
 import answerkey as ak
+from answerkey.inference.compare.held_out import StillRead
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
@@ -232,7 +233,7 @@ def handwritten():
 def test_a_regression_on_its_lag_is_predicted_only_from_its_past(build):
     model, evidence = built(build), gaussian(np.outer(Y[:-1], Y[:-1]) + 0.36 * np.eye(7), Y[1:])
     assert_rows(ak.loo(model, after=4), given_past(evidence, 4, T[:7]))
-    with pytest.raises(ak.BadInput, match="as a lag does"):
+    with pytest.raises(StillRead):
         ak.loo(model)
 
 

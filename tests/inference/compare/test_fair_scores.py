@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import stats
 
 import answerkey as ak
+from answerkey.inference.selection import OtherData
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
@@ -100,7 +101,7 @@ def test_bambi_models_must_have_the_same_rows_and_weights():
         return bambi.Model(formula, rows, priors={"sigma": 1.0}, dropna=True)
 
     for formulas in (["y ~ u", "y ~ v"], ["y ~ 1", "weighted(y, w) ~ 1"]):
-        with pytest.raises(ak.BadInput, match="The data differ"):
+        with pytest.raises(OtherData):
             ak.compare({x: model(x) for x in formulas})
     renumbered = model("y ~ u", frame[1:].reset_index(drop=True))
     assert ak.compare({"a": model("y ~ u"), "b": renumbered})["probability"].tolist() == approx([0.5, 0.5])

@@ -1,5 +1,7 @@
+import re
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import arviz as az
 import numpy as np
@@ -12,18 +14,20 @@ from rungs import forced
 from scipy import special, stats
 
 import answerkey as ak
-from answerkey.inference.compare import harmonic, refits, routes
+from answerkey.inference.common.thresholds import EXACT_REFITS
+from answerkey.inference.compare import refits
 from answerkey.inference.compare.held_out import HeldOut
-from answerkey.inference.graph.model import read_model
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.solve.witness.sampled.witness import SampledWitness
 
 GROUP = np.repeat(np.arange(6), 3)
 
 
 @pytest.fixture
-def reweighting(monkeypatch):
+def reweighting():
     """Reweight even where solving again would be quick."""
-    monkeypatch.setattr(routes, "_EXACT_SOLVES", {})
+    with patch.dict(EXACT_REFITS, clear=True):
+        yield
 
 
 def on_a_grid(log_prior, rows):
@@ -60,9 +64,8 @@ def test_only_provably_equal_data_are_twins():
     with pm.Model() as model:
         x = pm.Normal("x", shape=2)
         pm.Normal("y", pm.math.minimum(x[[0, 1, 0, 1, 1, 1]], [9, 9, 9, 9, 40, 41]), observed=[1, 1, 1, 2, 3, 3])
-    graph = read_model(model)
-    assert list(HeldOut.of(model, graph).twins()) == [0, 1, 0, 3, 4, 5]
-    assert list(HeldOut.of(model, graph, list("abcbde")).twins()) == [0, 1, 0, 3, 4]
+    assert list(HeldOut.of(model).twins()) == [0, 1, 0, 3, 4, 5]
+    assert list(HeldOut.of(model, list("abcbde")).twins()) == [0, 1, 0, 3, 4]
 
 
 def test_psis_and_the_standard_error_are_arviz_own():
@@ -131,7 +134,7 @@ def test_a_mode_that_one_datum_hides(reweighting, monkeypatch):
     right = on_a_grid(stats.norm.logpdf(x[:, 0], 0, 3), stats.norm.logpdf(y, np.where(signed, x, abs(x))))
     found = ak.loo(model)
     assert within_errors(found, right) and list(found.methods) == ["solved again", *["reweighting"] * 39]
-    monkeypatch.setattr(harmonic._Mixture, "witness", lambda *_: None)
+    monkeypatch.setattr(SampledWitness, "vouch", lambda *_: None)
     assert ak.loo(model).table["elpd"].iloc[0] - right[0] == approx(np.log(2), abs=0.01)
 
 
@@ -180,7 +183,7 @@ def test_a_truth_with_no_evidence_is_bridged():
     found = ak.loo(Posterior(truth.model, replace(solution_of(truth), log_normaliser=None)))
     assert found.methods.iloc[-1] == "solved again" and within_errors(found, right_for_counts(y)) and found.error < 0.1
     apart = np.random.default_rng(0).normal(size=(2, 16, 100)) + np.reshape([0, -12], (2, 1, 1))
-    assert "overlap too little" in refits._bridged(*apart).missing
+    assert "overlap too little" in refits.bridged(*apart).missing
 
 
 def test_a_potential_can_be_declared_a_likelihood():
@@ -213,7 +216,7 @@ def test_a_potential_can_be_declared_a_likelihood():
 def test_the_model_without_a_row_lacks_just_its_term(observe):
     with pm.Model() as model:
         observe(pm.Normal("w", shape=3))
-    data, point = HeldOut.of(model, read_model(model)), {"w": np.array([0.3, -0.5, 1.0])}
+    data, point = HeldOut.of(model), {"w": np.array([0.3, -0.5, 1.0])}
     rows = model.compile_logp([model["y"]], sum=False, mode="FAST_COMPILE")(point)[0].ravel()
     assert data.log_likelihood({"w": point["w"][None]})[0] == approx(rows)
     rest = data.without(np.arange(len(rows)) == 1).copy()
@@ -238,22 +241,24 @@ def test_a_datum_without_which_the_posterior_is_improper():
     assert found.table["elpd"].iloc[:2].to_numpy() == approx(stats.norm.logpdf(1, 0, 2**0.5))
 
 
+def each_solve_takes(seconds, monkeypatch):
+    """A `progress` that moves the clock on whenever it hears of one more."""
+    solved, now = set(), time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: now() + seconds * len(solved))
+    return lambda line: solved.update(re.findall(r"^([1-9]\d*) of \d+ solved", line))
+
+
 def test_what_the_time_does_not_allow_is_missing(monkeypatch):
-    truth, solve, now = ak.exact(counts()), refits._solve, time.monotonic
-    passed = []
-    monkeypatch.setattr(time, "monotonic", lambda: now() + sum(passed))
-    monkeypatch.setattr(refits, "_solve", lambda *x: (solve(*x), passed.append(400))[0])
     with pytest.warns(UserWarning, match=r"About 8\d\d more seconds"):
-        found = ak.loo(truth, workers=1)
+        found = ak.loo(ak.exact(counts()), workers=1, progress=each_solve_takes(800, monkeypatch))
     assert list(found.missing) == ["y[2]", "y[4]"] and np.isnan([found.elpd, found.error]).all()
 
 
 @pytest.mark.slow
 def test_other_processes_give_the_same_values(monkeypatch):
-    monkeypatch.setattr(refits, "_WORTH_WORKERS", 0)
-    here, solve = [], refits._solve
-    monkeypatch.setattr(refits, "_solve", lambda *x: here.append(1) or solve(*x))
-    found = ak.loo(counts([3, 1, 4]), workers=2)
+    here, find = [], refits.find
+    monkeypatch.setattr(refits, "find", lambda *x, **options: here.append(1) or find(*x, **options))
+    found = ak.loo(counts([3, 1, 4]), workers=2, progress=each_solve_takes(20, monkeypatch))
     assert found.table["elpd"].to_numpy() == approx(right_for_counts([3, 1, 4])) and len(here) == 1
 
 

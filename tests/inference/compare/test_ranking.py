@@ -1,3 +1,4 @@
+import pickle
 import time
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from scipy import integrate, special, stats
 
 import answerkey as ak
 from answerkey.inference import least_squares, selection
+from answerkey.inference.selection import OtherData
 
 X = np.linspace(0, 1, 9)
 Y = np.sin(5 * X) + np.random.default_rng(0).normal(0, 0.3, 9)
@@ -124,6 +126,16 @@ def test_other_models_get_the_evidence_alone():
     assert "Pass loo=True" in table.attrs["missing"]["flat"]
 
 
+def test_the_table_keeps_its_page_and_its_notes_when_it_is_rounded_or_pickled():
+    table = ak.compare({"<line>": polynomial(1), "curved": polynomial(0, prior=lambda n: pm.Normal("w", shape=n) ** 3)})
+    assert table.round(2).about is table.copy().about is table.about
+    for other in (table.round(2), table.copy(), pickle.loads(pickle.dumps(table))):
+        assert list(other.attrs["missing"]) == ["curved"] and list(other.index) == list(table.index)
+    assert "<th>&lt;line&gt;</th>" in table._repr_html_()
+    table["probability"] *= 100
+    assert table.about.table["probability"].sum() == approx(1)
+
+
 COUNTS = np.array([3, 1, 4, 1, 9, 2])
 
 
@@ -208,7 +220,7 @@ def test_models_with_other_rows_missing_are_not_compared():
             pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=np.array(tosses))
         return model
 
-    with pytest.raises(ak.BadInput, match="data differ"):
+    with pytest.raises(OtherData):
         ak.compare({"second": coin([0, np.nan, 1]), "third": coin([0, 1, np.nan])})
 
 
@@ -219,7 +231,7 @@ def test_rows_that_one_model_reorders_within_ties_are_not_paired():
             pm.Normal("y", pm.Normal("b") * x[order], observed=y[order])
         return model
 
-    with pytest.raises(ak.BadInput, match="same order"):
+    with pytest.raises(OtherData):
         ak.compare({"plain": line([0, 1, 2, 3]), "sorted": line([1, 0, 3, 2])}, loo=True)
 
 

@@ -9,8 +9,8 @@ from pytest import approx
 from scipy import special, stats
 
 import answerkey as ak
-from answerkey.inference.compare.held_out import HeldOut
-from answerkey.inference.graph.model import read_model
+from answerkey.inference.compare.held_out import HeldOut, StillRead
+from answerkey.inference.compare.labels import Unplaced
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
@@ -61,7 +61,7 @@ def test_labels_follow_a_split(in_graph, by):
 
 @pytest.mark.parametrize(("in_graph", "by"), [(False, "ward"), (False, WARD), (True, WARD + 1)])
 def test_labels_that_could_be_in_either_order_are_refused(in_graph, by):
-    with pytest.raises(ak.BadInput, match="in its own order"):
+    with pytest.raises(Unplaced):
         ak.loo(survival(in_graph), by, likelihood="censored")
 
 
@@ -105,7 +105,7 @@ def test_data_that_are_standardised_and_then_split():
 
 def test_a_lag_that_is_an_observed_parent():
     model = built(lambda: pm.Normal("y", pm.Normal("b") * pm.Normal("lag", observed=SERIES[:-1]), observed=SERIES[1:]))
-    with pytest.raises(ak.BadInput, match="also enters lag"):
+    with pytest.raises(StillRead, match="enters lag"):
         ak.loo(model, var_name="y")
 
 
@@ -143,7 +143,7 @@ def test_equal_halves_are_not_taken_for_outcomes_of_the_same_rows():
     def evidence(rows):
         return special.gammaln(2 + event[rows].sum()) - (2 + event[rows].sum()) * np.log(1 + time[rows].sum())
 
-    with pytest.raises(ak.BadInput, match="in its own order"):
+    with pytest.raises(Unplaced):
         ak.loo(model, folds)
     table = ak.loo(model, {"time": folds[event], "censored": folds[~event]}).table.sort_index()
     assert table["elpd"].tolist() == approx([evidence(folds >= 0) - evidence(folds != x) for x in range(4)])
@@ -154,7 +154,7 @@ def test_labels_that_match_an_effect_by_chance_are_refused():
         arm = pm.Normal("arm", shape=2)
         pm.Normal("treated", arm[0], observed=SERIES[::2])
         pm.Normal("control", arm[1], observed=SERIES[1::2])
-    with pytest.raises(ak.BadInput, match="in its own order"):
+    with pytest.raises(Unplaced):
         ak.loo(model, np.arange(8) // 4)
 
 
@@ -183,7 +183,7 @@ def test_labels_of_other_things_are_refused():
     with pm.Model(coords={"school": range(8), "pupil": range(8)}) as model:
         pm.Data("district", DISTRICT, dims="school")
         pm.Normal("y", pm.Normal("b") * TIME, observed=SERIES, dims="pupil")
-    with pytest.raises(ak.BadInput, match="of other things"):
+    with pytest.raises(Unplaced):
         ak.loo(model, "district")
 
 
@@ -259,7 +259,7 @@ def lagged_potential(y):
 
 def separable(build, by=None):
     model = built(build)
-    HeldOut.of(model, read_model(model), by, likelihood=[x.name for x in model.potentials]).require_separable()
+    HeldOut.of(model, by, likelihood=[x.name for x in model.potentials]).require_separable()
 
 
 RNG = np.random.default_rng(0)
@@ -290,7 +290,7 @@ SHUFFLED = RNG.permutation(23)
     ],
 )
 def test_a_datum_that_enters_twice_is_refused(build):
-    with pytest.raises(ak.BadInput, match="also enters"):
+    with pytest.raises(StillRead):
         separable(build)
 
 
@@ -323,7 +323,7 @@ def test_compare_holds_out_no_rows_of_a_lagged_regression():
     right = stats.multivariate_normal.logpdf(SERIES[1:], cov=np.outer(x, x) + 0.36 * np.eye(7))
     assert table.loc["lag", "log_evidence"] == approx(right) and "as a lag does" in table.attrs["missing"]["lag"]
     assert "aic" in table and not {"loo", "s_fold", "loo_rms", "psis_loo"} & set(table)
-    with pytest.raises(ak.BadInput, match="as a lag does"):
+    with pytest.raises(StillRead):
         ak.compare({"lag": model}, loo=True)
 
 
@@ -406,7 +406,7 @@ def test_a_change_from_a_centred_baseline_is_refused_with_a_remedy_that_works():
             pm.Normal("change", mean, 0.5, observed=after - before if worked_out else post - pre)
         return model
 
-    with pytest.raises(ak.BadInput, match="several arrays"):
+    with pytest.raises(StillRead):
         ak.loo(changes(worked_out=False))
     assert np.isfinite(ak.loo(changes(worked_out=True)).elpd)
 

@@ -21,7 +21,7 @@ REFUSALS = ak.BadInput, ak.NoExactAnswer
 
 @pytest.fixture(autouse=True)
 def few_draws(monkeypatch):
-    monkeypatch.setattr(predict, "_MOST_DRAWS", 2**14)
+    monkeypatch.setattr(predict, "MOST_DRAWS", 2**14)
 
 
 def law(design, y=Y, noise=NOISE):
