@@ -11,7 +11,7 @@ import pandas as pd
 
 from answerkey.inference.common.arrays import Shape, labels, log_sum, numerics
 from answerkey.inference.common.thresholds import WORKING_AGREEMENT
-from answerkey.inference.errors import BadInput, InvalidPosterior, NoExactAnswer, listing
+from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.explain.derive import bayes_table, derivations
 from answerkey.inference.explain.families import LAWS, NamedLaw, law_name
 from answerkey.inference.explain.maths import Maths, alike, decimal, display, fraction, from_log, resolving
@@ -19,7 +19,7 @@ from answerkey.inference.explain.notation import MOST_LINES, Notation, plain, ta
 from answerkey.inference.explain.reading import Derivation
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.lower import lower
-from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
+from answerkey.inference.posterior.answer import Posterior, model_for, solution_of
 from answerkey.inference.posterior.solution import Solution
 from answerkey.inference.solve.exact import exact, solve_graph
 
@@ -102,8 +102,7 @@ def explain(truth: Any = None) -> Explanation:
     5.0 2.0
     """
     truth = truth if isinstance(truth, Posterior) else exact(truth)
-    if model_of(truth) is None:
-        raise BadInput("The working is read from the model, and this truth was loaded without one.")
+    model_for(truth, "the working")
     if not truth.is_exact:
         raise NoExactAnswer(f"Only an exact truth has a working, and this one was found by {truth.method}.")
     solution = solution_of(truth)
