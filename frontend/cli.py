@@ -110,7 +110,7 @@ def check(
     from answerkey import scripts
     from answerkey.inference.checking import given_label
     from answerkey.inference.grade.frames import fits_in
-    from answerkey.inference.grade.layout import Terms
+    from answerkey.inference.grade.scope import Terms
 
     if reference and no_reference:
         raise BadInput("Give --reference or --no-reference, not both.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from answerkey.inference.common.progress import Say
 from answerkey.inference.errors import BadInput
-from answerkey.inference.grade.layout import Terms, Tolerance
+from answerkey.inference.grade.scope import Terms, Tolerance
 from answerkey.inference.grade.verdict import Grade, grade_on
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior

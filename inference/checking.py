@@ -16,10 +16,11 @@ from answerkey.inference.fit.ahead import HeadStart
 from answerkey.inference.fit.options import Sampling, require_seed
 from answerkey.inference.fit.registry import DEFAULT_METHODS
 from answerkey.inference.fit.standardise import non_centred as non_centred_copy
-from answerkey.inference.fitting import Methods, fit_by, labelled
+from answerkey.inference.fitting import AnyMethod, Methods, fit_by, labelled
 from answerkey.inference.grade.diagnostics import origin_of
 from answerkey.inference.grade.draws import read
-from answerkey.inference.grade.layout import Layout, Named, Terms, Tolerance
+from answerkey.inference.grade.layout import Layout, Named
+from answerkey.inference.grade.scope import Terms, Tolerance
 from answerkey.inference.grade.verdict import Grade, grade_on, ungraded
 from answerkey.inference.graph.model import on_all_data, read_model
 from answerkey.inference.posterior.answer import Posterior
@@ -255,14 +256,22 @@ def check(
                 add(label, tree)
     every = {label: every[label] for label in (*chosen, *given) if label in every}  # in the order asked for
     skipped = {label: skipped[label] for label in (*chosen, *offered) if label in skipped}
-    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in every.items()}
-    refused = [way for label in skipped if isinstance(way := chosen.get(label), str)]
-    grades = {}
-    for label, (_, grade) in fared.items():  # given fits may be different people's, so none speaks of another
-        seen = {other: x for other, x in fared.items() if label in chosen or other in (label, *chosen)}
-        grades[label] = grade.beside(seen, refused)
+    grades = _beside_each_other(every, grades, chosen)
     exact = truth if truth and truth.is_exact else None
     return Comparison(name, plain, seed, exact, refusal, every, grades, list(chosen), skipped, truth, no_reference)
+
+
+def _beside_each_other(
+    fits: Mapping[str, xr.DataTree], grades: Mapping[str, Grade], chosen: Mapping[str, AnyMethod]
+) -> dict[str, Grade]:
+    """Each remedy learns from the other fits. Given ones may be different people's, so none speaks of another."""
+    fared = {label: (origin_of(tree).recipe, grades[label]) for label, tree in fits.items()}
+    refused = [method for label, method in chosen.items() if label not in fits and isinstance(method, str)]
+    result = {}
+    for label in fits:
+        seen = {other: x for other, x in fared.items() if label in chosen or other in (label, *chosen)}
+        result[label] = grades[label].beside(seen, refused)
+    return result
 
 
 def read_given(

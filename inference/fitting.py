@@ -66,11 +66,9 @@ def fit_by(model: Any, method: AnyMethod, seed: int, sampling: Sampling) -> xr.D
     """Each method takes the settings that concern it, and a function none. Raises CannotFit."""
     if isinstance(method, str):
         return fit_with(model, method, seed, sampling)
-    require_seed(seed)
-    own, start = on_all_data(model), time.perf_counter()
-    model = own if model is None else model
-    with shown(doing=f"fitting by {label_of(method)}"):
-        draws = call_function(method, model, seed)
+    own = on_all_data(model)
+    start = time.perf_counter()
+    draws = call_function(method, own if model is None else model, seed)
     seconds = time.perf_counter() - start
     with quiet(), numerics():
         tree = with_stages(as_tree(draws, Layout.of_model(own)).copy())
@@ -167,6 +165,7 @@ def fit(
         if group[0] not in takes and sampling.given.keys() & set(group):
             others = listing(name for name, x in METHODS.items() if group[0] in x.takes)
             raise BadInput(f"{listing(group)} are for {others}; {method} has {lack}.")
+    require_seed(seed)
     with shown(progress) as say:
         say(f"fitting by {label_of(method)}")
         return fit_by(model, method, seed, sampling)

@@ -15,13 +15,14 @@ from answerkey.inference.common.thresholds import EXACT_ERROR
 from answerkey.inference.errors import BadInput, NoExactAnswer
 from answerkey.inference.grade.layout import Named
 from answerkey.inference.grade.verdict import Grade
+from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.query.estimates import FIGURES, QUANTILES
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
 
-LEVELS = {"lower": 0.025, "median": 0.5, "upper": 0.975}
-COLUMNS = ["mean", "sd", *LEVELS]
+_LEVELS = levels_of(0.95)
 _MOST_SOLVED = 200  # free scalars of an exact truth whose quantiles are solved for, the smallest variables' first
 _DRAWS = 2000, 24_000  # the range of the count of draws for the others
 _ERROR = 0.015  # posterior sds: that of a derived quantity's draws, which would otherwise take longer than the fits
@@ -31,8 +32,8 @@ _ROUNDING = 1e-12  # of a distribution's width
 
 def _quantiles(draws: Array, index: Sequence[str]) -> pd.DataFrame:
     with numerics():
-        found = np.quantile(draws, list(LEVELS.values()), axis=0, method="inverted_cdf")
-    return pd.DataFrame(found.T, index, list(LEVELS))
+        found = np.quantile(draws, _LEVELS, axis=0, method="inverted_cdf")
+    return pd.DataFrame(found.T, index, list(FIGURES[QUANTILES]))
 
 
 def of_fit(grade: Grade) -> pd.DataFrame:
@@ -70,15 +71,15 @@ def _free(truth: Posterior) -> pd.DataFrame:
     """Each quantile of an exact truth is the root of a sum over its nodes, so for a large model most are from draws."""
     solution = solution_of(truth)
     solved = np.concatenate(sorted(solution.positions.values(), key=len))[: _MOST_SOLVED if truth.is_exact else None]
-    quantiles = np.empty((solution.size, len(LEVELS)))
+    quantiles = np.empty((solution.size, len(_LEVELS)))
     try:
-        quantiles[solved] = solution.evaluate("quantile", np.array(list(LEVELS.values()))[:, None], solved).T
+        quantiles[solved] = solution.evaluate("quantile", _LEVELS[:, None], solved).T
     except NoExactAnswer:  # a marginal distribution, which is only derived now, was beyond reach
         solved = solved[:0]
     if (rest := ~np.isin(np.arange(solution.size), solved)).any():
         count = how_many(solution.size, *_DRAWS)
         quantiles[rest] = _quantiles(solution.flat_draws(count, np.random.default_rng(1)), solution.labels)[rest]
-    columns = dict(zip(COLUMNS, [solution.mean, solution.sd, *quantiles.T]))
+    columns = dict(zip(FIGURES, [solution.mean, solution.sd, *quantiles.T]))
     return pd.DataFrame(columns | {"from_draws": rest | (solution.analytic is None)}, solution.labels)
 
 
@@ -92,7 +93,7 @@ def _summary(truth: Posterior, named: Named, also: Sequence[str]) -> pd.DataFram
             estimands = resolve(derived, names)
             deadline = time.monotonic() + _SECONDS if also else -math.inf
             found = summarise(solution, estimands, deadline=deadline, error=_ERROR)
-            table = pd.DataFrame(found.values.T, found.labels, COLUMNS)
+            table = pd.DataFrame(found.values.T, found.labels, list(FIGURES))
             rough = found.error > EXACT_ERROR * (table["upper"] - table["lower"])  # then it is that of draws
             parts.append(table.assign(from_draws=rough | (not truth.is_exact)))
             labels |= {name: x.labels for name, x in zip(derived, estimands)}

@@ -22,14 +22,13 @@ from answerkey.inference.common.notebook import Shown
 from answerkey.inference.common.progress import News, Say, shown
 from answerkey.inference.common.thresholds import MEMORY
 from answerkey.inference.errors import BadInput, CannotFit, NoExactAnswer, listing
-from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling, require_seed
-from answerkey.inference.fit.recipe import Recipe
-from answerkey.inference.fit.registry import METHODS
+from answerkey.inference.fit.options import CHAINS, Sampling, require_seed
+from answerkey.inference.fit.registry import METHODS, Recipe
 from answerkey.inference.fit.samplers import recorded, without_commas
 from answerkey.inference.fitting import AnyMethod, Methods, fit_by, labelled
 from answerkey.inference.grade.findings import graded_figures
-from answerkey.inference.grade.layout import Terms, Tolerance
 from answerkey.inference.grade.result import Grade
+from answerkey.inference.grade.scope import Terms, Tolerance
 from answerkey.inference.grade.verdict import grade_on
 from answerkey.inference.graph.model import on_all_data
 from answerkey.inference.posterior.answer import Posterior
@@ -298,9 +297,8 @@ def _summary(best: _Try | None, terms: Terms, hurried: bool) -> str:
 
 def _code_for(recipe: Recipe, seed: int, model: Any, as_given: bool) -> str:
     """Plain PyMC, unless the method, or a model that answerkey had to adapt, needs `ak.fit`."""
-    count = (recipe.sampling.chains or CHAINS) * (recipe.sampling.draws or DRAWS)
     call = recipe.pymc_call(seed)
-    if call and as_given and without_commas(model) is model and recorded(model, count) is None:
+    if call and as_given and without_commas(model) is model and recorded(model, recipe.sampling.count) is None:
         return f"import pymc as pm\n\nwith model:\n    fit = {call}\n"
     return f"import answerkey as ak\n\nfit = {recipe.own_call(seed)}\n"
 

@@ -20,6 +20,7 @@ from answerkey.inference.grade.verdict import Grade
 from answerkey.inference.posterior.answer import Posterior, model_of, solution_of
 from answerkey.inference.posterior.labels import coordinates_of, with_labels
 from answerkey.inference.query.answer import Answer
+from answerkey.inference.query.estimates import FIGURES
 from answerkey.reports import checks, panels, prose, words
 from answerkey.reports.figures import Figure
 from answerkey.reports.folder import Files, as_csv
@@ -142,7 +143,7 @@ class ComparisonReport(Report[Comparison]):
         parts += [intervals.of_fit(x).assign(source=name, verdict=x.verdict) for name, x in self.result.grades.items()]
         table = pd.concat(parts or [pd.DataFrame()]).rename_axis("quantity").reset_index()
         table["label"] = [coordinates_of(label, self.axes) for label in table["quantity"]]
-        return table.reindex(columns=["source", "quantity", "label", *intervals.COLUMNS, "verdict"])
+        return table.reindex(columns=["source", "quantity", "label", *FIGURES, "verdict"])
 
     def _read(self) -> tuple[list[Figure], list[str]]:
         """With no fits, what people read is drawn: a forest of each variable with many scalars, and those left over."""

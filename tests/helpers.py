@@ -15,6 +15,10 @@ CLOSED = 1e-9
 QUADRATURE = 2e-6
 
 
+def kinds(grade):
+    return {finding.kind for finding in grade.findings}
+
+
 def flat(dataset, *names):
     return np.concatenate([np.ravel(dataset[name]) for name in names or dataset.data_vars])
 

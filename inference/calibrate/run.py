@@ -8,6 +8,7 @@ get ArviZ's test of uniformity, with a Bonferroni correction for the number of q
 
 import hashlib
 import inspect
+import numbers
 import os
 import time
 from collections.abc import Callable
@@ -31,7 +32,7 @@ from answerkey.inference.fit.options import require_seed
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.graph.model import on_all_data
 
-MOST = 100_000  # replicates
+_MOST = 100_000  # replicates
 
 
 @dataclass(frozen=True)
@@ -173,11 +174,10 @@ def calibrate(
     if not callable(method):
         require_method(method)
     require_seed(seed)
-    if not 1 <= replicates <= MOST or (workers is not None and workers < 1):
-        raise BadInput(
-            f"Calibration takes 1 to {MOST:,} replicates and at least one worker; "
-            f"got {replicates} and {workers or 'all cores'}."
-        )
+    if not (isinstance(replicates, numbers.Integral) and 1 <= replicates <= _MOST):
+        raise BadInput(f"Calibration takes 1 to {_MOST:,} replicates; got {replicates!r}.")
+    if not (workers is None or (isinstance(workers, numbers.Integral) and workers >= 1)):
+        raise BadInput(f"workers must be a whole number, at least 1; got {workers!r}.")
     store = Store(None if folder is None else Path(folder) / "replicates")
     with quiet():
         model = on_all_data(model)

@@ -20,7 +20,7 @@ from answerkey.inference.fit.methods import fit_with
 from answerkey.inference.fit.options import Sampling
 from answerkey.inference.fit.registry import METHODS
 
-_PATIENCE = 3.0  # seconds, about what a worker takes to start: a truth that comes sooner leaves it nothing to gain
+PATIENCE = 3.0  # seconds, about what a worker takes to start: a truth that comes sooner leaves it nothing to gain
 _FLAGS = ("floatX", "mode", "linker", "optimizer", "cxx")  # of PyTensor's, which a user may have set in this process
 
 
@@ -51,7 +51,7 @@ class HeadStart:
             if job.payload:
                 self._results = {name: partial(job.result, job.start(name)) for name in names}
 
-        timer = threading.Timer(_PATIENCE, start)
+        timer = threading.Timer(PATIENCE, start)
         timer.start()
         try:
             yield

@@ -21,7 +21,7 @@ from scipy.stats import qmc
 from answerkey.inference.common.arrays import LOG_2PI, Array
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import CannotFit
-from answerkey.inference.fit.options import CHAINS, DRAWS, Sampling
+from answerkey.inference.fit.options import CHAINS, Sampling
 from answerkey.inference.fit.target import Target
 from answerkey.inference.graph.tree import build_tree
 from answerkey.inference.montecarlo.replicates import standard_error
@@ -144,16 +144,15 @@ def as_tree(
     **attrs: Any,
 ) -> xr.DataTree:
     """Draws from the approximation, with its ELBO, and its parameters in a group named `approximation`."""
-    chains = sampling.chains or CHAINS
-    rng, count = np.random.default_rng([seed, 2]), chains * (sampling.draws or DRAWS)
-    noise = rng.standard_normal((count, target.dims))
-    states, log_q = factors.pick(rng.random((count, len(factors.states))))
+    rng = np.random.default_rng([seed, 2])
+    noise = rng.standard_normal((sampling.count, target.dims))
+    states, log_q = factors.pick(rng.random((sampling.count, len(factors.states))))
     log_q -= gaussian.log_det + (np.square(noise).sum(axis=1) + target.dims * LOG_2PI) / 2
     elbo, elbo_se = fresh_elbo(target, gaussian, factors, seed)
     attrs |= {"independent": 1, "elbo": elbo, "elbo_se": elbo_se}
     points = gaussian.points(noise)
     leaves, stats = target.natural(points, states), {"lp": target.logp(points, states), "log_q": log_q}
-    tree = build_tree(Axes.of(target.symbolic.model), target.graph, leaves, chains, attrs, stats)
+    tree = build_tree(Axes.of(target.symbolic.model), target.graph, leaves, sampling.chains or CHAINS, attrs, stats)
     fitted = xr.Dataset()
     if target.dims:
         fitted.coords["parameter"] = target.labels

@@ -23,7 +23,7 @@ from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers, patch_
 from answerkey.inference.common.thresholds import FIT_ESS
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.errors import CannotFit, Unreadable
-from answerkey.inference.fit.options import CHAINS, DRAWS, TARGET_ACCEPT, Fitter, Sampling
+from answerkey.inference.fit.options import CHAINS, DRAWS, TARGET_ACCEPT, TUNE, Sampling
 from answerkey.inference.fit.samplers import (
     MOST_STALLED,
     STALLED,
@@ -43,18 +43,13 @@ from answerkey.inference.graph.model import read_model
 
 type Sampler = Callable[[int, float], xr.DataTree]  # from a seed and a target acceptance
 
-TUNE = 1000
-DISCRETE_DRAWS = 2500  # a Metropolis step adds less to the ESS than a NUTS step does, and costs less
+_DISCRETE_DRAWS = 2500  # a Metropolis step adds less to the ESS than a NUTS step does, and costs less
 _TARGETS = (0.9, 0.99)  # the long run's first two; at its last, 0.999, a fit can take a hundred times as long
 _SAME_DENSITY = 1e-6  # relative; PyTensor works out some constants in single precision
 
 
-def prepare(model: Any, sampling: Sampling) -> Fitter:
-    return _Tuned(model, sampling)
-
-
-class _Tuned:
-    """Each form of the model is compiled once, when it is first needed."""
+class Tuned:
+    """The method's `Fitter`. Each form of the model is compiled once, when it is first needed."""
 
     def __init__(self, model: Any, sampling: Sampling) -> None:
         self._model, self._asked = model, sampling
@@ -140,7 +135,7 @@ def _require_same_density(copy: Any, tree: xr.DataTree) -> None:
 
 
 def _compiled(model: Any, sampling: Sampling, first_target: float) -> Sampler:
-    draws = DISCRETE_DRAWS if model.discrete_value_vars else DRAWS
+    draws = _DISCRETE_DRAWS if model.discrete_value_vars else DRAWS
     settings = {"draws": draws, "tune": TUNE, "chains": CHAINS} | sampling.only(["draws", "tune", "chains"]).given
     names = recorded(model, settings["draws"] * settings["chains"])
     if model.discrete_value_vars:

@@ -14,10 +14,9 @@ import xarray as xr
 from packaging.requirements import Requirement
 
 from answerkey.inference.common.arrays import numerics
-from answerkey.inference.common.progress import shown
 from answerkey.inference.common.trees import pooled, quiet
 from answerkey.inference.errors import CannotFit, Unreadable, listing
-from answerkey.inference.fit.options import Fitter, Sampling, require_seed
+from answerkey.inference.fit.options import Fitter, Sampling
 from answerkey.inference.fit.registry import METHODS, Method, require_method
 from answerkey.inference.fit.standardise import non_centred
 from answerkey.inference.graph.failures import excuse
@@ -84,10 +83,8 @@ def _run(model: Any, method: Method, run: Fitter, seed: int) -> xr.DataTree:
 
 
 def fit_with(model: Any, method: str, seed: int, sampling: Sampling) -> xr.DataTree:
-    require_seed(seed)
     start = time.perf_counter()
-    with shown(doing=f"fitting by {method}"):
-        tree: xr.DataTree = prepare(model, method, sampling)(seed)
+    tree: xr.DataTree = prepare(model, method, sampling)(seed)
     remedy = json.loads(tree["posterior"].attrs.pop("answerkey_remedy", "{}"))
     asked = json.dumps(sampling.only(METHODS[method].takes).given | remedy)
     tree["posterior"].attrs.update(method=method, answerkey_settings=asked, seconds=time.perf_counter() - start)

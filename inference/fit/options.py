@@ -10,7 +10,7 @@ from answerkey.inference.errors import BadInput, listing
 
 type Fitter = Callable[[int], Any]  # from a seed to a DataTree of draws
 
-CHAINS, DRAWS, TARGET_ACCEPT = 4, 1000, 0.8  # the last is PyMC's and nutpie's default too
+CHAINS, DRAWS, TUNE, TARGET_ACCEPT = 4, 1000, 1000, 0.8  # the last is PyMC's and nutpie's default too
 MOST_DRAWS = 10_000_000  # over all chains, tuning included
 STEPS = 10_000  # pm.fit's default
 
@@ -39,6 +39,11 @@ class Sampling:
                 raise BadInput(f"{name} must be a whole number, at least 1; got {value}.")
         if (self.chains or CHAINS) * ((self.draws or DRAWS) + (self.tune or 0)) > MOST_DRAWS:
             raise BadInput(f"A fit takes up to {MOST_DRAWS:,} draws over all its chains, tuning included.")
+
+    @property
+    def count(self) -> int:
+        """Of the draws in all chains, at the usual defaults."""
+        return (self.chains or CHAINS) * (self.draws or DRAWS)
 
     @property
     def given(self) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from answerkey.inference.fit.options import CHAINS, DRAWS, TARGET_ACCEPT, Fitter, Sampling
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.fit.options import CHAINS, TARGET_ACCEPT, Fitter, Sampling
 from answerkey.inference.fit.samplers import hidden, library, recorded, sample_pymc, with_commas, without_commas
 
 
@@ -20,7 +21,7 @@ def nuts(model: Any, sampling: Sampling, nuts_sampler: str | None = None) -> Fit
     options = sampling.only(["draws", "tune", "chains", "target_accept"]).given | {"nuts_sampler": nuts_sampler}
     if not model.continuous_value_vars:  # there is no NUTS step to take it
         options.pop("target_accept", None)
-    names = recorded(model, (sampling.chains or CHAINS) * (sampling.draws or DRAWS))
+    names = recorded(model, sampling.count)
 
     def run(seed: int) -> xr.DataTree:
         with library():
@@ -60,13 +61,15 @@ def with_stages(tree: xr.DataTree) -> xr.DataTree:
     """The tree itself. Chains take different numbers of stages, which PyMC keeps as lists that no file could hold."""
     stats = tree["sample_stats"].to_dataset() if "sample_stats" in tree else xr.Dataset()
     if "log_marginal_likelihood" in stats:
-        by_stage = {name: (("chain", "stage"), _padded(x)) for name, x in stats.items() if x.dtype == object}
+        by_stage = {name: (("chain", "stage"), padded(x)) for name, x in stats.items() if x.dtype == object}
         tree["sample_stats"] = xr.DataTree(stats.drop_vars(by_stage).assign(by_stage))
     return tree
 
 
-def _padded(stages: xr.DataArray) -> Any:
-    return pd.DataFrame([np.hstack([*np.ravel(row)]) for row in stages.transpose("chain", ...).values]).to_numpy(float)
+def padded(stages: xr.DataArray) -> Array:
+    """As (chain, stage), with NaN after a chain's last."""
+    by_chain = stages.transpose("chain", ...).values if "chain" in stages.dims else [stages.values]
+    return np.asarray(pd.DataFrame([np.hstack([np.empty(0), *np.ravel(row)]) for row in by_chain]), float)
 
 
 def pathfinder(model: Any, sampling: Sampling) -> Fitter:
@@ -76,8 +79,7 @@ def pathfinder(model: Any, sampling: Sampling) -> Fitter:
     """
     from pymc_extras.inference import fit_pathfinder
 
-    chains, draws = sampling.chains or CHAINS, sampling.draws or DRAWS
-    count = chains * draws
+    count, chains = sampling.count, sampling.chains or CHAINS
 
     def run(seed: int) -> xr.DataTree:
         with library():  # as by default, each path makes as many draws as are kept
@@ -85,11 +87,9 @@ def pathfinder(model: Any, sampling: Sampling) -> Fitter:
                 model, num_draws=count, num_draws_per_path=count, random_seed=seed, parallel=False, progressbar=False
             )
         # They come in one chain, in which those of high weight tend to be first.
-        rows = xr.DataArray(
-            np.random.default_rng(seed).permutation(count).reshape(chains, draws), dims=("chain", "draw")
-        )
+        rows = xr.DataArray(np.random.default_rng(seed).permutation(count).reshape(chains, -1), dims=("chain", "draw"))
         flat = tree["posterior"].to_dataset().isel(chain=0, drop=True).drop_vars("draw").rename_dims(draw="row")
-        posterior = flat.isel(row=rows).assign_coords(chain=range(chains), draw=range(draws))
+        posterior = flat.isel(row=rows).assign_coords(chain=range(chains), draw=range(count // chains))
         tree["posterior"] = xr.DataTree(posterior.assign_attrs(independent=1))
         return tree
 

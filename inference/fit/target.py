@@ -10,7 +10,7 @@ import numpy as np
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.traversal import ancestors
 
-from answerkey.inference.common.arrays import Array, labels
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.fit.options import Fitter, Sampling
 from answerkey.inference.fit.samplers import library
 from answerkey.inference.graph.density import Density
@@ -43,16 +43,14 @@ class Target:
     """Points are (count, dims) in PyMC's unconstrained space; states are (count, number of discrete scalars)."""
 
     def __init__(self, symbolic: Symbolic) -> None:
-        self.symbolic, start = symbolic, symbolic.start
+        self.symbolic = symbolic
         self.graph = read_model(symbolic.model, unconstrained=False)
-        groups = symbolic.continuous, symbolic.discrete
-        self._density, self._known = Density.of_values([*groups[0], *groups[1]], start, symbolic.logp)
+        variables = [*symbolic.continuous, *symbolic.discrete]
+        self._density, self._known = Density.of_values(variables, symbolic.start, symbolic.logp)
         self.dims, self.cost = int(self._density.continuous.sum()), self._density.cost
         self.start, state = np.split(self._first_point(), [self.dims])
         self.start_state, self.state_names = state.astype(int), self._density.owners[self.dims :].tolist()
-        self.labels, self.state_labels = (
-            [label for x in group for label in labels(x.name, start[x.name].shape)] for group in groups
-        )
+        self.labels, self.state_labels = self._density.labels[: self.dims], self._density.labels[self.dims :]
 
     def _first_point(self) -> Array:
         """PyMC's initial point. If the density is zero there, as by underflow, the best of some prior draws."""

@@ -6,7 +6,7 @@ proves nothing by itself, so `agrees` also states the size of error that the tes
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,9 @@ from answerkey.inference.common.thresholds import FIT_ESS, FIT_RHAT, WILD_MEAN, 
 from answerkey.inference.grade.diagnostics import LEAST_DRAWS, Sample
 from answerkey.inference.grade.expected import CUTS, DRAWS, VAST, Expected
 from answerkey.inference.grade.findings import Finding, found
+from answerkey.inference.grade.layout import Quantity
 from answerkey.inference.grade.result import Grade
-from answerkey.inference.grade.significance import Densities, Rejection, rejections, sd_is_tested
+from answerkey.inference.grade.significance import Densities, Rejection, iqr, rejections, sd_is_tested
 
 _UNSEEN = 6.0  # standard errors, at which an error is usually caught: 0.3 sd at an ESS of 400
 _SHOULD_HAVE_MOVED = 7  # draws expected in other bins: constant draws then have a chance of about exp(−7)
@@ -39,7 +40,7 @@ class Assessment:
     truth_ess: float  # the effective sample size of a sampled truth; infinite for an exact one
     exact: bool
     densities: Densities | None = None
-    known: Sequence[Finding] = field(default=())  # by other means: errors, and checks that could not be made
+    known: Sequence[Finding] = ()  # by other means: errors, and checks that could not be made
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -47,7 +48,7 @@ class Assessment:
 
     def _table(self) -> pd.DataFrame:
         truth, table = self.truth, self.sample.table.set_axis(list(self.truth.labels))
-        unit = np.where(np.isfinite(truth.sd) & (truth.sd > 0), truth.sd, np.nan)
+        unit = np.where(truth.has_sd, truth.sd, np.nan)
         table.insert(0, "exact_mean", truth.mean)
         table.insert(1, "exact_sd", truth.sd)
         table.insert(4, "mean_error", (table["mean"] - truth.mean) / unit)
@@ -70,6 +71,10 @@ class Assessment:
         known = [x for x in self.known if x.role == "error"]
         described = sorted(_describe(self.rejections, self.truth, self.sample.values), key=lambda x: -x.fields["size"])
         return [*known, *_copies(self.truth, self.sample), *described]
+
+    def faults(self, quantity: Quantity) -> bool:
+        """Whether any of its scalars differs."""
+        return bool(self.table["differs"][quantity.labels].any())
 
     @cached_property
     def _sizes(self) -> Array:
@@ -213,7 +218,7 @@ def _describe(missed: Sequence[Rejection], truth: Expected, draws: Array) -> Ite
                 fields = {"ratio": np.sqrt(np.divide(rejection.found, rejection.expected))}
             case "share":
                 fields = {"share": rejection.found, "true": rejection.expected, "edge": rejection.edge}
-                fields["unit"] = np.ptp(np.quantile(truth.draws[:, i], [0.25, 0.75]))
+                fields["unit"] = float(iqr(truth.draws[:, i]))
             case "correlation":
                 fields["other"] = truth.labels[rejection.scalars[1]]
         more, size = len({x.scalars for x in group}) - 1, _distance(rejection)
@@ -223,12 +228,7 @@ def _describe(missed: Sequence[Rejection], truth: Expected, draws: Array) -> Ite
 def _distance(rejection: Rejection) -> float:
     """Roughly how many sds an error moves the ends of an interval by. The indirect signs of one count for less."""
     found, true = rejection.found, rejection.expected
-    match rejection.kind:
-        case "mean" | "location":
-            return abs(found - true)
-        case "sd" | "spread":
-            ratio = np.divide(found, true) ** (1 if rejection.kind == "sd" else 0.5)
-            return float(2 * abs(ratio - 1))
-        case "share" | "correlation":
-            return abs(found - true)
-    return 0.0
+    if rejection.kind in ("sd", "spread"):
+        ratio = np.divide(found, true) ** (1 if rejection.kind == "sd" else 0.5)
+        return float(2 * abs(ratio - 1))
+    return 0.0 if rejection.kind == "density" else abs(found - true)

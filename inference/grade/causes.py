@@ -14,11 +14,11 @@ import numpy as np
 from answerkey.inference.common.thresholds import DRAWS_ROUNDING
 from answerkey.inference.errors import listing
 from answerkey.inference.fit.approximation import LARGEST_FULL
-from answerkey.inference.fit.options import MOST_DRAWS, STEPS, TARGET_ACCEPT, settings_of
+from answerkey.inference.fit.options import DRAWS, MOST_DRAWS, STEPS, TARGET_ACCEPT, TUNE
 from answerkey.inference.fit.samplers import LOW_RANK
 from answerkey.inference.grade import deterministics
 from answerkey.inference.grade.assessment import Assessment
-from answerkey.inference.grade.diagnostics import Origin, group_of
+from answerkey.inference.grade.diagnostics import group_of
 from answerkey.inference.grade.draws import Draws
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.geometry import Funnel, Geometry, stuck_chains
@@ -43,7 +43,6 @@ _TOWARD_NECK = 2 / 3  # of the draws, ranked from a funnel's mouth
 _TARGETS = 0.95, 0.99, 0.999  # of acceptance, to try in turn
 _OVERSHOOT = 0.03  # by which the mean acceptance usually lies above its target
 _LONGER = 4  # times the draws or the tuning, where nothing says how many
-_TUNE = 1000  # steps, where the draws do not say
 _SPARE_STEPS = 5  # times the fewest steps that could do, since ADVI slows down as it nears the optimum
 _MOST_STEPS = 1_000_000  # beyond which an optimiser that converges is far quicker
 
@@ -57,42 +56,38 @@ class Case:
     assessment: Assessment
     quantities: Sequence[Quantity]
     draws: Draws
-    origin: Origin
     geometry: Geometry
     figures: Mapping[str, float]
     swap: Relabelled | None
 
     def explain(self) -> list[Finding]:
-        causes, remedy = self._of_any() or (self._of_approximation() if self.origin.approximate else self._of_sampler())
-        if self.origin.converged is False:
+        origin = self.draws.origin
+        causes, remedy = self._of_any() or (self._of_approximation() if origin.approximate else self._of_sampler())
+        if origin.converged is False:
             split = {x: self.figures.get(x) for x in ("kl_optimiser", "kl_family")}
             causes.insert(0, found("optimiser", **split, enough=self.figures.get("kl_family", 0) < _GOOD_FAMILY))
-        library = "stan" if self.origin.stan else None if from_bambi.is_converted(self.geometry.model) else "pymc"
+        library = "stan" if origin.stan else None if from_bambi.is_converted(self.geometry.model) else "pymc"
         remedy = remedy if remedy.method or remedy.changes or remedy.advice else Remedy(advice="truth")
-        return [*causes, found("remedy", remedy=replace(remedy, before=self.origin.recipe, library=library))]
+        return [*causes, found("remedy", remedy=replace(remedy, before=origin.recipe, library=library))]
 
     @cached_property
     def _kinds(self) -> set[str]:
         return {x.kind for x in self.assessment.errors or self.assessment.doubts}
 
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        return settings_of(self.draws.tree)
-
     @property
     def _method(self) -> str | None:
-        return self.origin.recipe.method if self.origin.recipe else None
+        return self.draws.origin.recipe.method if self.draws.origin.recipe else None
 
     def _of_any(self) -> Explanation | None:
         """The causes that do not depend on the kind of method, the most specific first."""
         assessment, kinds, key = self.assessment, self._kinds, self.geometry.key
         if plain := next((x.kind for x in assessment.errors if x.kind in _PLAIN), None):
-            ours = self.origin.recipe and self.origin.approximate  # a Gaussian can reach over a hard edge
+            ours = self._method and self.draws.origin.approximate  # a Gaussian can reach over a hard edge
             return [], self._sampler() if ours else Remedy(advice=_PLAIN[plain])
         if kinds == {"evidence"}:
             return [], Remedy(changes=self._draws(_LONGER), advice=None if self._method else "evidence")
         if kinds == {"short"}:
-            return [], Remedy(changes={"draws": 1000}, advice=None if self._method else "layout")
+            return [], Remedy(changes={"draws": DRAWS}, advice=None if self._method else "layout")
         if kinds & {"rough", "pooled", "truth too rough"} and not kinds & _MIXING:
             if key.solution.ess == np.inf and "pooled" not in kinds:
                 return [], Remedy(advice="tolerance")
@@ -115,14 +110,15 @@ class Case:
             return [], Remedy(changes=self._draws(assessment.shortfall))
         if mode := geometry.missed_mode(self.draws):
             return [mode], self._across_modes()
-        causes = []
-        if self.origin.converged is not False or figures.get("kl_family", 0) > figures.get("kl_optimiser", 0):
+        causes, unconverged = [], self.draws.origin.converged is False
+        if not unconverged or figures.get("kl_family", 0) > figures.get("kl_optimiser", 0):
             causes = self._of_family()
-        if self.origin.converged is False and figures.get("kl_family", np.inf) < _GOOD_FAMILY:
-            steps = self._settings.get("steps", STEPS) + _SPARE_STEPS * self.draws.attrs.get("steps_left", np.inf)
+        if unconverged and figures.get("kl_family", np.inf) < _GOOD_FAMILY:
+            taken = self.draws.settings.get("steps", STEPS)
+            steps = taken + _SPARE_STEPS * self.draws.attrs.get("steps_left", np.inf)
             if steps > _MOST_STEPS:
                 return causes, Remedy("meanfield")
-            return causes, Remedy(changes={"steps": round_up(max(steps, 2 * self._settings["steps"]))})
+            return causes, Remedy(changes={"steps": round_up(max(steps, 2 * taken))})
         if geometry.gaussian and self._method != "fullrank" and geometry.key.solution.size <= LARGEST_FULL:
             return causes, Remedy("fullrank")
         return causes, self._sampler()
@@ -132,9 +128,9 @@ class Case:
         geometry, errors, table = self.geometry, self.assessment.errors, self.assessment.table
         paired = [x.fields["name"] for x in errors if x.kind == "correlation"]
         too_wide = table["sd_ratio"].get(errors[0].fields.get("name"), 0) > 1 and errors[0].kind != "correlation"
-        wrong = [x.name for x in self.quantities if x.free and table["differs"][x.labels].any()]
+        wrong = [x.name for x in self.quantities if x.free and self.assessment.faults(x)]
         wrong = wrong or list(geometry.key.free)  # an error in a function of the variables may come from any
-        lost = None if too_wide else geometry.independence(self.draws.pooled, wrong, paired)
+        lost = None if too_wide else geometry.independence(self.draws, wrong, paired)
         in_funnel = geometry.funnel and {geometry.funnel.name, geometry.funnel.child} & {*wrong}
         funnel = self._funnel() if in_funnel else None
         if funnel and lost and lost.fields["name"] == funnel.fields["name"]:
@@ -147,14 +143,14 @@ class Case:
         funnel = self.geometry.funnel
         if funnel is None or funnel.name not in self.draws.free:
             return None
-        neck = funnel.fields(self.draws.pooled)
+        neck = funnel.fields(self.draws)
         return found("funnel", **neck) if troubled or neck["share"] < _NECK_MISSED * neck["true"] else None
 
     def _diverges_in(self, funnel: Funnel) -> bool:
         """Whether the divergent draws lie toward its neck."""
         if not self.figures.get("divergences") or funnel.name not in self.draws.free:
             return False
-        depths, flags = funnel.depths(self.draws.pooled), self.draws.tree["sample_stats"]["diverging"]
+        depths, flags = funnel.depths(self.draws), self.draws.tree["sample_stats"]["diverging"]
         diverging = flags.transpose("chain", "draw", missing_dims="ignore").values.ravel() > 0
         return len(diverging) == len(depths) and np.median(depths[diverging]) > np.quantile(depths, _TOWARD_NECK)
 
@@ -217,7 +213,7 @@ class Case:
             return [found("unknown")], Remedy(changes=self._longer | self._shorter_steps())
         if self._kinds <= {"correlation", "density"}:
             return [found("joint")], Remedy(advice="iterations")
-        match self.geometry.omissions(self.draws.pooled):
+        match self.geometry.omissions(self.draws):
             case [one]:
                 return [one], Remedy(advice=one.kind, about={"names": listing(one.fields["names"])})
             case [one, other]:
@@ -248,7 +244,7 @@ class Case:
         return Remedy(advice="modes") if natural and natural.improper_priors else Remedy("smc")
 
     def _in_funnel(self) -> Remedy:
-        recipe, funnel, natural = self.origin.recipe, self.geometry.funnel, self.draws.layout.natural
+        recipe, funnel, natural = self.draws.origin.recipe, self.geometry.funnel, self.draws.layout.natural
         if self._method == "smc":
             return self._sampler()
         assert funnel is not None
@@ -265,13 +261,14 @@ class Case:
 
     def _draws(self, factor: float) -> dict[str, Any]:
         """No change if that many would be more than a fit may take."""
-        wanted = factor * self._settings["draws"]
-        fits = 2 * wanted * self._settings["chains"] < MOST_DRAWS  # with room for rounding up, and for tuning
+        wanted = factor * self.draws.settings["draws"]
+        fits = 2 * wanted * self.draws.settings["chains"] < MOST_DRAWS  # with room for rounding up, and for tuning
         return {"draws": round_up(wanted)} if fits else {}
 
     def _tuning(self) -> dict[str, Any]:
-        tune = round_up(max(_LONGER * self._settings.get("tune", _TUNE), _TUNE))
-        return {"tune": tune} if self._method != "smc" and 8 * tune * self._settings["chains"] < MOST_DRAWS else {}
+        tune = round_up(max(_LONGER * self.draws.settings.get("tune", TUNE), TUNE))
+        fits = 8 * tune * self.draws.settings["chains"] < MOST_DRAWS  # with room for the draws
+        return {"tune": tune} if fits and self._method != "smc" else {}
 
     def _shorter_steps(self) -> dict[str, Any]:
         """The next target, for draws by NUTS. One that was not recorded is told from the acceptance itself."""
@@ -279,5 +276,5 @@ class Case:
             return {}
         stats = self.draws.tree["sample_stats"].to_dataset()
         rates = [float(stats[x].mean()) - _OVERSHOOT for x in ("acceptance_rate", "mean_tree_accept") if x in stats]
-        target = self._settings.get("target_accept", max([TARGET_ACCEPT, *rates]))
+        target = self.draws.settings.get("target_accept", max([TARGET_ACCEPT, *rates]))
         return next(({"target_accept": x} for x in _TARGETS if x > target), {})

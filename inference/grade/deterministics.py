@@ -14,7 +14,7 @@ from itertools import compress
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, end_to_end
 from answerkey.inference.common.thresholds import DRAWS_ROUNDING
 from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.assessment import Assessment
@@ -73,12 +73,12 @@ def detached(quantities: Sequence[Quantity], draws: Draws) -> list[Finding]:
 
 def miscomputed(quantities: Sequence[Quantity], draws: Draws, assessment: Assessment) -> str | None:
     """The first Deterministic that has failed a test, and is not the model's function of the free variables."""
-    ends = np.cumsum([len(x.elements) for x in quantities])
-    for quantity, own in zip(quantities, np.split(np.arange(ends[-1]), ends[:-1])):
-        if quantity.free or not draws.free or not assessment.table["differs"].iloc[own].any():
+    columns = end_to_end({x.name: len(x.elements) for x in quantities})
+    for quantity in quantities:
+        if quantity.free or not draws.free or not assessment.faults(quantity):
             continue
         try:
-            gaps, recomputed = _gaps(quantity, draws, assessment.sample.values[:, :, own])
+            gaps, recomputed = _gaps(quantity, draws, assessment.sample.values[:, :, columns[quantity.name]])
         except Unreadable:
             continue
         allowed = _MISCOMPUTED * recomputed.std(axis=0) + np.spacing(np.abs(recomputed).max(axis=0))

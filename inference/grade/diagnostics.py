@@ -23,8 +23,7 @@ from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.thresholds import FIT_BFMI, FIT_ESS, REFERENCE_RHAT, UNRELIABLE_K
 from answerkey.inference.errors import BadInput
 from answerkey.inference.fit.options import Sampling, asked_of
-from answerkey.inference.fit.recipe import Recipe
-from answerkey.inference.fit.registry import METHODS
+from answerkey.inference.fit.registry import METHODS, Recipe
 from answerkey.inference.montecarlo.tails import pareto_k_of_log_ratios
 
 LEAST_DRAWS = 8  # in a chain, for ArviZ to have halves to compare

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from answerkey.inference.common.arrays import Array, Shape
 from answerkey.inference.common.netcdf import stored_labels
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import BadInput, Unreadable, listing
-from answerkey.inference.grade.diagnostics import Sample, group_of, is_independent, pool_ess
+from answerkey.inference.fit.options import settings_of
+from answerkey.inference.grade.diagnostics import Origin, Sample, group_of, is_independent, origin_of, pool_ess
 from answerkey.inference.grade.formats import as_chains, as_tree, interleaved
 from answerkey.inference.grade.layout import Layout, Named, Quantity
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.from_bambi import CENTRED, ROWS, made_draws, reported_name
 from answerkey.inference.query.quantities import Estimand, resolve
 
@@ -36,6 +39,19 @@ class Draws:
         return self.tree["posterior"].attrs
 
     @property
+    def approximate(self) -> bool:
+        """Whether they are marked so, as answerkey marks its own approximations. Unlike `origin`, this sets a test."""
+        return bool(self.attrs.get("approximate"))
+
+    @cached_property
+    def origin(self) -> Origin:
+        return origin_of(self.tree)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return settings_of(self.tree)
+
+    @property
     def size(self) -> Shape:
         """The number of chains, and of draws in each. It needs some free variable."""
         return next(iter(self.free.values())).shape[:2]
@@ -43,6 +59,12 @@ class Draws:
     @property
     def pooled(self) -> dict[str, Array]:
         return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.free.items()}
+
+    @cached_property
+    def flat(self) -> Array | None:
+        """As (draw, scalar), in a truth's order; None unless they hold every free variable."""
+        whole = self.free.keys() == self.layout.shapes.keys()
+        return side_by_side(self.pooled[name] for name in self.layout.shapes) if whole else None
 
     @property
     def lacking(self) -> list[str]:
@@ -96,8 +118,7 @@ class Draws:
 
     def sample(self, values: Array, paired: Array) -> Sample:
         """These scalars, which were worked out from the draws, and so are as independent as they."""
-        approximate = bool(self.attrs.get("approximate"))
-        return Sample(values, paired, is_independent(self.tree), approximate, pool_ess(self.tree))
+        return Sample(values, paired, is_independent(self.tree), self.approximate, pool_ess(self.tree))
 
 
 def read(given: Any, layout: Layout, var_names: Named | None = None) -> Draws:

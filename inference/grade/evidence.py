@@ -14,6 +14,7 @@ from scipy import special, stats
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.thresholds import EVIDENCE_LEVEL
+from answerkey.inference.fit.plain import padded
 from answerkey.inference.grade.diagnostics import group_of
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.posterior.answer import Posterior
@@ -28,9 +29,7 @@ def estimates(tree: xr.DataTree) -> Array:
     """Each chain's log evidence. pm.sample_smc leaves a row of stages for each, of any length, the estimate last."""
     if (stages := group_of(tree, "sample_stats").get("log_marginal_likelihood")) is None:
         return np.empty(0)
-    by_chain = stages.transpose("chain", ...).values if "chain" in stages.dims else [stages.values]
-    rows = [np.hstack([np.empty(0), *np.ravel(row)]).astype(float) for row in by_chain]
-    return np.array([row[~np.isnan(row)][-1] for row in rows if not np.isnan(row).all()])
+    return np.array([row[~np.isnan(row)][-1] for row in padded(stages) if not np.isnan(row).all()])
 
 
 def compare(tree: xr.DataTree, truth: Posterior | None, tolerance: float) -> tuple[list[Finding], dict[str, float]]:

@@ -8,25 +8,25 @@ scores. Binning needs F only at the edges. A bin between the normal quantiles a 
 (φ(a) − φ(b)) / (Φ(b) − Φ(a)).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from answerkey.inference.common.arrays import Array
-from answerkey.inference.common.thresholds import HELD
+from answerkey.inference.common.arrays import Array, how_many
 from answerkey.inference.common.trees import pooled
 from answerkey.inference.errors import Unreadable
 from answerkey.inference.grade.layout import Layout, Quantity
 from answerkey.inference.graph.affine import coefficients
 from answerkey.inference.graph.expr import Expr
+from answerkey.inference.graph.flat import FlatLayout, side_by_side
 from answerkey.inference.posterior.answer import Posterior, solution_of
 from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.query.existence import orders_by_density
 from answerkey.inference.query.names import Names
-from answerkey.inference.query.quantities import Estimand, resolve
+from answerkey.inference.query.quantities import Estimand
 from answerkey.inference.query.summaries import summarise
 
 STEP = 0.24
@@ -110,6 +110,10 @@ class Expected:
     sd_noise: Array
     noise: Array
 
+    @property
+    def has_sd(self) -> Array:
+        return np.asarray(np.isfinite(self.sd) & (self.sd > 0))
+
     @cached_property
     def bins(self) -> Bins:
         return Bins(self.edges, self.below)
@@ -133,10 +137,19 @@ def from_draws(labels: Sequence[str], draws: Array, truth_ess: float, unit: floa
     known = discrete | fixed | (kurtosis < _NO_MOMENTS)
     edges, noise = edges_for(draws, sd), np.full(size, 1 / len(draws) + 1 / truth_ess)
     return Expected(
-        np.array(labels, object), np.where(known, mean, np.nan), np.where(known, sd, np.nan), kurtosis, discrete,
-        np.zeros(size, bool), edges, np.array([(draws <= edge).mean(axis=0) for edge in edges]), draws,
-        noise, noise * np.nan_to_num(kurtosis - 1) / 4, noise,
-    )  # fmt: skip
+        labels=np.array(labels, object),
+        mean=np.where(known, mean, np.nan),
+        sd=np.where(known, sd, np.nan),
+        kurtosis=kurtosis,
+        discrete=discrete,
+        free=np.zeros(size, bool),
+        edges=edges,
+        below=np.array([(draws <= edge).mean(axis=0) for edge in edges]),
+        draws=draws,
+        mean_noise=noise,
+        sd_noise=noise * np.nan_to_num(kurtosis - 1) / 4,
+        noise=noise,
+    )
 
 
 class PreparedTruth:
@@ -146,30 +159,21 @@ class PreparedTruth:
         self.solution = solution = solution_of(truth)
         natural, stored = solution.natural, {}
         count = _FOR_DETERMINISTICS if natural is None or natural.deterministics else DRAWS
-        self.count = count = int(np.clip(HELD / solution.size, DRAWS // 3, count))
+        count = how_many(solution.size, DRAWS // 3, count)
         if natural is None:
             tree = truth.sample(count, 1, _SEED)
             stored = {str(name): pooled(tree, str(name)).astype(float) for name in tree["posterior"].data_vars}
-            self.flat = np.hstack([stored.pop(name).reshape(count, -1) for name in solution.shapes])
+            self.flat = side_by_side(stored.pop(name) for name in solution.shapes)
         else:
             self.flat = solution.flat_draws(count, np.random.default_rng(_SEED))
-        self.free = {x: self.flat[:, solution.positions[x]].reshape(count, *s) for x, s in solution.shapes.items()}
-        self._names, shapes = Names.of(solution, truth.model), {name: x.shape[1:] for name, x in stored.items()}
-        self.layout = Layout(solution.shapes, solution.axes, natural, shapes, self._names.inputs)
+        self.free = FlatLayout(solution.shapes).unflatten(self.flat)
+        self.layout = Layout(solution.shapes, Names.of(solution, truth.model))
         self._stored = stored
         self._parts: dict[tuple[Quantity, ...], Expected] = {}
         self._summaries: dict[tuple[Quantity, ...], Summaries] = {}
 
-    def flatten(self, free: Mapping[str, Array]) -> Array | None:
-        """A fit's draws as (draw, scalar), like `flat`; None unless it has every variable."""
-        if free.keys() != self.free.keys():
-            return None
-        return np.hstack([free[name].reshape(len(free[name]), -1) for name in self.free])
-
     def _estimand(self, quantity: Quantity) -> Estimand:
-        if quantity.expression:
-            return resolve({quantity.name: quantity.formula}, self._names)[0]
-        return quantity.estimand(self._names[quantity.name])
+        return quantity.expression or quantity.estimand(self.layout.vocabulary[quantity.name])
 
     def summaries(self, quantities: Sequence[Quantity]) -> Summaries:
         """Each scalar's true mean and interval, as precisely as the truth can give them."""
@@ -194,8 +198,7 @@ class PreparedTruth:
             draws = self.layout.compute(quantity, self.free | self._stored) if stored is None else quantity.of(stored)
             if np.isnan(draws).any():
                 raise Unreadable("it is NaN on part of the posterior")
-            sds = self.solution.sd[self.solution.sd > 0]
-            unit = float(sds.min(initial=1.0))
+            unit = float(self.solution.sd.min(initial=1.0, where=self.solution.sd > 0))
             part = from_draws(quantity.labels, draws, self.solution.ess, unit)
             expr = self._estimand(quantity).expr
             exist = orders_by_density(self.solution.graph, expr, self.free) >= 2
@@ -216,16 +219,24 @@ class PreparedTruth:
     def _free(self, quantities: Sequence[Quantity]) -> Expected:
         solution = self.solution
         own = np.concatenate([solution.positions[x.name][list(x.elements)] for x in quantities])
-        mean, sd, discrete, draws = solution.mean[own], solution.sd[own], solution.discrete[own], self.flat[:, own]
+        mean, sd, draws = solution.mean[own], solution.sd[own], self.flat[:, own]
         edges = edges_for(draws, sd)
         far = np.nan_to_num(mean + np.array([[-_FAR], [_FAR]]) * sd, posinf=0, neginf=0)
         below, beyond = np.split(solution.evaluate("cdf", np.vstack([edges, far]), own), [len(edges)])
-        kurtosis = _kurtosis(((draws - mean) / sd) ** 2, beyond[0] + 1 - beyond[1], solution.ess)
-        error, noise = np.full(len(own), solution.error**2), np.full(len(own), 1 / solution.ess)
         return Expected(
-            np.array(solution.labels, object)[own], mean, sd, kurtosis, discrete, np.ones(len(own), bool),
-            edges, np.maximum.accumulate(below, axis=0), draws, error, error, noise,
-        )  # fmt: skip
+            labels=np.array(solution.labels, object)[own],
+            mean=mean,
+            sd=sd,
+            kurtosis=_kurtosis(((draws - mean) / sd) ** 2, beyond[0] + 1 - beyond[1], solution.ess),
+            discrete=solution.discrete[own],
+            free=np.ones(len(own), bool),
+            edges=edges,
+            below=np.maximum.accumulate(below, axis=0),
+            draws=draws,
+            mean_noise=np.full(len(own), solution.error**2),
+            sd_noise=np.full(len(own), solution.error**2),
+            noise=np.full(len(own), 1 / solution.ess),
+        )
 
 
 def _kurtosis(squares: Array, far_mass: Array, truth_ess: float) -> Array:

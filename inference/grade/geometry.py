@@ -28,9 +28,9 @@ from answerkey.inference.grade.assessment import Assessment
 from answerkey.inference.grade.draws import Draws
 from answerkey.inference.grade.expected import DRAWS, PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
-from answerkey.inference.grade.significance import standardised
+from answerkey.inference.grade.significance import iqr, standardised
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.flat import to_leaves
+from answerkey.inference.graph.flat import side_by_side, to_leaves
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program
 
@@ -68,13 +68,10 @@ def stuck_chains(assessment: Assessment, draws: Draws) -> Finding | None:
         return None
     chain, column = worst.argmax(), gaps[worst.argmax()].argmax()
     name, values = truth.labels[varying[column]], sample.values[chain, :, varying[column]]
-    still = _width(values) < _STILL * _width(truth.draws[:, varying[column]]) and spreads[chain, column] < _STILL
+    narrow = iqr(values) < _STILL * iqr(truth.draws[:, varying[column]])
+    still = narrow and spreads[chain, column] < _STILL
     chains = draws.tree["posterior"].to_dataset()["chain"].values[stray].tolist()
     return found("stuck chains", chains=chains, name=name, still=bool(still), rest=rest.verdict)
-
-
-def _width(values: Array) -> float:
-    return float(np.ptp(np.quantile(values, [0.25, 0.75])))
 
 
 @dataclass(frozen=True)
@@ -89,12 +86,12 @@ class Funnel:
     edge: float
     centred: list[str]  # those that narrow in any funnel whose scale is, or with no model may be, in their prior
 
-    def depths(self, free: Mapping[str, Array]) -> Array:
+    def depths(self, draws: Draws) -> Array:
         """How far into the neck each draw lies; negative outside it."""
-        return self.sign * (self.edge - free[self.name].reshape(len(free[self.name]), -1)[:, self.element])
+        return self.sign * (self.edge - side_by_side([draws.pooled[self.name]])[:, self.element])
 
-    def fields(self, free: Mapping[str, Array]) -> dict[str, Any]:
-        share, side = (self.depths(free) > 0).mean(), "below" if self.sign > 0 else "above"
+    def fields(self, draws: Draws) -> dict[str, Any]:
+        share, side = (self.depths(draws) > 0).mean(), "below" if self.sign > 0 else "above"
         return {"name": self.label, "child": self.child, "side": side, "edge": self.edge, "true": _NECK, "share": share}
 
 
@@ -128,12 +125,12 @@ def _sharpest_funnel(key: PreparedTruth) -> Funnel | None:
 def _free_width(values: Array) -> float:
     """How much a variable's elements vary, apart from what they share, such as a common mean."""
     values = values - values.mean(axis=1, keepdims=True) if values.shape[1] > 2 else values
-    return float(np.median(np.ptp(np.quantile(values, [0.25, 0.75], axis=0), axis=0)))
+    return float(np.median(iqr(values)))
 
 
 def _is_scale(ends: list[Array]) -> bool:
     """Whether the neck lies within the mouth's range. If not, the two merely rise together, or have separate modes."""
-    neck, mouth = sorted(ends, key=_width)
+    neck, mouth = sorted(ends, key=lambda x: float(iqr(x)))
     return bool(mouth.min() < np.median(neck) < mouth.max())
 
 
@@ -199,11 +196,9 @@ class Geometry:
         other = int(np.abs(correlations).argmax())
         return other, float(correlations[other])
 
-    def independence(
-        self, free: Mapping[str, Array], names: Collection[str], suspects: Collection[str]
-    ) -> Finding | None:
+    def independence(self, draws: Draws, names: Collection[str], suspects: Collection[str]) -> Finding | None:
         """A correlation that the fit lacks: of the narrowest scalar of these variables, or else of a suspect."""
-        if (flat := self.key.flatten(free)) is None:
+        if (flat := draws.flat) is None:
             return None
         labels, sd = self.key.solution.labels, self.key.solution.sd
         ratios = np.nan_to_num(flat.std(axis=0) / np.where(np.isfinite(sd), sd, np.nan), nan=1)
@@ -219,7 +214,7 @@ class Geometry:
 
     def missed_mode(self, draws: Draws) -> Finding | None:
         key = self.key
-        if (flat := key.flatten(draws.pooled)) is None:
+        if (flat := draws.flat) is None:
             return None
         chains, length = draws.size
         for modes in (x for x in key.solution.modes if len(x.masses) > 1):
@@ -244,12 +239,12 @@ class Geometry:
         other, true = self._partner(labels.index(label)) if label in labels else (0, 0.0)
         return found("ridge", name=label, other=labels[other], true=true) if abs(true) > _RIDGE else None
 
-    def omissions(self, free: Mapping[str, Array]) -> list[Finding]:
+    def omissions(self, draws: Draws) -> list[Finding]:
         """Each factor f for which the draws are off as p / f would be: the Jacobians, and the priors that fit best.
 
         Their ranks among true draws are compared, to tame any tails.
         """
-        if (flat := self.key.flatten(free)) is None or self._unconstrained is None:
+        if (flat := draws.flat) is None or self._unconstrained is None:
             return []
         graph, leaves = self._unconstrained
         true = self.key.flat[:DRAWS]

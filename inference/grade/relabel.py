@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import Array, end_to_end
 from answerkey.inference.grade.assessment import Assessment, untestable
 from answerkey.inference.grade.expected import DRAWS, from_draws
 from answerkey.inference.grade.layout import Quantity
@@ -33,9 +33,8 @@ class Relabelled:
 
 def _alike(quantities: Sequence[Quantity], true: Array) -> dict[str, Array]:
     """Each variable with an axis along which every element has the same marginal; its columns, that axis last."""
-    result, start = {}, 0
-    for x in quantities:
-        columns, start = start + np.arange(len(x.elements)), start + len(x.elements)
+    result = {}
+    for x, columns in zip(quantities, end_to_end({x.name: len(x.elements) for x in quantities}).values()):
         for axis, length in enumerate(x.shape if len(columns) == x.size else ()):
             if 1 < length <= _MOST_COMPONENTS:
                 own = np.moveaxis(columns.reshape(x.shape), axis, -1).reshape(-1, length)

@@ -10,7 +10,7 @@ import pandas as pd
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.notebook import Shown
 from answerkey.inference.errors import listing
-from answerkey.inference.fit.recipe import Recipe
+from answerkey.inference.fit.registry import Recipe
 from answerkey.inference.grade.findings import Finding, Role, found
 
 _CHANGES: dict[str, Callable[[Any], str]] = {

@@ -42,7 +42,7 @@ def allow(values: Array, truth: Expected) -> tuple[Expected, float, list[Finding
 
 def _snap(values: Array, truth: Expected) -> None:
     """Rounding in an element that never varies is no error, so it is undone, in place."""
-    fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[np.isfinite(truth.sd) & (truth.sd > 0)]
+    fixed, sds = np.flatnonzero(truth.sd == 0), truth.sd[truth.has_sd]
     drawn, value = values[:, :, fixed], truth.mean[fixed]
     close = np.isclose(drawn, value, rtol=DRAWS_ROUNDING, atol=DRAWS_ROUNDING * sds.min(initial=1.0))
     values[:, :, fixed] = np.where(close, value, drawn)

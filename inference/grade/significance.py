@@ -97,26 +97,22 @@ def _excess(error: Array, tolerance: Array | float, variance: Array, noise: Arra
     return np.asarray(np.nan_to_num((np.abs(error) - tolerance) / np.sqrt(variance / sizes + noise + _LEAST_VARIANCE)))
 
 
-def _has_sd(truth: Expected) -> Array:
-    return np.asarray(np.isfinite(truth.sd) & (truth.sd > 0))
-
-
 def _light(truth: Expected) -> Array:
-    return np.asarray(_has_sd(truth) & (truth.kurtosis < _LIGHT_TAILED) & ~truth.discrete)
+    return np.asarray(truth.has_sd & (truth.kurtosis < _LIGHT_TAILED) & ~truth.discrete)
 
 
 def sd_is_tested(truth: Expected, sample: Sample) -> Array:
     """A chain may not yet have visited a heavy tail, so its sd is tested only where the tails are light."""
-    return _has_sd(truth) & ~truth.discrete if sample.approximate else _light(truth)
+    return truth.has_sd & ~truth.discrete if sample.approximate else _light(truth)
 
 
 def _tests(truth: Expected, sample: Sample, tolerance: float, truth_ess: float) -> Iterator[_Test]:
     draws, bins, over = sample.values, truth.bins, (0, 1)
     index = bins.index(draws)
-    scores, has_sd, light = bins.score(index), _has_sd(truth), _light(truth)
+    scores = bins.score(index)
 
     # Variances are the larger of the true and the sample's, which keeps skewed features from raising false alarms.
-    own = np.flatnonzero(has_sd)
+    own = np.flatnonzero(truth.has_sd)
     errors = (draws[:, :, own] - truth.mean[own]) / truth.sd[own]
     z = partial(_excess, errors.mean(over), tolerance, np.maximum(errors.var(over), 1), truth.mean_noise[own])
     yield _Test("mean", own[:, None], errors.mean(over), 0 * own, z, errors)
@@ -131,7 +127,7 @@ def _tests(truth: Expected, sample: Sample, tolerance: float, truth_ess: float) 
     yield _Test("sd", own[:, None], ratio, 0 * own + 1, z, squares)
 
     # With a tolerance, scores stand in only for the moments that cannot be tested themselves.
-    for kind, power, wanted in (("location", 1, ~has_sd), ("spread", 2, ~light & ~truth.discrete)):
+    for kind, power, wanted in (("location", 1, ~truth.has_sd), ("spread", 2, ~_light(truth) & ~truth.discrete)):
         own = np.flatnonzero(wanted | (tolerance == 0))
         values, true = scores[:, :, own] ** power, bins.scores[:, own] ** power
         expected, found = (bins.chances[:, own] * true).sum(axis=0), values.mean(over)
@@ -161,6 +157,11 @@ def _share_test(inside: Array, expected: Array, edges: Array, tolerance: float, 
 
 def standardised(x: Array) -> Array:
     return np.asarray(np.nan_to_num((x - x.mean(axis=0)) / x.std(axis=0), posinf=0, neginf=0))
+
+
+def iqr(x: Array) -> Array:
+    """Along axis 0. SciPy's costs far more on the small arrays that the search for a funnel passes by the hundred."""
+    return np.asarray(np.ptp(np.quantile(x, [0.25, 0.75], axis=0), axis=0))
 
 
 def _correlation_test(truth: Expected, sample: Sample, scores: Array, tolerance: float, truth_ess: float) -> _Test:

@@ -16,19 +16,19 @@ from answerkey.inference.common.arrays import numerics
 from answerkey.inference.common.thresholds import APPROXIMATION_TOLERANCE
 from answerkey.inference.common.trees import quiet
 from answerkey.inference.errors import BadInput
-from answerkey.inference.fit.options import settings_of
-from answerkey.inference.grade import deterministics, evidence, rounding, scope
+from answerkey.inference.grade import deterministics, evidence, rounding
 from answerkey.inference.grade.assessment import Assessment, untestable
 from answerkey.inference.grade.causes import Case
-from answerkey.inference.grade.diagnostics import complaints, fit_diagnostics, origin_of
+from answerkey.inference.grade.diagnostics import complaints, fit_diagnostics
 from answerkey.inference.grade.draws import Draws, read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.expected import PreparedTruth
 from answerkey.inference.grade.findings import Finding, found
 from answerkey.inference.grade.geometry import Geometry
-from answerkey.inference.grade.layout import Named, Terms, Tolerance
+from answerkey.inference.grade.layout import Named
 from answerkey.inference.grade.relabel import relabelled
 from answerkey.inference.grade.result import Grade
+from answerkey.inference.grade.scope import Scope, Terms, Tolerance, choose
 from answerkey.inference.grade.support import Support
 from answerkey.inference.graph import from_bambi
 from answerkey.inference.posterior.answer import Posterior
@@ -116,10 +116,9 @@ class _Grading:
     def __init__(self, draws: Draws, truth: Posterior, terms: Terms, geometry: Geometry, support: Support | None):
         self.draws, self.truth, self.terms = draws, truth, terms
         self.key, self.geometry, self.support = geometry.key, geometry, support
-        self.origin = origin_of(draws.tree)
-        self.usual_tolerance = APPROXIMATION_TOLERANCE if draws.attrs.get("approximate") else 0.0
+        self.usual_tolerance = APPROXIMATION_TOLERANCE if draws.approximate else 0.0
         self.tolerance = self.usual_tolerance if terms.tolerance is None else terms.tolerance
-        self.chosen = scope.choose(draws, terms.names, self.key)
+        self.chosen = choose(draws, terms.names, self.key)
 
     def grade(self) -> Grade:
         draws, terms = self.draws, self.terms
@@ -138,16 +137,16 @@ class _Grading:
         figures = _worst(table) | fit_diagnostics(draws.tree, table) | evidence_figures | kl_figures
 
         findings = [*assessment.findings, *(x for x in of_evidence if x.role != "error"), *of_elbo, *self.chosen.notes]
-        if self.origin.converged is False and assessment.verdict == "agrees":
+        if draws.origin.converged is False and assessment.verdict == "agrees":
             findings.insert(0, found("stopped close"))
-        if self.origin.approximate and assessment.errors and terms.tolerance is None and not self.usual_tolerance:
-            findings.append(found("approximation", words=self.origin.words, usual=APPROXIMATION_TOLERANCE))
+        if draws.origin.approximate and assessment.errors and terms.tolerance is None and not self.usual_tolerance:
+            findings.append(found("approximation", words=draws.origin.words, usual=APPROXIMATION_TOLERANCE))
         explanation, sorted_grade = self._explanation(assessment, figures)
         findings += [*self._extent(assessment), *explanation]
         if figures.get("divergences") and not any(x.kind == "divergences" for x in findings):
             findings.append(found("diverged", count=figures["divergences"]))
-        details = {"var_names": terms.names, "tolerances": terms.by_quantity, "origin": self.origin.words}
-        return assessment.grade(findings, figures, settings=settings_of(draws.tree), relabelled=sorted_grade, **details)
+        details = {"var_names": terms.names, "tolerances": terms.by_quantity, "origin": draws.origin.words}
+        return assessment.grade(findings, figures, settings=draws.settings, relabelled=sorted_grade, **details)
 
     def _assessment(self, known: list[Finding]) -> Assessment:
         chosen, key = self.chosen, self.key
@@ -163,7 +162,7 @@ class _Grading:
         detached = deterministics.detached(chosen.quantities, self.draws)
         return replace(assessment, known=[*assessment.known, *detached]) if detached else assessment
 
-    def _tested(self, chosen: scope.Scope, tolerance: float, known: list[Finding]) -> Assessment:
+    def _tested(self, chosen: Scope, tolerance: float, known: list[Finding]) -> Assessment:
         solution, values = self.key.solution, chosen.sample.values
         expected, forgiven, rounded = rounding.allow(values, self.key.expected(chosen.quantities))
         tolerance = max(tolerance, forgiven)
@@ -189,21 +188,21 @@ class _Grading:
             others = self._wrong_elsewhere() if assessment.verdict == "agrees" else []
             names = list(self.terms.names)
             yield found("good enough", names=names, others=others) if others else found("named", names=names)
-        if self.truth.method == LONG_RUN and not self.draws.attrs.get("approximate"):
+        if self.truth.method == LONG_RUN and not self.draws.approximate:
             yield found("long run")
         if not self.draws.layout.natural:
             yield found("no model")
-        if self.terms.names is None and assessment.rejections and all(x.kind == "wild" for x in assessment.doubts):
-            differs = assessment.table["differs"]
-            if sound := [x.name for x in self.chosen.quantities if not x.free and not differs[x.labels].any()]:
-                yield found("sound parts", names=sound)
+        mixed = all(x.kind == "wild" for x in assessment.doubts)
+        sound = [x.name for x in self.chosen.quantities if not (x.free or assessment.faults(x))]
+        if self.terms.names is None and assessment.rejections and mixed and sound:
+            yield found("sound parts", names=sound)
 
     def _wrong_elsewhere(self) -> list[str]:
         """What differs if the whole fit is graded, and not only the named quantities."""
         if self.draws.lacking or self._moved_by_bambi():
             return []
         tolerance = self.usual_tolerance if self.terms.by_quantity else self.tolerance
-        overall = self._tested(scope.choose(self.draws, None, self.key), tolerance, [])
+        overall = self._tested(choose(self.draws, None, self.key), tolerance, [])
         if not overall.errors:
             return []
         return list(overall.table.index[overall.table["differs"]]) or ["its joint distribution"]
@@ -212,10 +211,10 @@ class _Grading:
         """The causes and the remedy; and where a mixture's labels swap, the grade with its components sorted."""
         if assessment.verdict == "agrees":
             if (funnel := self.geometry.funnel) and funnel.label in assessment.table.index:
-                return [found("neck reached", **funnel.fields(self.draws.pooled))], None
+                return [found("neck reached", **funnel.fields(self.draws))], None
             return [], None
         swap = relabelled(assessment, self.chosen.quantities)
-        case = Case(assessment, self.chosen.quantities, self.draws, self.origin, self.geometry, figures, swap)
+        case = Case(assessment, self.chosen.quantities, self.draws, self.geometry, figures, swap)
         if swap is None:
             return case.explain(), None
         grade = swap.assessment.grade(swap.assessment.findings, _worst(swap.assessment.table))
@@ -234,12 +233,12 @@ def _worst(table: pd.DataFrame) -> dict[str, float]:
 def ungraded(draws: Draws, names: Named | None, beside: tuple[str, Grade] | None) -> Grade:
     """With no truth: ArviZ's diagnostics, and how far the draws lie from another fit's."""
     with quiet(), numerics():
-        chosen = scope.choose(draws, names, None)
+        chosen = choose(draws, names, None)
         table = chosen.sample.table.set_axis(chosen.labels)
         figures = fit_diagnostics(draws.tree, table) | evidence.compare(draws.tree, None, 0)[1]
     objections = complaints(figures)
     findings = [found("objections", objections=objections) if objections else found("no objection")]
-    findings = [found("unconverged"), *findings] if draws.attrs.get("converged") == 0 else findings
+    findings = [found("unconverged"), *findings] if draws.origin.converged is False else findings
     if beside:
         other = beside[1].table
         unit = other["sd"].where(other["sd"] > 0)
@@ -247,5 +246,5 @@ def ungraded(draws: Draws, names: Named | None, beside: tuple[str, Grade] | None
         if not shifts.empty:
             sizes = {"shift": shifts.max(), "low": ratios.min(), "high": ratios.max()}
             findings.append(found("gap", other=beside[0], name=shifts.idxmax(), **sizes))
-    settings, values, origin = settings_of(draws.tree), chosen.sample.values, origin_of(draws.tree).words
-    return Grade("ungraded", findings, table, figures, values, settings=settings, var_names=names, origin=origin)
+    values, origin = chosen.sample.values, draws.origin.words
+    return Grade("ungraded", findings, table, figures, values, settings=draws.settings, var_names=names, origin=origin)

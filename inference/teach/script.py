@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.fit.registry import DEFAULT_METHODS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -327,7 +328,7 @@ class Lesson:
     tables: Sequence[Table] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    methods: Sequence[str] = ("mcmc", "advi", "meanfield", "fullrank")
+    methods: Sequence[str] = DEFAULT_METHODS
     story: Story | None = None
     spare: Spare | None = None
 

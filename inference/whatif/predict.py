@@ -19,7 +19,7 @@ from answerkey.inference.extension.new_data import require_one_order
 from answerkey.inference.extension.witness import POINTS
 from answerkey.inference.fit.registry import require_method
 from answerkey.inference.fitting import fit
-from answerkey.inference.grade import diagnostics, expected
+from answerkey.inference.grade import expected
 from answerkey.inference.grade.draws import read
 from answerkey.inference.grade.equivalence import Equivalence, Margins
 from answerkey.inference.grade.layout import Layout
@@ -293,18 +293,15 @@ class _TruePredictions:
         """Each of the fit's draws makes one prediction, so that its chains stay chains."""
         names = self.forecast.names
         with quiet(), numerics():
-            draws = read(given, Layout(self.truth.shapes, names.axes, names.graph))
+            draws = read(given, Layout(self.truth.shapes, names))
             leaves = {name: x.astype(names.leaves[name].dtype) for name, x in draws.pooled.items()}
             try:
-                values, tree = self.forecast.draw(leaves, rng), draws.tree
+                values = self.forecast.draw(leaves, rng)
             except Undrawable as error:  # which the truth's draws did not cause
                 rows = pd.DataFrame({"gap": np.nan, "verdict": "differs"}, true.labels)
                 reason = f"Its draws give no prediction, as the true ones do: {error}"
                 return PredictedByFit(Summaries.blank(true.labels), rows, "differs", [reason])
-            sample = diagnostics.Sample(
-                values.reshape(*next(iter(draws.free.values())).shape[:2], -1), np.zeros(values.shape[1], bool),
-                diagnostics.is_independent(tree), bool(draws.attrs.get("approximate")), diagnostics.pool_ess(tree),
-            )  # fmt: skip
+            sample = draws.sample(values.reshape(*draws.size, -1), np.zeros(values.shape[1], bool))
             some = self.draws[rng.permutation(len(self.draws))[: expected.DRAWS]]
             null = expected.from_draws(true.labels, some, self.truth.ess)
             margins = Margins.of(true, null, MATERIAL)

@@ -147,7 +147,7 @@ def test_the_seconds_reach_the_search_for_a_truth():
 @pytest.mark.slow
 def test_a_fit_made_while_the_truth_is_sought_is_the_same_fit(monkeypatch):
     find, here = checking.find, []
-    monkeypatch.setattr(ahead, "_PATIENCE", 0)
+    monkeypatch.setattr(ahead, "PATIENCE", 0)
     monkeypatch.setattr(ahead.loky, "cpu_count", lambda: 2)
     monkeypatch.setattr(ahead.multiprocessing, "parent_process", lambda: None)
     monkeypatch.setattr(checking, "find", lambda *args, **more: (time.sleep(0.2), find(*args, **more))[1])

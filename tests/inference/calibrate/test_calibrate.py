@@ -109,6 +109,12 @@ def test_uniform_ranks_rarely_fail():
     assert verdicts.count("agrees") >= 97
 
 
+@pytest.mark.parametrize(("name", "value"), [("workers", 0), ("workers", 1.5), ("replicates", 0), ("replicates", 2.5)])
+def test_a_bad_count_is_named_as_it_was_given(name, value):
+    with pytest.raises(ak.BadInput, match=rf"{name}.*got {value}\.$"):
+        ak.calibrate(MODEL, "laplace", **{name: value})
+
+
 @pytest.mark.parametrize(
     ("prior", "message"),
     [

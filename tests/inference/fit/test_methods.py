@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 
 import answerkey as ak
 from answerkey.inference.fit import laplace
-from helpers import Line, correlated_regression, lesson_of
+from helpers import Line, correlated_regression, kinds, lesson_of
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def test_polynomial_families_reach_their_optima():
     optimum = (np.log(np.diag(precision)).sum() - np.linalg.slogdet(precision)[1]) / 2
     full, field = (ak.grade(ak.fit(model, method), exact) for method in ("fullrank", "meanfield"))
     assert full.verdict == "agrees" and full.diagnostics["kl"] < 1e-4
-    assert field.verdict == "differs" and "independent" in field.reasons[-1]
+    assert field.verdict == "differs" and "independence" in kinds(field)
     assert field.diagnostics["kl"] == approx(optimum, abs=0.01) and optimum == approx(25.2134, abs=1e-4)
     assert field.diagnostics["sd_ratio"] == approx(0.02, abs=0.002) and field.diagnostics["kl_optimiser"] == 0
 

@@ -1,13 +1,16 @@
 """What `mcmc` does after divergences."""
 
+import json
+from types import SimpleNamespace
+
+import arviz as az
 import numpy as np
+import nutpie
 import pymc as pm
 import pytest
-import xarray as xr
 from scipy import stats
 
 import answerkey as ak
-from answerkey.inference.fit import mcmc
 from answerkey.inference.fit.methods import prepare
 from answerkey.inference.fit.options import asked_of, settings_of
 
@@ -40,26 +43,24 @@ def scripted(monkeypatch):
     """A sampler whose runs have the given numbers of divergences, negative for a run whose chains are stuck apart."""
 
     def fit(counts, stalls=0, **settings):
-        runs, counts, order = [], iter(counts), np.arange(2000).reshape(4, 500)
+        runs, counts, order = [], iter(counts), np.arange(4000).reshape(4, 1000)
 
-        def compiled(model, sampling, first_target):
-            def run(seed, target):
-                runs.append((model.rvs_to_transforms[model["theta"]] is not None, target))
-                count, noise = next(counts), np.random.default_rng(0).random((4, 500, 10))
-                x = noise + np.arange(4)[:, None, None] * (count < 0)
-                posterior = {"mu": x[..., 0], "tau": x[..., 1], "theta": x[..., 2:]}
-                diverging = {
-                    "diverging": order < count,
-                    "mean_tree_accept": np.where(order < stalls * (len(runs) == 1), 0, 0.9),
-                }
-                return xr.DataTree.from_dict({
-                    name: xr.Dataset({key: (("chain", "draw", "i")[: x.ndim], x) for key, x in group.items()})
-                    for name, group in (("posterior", posterior), ("sample_stats", diverging))
-                })  # fmt: skip
+        def compile_model(model, **_):
+            return SimpleNamespace(shared_var_keys=[], n_dim=10, with_data=lambda: model)
 
-            return run
+        def sample(model, target_accept, **_):
+            runs.append((model.rvs_to_transforms[model["theta"]] is not None, target_accept))
+            count, noise = next(counts), np.random.default_rng(0).random((4, 1000, 10))
+            x = noise + np.arange(4)[:, None, None] * (count < 0)
+            acceptance = np.where(order < stalls * (len(runs) == 1), 0, 0.9)
+            posterior = {"mu": x[..., 0], "tau": x[..., 1], "theta": x[..., 2:]}
+            statistics = {"diverging": order < count, "mean_tree_accept": acceptance}
+            tree = az.from_dict({"posterior": posterior, "sample_stats": statistics})
+            tree["sample_stats"].attrs["inference_library_settings"] = json.dumps({"settings": {"num_tune": 1000}})
+            return tree
 
-        monkeypatch.setattr(mcmc, "_compiled", compiled)
+        monkeypatch.setattr(nutpie, "compile_pymc_model", compile_model)
+        monkeypatch.setattr(nutpie, "sample", sample)
         tree = ak.fit(schools(), **settings)
         return runs, asked_of(tree).given, settings_of(tree).get("retuned_after")
 

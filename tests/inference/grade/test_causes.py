@@ -11,7 +11,7 @@ from scipy import special, stats
 from troubled import TROUBLES, mixed
 
 import answerkey as ak
-from helpers import correlated_regression
+from helpers import correlated_regression, kinds
 
 
 def normal(seed, *more):
@@ -76,7 +76,7 @@ def test_a_funnel_is_named_whether_or_not_its_neck_is_reached():
     truth, u = solved(lambda: pm.Normal("effect", 0, pm.HalfNormal("tau"), shape=5)), special.ndtr(normal(0))
     whole, cut = (stats.halfnorm.ppf(low + (1 - low) * u) for low in (0, 0.08))
     right, wrong = (ak.grade({"tau": x, "effect": x[..., None] * normal(1, 5)}, truth) for x in (whole, cut))
-    assert right.verdict == "agrees" and "reach the neck" in str(right)
+    assert right.verdict == "agrees" and "neck reached" in kinds(right)
     neck = causes(wrong)["funnel"]
     assert wrong.verdict == "differs" and (neck["name"], neck["child"]) == ("tau", "effect")
     assert neck["edge"] == pytest.approx(stats.halfnorm.ppf(0.1), rel=0.1) and "non-centred" in wrong.reasons[-1]

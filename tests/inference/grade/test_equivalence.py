@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.testing import assert_agrees
+from helpers import kinds
 
 
 def normal(seed, *more, draws=5000):
@@ -89,7 +90,7 @@ def test_a_truths_own_error_can_leave_the_verdict_open(truth, saved):
     b = np.array([0, 0.5]) + 0.1 * normal(3, 2, draws=100_000)
     assert ak.grade({"b": b}, truth, {"b[1]": 0.0021}).verdict == "agrees"
     rough = ak.grade({"b": b}, ak.load(saved), {"b[1]": 0.0021})
-    assert rough.verdict == "inconclusive" and "too uncertain" in str(rough)
+    assert rough.verdict == "inconclusive" and "truth too rough" in kinds(rough)
 
 
 def test_events_counts_and_quantities_with_no_mean():

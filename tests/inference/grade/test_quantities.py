@@ -9,6 +9,7 @@ from scipy import special
 
 import answerkey as ak
 from answerkey.testing import assert_agrees
+from helpers import kinds
 
 
 def normal(seed, *more):
@@ -19,10 +20,6 @@ def solved(build):
     with pm.Model() as model:
         build()
     return ak.exact(model)
-
-
-def kinds(grade):
-    return {finding.kind for finding in grade.findings}
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +94,7 @@ def test_one_wrong_element_of_a_large_deterministic(pair):
 
 def test_only_the_quantity_that_matters(pair):
     draws = {"w": W + 0.5, "gap": B - A}
-    assert "No error was found in gap" in str(ak.grade(draws, pair))
+    assert [x.fields["names"] for x in ak.grade(draws, pair).findings if x.kind == "sound parts"] == [["gap"]]
     for given in (draws, {"w": W + 0.5}):
         grade = assert_agrees(given, pair, var_names=["gap"])
         assert list(grade.table.index) == ["gap"] and "as a whole differs from the truth, in w[0]" in grade.gist

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from helpers import kinds
 
 
 def build(df=6):
@@ -39,10 +40,10 @@ def test_a_saved_truth_grades_deterministics_and_says_what_it_left_out(checked, 
     checked.reference.save(tmp_path / "key.nc")
     key, x = ak.load(tmp_path / "key.nc"), right(1)
     grade = ak.grade({"x": x, "total": x.sum(-1)}, key)
-    assert grade.verdict == "agrees" and "joint density" in str(grade)
+    assert grade.verdict == "agrees" and "no model" in kinds(grade)
     assert ak.grade({"x": x, "total": x.mean(-1)}, key).verdict == "differs"
     again = ak.check(build(), methods=[], fits={"mine": {"x": x}}, reference=key).grades["mine"]
-    assert again.verdict == "agrees" and "joint density" not in str(again)
+    assert again.verdict == "agrees" and "no model" not in kinds(again)
     with pytest.raises(ak.BadInput, match="another model"):
         ak.check(build(7), methods=[], reference=key)
 

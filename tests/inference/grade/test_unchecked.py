@@ -11,10 +11,7 @@ from answerkey.inference.grade import support
 from answerkey.inference.grade.layout import Layout
 from answerkey.inference.posterior.answer import Posterior
 from answerkey.inference.posterior.pool import Pooled
-
-
-def kinds(grade):
-    return {finding.kind for finding in grade.findings}
+from helpers import kinds
 
 
 @pytest.fixture(scope="module")

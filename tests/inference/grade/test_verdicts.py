@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.testing import assert_agrees
-from helpers import chains
+from helpers import chains, kinds
 
 ROOT = np.linalg.cholesky([[1, 0.8], [0.8, 1]])
 
@@ -56,7 +56,7 @@ def test_dependence_that_no_correlation_shows():
     z = normals(0, rho=0)
     z[..., 1] = np.abs(z[..., 0]) * np.sign(z[..., 1])
     grade = ak.grade({"x": z}, solved(lambda: pm.Normal("x", shape=2)))
-    assert grade.verdict == "differs" and "joint log density" in grade.reasons[0]
+    assert grade.verdict == "differs" and grade.findings[0].kind == "density"
 
 
 def test_a_missed_mode_is_named():
@@ -72,7 +72,7 @@ def test_a_mode_too_light_to_be_drawn_raises_no_alarm():
 def test_a_forgotten_jacobian():
     exact, u = solved(lambda: pm.Gamma("x", 20, 1)), special.ndtr(normals(0)[..., 0])
     assert ak.grade({"x": stats.gamma.ppf(u, 20)}, exact).verdict == "agrees"
-    assert "Jacobian" in ak.grade({"x": stats.gamma.ppf(u, 19)}, exact).reasons[-1]
+    assert "jacobian" in kinds(ak.grade({"x": stats.gamma.ppf(u, 19)}, exact))
 
 
 def test_without_a_mean_quantiles_are_graded():
