@@ -189,9 +189,15 @@ def _copies(truth: Expected, sample: Sample) -> list[Finding]:
                 pairs.append([j, i])
     if not pairs:
         return []
-    (name, other), true = truth.labels[pairs[0]], np.corrcoef(truth.scores[:, pairs[0]].T)[0, 1]
-    names = list(truth.labels[np.unique(pairs)])
-    return [found("copied", name=name, other=other, true=round(true, 2) + 0.0, names=names, more=len(pairs) - 1)]
+    pair, names = pairs[0], list(truth.labels[np.unique(pairs)])
+    true = np.corrcoef(np.where(truth.light_tailed[pair], truth.draws[:, pair], truth.scores[:, pair]).T)[0, 1]
+    fields = {"name": truth.labels[pair[0]], **_pair_fields(truth, pair), "true": round(true, 2) + 0.0}
+    return [found("copied", **fields, names=names, more=len(pairs) - 1)]
+
+
+def _pair_fields(truth: Expected, pair: Sequence[int]) -> dict[str, Any]:
+    """The second scalar, and those whose normal scores were correlated: their own correlation may be far from that."""
+    return {"other": truth.labels[pair[1]], "scored": [truth.labels[i] for i in pair if not truth.light_tailed[i]]}
 
 
 def _describe(missed: Sequence[Rejection], truth: Expected, draws: Array) -> Iterator[Finding]:
@@ -220,7 +226,7 @@ def _describe(missed: Sequence[Rejection], truth: Expected, draws: Array) -> Ite
                 fields = {"share": rejection.found, "true": rejection.expected, "edge": rejection.edge}
                 fields["unit"] = float(iqr(truth.draws[:, i]))
             case "correlation":
-                fields["other"] = truth.labels[rejection.scalars[1]]
+                fields |= _pair_fields(truth, rejection.scalars)
         more, size = len({x.scalars for x in group}) - 1, _distance(rejection)
         yield found(rejection.kind, name=truth.labels[i], more=more, size=size, **fields)
 

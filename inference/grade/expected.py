@@ -39,6 +39,7 @@ DRAWS = 6000
 _FOR_DETERMINISTICS = 24_000  # they are known only through draws, whose noise should be small beside a fit's
 _SEED = 2**40  # one that no fit is likely to share
 _FAR, _FAR_MASS = 8, 1e-4  # a tail with more mass than this beyond so many sds is heavy
+_LIGHT_TAILED = 9.0  # the kurtosis up to which a sample sd is near enough to normal
 _NO_MOMENTS = 50  # a kurtosis above which draws cannot estimate a mean and an sd, which may not even exist
 _FEW_VALUES = 30  # a Deterministic with no more is treated as discrete
 _ONLY_ROUNDING = 1e-12  # a relative spread that is only rounding
@@ -113,6 +114,11 @@ class Expected:
     @property
     def has_sd(self) -> Array:
         return np.asarray(np.isfinite(self.sd) & (self.sd > 0))
+
+    @property
+    def light_tailed(self) -> Array:
+        """Which scalars' sds and correlations can be tested. The others' normal scores stand in for them."""
+        return np.asarray(self.has_sd & (self.kurtosis < _LIGHT_TAILED) & ~self.discrete)
 
     @cached_property
     def bins(self) -> Bins:

@@ -70,6 +70,24 @@ def _tail(*, name: str, share: float, true: float, edge: float, unit: float, **_
     return f"{share:.1%} of the draws of {name} lie {side} {_figure(round(edge, 20), unit)}, where {true:.1%} should."
 
 
+def _pair(name: str, other: str, scored: Sequence[str]) -> str:
+    if len(scored) == 2:
+        return f"the normal scores of {name} and {other}"
+    return " and ".join(f"the normal score of {x}" if x in scored else x for x in (name, other))
+
+
+def _miscorrelated(*, name: str, other: str, scored: Sequence[str], value: float, true: float, **_: Any) -> str:
+    return f"The correlation of {_pair(name, other, scored)} is {value:z.2f}, where it should be {_correlation(true)}."
+
+
+def _copied(*, name: str, other: str, scored: Sequence[str], true: float, **_: Any) -> str:
+    subject = f"The correlation of {_pair(name, other, scored)}" if scored else "Their correlation"
+    return (
+        f"{name} and {other} rise and fall together in every draw, as if one were copied over the other. "
+        f"{subject} should be {_correlation(true)}."
+    )
+
+
 def _stuck_chains(*, chains: list[Any], name: str, still: bool, rest: str) -> str:
     subject = f"Chain {chains[0]} is" if len(chains) == 1 else f"Chains {listing(chains)} are"
     how = f"stuck, and {name} barely moves there" if still else f"stuck away from the others, most plainly in {name}"
@@ -160,15 +178,14 @@ _WORDS: dict[Role, dict[str, Words]] = {
         "not whole": "The draws of {names:list} are not whole numbers, but the model's are.",
         "outside": "In {count:,} of {total:,} draws, {factor} lies outside its support.",
         "impossible": "In {count:,} of {total:,} draws, {names:list} make {factor} impossible: its density is zero.",
-        "copied": "{name} and {other} rise and fall together in every draw, as if one were copied over the other. "
-        "Their correlation should be {true:correlation}.",
+        "copied": _copied,
         "detached": "The draws of {names:list} are not what the model computes from the other variables of each draw.",
         "mean": "The mean of {name} is {error:size} posterior sds too {error:way}: {against}.",
         "sd": "The sd of {name} is {ratio:share} the true one: {against}.",
         "location": "The draws of {name} lie too {error:way}, by about {size:.2g} sds: median {against}.",
         "spread": "The draws of {name} are too {ratio:spread}.",
         "share": _tail,
-        "correlation": "The correlation of {name} and {other} is {value:z.2f}, where it should be {true:correlation}.",
+        "correlation": _miscorrelated,
         "density": "The draws' joint log density is off, so the variables do not move together as they should.",
         "evidence": "The log evidence that came with the draws is {estimate:.2f}, where it should be {true:.2f}.",
         "beyond": "The {figure} of {name} is {error:size} too {error:way}, where the tolerance is {tolerance:.3g}: "

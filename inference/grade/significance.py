@@ -26,7 +26,6 @@ from answerkey.inference.grade.diagnostics import Sample
 from answerkey.inference.grade.expected import CUTS, DRAWS, STEP, Expected
 
 _INDICATORS = np.array([3, 6, 11, 16, 19])  # edges near the 3%, 12%, 50%, 88% and 97% points
-_LIGHT_TAILED = 9.0  # the kurtosis up to which a sample sd is near enough to normal
 _LEAST_KURTOSIS = 1.5  # of nearly two-valued draws, the sd's error is of second order, and the usual formula gives 0
 _LEAST_VARIANCE = 1e-12  # so that rounding is never significant
 _LEAST_SHARE = 1e-6  # a smaller error in a probability may be the solver's
@@ -97,13 +96,9 @@ def _excess(error: Array, tolerance: Array | float, variance: Array, noise: Arra
     return np.asarray(np.nan_to_num((np.abs(error) - tolerance) / np.sqrt(variance / sizes + noise + _LEAST_VARIANCE)))
 
 
-def _light(truth: Expected) -> Array:
-    return np.asarray(truth.has_sd & (truth.kurtosis < _LIGHT_TAILED) & ~truth.discrete)
-
-
 def sd_is_tested(truth: Expected, sample: Sample) -> Array:
     """A chain may not yet have visited a heavy tail, so its sd is tested only where the tails are light."""
-    return truth.has_sd & ~truth.discrete if sample.approximate else _light(truth)
+    return truth.has_sd & ~truth.discrete if sample.approximate else truth.light_tailed
 
 
 def _tests(truth: Expected, sample: Sample, tolerance: float, truth_ess: float) -> Iterator[_Test]:
@@ -127,7 +122,7 @@ def _tests(truth: Expected, sample: Sample, tolerance: float, truth_ess: float) 
     yield _Test("sd", own[:, None], ratio, 0 * own + 1, z, squares)
 
     # With a tolerance, scores stand in only for the moments that cannot be tested themselves.
-    for kind, power, wanted in (("location", 1, ~truth.has_sd), ("spread", 2, ~_light(truth) & ~truth.discrete)):
+    for kind, power, wanted in (("location", 1, ~truth.has_sd), ("spread", 2, ~truth.light_tailed & ~truth.discrete)):
         own = np.flatnonzero(wanted | (tolerance == 0))
         values, true = scores[:, :, own] ** power, bins.scores[:, own] ** power
         expected, found = (bins.chances[:, own] * true).sum(axis=0), values.mean(over)
@@ -168,7 +163,7 @@ def _correlation_test(truth: Expected, sample: Sample, scores: Array, tolerance:
     """The most correlated pairs are chosen on some true draws and measured on the others, to avoid selection bias."""
     used = np.flatnonzero(sample.paired & (truth.bins.chances.max(axis=0) < _NEARLY_CONSTANT))
     used = used[(used // 20) % (1 + len(used) // _MOST_PAIRED) == 0]  # of a large model, runs of neighbours
-    light, rows = _light(truth)[used], int(min(2 * DRAWS, truth_ess))  # beyond that, a reference repeats its draws
+    light, rows = truth.light_tailed[used], int(min(2 * DRAWS, truth_ess))  # beyond that, a reference repeats its draws
     both = np.where(light, truth.draws[:rows, used], truth.scores[:rows, used])
     choosers, theirs = map(standardised, np.split(both, [len(both) // 5]))
     ours = standardised(np.concatenate(np.where(light, sample.values[:, :, used], scores[:, :, used])))

@@ -151,3 +151,17 @@ def test_assert_agrees(pair):
     assert assert_agrees({"x": normals(0) @ ROOT.T}, pair.model).verdict == "agrees"
     with pytest.raises(AssertionError, match="correlation"):
         assert_agrees({"x": normals(0)}, pair.model)
+
+
+def test_a_correlation_of_normal_scores_is_called_one(pair):
+    """The scores of exp(2 a) and exp(−2 b) have a correlation of −0.8, but their own, as log-normals, is −0.02."""
+    draws = {"x": normals(0)}
+    for names, words in (
+        ({"u": "exp(2 * x[0])", "v": "exp(-2 * x[1])"}, "of the normal scores of u and v is"),
+        ({"u": "2 * x[0]", "v": "exp(-2 * x[1])"}, "of u and the normal score of v is"),
+        ({"u": "2 * x[0]", "v": "-2 * x[1]"}, "of u and v is"),
+    ):
+        (finding,) = (x for x in ak.grade(draws, pair, var_names=names).findings if x.kind == "correlation")
+        assert words in str(finding) and finding.fields["true"] == pytest.approx(-0.8, abs=0.03)
+    copied = ak.grade({"x": draws["x"][..., [0, 0]]}, pair, var_names={"u": "exp(2 * x[0])", "v": "exp(2 * x[1])"})
+    assert copied.findings[0].kind == "copied" and "the normal scores of u and v should be" in copied.reasons[0]
