@@ -19,6 +19,7 @@ type Shape = tuple[int, ...]
 
 EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
+LARGEST_LOG = 700.0  # beyond it an exponential overflows, and its reciprocal starts to lose digits
 LOG_2PI = float(np.log(2 * np.pi))
 
 
@@ -68,6 +69,13 @@ def by_halves(
 def rows_of(arrays: Mapping[str, Array], rows: slice | Array) -> dict[str, Array]:
     """Of each array. One of length one stands for all the rows, and is kept."""
     return {name: x[rows] if len(x) > 1 else x for name, x in arrays.items()}
+
+
+def with_elements(base: Array, positions: Array, values: Array) -> Array:
+    """A copy of `base` for each row of `values`, which is (..., position), with those flat positions set to it."""
+    copies = np.tile(base.ravel(), (*values.shape[:-1], 1))
+    copies[..., positions] = values
+    return copies.reshape(values.shape[:-1] + base.shape)
 
 
 def end_to_end(sizes: Mapping[str, int]) -> dict[str, Array]:

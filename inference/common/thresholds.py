@@ -13,6 +13,23 @@ ROUGHEST_ERROR = 0.1  # of a sampled answer; with a larger error, a mean that is
 ROUGHER_REWEIGHTED = 3.0  # times a truth's error, or that asked for, up to which reweighting it beats solving again
 ROUGHEST_BRIDGE = 0.1  # nats; a larger error means that under a hundred terms carry a mean, too few to show a spread
 LOO_BIAS = 0.01  # nats that reweighting may miss in one datum; it is added to the error, and with more there is a refit
+ROUGHEST_RATIO = 0.03  # nats in the log of a mean importance ratio; beyond this, solving again is worth its cost
+
+# What the checks of an exact answer allow
+READING_TOLERANCE = 1e-9  # relative, against PyTensor's density: two orderings of one sum, with room for cancellation
+CLOSED_FORM_NATS = 2e-6  # between a closed form and the whole density: a fifth of EXACT_ERROR
+MOMENT_TOLERANCE = 1e-5  # sds, between two ways to add up the same nodes, or to integrate the same law
+MISSED_MASS = 2e-6  # of the mass, weighted for second moments: less cannot move a moment by EXACT_ERROR
+COUNT_REMAINDER = 1e-11  # of the mass, weighted likewise, that a sum over counts may leave out
+CDF_ERROR = 1e-6  # a larger one shows that the nodes lie too far apart for the closed form between them
+
+# A prior's mass is taken to be one within the sum of these
+WHOLE_PRIOR = 1e-6  # nats: so little is quadrature's error, and moves no printed digit
+PRIOR_MASS_SIGMAS = 4  # standard errors, where the mass was sampled
+
+# A saved truth's log density, against a model's. Another version of a library changes less; another datum changes more
+STORED_NATS = 1e-6
+STORED_SHARE = 1e-11  # of the log density
 
 # Pareto's k, of the tail of some terms (Vehtari et al. 2024)
 HEAVY_K = 0.5  # above it the terms have no variance, so their mean has no standard error

@@ -39,6 +39,12 @@ class Axes:
         coords = {dim: leading.get(dim, self.coords.get(dim, np.arange(length))) for dim, length in lengths.items()}
         return xr.Dataset(variables, coords)
 
+    def in_chains(self, draws: Mapping[str, Array], chains: int) -> xr.Dataset:
+        """From arrays that are (draw, ...), with the chains laid end to end."""
+        length = len(next(iter(draws.values()))) // chains
+        arrays = {name: x.reshape(chains, length, *x.shape[1:]) for name, x in draws.items()}
+        return self.dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(length)})
+
 
 def places_among(labels: Sequence[Any], asked: Sequence[Any]) -> Array:
     """The place of each label that is asked for, or −1. One that reads like a label is it, as 7.0 or "7" is 7."""

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from answerkey.inference.common.arrays import Array
@@ -34,9 +33,8 @@ def build_tree(
                 values[name] = Program([expr]).over(leaves, count)[0]
         except Unreadable as error:  # a ragged one shows it only when it is evaluated
             warnings.warn(f"The Deterministic {name} is left out: {error}.", stacklevel=3)
-    leading = {"chain": np.arange(chains), "draw": np.arange(count // chains)}
     groups = {
-        group: axes.dataset({name: x.reshape(chains, -1, *x.shape[1:]) for name, x in members.items()}, leading)
+        group: axes.in_chains(members, chains)
         for group, members in (("posterior", values), ("sample_stats", stats))
         if members
     }

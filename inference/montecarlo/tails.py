@@ -8,17 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from arviz_stats.base import array_stats
 
-from answerkey.inference.common.arrays import Array, chunks, log_sum
+from answerkey.inference.common.arrays import LARGEST_LOG, Array, chunks, log_sum
 from answerkey.inference.common.budget import tick
-from answerkey.inference.common.thresholds import HEAVY_K, REFERENCE_ESS
+from answerkey.inference.common.thresholds import HEAVY_K, REFERENCE_ESS, ROUGHEST_RATIO
 from answerkey.inference.montecarlo.replicates import by_replicate
 
 _FEWEST_DISTINCT = 100  # values, to which a tail can be fitted
 _EVEN = 1e-4  # log ratios within this range have no tail to fit
-_OVERFLOW = 700  # the largest log that exp can take
 _DOMINANT = 0.1  # of the sum of squares; if no draw holds more, no mean rests on a few of them
 _LEVEL = 5.0  # times the mean ratio; if none is larger, k would describe only noise
-_ROUGHEST = 0.03  # nats in the log of the mean ratio; beyond this, solving again is worth its cost
 
 
 def pareto_k(terms: Array) -> float:
@@ -61,7 +59,7 @@ def pareto_k_of_log_ratios(log_ratios: Array) -> float:
     if len(np.unique(log_ratios)) < len(log_ratios) / 10:
         return np.nan
     k = pareto_smoothed(log_ratios)[1]
-    return np.inf if np.isnan(k) and np.ptp(log_ratios) > _OVERFLOW else k  # one draw outweighs the others
+    return np.inf if np.isnan(k) and np.ptp(log_ratios) > LARGEST_LOG else k  # one draw outweighs the others
 
 
 def heavy_tailed(sizes: Array) -> Array:
@@ -90,7 +88,7 @@ class MeanRatios:
             ratios = np.exp(log_ratios[:, run] - top)
             mean = ratios.mean(axis=0)
             ratios /= mean
-            sound = (ratios.var(axis=0) / ess < _ROUGHEST**2) & (ess >= REFERENCE_ESS)
+            sound = (ratios.var(axis=0) / ess < ROUGHEST_RATIO**2) & (ess >= REFERENCE_ESS)
             for i in np.flatnonzero(sound & (ratios.max(axis=0) > _LEVEL)):
                 sound[i] = pareto_k(ratios[:, i]) < HEAVY_K
             parts.append((top + np.log(mean), by_replicate(ratios) - 1, sound))

@@ -15,13 +15,14 @@ import xarray as xr
 
 from answerkey.inference.common import netcdf, trees
 from answerkey.inference.common.arrays import Array, labels
+from answerkey.inference.common.thresholds import WHOLE_PRIOR
 from answerkey.inference.errors import BadInput, NoExactAnswer, listing
 from answerkey.inference.graph.dimensions import require_whole_laws
 from answerkey.inference.graph.model import Graph, broadcast_warnings, on_all_data, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import levels_of
 from answerkey.inference.posterior import storage
-from answerkey.inference.posterior.distribution import WHOLE_PRIOR, Distribution
+from answerkey.inference.posterior.distribution import Distribution
 from answerkey.inference.posterior.labels import coordinates_of
 from answerkey.inference.posterior.phrases import rescaling
 from answerkey.inference.posterior.probes import Fingerprint, Snapshot
@@ -334,12 +335,11 @@ class Posterior:
         """By the density that was solved, which stays finite where a probability would round to 0 or 1."""
         graph = self._solution.natural
         assert graph is not None  # there is a model
-        leading = {dim: np.arange(tree["posterior"].sizes[dim]) for dim in ("chain", "draw")}
-        shape = len(leading["chain"]), len(leading["draw"])
+        sizes = tree["posterior"].sizes
         logps = {x.name: x.logp for x in graph.factors if x.role == "observed"}
         draws = {name: trees.pooled(tree, name) for name in graph.latents}
-        values = Program(list(logps.values())).over(draws, shape[0] * shape[1])
-        return self._solution.axes.dataset({n: x.reshape(shape + x.shape[1:]) for n, x in zip(logps, values)}, leading)
+        values = Program(list(logps.values())).over(draws, sizes["chain"] * sizes["draw"])
+        return self._solution.axes.in_chains(dict(zip(logps, values)), sizes["chain"])
 
     def sample_posterior_predictive(self, draws: int = 1000, chains: int = 4, seed: int | None = 1) -> xr.DataTree:
         """Draw from the posterior as `sample` does, and simulate a new data set given each draw.

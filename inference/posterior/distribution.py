@@ -17,8 +17,16 @@ from answerkey.inference.graph.flat import FlatLayout
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 
-WHOLE_PRIOR = 1e-6  # nats: a log prior mass this near zero is quadrature's error, and moves no printed digit
 IMPROPER = "improper prior"
+_LEAST_DISCRETE_SD = 0.1  # a state that is all but certain has no sd to measure a distance by
+_FARTHEST = 1e30  # sds, whose square a float still holds
+
+
+def squared_scores(values: Array, mean: Array, sd: Array, discrete: Array) -> Array:
+    """Squared distances from the means, in sds; zero for a scalar with no sd."""
+    unit = np.fmax(sd, _LEAST_DISCRETE_SD * discrete)
+    z = np.nan_to_num((values - mean) / np.where(unit > 0, unit, np.inf))
+    return np.asarray(np.square(np.minimum(np.abs(z), _FARTHEST)) * np.isfinite(sd))
 
 
 @dataclass(frozen=True)

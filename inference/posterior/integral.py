@@ -57,8 +57,8 @@ class Integral(Protocol):
     def marginal(self, name: str, element: int) -> ScalarDistribution:
         """Of a variable that the points set. `element` counts the part's own elements of it."""
 
-    def resolve(self, law: Callable[[Solved], Law], gap: float) -> ScalarDistribution | None:
-        """Of a scalar with a closed form, whose CDF on the nodes has this error. None if the nodes will do."""
+    def integrate_law(self, law: Callable[[Solved], Law]) -> ScalarDistribution:
+        """The marginal of a scalar with a closed form, where the nodes lie too far apart to give its CDF."""
 
     def modes(self) -> list[tuple[Array, int, float]]:
         """Each mode's point, state and mass, largest first."""

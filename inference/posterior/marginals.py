@@ -11,7 +11,8 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import elementwise
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import TINY, Array
+from answerkey.inference.common.thresholds import CDF_ERROR
 from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import ScalarDistribution
@@ -158,7 +159,7 @@ class MixtureMarginals:
         weights, zero = weights / weights.sum(), np.zeros((1, len(columns)))
         centre = self._average(lambda law, _: law.spread()[0], zero, columns, weights)
         width = self._average(lambda law, c: np.hypot(law.spread()[0] - c, law.spread()[1]), centre, columns, weights)
-        return centre[0], np.maximum(width[0], np.finfo(float).tiny)
+        return centre[0], np.maximum(width[0], TINY)
 
     def _refine(self, columns: Array) -> list[tuple[int, ScalarDistribution]]:
         """The places among the columns whose mixtures are too coarse, each with the integrator's own marginal."""
@@ -167,7 +168,8 @@ class MixtureMarginals:
             centre, width = self._spread
             values = self._average(_cdf, centre[fresh] + _PROBES * width[fresh], fresh, self.nodes.rows)
             for column, gap in zip(fresh.tolist(), self.nodes.error(values.swapaxes(0, 1)).max(axis=0)):
-                self._refined[column] = self.mixture.integral.resolve(partial(self._column, column), gap)
+                law = partial(self._column, column)
+                self._refined[column] = self.mixture.integral.integrate_law(law) if gap > CDF_ERROR else None
         return [(i, refined) for i, j in enumerate(columns.tolist()) if (refined := self._refined.get(j))]
 
     def _column(self, column: int, solved: Solved) -> Law:

@@ -7,14 +7,15 @@ Its moments follow from the laws of total expectation and total variance:
 A draw takes x from its marginal posterior, and then z from its conditional.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from answerkey.inference.common.arrays import EPSILON, Array, chunks
+from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks
 from answerkey.inference.common.thresholds import MEMORY
 from answerkey.inference.errors import NoExactAnswer, listing
+from answerkey.inference.graph.model import Latent
 from answerkey.inference.posterior.forms import Given, Solved
 from answerkey.inference.posterior.integral import Integral
 from answerkey.inference.posterior.laws import Law, moments_of
@@ -35,13 +36,19 @@ class PartPosterior:
         self.tables: dict[str, Array] = {}  # each discrete variable's probabilities, as (scalar, state)
         self.error = integral.error
         if given.scalars:
-            heaviest = [self.nodes.weights.argmax()]
-            self.example = given.solve(self.nodes.points[heaviest], self.nodes.states[heaviest])
+            self.example = self.solved_at(self.nodes.weights.argmax(keepdims=True))
             self.scalars = np.concatenate([law.scalars for law in self.example.laws()])
             self._summarise()
 
     def solved(self) -> Iterator[tuple[slice, Solved]]:
         return self.given.batches(self.nodes.points, self.nodes.states, MOMENTS_BUDGET)
+
+    def solved_at(self, rows: Array) -> Solved:
+        return self.given.solve(self.nodes.points[rows], self.nodes.states[rows])
+
+    def solved_at_random(self, count: int, rng: np.random.Generator) -> Solved:
+        """At nodes that are chosen by their weights."""
+        return self.solved_at(rng.choice(len(self.nodes.weights), count, p=self.nodes.weights))
 
     def laws(self) -> Iterator[tuple[slice, list[Law]]]:
         """Every scalar's distribution at each run of nodes; from memory if it fits there."""
@@ -83,7 +90,7 @@ class PartPosterior:
         self.sd = np.where(exists[1], sd[0], np.where(exists[0], np.inf, np.nan))
         discrete = np.isin(self.scalars, [i for name in self.tables for i in self.given.positions[name]])
         unit = np.where(exists[1], sd[0], np.abs(first[0]) + np.abs(centre)) + _LEAST_RELATIVE_SD * np.abs(centre)
-        unit = np.maximum(unit, np.where(discrete, _LEAST_DISCRETE_SD, np.finfo(float).tiny))
+        unit = np.maximum(unit, np.where(discrete, _LEAST_DISCRETE_SD, TINY))
         self.errors = np.where(exists, nodes.error(np.stack([first, sd], axis=1), unit), 0)  # of each mean and sd
         varies = exists[1] & ~discrete & ((sd[0] > _FIXED * np.abs(centre)) | closed)
         self.errors[0] += np.where(varies & (sd[0] > 0), EPSILON / 2 * np.abs(self.mean) / sd[0], 0)
@@ -113,8 +120,8 @@ class PartPosterior:
         """Independent draws of the part's leaf scalars, as (draw, scalar)."""
         given, nodes = self.given, self.nodes
         if not given.continuous and len(nodes.weights) <= _FEW_NODES:
-            shares = [([node], each) for node, each in enumerate(rng.multinomial(count, nodes.weights)) if each]
-            parts = [given.solve(nodes.points[at], nodes.states[at]).draw(each, rng)[0] for at, each in shares]
+            shares = enumerate(rng.multinomial(count, nodes.weights))
+            parts = [self.solved_at(np.array([node])).draw(each, rng)[0] for node, each in shares if each]
             order = rng.permutation(count)
         else:
             batches = given.batches(*self.integral.draw(count, rng), _DRAWS_BUDGET)
@@ -123,6 +130,17 @@ class PartPosterior:
             name: np.concatenate([part[name].reshape(-1, len(own)) for part in parts])[order]
             for name, own in given.scalars.items()
         }
+
+
+def whole_leaves(
+    latents: Mapping[str, Latent], count: int, by_part: Mapping[PartPosterior, Mapping[str, Array]]
+) -> dict[str, Array]:
+    """As (draw, ...), from so many draws of each part's own scalars."""
+    leaves = {name: np.zeros((count, x.leaf.size), x.leaf.dtype) for name, x in latents.items()}
+    for part, drawn in by_part.items():
+        for name, values in drawn.items():
+            leaves[name][:, part.given.scalars[name]] = values.reshape(count, values.shape[-1])
+    return {name: x.reshape(count, *latents[name].leaf.shape) for name, x in leaves.items()}
 
 
 def _weighted(weights: Array, values: Array) -> Array:

@@ -180,9 +180,7 @@ class Pooled(Distribution):
         if self.natural is not None:
             return build_tree(self.axes, self.natural, variables, chains, attrs)
         variables |= {name: x[rows] for name, x in self.stored.items()}
-        variables = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in variables.items()}
-        posterior = self.axes.dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
-        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(attrs)})
+        return xr.DataTree.from_dict({"posterior": self.axes.in_chains(variables, chains).assign_attrs(attrs)})
 
     def evaluate(self, function: str, x: Array, scalars: Array | None = None) -> Array:
         scalars = np.arange(self.size) if scalars is None else scalars

@@ -16,7 +16,8 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from answerkey.inference.common.arrays import Array, by_halves, numerics, rows_of
+from answerkey.inference.common.arrays import LARGEST_LOG, Array, by_halves, numerics, rows_of
+from answerkey.inference.common.thresholds import STORED_NATS, STORED_SHARE
 from answerkey.inference.errors import BadInput, Unreadable, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, scattered
@@ -32,10 +33,8 @@ _COST = 1e8  # of each of the two sets, in `Program`'s nanoseconds
 _MOST_NUMBERS = 5e5  # in the far points: 4 MB of a file
 _LOG_STEPS = -1, 3  # powers of ten, in posterior sds
 _ROUND_TRIP = 1e-6  # relative: far above the rounding of a transform and its inverse
-# Nats, and a share of the log density. Another version of a library changes less; another datum changes more.
-_ABSOLUTE, _RELATIVE = 1e-6, 1e-11
 # Away from the draws, rounding grows as the density falls, as in log(1 − p), and ends in underflow.
-_FAR_NATS, _FAR_SHARE, _DEEPEST = 1e-3, 0.05, 700.0
+_FAR_NATS, _FAR_SHARE = 1e-3, 0.05
 _ON_A_BOUND = 0.01  # of the draws: rounding may put a few where a transform has no inverse
 
 
@@ -142,10 +141,9 @@ class Fingerprint:
         near = _near_density(natural, variables, len(self.near))
         if odd := sorted({name for name, x in graph.latents.items() if x.constrained} ^ {*self.constrained}):
             raise BadInput(f"{ANOTHER}: only one of the two constrains {listing(odd)}.")
-        if not np.allclose(near, self.near, _RELATIVE, _ABSOLUTE, equal_nan=True):
+        if _changed(near, self.near):
             raise BadInput(f"{ANOTHER}, or to other data: the log density at its draws has changed. Make a new one.")
-        prior = _near_prior(natural, variables, len(near))
-        if self.prior is not None and not np.allclose(prior, self.prior, _RELATIVE, _ABSOLUTE, equal_nan=True):
+        if self.prior is not None and _changed(_near_prior(natural, variables, len(near)), self.prior):
             raise BadInput(f"{ANOTHER}: the posterior is the same, but the prior is not. Make a new one.")
         if obeys_transforms(graph, variables).mean() < 1 - _ON_A_BOUND:
             raise BadInput(f"{ANOTHER}: this one's transforms rule out some of its draws.")
@@ -155,11 +153,15 @@ class Fingerprint:
             )
 
 
+def _changed(found: Array, expected: Array) -> bool:
+    return not np.allclose(found, expected, STORED_SHARE, STORED_NATS, equal_nan=True)
+
+
 def _differ(found: Array, expected: Array, at_draws: Array) -> bool:
     finite = at_draws[np.isfinite(at_draws)]
     lowest = finite.min() if finite.size else 0.0
-    ours, theirs = (np.clip(lowest - x, -_DEEPEST, _DEEPEST) for x in (found, expected))  # nats below the draws
-    allowed = _FAR_NATS + _RELATIVE * abs(lowest) + _FAR_SHARE * np.minimum(ours, theirs).clip(0)
+    ours, theirs = (np.clip(lowest - x, -LARGEST_LOG, LARGEST_LOG) for x in (found, expected))  # nats below the draws
+    allowed = _FAR_NATS + STORED_SHARE * abs(lowest) + _FAR_SHARE * np.minimum(ours, theirs).clip(0)
     return bool((np.abs(ours - theirs) > allowed).any())
 
 

@@ -27,7 +27,7 @@ from answerkey.inference.posterior.distribution import Distribution, Modes
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.laws import Law
 from answerkey.inference.posterior.marginals import Marginals, MixtureMarginals, marginals_of
-from answerkey.inference.posterior.mixture import PartPosterior
+from answerkey.inference.posterior.mixture import PartPosterior, whole_leaves
 from answerkey.inference.posterior.phrases import CLOSED_FORM
 
 _HUGE = 1e9  # no float holds a larger log normaliser to 1e-5 nats, so its error counts in billionths of itself
@@ -156,13 +156,8 @@ class Solution(Distribution):
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         """Independent draws of every leaf."""
-        latents = self.graph.latents
-        leaves = {name: np.empty((count, x.leaf.size), x.leaf.dtype) for name, x in latents.items()}
         with numerics():
-            for mixture in self._mixtures:
-                for name, values in mixture.draw(count, rng).items():
-                    leaves[name][:, mixture.given.scalars[name]] = values
-        return {name: x.reshape(count, *latents[name].leaf.shape) for name, x in leaves.items()}
+            return whole_leaves(self.graph.latents, count, {x: x.draw(count, rng) for x in self._mixtures})
 
     def flat_draws(self, count: int, rng: np.random.Generator) -> Array:
         return flat_values(self.graph.latents, self.draw(count, rng))

@@ -92,9 +92,6 @@ def _draws(solution: Distribution) -> tuple[ReplicatedDraws, Mapping[str, Array]
 def to_tree(solution: Distribution, fingerprint_at: Callable[[Array], Fingerprint], warnings: list[str]) -> xr.DataTree:
     pool, derived = _draws(solution)
     fingerprint = fingerprint_at(pool.values)
-    draws = {**solution.variables(pool.values), **derived}
-    draws = {name: x.reshape(REPLICATES, -1, *x.shape[1:]) for name, x in draws.items()}
-    leading = {"chain": np.arange(REPLICATES), "draw": np.arange(next(iter(draws.values())).shape[1])}
     header = Header(
         format=FORMAT,
         method=solution.method,
@@ -119,7 +116,7 @@ def to_tree(solution: Distribution, fingerprint_at: Callable[[Array], Fingerprin
     moments |= {"mean_error": solution.errors[0], "sd_error": solution.errors[1]}
     groups = {
         "/": xr.Dataset(attrs={_ATTRIBUTE: header.model_dump_json()}),
-        "posterior": solution.axes.dataset(draws, leading),
+        "posterior": solution.axes.in_chains({**solution.variables(pool.values), **derived}, REPLICATES),
         "moments": xr.Dataset({name: ("scalar", x) for name, x in moments.items()}),
         "probes": xr.Dataset({"log_density": ("probe", fingerprint.near)}),
     }

@@ -14,7 +14,7 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from answerkey.inference.common import thresholds
-from answerkey.inference.common.arrays import EPSILON, Array, chunks, log_sum
+from answerkey.inference.common.arrays import EPSILON, Array, chunks, log_sum, with_elements
 from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
@@ -22,7 +22,7 @@ from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.graph.support import Window
 from answerkey.inference.posterior.forms import Drawn, Form, Leaves, Solved
 from answerkey.inference.posterior.laws import Law
-from answerkey.inference.solve.blocks.block import Block, Cluster, Task, Terms
+from answerkey.inference.solve.blocks.block import Block, Cluster, Task, Terms, chosen_elements
 from answerkey.inference.solve.plan import Part
 
 _GENERIC = np.array([0.31, -0.23, 0.17])  # a point at which no coefficient is likely to vanish by accident
@@ -85,9 +85,7 @@ class Conditional:
         """A variable's whole leaf, from (node, draw, scalar) values of this part's scalars of it."""
         reference, own = self.reference[name], self.scalars[name]
         if len(own) < reference.size:
-            whole = np.tile(reference.reshape(1, 1, -1), (*values.shape[:2], 1))
-            whole[:, :, own] = values
-            values = whole
+            return with_elements(reference[0, 0], own, values)
         return values.reshape(*values.shape[:2], *reference.shape[2:])
 
     def in_state(self, state: int) -> "Conditional":
@@ -227,5 +225,5 @@ def _totals(terms: Terms) -> Program:
 
 
 def _total(terms: Terms) -> ex.Expr:
-    sums = [ex.reduce("sum", term.expr if rows is None else ex.take([term.expr], rows)) for term, rows in terms]
+    sums = [ex.reduce("sum", expr) for expr in chosen_elements(terms)]
     return reduce(partial(apply, "add"), sorted(sums, key=lambda x: len(x.leaves)), ex.constant(0.0))

@@ -10,22 +10,22 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import Array, log_sum, with_elements
+from answerkey.inference.common.thresholds import COUNT_REMAINDER
 from answerkey.inference.errors import ImpossibleData, NothingFound, Unsuited, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import LARGEST_STATE, numbers_in, prior_draws
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.support import FAR_STATES, Window
-from answerkey.inference.posterior.mixture import PartPosterior
+from answerkey.inference.posterior.mixture import PartPosterior, whole_leaves
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.possible import refute
 
 type Windows = Mapping[str, Window]
 
 LONGEST_SUM = 2**20  # states in one window
-_REMAINDER = 1e-11  # the share of the mass, weighted for second moments, that a sum over counts may leave out
-_FAR_REMAINDER = 1e-8  # the same for one far state, whose weight is judged from a few draws
+_FAR_REMAINDER = 1e-8  # of the mass, in one state beyond a window, whose weight is judged from a few draws
 _LEAST_VARIANCE = 1e-3  # a floor for the weighting, since a state that is all but certain has no variance
 _DRAWS = 6  # of the other variables, at which far states are probed
 _PRIOR_DRAWS = 400  # a count whose parents are sampled can have mass wherever they may take it
@@ -94,9 +94,9 @@ def wider_windows(cluster: Cluster, mixtures: Sequence[PartPosterior], windows: 
         squares = (window.states - (table @ window.states)[:, None]) ** 2
         table = others + table * squares / np.maximum((table * squares).sum(axis=1, keepdims=True), _LEAST_VARIANCE)
         beyond = _far_states(cluster, name, window, points).tolist()
-        if window.open_low and table[:, :edge].sum(axis=1).max() > _REMAINDER:
+        if window.open_low and table[:, :edge].sum(axis=1).max() > COUNT_REMAINDER:
             beyond.append(window.low - window.count // 2 - 1)
-        if window.open_high and table[:, -edge:].sum(axis=1).max() > _REMAINDER:
+        if window.open_high and table[:, -edge:].sum(axis=1).max() > COUNT_REMAINDER:
             beyond.append(window.high + window.count // 2 + 1)
         if beyond:
             wider[name] = window.widened(np.array(beyond))
@@ -117,14 +117,8 @@ def _weighted_tables(mixture: PartPosterior) -> dict[str, Array]:
 
 def _draws(cluster: Cluster, mixtures: Sequence[PartPosterior]) -> dict[str, Array]:
     rng = np.random.default_rng(0)
-    leaves = {name: np.zeros((_DRAWS, x.leaf.size), x.leaf.dtype) for name, x in cluster.latents.items()}
-    for mixture in mixtures:
-        nodes = mixture.nodes
-        chosen = rng.choice(len(nodes.weights), _DRAWS, p=nodes.weights)
-        solved = mixture.given.solve(nodes.points[chosen], nodes.states[chosen])
-        for name, values in solved.draw(1, rng, 1.0)[0].items():
-            leaves[name][:, mixture.given.scalars[name]] = values[:, 0]
-    return {name: x.reshape(_DRAWS, *cluster.latents[name].leaf.shape) for name, x in leaves.items()}
+    drawn = {x: x.solved_at_random(_DRAWS, rng).draw(1, rng, 1.0)[0] for x in mixtures}
+    return whole_leaves(cluster.latents, _DRAWS, drawn)
 
 
 def _far_states(cluster: Cluster, name: str, window: Window, points: Mapping[str, Array]) -> Array:
@@ -142,9 +136,8 @@ def _far_states(cluster: Cluster, name: str, window: Window, points: Mapping[str
     for scalar in range(latent.leaf.size):
         ratios = np.full((_DRAWS, len(states)), -np.inf)
         for i in range(_DRAWS):
-            moved = np.repeat(points[name][i].reshape(1, -1), len(states), axis=0)
-            moved[:, scalar] = states
-            leaves = {other: x[[i]] for other, x in points.items()} | {name: moved.reshape(-1, *latent.leaf.shape)}
+            moved = with_elements(points[name][i], np.array([scalar]), states[:, None])
+            leaves = {other: x[[i]] for other, x in points.items()} | {name: moved}
             possible = np.flatnonzero(prior.over(leaves, len(states))[0] > -np.inf)
             if len(possible):
                 leaves[name] = leaves[name][possible]
@@ -184,10 +177,8 @@ def _from_the_prior(
 ) -> Array:
     """States beyond the window that are about as likely as the answer's draws, once their parents have moved too."""
     density = Program(summands(cluster.latents, cluster.factors))
-    drawn, held = (
-        prior_draws(cluster.latents, windows, _PRIOR_DRAWS, rng),
-        {n: x[:_PRIOR_DRAWS] for n, x in leaves.items()},
-    )
+    drawn = prior_draws(cluster.latents, windows, _PRIOR_DRAWS, rng)
+    held = {n: x[:_PRIOR_DRAWS] for n, x in leaves.items()}
     crossed = held | {n: drawn[n] for n in cluster.latents[name].prior.logp.leaves}
     least, *logps = (np.sum(density.over(x, _PRIOR_DRAWS), axis=0) for x in (held, drawn, crossed))
     states: Array = drawn[name][np.fmax(*logps) > least.min() - _RELEVANT].ravel()

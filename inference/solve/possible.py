@@ -19,7 +19,7 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.ranges import Range, ranges
 from answerkey.inference.graph.support import Window, leaf_ranges
 from answerkey.inference.graph.terms import Term
-from answerkey.inference.solve.blocks.block import Cluster
+from answerkey.inference.solve.blocks.block import Cluster, chosen_elements
 from answerkey.inference.solve.conditional import Conditional
 
 _MOST_BOXES = 4096
@@ -105,7 +105,7 @@ def is_empty(given: Conditional) -> bool:
 
     This is branch and bound: a box on which some term is −∞ throughout is discarded, and the others are subdivided.
     """
-    terms = [term.expr if rows is None else ex.take([term.expr], rows) for term, rows in given.part.terms]
+    terms = chosen_elements(given.part.terms)
     most = max(_PARTS**2, min(_MOST_ALIVE, 4 * HELD / (Program(terms).cost + 1)))
     low, high = (np.full((1, given.dims), end) for end in (-_WHOLE_LINE, _WHOLE_LINE))
     for cut in range(_CUTS * given.dims):

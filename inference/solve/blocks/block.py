@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Factor, Latent
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
@@ -18,6 +19,10 @@ type Rows = Array | None  # the elements of a term that belong to a part; None f
 type Terms = Sequence[tuple[Term, Rows]]
 
 
+def chosen_elements(terms: Terms) -> list[ex.Expr]:
+    return [term.expr if rows is None else ex.take([term.expr], rows) for term, rows in terms]
+
+
 @dataclass(frozen=True)
 class Cluster:
     """Variables that are linked to each other and to no others, with their factors."""
@@ -25,6 +30,11 @@ class Cluster:
     latents: dict[str, Latent]
     factors: list[Factor]
     terms: list[Term]
+
+    @property
+    def movers(self) -> set[str]:
+        """The variables on which another's support depends. A node must fix those, so no family may offer them."""
+        return {other for name, latent in self.latents.items() for other in latent.value.leaves - {name}}
 
 
 @dataclass(frozen=True)

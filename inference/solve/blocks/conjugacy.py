@@ -5,12 +5,11 @@ xₖ^aₖ for a Dirichlet, xᵃ·exp(−bx) for a Gamma, and x⁻ᵃ·exp(−b/x
 parameter of a known likelihood, and at the right power.
 """
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from answerkey.inference.graph.expr import Expr, walk
 from answerkey.inference.graph.model import Factor, Latent
-from answerkey.inference.solve.blocks.block import Conflict
+from answerkey.inference.solve.blocks.block import Cluster, Conflict, Offer
 
 _PRIORS = {
     ("Beta", "logit"): "beta", ("Uniform", "logit"): "beta", ("Dirichlet", "simplex"): "dirichlet",
@@ -46,14 +45,12 @@ def family(latent: Latent) -> str | None:
     return _PRIORS.get((latent.prior.family, latent.link)) if usable else None
 
 
-def conjugate_candidates(latents: Mapping[str, Latent], factors: Collection[Factor]) -> tuple[set[str], list[Conflict]]:
+def conjugate_candidates(cluster: Cluster) -> Offer:
     """The variables that are conjugate given all others, and the pairs of sets that cannot both be in closed form."""
-    found = {name: kind for name, latent in latents.items() if (kind := family(latent))}
+    latents, movers = cluster.latents, cluster.movers
+    found = {name: kind for name, latent in latents.items() if name not in movers and (kind := family(latent))}
     conflicts: list[Conflict] = []
-    for name, latent in latents.items():
-        for other in latent.value.leaves - {name}:
-            found.pop(other, None)
-    for factor in factors:
+    for factor in cluster.factors:
         parents = factor.logp.leaves - ({factor.name} if factor.role == "latent" else set())
         slot = SLOTS.get(factor.family) if factor.params else None
         for name in parents & found.keys():
@@ -61,7 +58,7 @@ def conjugate_candidates(latents: Mapping[str, Latent], factors: Collection[Fact
                 del found[name]
         if factor.role == "latent":
             conflicts.append((frozenset([factor.name]), parents))
-    return set(found), conflicts
+    return Offer(set(found), conflicts)
 
 
 def _fits(factor: Factor, slot: Slot, latent: Latent, kind: str, conflicts: list[Conflict]) -> bool:

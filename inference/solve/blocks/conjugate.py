@@ -46,7 +46,7 @@ class Conjugates(Block):
 
     @staticmethod
     def offer(cluster: Cluster) -> Offer:
-        return Offer(*conjugate_candidates(cluster.latents, cluster.factors))
+        return conjugate_candidates(cluster)
 
     def solve(self, leaves: Leaves, count: int) -> Form:
         return _Updates({x.latent.name: x.update(leaves, count) for x in self.members}, self.task.positions)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from answerkey.inference.common import thresholds
-from answerkey.inference.common.arrays import Array, chunks, log_sum
+from answerkey.inference.common.arrays import Array, chunks, end_to_end, log_sum, with_elements
 from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.dependence import patterns, summing
@@ -29,7 +29,7 @@ from answerkey.inference.solve.blocks.elimination import Elimination, Scope, dra
 _LEAST_PROBABILITY = 1e-18  # a probability too small to change a covariance
 
 
-def flat_terms(terms: Terms) -> ex.Expr:
+def _flat_terms(terms: Terms) -> ex.Expr:
     """The chosen elements of all the terms, in one vector."""
     starts = np.cumsum([0, *(term.expr.size for term, _ in terms)])
     own = [np.arange(term.expr.size) if rows is None else rows for term, rows in terms]
@@ -45,7 +45,7 @@ class _Tabulator:
 
     def __init__(self, network: "Network", names: Sequence[str], terms: Terms) -> None:
         self.network, self.names = network, names
-        flat = flat_terms(terms)
+        flat = _flat_terms(terms)
         self.program = Program([flat])
         row_scopes: list[Scope]
         if all(network.leaves[name].size == 1 for name in names):
@@ -92,10 +92,9 @@ class _Tabulator:
             states = np.unravel_index(np.arange(run.start, run.stop), self.shape)
             moved = {leaf.detail: leaves[leaf.detail] for leaf in self.program.leaves}
             for name in self.names:
-                value = np.repeat(leaves[name].reshape(1, -1), run.stop - run.start, axis=0)
                 own = np.array([states[self.colours[variable]] for variable in network.ids[name].tolist()])
-                value[:, network.scalars[name]] = network.windows[name].low + own.T
-                moved[name] = value.reshape(1, -1, *network.leaves[name].shape)
+                own = network.windows[name].low + own.T[None]
+                moved[name] = with_elements(leaves[name][0, 0], network.scalars[name], own)
             rows = self.program(moved)[0]
             rows = np.broadcast_to(rows, (len(rows), run.stop - run.start, rows.shape[2]))
             if self._adder is None:
@@ -126,8 +125,7 @@ class Network(Block):
         scalars, windows, terms = task.scalars, task.windows, task.terms
         self.scalars, self.windows, self.positions = scalars, windows, task.positions
         self.leaves = {name: task.cluster.latents[name].leaf for name in scalars}
-        starts = np.cumsum([0, *map(len, scalars.values())])
-        self.ids = {name: np.arange(start, end) for name, start, end in zip(scalars, starts, starts[1:])}
+        self.ids = end_to_end({name: len(own) for name, own in scalars.items()})
         self.places = [(name, i) for name, own in scalars.items() for i in range(len(own))]
         groups: dict[tuple[str, ...], list[tuple[Term, Array | None]]] = defaultdict(list)
         for term, rows in terms:
@@ -148,9 +146,7 @@ class Network(Block):
 
     @staticmethod
     def offer(cluster: Cluster) -> Offer:
-        """All discrete variables but those on which another variable's support depends, since a node must fix that."""
-        movers = {other for name, latent in cluster.latents.items() for other in latent.value.leaves - {name}}
-        return Offer({name for name, latent in cluster.latents.items() if latent.discrete} - movers)
+        return Offer({name for name, latent in cluster.latents.items() if latent.discrete} - cluster.movers)
 
     def describe(self, nodes: Sequence[str]) -> list[str]:
         return [

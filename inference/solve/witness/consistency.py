@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from answerkey.inference.common.arrays import EPSILON, Array
-from answerkey.inference.common.thresholds import MOMENT_SIGMAS
+from answerkey.inference.common.arrays import EPSILON, TINY, Array, with_elements
+from answerkey.inference.common.thresholds import MOMENT_SIGMAS, MOMENT_TOLERANCE
 from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.laws import LINKS, Law, moments_of
@@ -18,7 +18,6 @@ from answerkey.inference.posterior.mixture import PartPosterior
 
 _MOST_DRAWS, _FEWEST_DRAWS = 2000, 24
 _DRAWING = 2e7  # nanoseconds, about
-_AGREEMENT = 1e-5  # sds, between two ways to add up the same nodes, or to integrate the same law
 _HALF_SUM = 1e-3  # the error of a trapezoid sum that stops at the centre
 _MOST_LAWS = 16  # scalars of one family whose moment rule is tried
 _MOST_RESUMMED = 2e6  # numbers; beyond this only the draws hold the sum over the nodes
@@ -59,14 +58,15 @@ def _follows_its_density(law: Law) -> bool:
     z = (LINKS[law.link][1](s) - mean) / np.sqrt(variance)
     terms = np.where(masses > 0, masses * np.array([z**0, z, z**2]), 0)
     fine, coarse = terms.sum(axis=1), 2 * terms[:, ::2].sum(axis=1)
-    underflowing = np.where(masses < np.sqrt(np.finfo(float).tiny), np.abs(terms), 0).max(axis=1)
+    underflowing = np.where(masses < np.sqrt(TINY), np.abs(terms), 0).max(axis=1)
     edge = underflowing + np.abs(terms[:, [0, -1]]).sum(axis=1)
-    settled = (np.abs(fine - coarse) + edge + np.abs(fine[0] - 1)).max(axis=0) < _AGREEMENT / 100
-    settled &= (np.abs(mean) * EPSILON < _AGREEMENT / 100 * np.sqrt(variance))[0]
+    settled = (np.abs(fine - coarse) + edge + np.abs(fine[0] - 1)).max(axis=0) < MOMENT_TOLERANCE / 100
+    settled &= (np.abs(mean) * EPSILON < MOMENT_TOLERANCE / 100 * np.sqrt(variance))[0]
     settled &= np.isfinite(variance[0])
     middle = len(_STEPS) // 2
     below = masses[:middle].sum(axis=0) + masses[middle] / 2  # good to the square of the step
-    wrong = (np.abs(fine - [[1], [0], [1]]) > _AGREEMENT).any(axis=0) | (np.abs(law.cdf(centre)[0] - below) > _HALF_SUM)
+    wrong = (np.abs(fine - [[1], [0], [1]]) > MOMENT_TOLERANCE).any(axis=0)
+    wrong |= np.abs(law.cdf(centre)[0] - below) > _HALF_SUM
     return not (settled & wrong).any()
 
 
@@ -86,7 +86,7 @@ def _follows_its_nodes(mixture: PartPosterior) -> bool:
         own = mixture.columns(given.positions[name])  # these need no moment rule
         gaps[own] = np.fmax(gaps[own], np.abs(mean - mixture.mean[own]))
     gaps = np.where(np.isfinite(mixture.mean), gaps, 0)
-    return not (gaps > _AGREEMENT * unit + _rounding(mixture)).any()
+    return not (gaps > MOMENT_TOLERANCE * unit + _rounding(mixture)).any()
 
 
 def _rounding(mixture: PartPosterior) -> Array:
@@ -101,11 +101,8 @@ def _follows_its_draws(mixture: PartPosterior, others: Mapping[str, Array]) -> b
     solving = given.cost * (len(mixture.nodes.weights) > 1) * mixture.integral.draw_cost
     each = solving + 30 * program.width + program.cost
     count = int(np.clip(_DRAWING / each, _FEWEST_DRAWS, _MOST_DRAWS))
-    leaves = dict(others)
-    for name, drawn in mixture.draw(count, np.random.default_rng(1)).items():
-        leaves[name] = np.repeat(others[name].reshape(1, -1), count, axis=0)
-        leaves[name][:, given.scalars[name]] = drawn
-        leaves[name] = leaves[name].reshape(count, *others[name].shape[1:])
+    drawn = mixture.draw(count, np.random.default_rng(1))
+    leaves = {**others, **{name: with_elements(others[name][0], given.scalars[name], x) for name, x in drawn.items()}}
     values = [x.reshape(count, -1)[:, given.elements[n]] for n, x in zip(given.scalars, program.over(leaves, count))]
     own = mixture.columns(np.concatenate([given.positions[name] for name in given.scalars]))
     sd = (mixture.sd + _rounding(mixture))[own]

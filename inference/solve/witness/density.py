@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.thresholds import READING_TOLERANCE
 from answerkey.inference.errors import NoExactAnswer, Unreadable
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph, Latent, Source
@@ -21,7 +22,6 @@ from answerkey.inference.solve.witness.interpreter import UNDEFINED, Interpreter
 
 POINTS = 6  # from the answer, and as many from the prior
 _MOST_WORK = 2e7  # nanoseconds, about, of our own evaluation of them; on more data there are fewer, but never none
-_CLOSE = 1e-9  # relative: two orderings of the same arithmetic, with room for cancellation
 _JITTERS = 3  # perturbed evaluations, where the two differ
 _JITTER_MARGIN = 30  # times the largest move that a few roundings caused
 _UNDERFLOW = -30.0  # below this log density, PyTensor's plain formulas can round a probability to zero
@@ -121,7 +121,7 @@ class DensityCheck:
 def _apart(ours: Array, theirs: Array, slack: Array | float) -> Array:
     if ours.size != theirs.size or ours.shape != theirs.shape:  # a Jacobian may come summed, or not
         ours, theirs, slack = ours.sum(), theirs.sum(), np.sum(slack)
-    allowed = slack + _CLOSE * (1 + np.minimum(np.abs(ours), np.abs(theirs)))
+    allowed = slack + READING_TOLERANCE * (1 + np.minimum(np.abs(ours), np.abs(theirs)))
     same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs)) | (np.abs(ours - theirs) <= allowed)
     return np.asarray(~(same | (slack == np.inf)))
 

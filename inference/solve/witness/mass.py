@@ -17,7 +17,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.common.thresholds import EXACT_MASS_SIGMAS
+from answerkey.inference.common.thresholds import EXACT_MASS_SIGMAS, MISSED_MASS
 from answerkey.inference.errors import MissedMass, listing
 from answerkey.inference.graph.ancestral import LARGEST_STATE
 from answerkey.inference.montecarlo.proposal import student_log_density, student_scores
@@ -36,13 +36,12 @@ _JUMPS = 2 ** np.arange(21)
 _DEGREES = 3.0  # of freedom of the Student-t around each mode
 _CORE, _REACH = 2.0, 5.0  # sds: mass found within the first of a mode must have nodes within the second
 _EXCESS = 3.0  # times what the nodes there hold, which allows for their spacing
-# A missed mode beside another has that one's nodes within reach. So the mass near a mode, in all states together, is.
-# Compared with the nodes in a closer reach too, with less excess. That is fair only if it outweighs any one node.
+# A missed mode beside another has that one's nodes within reach. So the mass near a mode, in all states together, is
+# compared with the nodes in a closer reach too, with less excess. That is fair only if it outweighs any one node.
 _CLOSE_REACH, _CLOSE_EXCESS, _CLOSE_MASS = 2.75, 1.5, 0.01
 _CAPS = (np.inf, 30.0, 8.0)  # times an even share of the mass; truncated weights understate it, with far less variance
 _SLACK = 1e-3  # of the whole mass, to allow for the error of the estimated standard error
 _NOTICED = 0.1  # a missing share of the mass that the sample should be large enough to rule out
-_MATTERS = 2e-6  # of the mass, weighted for second moments: less cannot move a moment by the limit of error
 _FAR_BELOW = 1e3  # a run is dropped if so many more steps like its last would leave it so many nats below the best
 _LEAST_GAIN = 0.05  # nats: a run that gains less in a step has converged
 _LOW = 60.0  # nats below the best mode at which one is ignored, unless it is far enough away to affect a variance
@@ -191,7 +190,7 @@ def _estimate_mass(target: WitnessTarget, at: _Iterates, samples: int, rng: np.r
     reaches = np.array([_CLOSE_REACH, _REACH])
     close, wide = np.transpose([target.node_mass(centre, root, reaches) for centre, root in zip(at.points, at.roots)])
     held = np.minimum(wide, target.probability_bound(at.states))
-    lacking = np.nan_to_num(least - _EXCESS * held, nan=np.inf) * target.leverage(at.points, at.states) > _MATTERS
+    lacking = np.nan_to_num(least - _EXCESS * held, nan=np.inf) * target.leverage(at.points, at.states) > MISSED_MASS
     cores = (squares < _CORE**2).reshape(count, count, each)
     lacking |= _lower_bound(pooled * cores) > _CLOSE_EXCESS * close + _CLOSE_MASS
     if lacking.any() or not _lower_bound(pooled) < 1 + _SLACK:

@@ -29,7 +29,6 @@ _DEEPEST = -1e30  # a fall beyond this would overflow the fit
 _FLATTEST = 1e-3  # the least curvature that is assumed, which bounds the step where the density is flat
 _RESIZING = (1 / 25, 1e3)  # curvatures beyond these resize the stencil no faster
 _ONE_SD = (0.4, 2.5)  # curvatures at which the stencil fits
-_LEAST_GAIN = 0.02  # nats: a run that gains less in a step has stalled
 _COLLAPSED = 1e13  # the condition number of a covariance root that has lost a direction
 
 
@@ -40,12 +39,7 @@ class Step:
     points: Array
     roots: Array  # the columns of each are steps of about one sd
     logps: Array
-    gains: Array
     fitted: Array  # whether the stencil had the right size
-
-    @property
-    def stalled(self) -> Array:
-        return self.gains < _LEAST_GAIN
 
 
 @functools.cache
@@ -82,7 +76,6 @@ def step(f: BatchedDensity, x: Array, roots: Array, logp: Array, damped: bool = 
         options[np.arange(len(x)), logps.argmax(axis=1)],
         _usable(resized, roots),
         logps.max(axis=1),
-        logps.max(axis=1) - logp,
         ((sizes > _ONE_SD[0]) & (sizes < _ONE_SD[1])).all(axis=1),
     )
 

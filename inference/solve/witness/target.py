@@ -8,11 +8,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from answerkey.inference.common.arrays import Array, chunks, labels
+from answerkey.inference.common.arrays import LARGEST_LOG, Array, chunks, labels, with_elements
 from answerkey.inference.errors import MissedMass, NoExactAnswer, listing
 from answerkey.inference.graph import ancestral
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.program import CACHE_SIZED, Program
+from answerkey.inference.posterior.distribution import squared_scores
 from answerkey.inference.posterior.mixture import PartPosterior
 from answerkey.inference.solve.witness.newton import BatchedDensity
 from answerkey.inference.solve.witness.unsplit import Unsplit
@@ -22,17 +23,13 @@ _UNSPLIT_WORK = 1e7  # nanoseconds, about, of the whole density in each batch
 _RELEVANT = 20.0  # nats below the answer's own points within which the whole density must agree with the split one
 _APART = 1e-3  # nats, beyond rounding: away from the bulk the closed forms keep fewer digits
 _BEYOND_THE_EDGE = 1e-6  # of a draw's own probability, at the first state outside a window
-# The chances that a perturbed start moves a coordinate, puts it on one of the model's constants, or moves a count
-# there.
+# The chances that a perturbed start moves a coordinate, puts it on a constant of the model, or moves a count there.
 _SCATTERED, _ON_A_NUMBER, _FAR_STATE = 0.6, 0.4, 0.3
 _SMALLEST, _FARTHEST_STATE = 1e-9, 1e9  # of the numbers that starts are put at
 _OVERFLOW = 1e100  # a coordinate whose square is at the end of the floats' range
 _TOP = 0.99  # a quantile of the log densities that one stray point cannot set
 _STRAYS = 0.002  # the share of points, one in a large batch, at which rounding may make the two densities differ
-_LEAST_DISCRETE_SD = 0.1  # a state that is all but certain has no sd to measure a distance by
-_FARTHEST = 1e30  # sds, whose square a float still holds
 _MOST_EDGES = 64
-_SMALLEST_LOG_PRIOR = -700.0  # a state below this is not tried, since it may index outside an array
 
 
 class WitnessTarget:
@@ -44,7 +41,7 @@ class WitnessTarget:
         discrete = {name: own for name, own in given.scalars.items() if name in given.windows}
         self.discrete = discrete if sum(map(len, discrete.values())) <= _MOST_DISCRETE else {}
         self.summed = bool(discrete) and not self.discrete
-        self.dims = sum(map(len, given.continuous.values()))
+        self.dims = mixture.nodes.points.shape[1]
         windows = [given.windows[name] for name, own in self.discrete.items() for _ in own]
         self.open = np.array([window.open for window in windows], bool)
         self._ends = np.array([(window.low, window.high) for window in windows], int).reshape(-1, 2).T
@@ -66,12 +63,10 @@ class WitnessTarget:
         leaves = {name: x[:1] for name, x in self.unsplit.points.items()}
         cuts = np.cumsum([*map(len, self.given.continuous.values())])[:-1]
         own = dict(zip(self.given.continuous, np.split(points, cuts, axis=1))) | self.by_name(states)
-        return leaves | {name: self._place(leaves[name], name, values) for name, values in own.items()}
+        return leaves | {name: self._place(name, values) for name, values in own.items()}
 
-    def _place(self, leaf: Array, name: str, values: Array) -> Array:
-        whole = np.repeat(leaf.reshape(1, -1), len(values), axis=0)
-        whole[:, self.given.scalars[name]] = values
-        return whole.reshape(len(values), *leaf.shape[1:])
+    def _place(self, name: str, values: Array) -> Array:
+        return with_elements(self.unsplit.points[name][0], self.given.scalars[name], values)
 
     def starts(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The answer's points, also moved past each window's ends; the modes of any mixture's components; prior draws;
@@ -111,11 +106,12 @@ class WitnessTarget:
         return np.where(np.isfinite(logps), logps - self.mixture.integral.log_normaliser, -np.inf)
 
     def _possible(self, points: Array, states: Array) -> Array:
+        """The rows that can be tried. A state that its prior all but rules out may index outside an array."""
         rows = np.flatnonzero((np.abs(points) < _OVERFLOW).all(axis=1))
         for program in self._priors if self._outside(states).any() else ():
             if len(rows):
                 logp = program.over(self.leaves(points[rows], states[rows]), len(rows))[0]
-                rows = rows[(logp > _SMALLEST_LOG_PRIOR) | ~self._outside(states[rows])]
+                rows = rows[(logp > -LARGEST_LOG) | ~self._outside(states[rows])]
         return rows
 
     def _outside(self, states: Array) -> Array:
@@ -135,7 +131,7 @@ class WitnessTarget:
         solved = given.joint(points[rows], self.by_name(states[rows]))
         drawn, log_density = solved.draw(1, rng, 1.0)
         leaves = self.leaves(points[rows], states[rows])
-        leaves |= {name: self._place(self.unsplit.points[name][:1], name, x[:, 0]) for name, x in drawn.items()}
+        leaves |= {name: self._place(name, x[:, 0]) for name, x in drawn.items()}
         whole, allowed = self.unsplit.evaluate(leaves)
         whole = whole - log_density[:, 0] - self.unsplit.others[self.mixture] - self.mixture.integral.log_normaliser
         relevant = np.isfinite(whole) & (whole > np.quantile(logps, _TOP, method="higher") - _RELEVANT)
@@ -170,10 +166,8 @@ class WitnessTarget:
         """By how much a unit of mass at each place could move the answer's second moments."""
         (scalars, values), mixture = self._values(points, states), self.mixture
         own = mixture.columns(scalars)
-        continuous = np.arange(len(own)) < len(own) - len(self.open)
-        unit = np.where(continuous, mixture.sd[own], np.fmax(mixture.sd[own], _LEAST_DISCRETE_SD))
-        z = np.nan_to_num((values - mixture.mean[own]) / np.where(unit > 0, unit, np.inf))
-        return np.asarray(1 + np.square(np.minimum(np.abs(z), _FARTHEST)).max(axis=1, initial=0))
+        discrete = np.arange(len(own)) >= len(own) - len(self.open)
+        return np.asarray(1 + squared_scores(values, mixture.mean[own], mixture.sd[own], discrete).max(1, initial=0))
 
     def describe(self, point: Array, state: Array) -> str:
         given, names = self.given, [*self.given.continuous, *self.discrete]

@@ -9,21 +9,21 @@ the answer, so a wrong mean, variance or constant shows as a difference. It is t
 out in the tails it is tested on one side: the model must have no more density there than the answer claims.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, Array
+from answerkey.inference.common.thresholds import CLOSED_FORM_NATS
 from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.graph.model import Factor, Latent, summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.forms import Solved
-from answerkey.inference.posterior.mixture import PartPosterior
+from answerkey.inference.posterior.mixture import PartPosterior, whole_leaves
 from answerkey.inference.solve.witness.components import component_modes
 from answerkey.inference.solve.witness.density import POINTS
 
-_ABSOLUTE = 2e-6  # nats: a fifth of the largest error that an exact answer may have
 _RELATIVE = 1e-10  # of the factors' sizes, for sums over many rows
 _CONDITIONED = 2e3 * EPSILON  # an ill-conditioned design costs PyMC's own density digits, whatever the solver does
 _MOST_FORGIVEN = 0.3  # nats, on that account: with more, the check would say nothing
@@ -38,16 +38,13 @@ class Unsplit:
         self._program = Program(summands(latents, factors))
         self.cost = self._program.cost
         self._forgiven = min(_CONDITIONED * max(x.given.condition for x in mixtures), _MOST_FORGIVEN)
-        rng, batches = np.random.default_rng(0), []
-        for mixture in mixtures:
-            nodes = mixture.nodes
-            chosen = rng.choice(len(nodes.weights), POINTS if len(nodes.weights) > 1 else 1, p=nodes.weights)
-            batches.append(mixture.given.solve(nodes.points[chosen], nodes.states[chosen]))
-        self.points, claims = self._draw(mixtures, batches, rng, 1.0)
+        rng = np.random.default_rng(0)
+        batches = {x: x.solved_at_random(POINTS if len(x.nodes.weights) > 1 else 1, rng) for x in mixtures}
+        self.points, claims = self._draw(batches, rng, 1.0)
         found, allowed = self.evaluate(self.points)
         self._require(np.abs(found - claims.sum(axis=0)), allowed)
         self.others = dict(zip(mixtures, found[0] - claims[:, 0]))  # what the other parts add, at the first point
-        far, claims = self._draw(mixtures, batches, rng, _FAR_OUT)
+        far, claims = self._draw(batches, rng, _FAR_OUT)
         found, allowed = self.evaluate(far)
         self._require(np.nan_to_num(found - claims.sum(axis=0)), allowed * _FAR_OUT**2)
 
@@ -57,23 +54,20 @@ class Unsplit:
         return component_modes(self.latents, self.factors, self.points)
 
     def _draw(
-        self, mixtures: Sequence[PartPosterior], batches: Sequence[Solved], rng: np.random.Generator, breadth: float
+        self, batches: Mapping[PartPosterior, Solved], rng: np.random.Generator, breadth: float
     ) -> tuple[dict[str, Array], Array]:
         """The leaves, and by part, the log density that the answer claims for them."""
-        leaves = {name: np.zeros((POINTS, x.leaf.size), x.leaf.dtype) for name, x in self.latents.items()}
-        claims = []
-        for mixture, solved in zip(mixtures, batches):
-            drawn, log_density = solved.draw(POINTS // len(solved.log_weight), rng, breadth)
+        drawn, claims = {}, []
+        for mixture, solved in batches.items():
+            drawn[mixture], log_density = solved.draw(POINTS // len(solved.log_weight), rng, breadth)
             claims.append((solved.log_weight[:, None] + log_density).ravel())
-            for name, values in drawn.items():
-                leaves[name][:, mixture.given.scalars[name]] = values.reshape(POINTS, -1)
-        return {name: x.reshape(POINTS, *self.latents[name].leaf.shape) for name, x in leaves.items()}, np.array(claims)
+        return whole_leaves(self.latents, POINTS, drawn), np.array(claims)
 
     def evaluate(self, leaves: Mapping[str, Array]) -> tuple[Array, Array]:
         """The log density at each point, and how far from it rounding may put the closed forms."""
         factors = np.array(self._program.over(leaves, max(map(len, leaves.values()))))
         sizes = np.abs(factors).sum(axis=0, where=np.isfinite(factors))
-        return factors.sum(axis=0), _ABSOLUTE + _RELATIVE * sizes + self._forgiven
+        return factors.sum(axis=0), CLOSED_FORM_NATS + _RELATIVE * sizes + self._forgiven
 
     def _require(self, gaps: Array, allowed: Array) -> None:
         if not (gaps <= allowed).all():

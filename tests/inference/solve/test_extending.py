@@ -98,9 +98,6 @@ class Grid:
         points = rng.choice(self.nodes.points, count, p=self.nodes.weights)
         return points + self.step * rng.uniform(-0.5, 0.5, points.shape), np.zeros(count, int)
 
-    def resolve(self, law, gap):
-        return None
-
     def describe(self):
         return ["An even grid."]
 

@@ -21,9 +21,11 @@ from answerkey.inference.graph.affine import ONE, forms, obstacles
 from answerkey.inference.posterior.forms import Drawn, Form, Leaves, among
 from answerkey.inference.posterior.laws import Law, LogNormal, Normal
 from answerkey.inference.solve.blocks.block import Block, Cluster, Offer, Task
-from answerkey.inference.solve.blocks.gaussian.banded import BandedBlock, find_ordering
-from answerkey.inference.solve.blocks.gaussian.dense import SINGULAR, UNDECIDED, DenseBlock
-from answerkey.inference.solve.blocks.gaussian.system import SMALL, Factorisation, System
+from answerkey.inference.solve.blocks.gaussian.banded import BandedBlock, BandedCholesky, find_ordering
+from answerkey.inference.solve.blocks.gaussian.dense import SINGULAR, UNDECIDED, DenseBlock, DenseQR
+from answerkey.inference.solve.blocks.gaussian.system import SMALL, System
+
+type Factorisation = BandedCholesky | DenseQR
 
 _MOST_PROBED = 2e8  # entries of the matrix that is built afresh at each node
 _RETRIED = 300  # up to this size, dense QR is tried where an answer by banded Cholesky was refused
@@ -77,9 +79,7 @@ class GaussianBlock(Block):
                 convex = not term.weight.leaves and (term.weight.detail > 0).any()
                 bent |= term.expr.leaves if convex else term.weight.leaves
         usable = {n for n, x in cluster.latents.items() if not x.discrete and x.link in ("identity", "log", "linear")}
-        for name, latent in cluster.latents.items():
-            bent |= latent.value.leaves - {name}
-        return Offer(usable - bent, products)
+        return Offer(usable - bent - cluster.movers, products)
 
     def solve(self, leaves: Leaves, count: int) -> Form:
         return _Gaussian(self, self.algebra.solve(leaves, count))

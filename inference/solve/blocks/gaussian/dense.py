@@ -59,10 +59,10 @@ def condition_number(matrix: Array) -> float:
 
 @dataclass(frozen=True)
 class DenseQR:
-    """The block's posterior at a batch of nodes, as a `Factorisation`."""
+    """The block's posterior at a batch of nodes. `BandedCholesky` has the same methods and the same first fields."""
 
-    log_weight: Array
-    log_det: Array
+    log_weight: Array  # the log integral of its terms over the block
+    log_det: Array  # of the precision's triangular root
     triangle: Array  # R, whose columns are those of `order`
     order: Array
     target: Array  # R @ mean
@@ -84,6 +84,7 @@ class DenseQR:
         return np.square(self.block.read(readout)[0] @ self._root).sum(axis=2)
 
     def colour(self, noise: Array) -> Array:
+        """Map standard normals, (node, draw, size), to deviations from the mean."""
         deviations, change = self._solve(noise.mT).mT, self.block.change
         return deviations if change is None else deviations @ change[:-1, :-1].T
 

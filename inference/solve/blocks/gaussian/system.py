@@ -6,43 +6,25 @@ structure is probed: its rows are found at each node by finite differences, whic
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
-from answerkey.inference.common.arrays import Array, Matrix
+from answerkey.inference.common.arrays import Array, Matrix, end_to_end
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.affine import ONE, Form, Monomial, dense, forms, spread
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.posterior.forms import Leaves
-from answerkey.inference.solve.blocks.block import Rows
+from answerkey.inference.solve.blocks.block import Rows, Terms
 
 type Values = Mapping[Monomial, Array]
 
 SMALL = 40  # up to this size, dense QR is as quick as anything
 _PROBE = 2.0**30  # a step this long is not lost in the rounding of the offset
-
-
-class Factorisation(Protocol):
-    """The block's posterior at a batch of nodes."""
-
-    @property
-    def log_weight(self) -> Array:
-        """The log integral of its terms over the block."""
-
-    @property
-    def log_det(self) -> Array:
-        """Of the precision's triangular root."""
-
-    def mean(self, readout: Matrix) -> Array: ...
-    def variance(self, readout: Matrix) -> Array: ...
-    def colour(self, noise: Array) -> Array:
-        """Map standard normals, (node, draw, size), to deviations from the mean."""
 
 
 @dataclass(frozen=True)
@@ -76,13 +58,10 @@ class WeightedRows:
 class System:
     """The terms that involve the block. Those with no fixed matrices are `probed` afresh at every node."""
 
-    def __init__(
-        self, terms: Sequence[tuple[Term, Rows]], scalars: Mapping[str, Array], leaves: Mapping[str, ex.Expr]
-    ) -> None:
+    def __init__(self, terms: Terms, scalars: Mapping[str, Array], leaves: Mapping[str, ex.Expr]) -> None:
         self.scalars, self.leaves = scalars, leaves
-        starts = np.cumsum([0, *map(len, scalars.values())])
-        self.columns = {name: np.arange(start, end) for name, start, end in zip(scalars, starts, starts[1:])}
-        self.size = int(starts[-1])
+        self.columns = end_to_end({name: len(own) for name, own in scalars.items()})
+        self.size = sum(map(len, scalars.values()))
         self.row_groups: list[WeightedRows] = []
         # A lambda would hold `self` in a cycle, and so keep the matrices of every discarded system in memory.
         self.linear: dict[Monomial, Array] = defaultdict(partial(np.zeros, self.size + 1))

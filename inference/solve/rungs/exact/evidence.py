@@ -8,12 +8,11 @@ censored datum does. It may then be data, which must not be divided out, so the 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from answerkey.inference.common.thresholds import PRIOR_MASS_SIGMAS, WHOLE_PRIOR
 from answerkey.inference.errors import InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.graph.model import Factor, Graph, keeps_a_fixed_share, with_ancestors
-from answerkey.inference.posterior.distribution import WHOLE_PRIOR, PriorMass
+from answerkey.inference.posterior.distribution import PriorMass
 from answerkey.inference.solve.rungs.exact.solver import EXACT
-
-_SIGNIFICANT = 4  # standard errors by which a sampled mass must differ from one
 
 
 def prior_mass(graph: Graph, potentials: Collection[Factor] = ()) -> PriorMass:
@@ -50,7 +49,7 @@ def prior_mass(graph: Graph, potentials: Collection[Factor] = ()) -> PriorMass:
 def judged_mass(graph: Graph, log_mass: float, error: float, *, declared: bool = False) -> PriorMass:
     """The mass, if dividing by it has one meaning. It is `declared` if Potentials that are prior went into it."""
     cut = [latent for latent in graph.latents.values() if latent.constrained]
-    if abs(log_mass) <= WHOLE_PRIOR + _SIGNIFICANT * error:
+    if abs(log_mass) <= WHOLE_PRIOR + PRIOR_MASS_SIGMAS * error:
         return PriorMass(log_mass, error) if cut or declared else PriorMass(0.0)
     if telling := [latent.name for latent in cut if not keeps_a_fixed_share(latent)]:
         fault = f"the transform on {listing(telling)} may be prior or data: what it cuts off depends on other unknowns"

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from answerkey.inference.common import thresholds
-from answerkey.inference.common.arrays import Array, log_sum
+from answerkey.inference.common.arrays import LARGEST_LOG, Array, log_sum
 from answerkey.inference.errors import ImpossibleData, InvalidPosterior, NoExactAnswer, listing
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.integral import Integral, Nodes, ScalarDistribution
@@ -21,7 +21,6 @@ from answerkey.inference.solve.rungs.exact.quadrature.joint import JointQuadratu
 from answerkey.inference.solve.rungs.exact.quadrature.rules import search
 from answerkey.inference.solve.rungs.exact.quadrature.strata import Strata
 
-_UNDERFLOW = 700  # nats below the whole at which a weight is no longer a number
 _TYPICAL_NODES = {1: 1e3, 2: 2e4, 3: 3e5}  # by number of dimensions
 
 
@@ -51,7 +50,7 @@ class Sum:
         log_weights = given.log_weights(np.empty((1, 0)))[0]
         self.log_normaliser = float(log_sum(log_weights))
         _require_finite(given, self.log_normaliser)
-        states = np.flatnonzero(log_weights > self.log_normaliser - _UNDERFLOW)
+        states = np.flatnonzero(log_weights > self.log_normaliser - LARGEST_LOG)
         weights = np.exp(log_weights[states] - self.log_normaliser)
         self.nodes = Nodes(np.empty((len(states), 0)), states, weights[None] / weights.sum(), lambda x: 0 * x[0])
         self.error = given.rounding(self.log_normaliser if len(states) > 1 else 0.0)
@@ -62,8 +61,8 @@ class Sum:
     def marginal(self, name: str, element: int) -> ScalarDistribution:
         raise KeyError(name)  # there are no points
 
-    def resolve(self, law: Callable[[Solved], Law], gap: float) -> None:
-        return None
+    def integrate_law(self, law: Callable[[Solved], Law]) -> ScalarDistribution:
+        raise NotImplementedError  # the nodes of a sum give every CDF exactly
 
     def modes(self) -> list[tuple[Array, int, float]]:
         return []

@@ -22,8 +22,7 @@ from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.posterior.forms import Leaves
 from answerkey.inference.solve.blocks.block import Cluster, Task
-from answerkey.inference.solve.blocks.gaussian.block import GaussianBlock
-from answerkey.inference.solve.blocks.gaussian.system import Factorisation
+from answerkey.inference.solve.blocks.gaussian.block import Factorisation, GaussianBlock
 from answerkey.inference.solve.rungs.importance.integrand import InnerNodes
 from answerkey.inference.solve.rungs.importance.predictors import STEP, Likelihood, PseudoData, is_gaussian
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion

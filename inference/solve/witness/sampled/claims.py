@@ -15,12 +15,10 @@ from answerkey.inference.errors import MissedMass, Unreadable
 from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.flat import LOG_EDGE, flat_values, to_leaves
 from answerkey.inference.graph.model import Graph
-from answerkey.inference.posterior.distribution import Distribution
+from answerkey.inference.posterior.distribution import Distribution, squared_scores
 from answerkey.inference.posterior.pool import NORMAL_IQR
 
 _MOST_DRAWS = 2**15
-_LEAST_DISCRETE_SD = 0.1  # a state that is all but certain has no sd to measure a distance by
-_FARTHEST = 1e30  # sds, whose square a float still holds
 _CAPS = (1.0, 0.97, 0.85)  # quantiles at which weights are capped, which understates their mean with far less noise
 _EXCESS = 1.5  # times the answer's own figure, which allows for the draws' dependence and the weights' bias
 _NARROWEST = 1e-12  # of a coordinate's size; a smaller spread is rounding
@@ -95,9 +93,7 @@ class Claims:
     def scores(self, values: Array, scalars: Array | slice = slice(None)) -> Array:
         """Squared standard scores, by the stated means and sds; zero for a scalar with no sd."""
         answer = self.answer
-        unit = np.fmax(answer.sd, _LEAST_DISCRETE_SD * answer.discrete)[scalars]
-        z = np.nan_to_num((values - answer.mean[scalars]) / np.where(unit > 0, unit, np.inf))
-        return np.asarray(np.square(np.minimum(np.abs(z), _FARTHEST)) * np.isfinite(answer.sd[scalars]))
+        return squared_scores(values, answer.mean[scalars], answer.sd[scalars], answer.discrete[scalars])
 
     def too_few(self, mass: Array | float, share: Array | float, draws: float, tests: int = 1) -> Array:
         """Whether so small a share of so many independent draws cannot come from a region of this mass."""

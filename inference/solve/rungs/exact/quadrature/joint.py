@@ -41,14 +41,15 @@ class JointQuadrature:
     """The rules of one part as an `Integral`: weighted nodes, marginals, draws and modes."""
 
     method, largest_error = QUADRATURE, thresholds.EXACT_ERROR
-    CDF_TOLERANCE = 1e-6  # a larger error shows that the nodes lie too far apart for the closed form between them
 
-    def __init__(self, search: FoundModes) -> None:
-        self.given, self.found = given, found = search.given, find_rules(search)
-        self.draw_cost = found.rule.draw_cost * given.states
-        self.log_normaliser, self.exists, rule = found.rule.log_mass, found.exists, found.moment_rule
-        self.error = max(given.rounding(self.log_normaliser), found.rule.error, rule.error)
-        used = rule.log_weights > (self.log_normaliser - _DROPPED_POINT if rule is found.rule else -np.inf)
+    def __init__(self, found: FoundModes) -> None:
+        self.given = given = found.given
+        self.found = found
+        self.rule, rule, self.exists = find_rules(found)
+        self.draw_cost = self.rule.draw_cost * given.states
+        self.log_normaliser = self.rule.log_mass
+        self.error = max(given.rounding(self.log_normaliser), self.rule.error, rule.error)
+        used = rule.log_weights > (self.log_normaliser - _DROPPED_POINT if rule is self.rule else -np.inf)
         points = rule.points[used]
         log_shares = given.log_weights(points) if given.states > 1 else np.zeros((len(points), 1))
         log_shares -= log_sum(log_shares, 1)[:, None]
@@ -58,7 +59,7 @@ class JointQuadrature:
         self.nodes = Nodes(points[point], states, rows / rows.sum(axis=1, keepdims=True), doubling_error)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        points, given = self.found.rule.draw(count, rng), self.given
+        points, given = self.rule.draw(count, rng), self.given
         if given.states == 1:
             return points, np.zeros(count, int)
         return points, np.concatenate([choose(given.log_weights(points[x]), rng) for x in chunks(count, given.states)])
@@ -73,15 +74,10 @@ class JointQuadrature:
         columns = np.concatenate([start + own for start, own in zip(starts, given.continuous.values())])
         (links,) = patterns([latent.value], dict(zip(leaves, starts)), starts[-1])
         axes = np.flatnonzero(links[[given.elements[name][element]]].toarray()[0, columns])
-        return marginals.marginal(found.integrand, found.modes, found.rule, variable, axes, latent.link)
-
-    def resolve(self, law: Callable[[Solved], Law], gap: float) -> ScalarDistribution | None:
-        return self.integrate_law(law) if gap > self.CDF_TOLERANCE else None
+        return marginals.marginal(found.integrand, found.modes, self.rule, variable, axes, latent.link)
 
     def integrate_law(self, law: Callable[[Solved], Law]) -> ScalarDistribution:
-        """The marginal of a scalar z in closed form, by quadrature of p(z | x, y) p(x, y) with z as one more
-        coordinate.
-        """
+        """The marginal of a scalar z in closed form, by quadrature of p(z | x, y) p(x, y) over z as well as x."""
         given, found, f = self.given, self.found, self.found.integrand
 
         def closed_forms(points: Array) -> tuple[Array, Law]:
@@ -104,12 +100,12 @@ class JointQuadrature:
                 roots.append(np.block([[sd[:1], slope], [np.zeros((f.dims, 1)), mode.root]]))
         logged = np.append(own.link != "identity", f.logged)
         g = LogIntegrand(density, logged, f.subject, 2 * f.cost, lambda p: f.switches(p[:, 1:]))
-        rule = integrate_again(g, maximise(g, np.array(starts), np.array(roots)), found.rule)
+        rule = integrate_again(g, maximise(g, np.array(starts), np.array(roots)), self.rule)
         return TransformedMarginal(rule.marginal, *LINKS[own.link])
 
     def modes(self) -> list[tuple[Array, int, float]]:
         """Each mode's point, state and mass. A node goes to the mode whose Laplace approximation is highest there."""
-        given, rule, modes = self.given, self.found.rule, list[LocalMode]()
+        given, rule, modes = self.given, self.rule, list[LocalMode]()
         # Two maxima are one mode unless the density dips between them.
         for mode in sorted(self.found.modes, key=lambda mode: -mode.log_density):
             paths = (given.log_density(np.linspace(mode.centre, other.centre, 50)) for other in modes)
@@ -129,6 +125,6 @@ class JointQuadrature:
         given, count = self.given, len(self.modes()) if len(self.found.modes) > 1 else 1
         return [
             f"{'That leaves' if given.describe() else 'The solver takes'} {listing(given.continuous)}, "
-            f"integrated in {given.dims} dimension{'s' * (given.dims > 1)} by {self.found.rule.kind}, around "
+            f"integrated in {given.dims} dimension{'s' * (given.dims > 1)} by {self.rule.kind}, around "
             f"{'one mode' if count == 1 else f'{count} modes'}."
         ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from answerkey.inference.common import thresholds
-from answerkey.inference.common.arrays import Array, chunks, how_many, labels, log_sum
+from answerkey.inference.common.arrays import LARGEST_LOG, Array, chunks, how_many, labels, log_sum
 from answerkey.inference.errors import InvalidPosterior, NothingFound, Unsettled, listing
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
 from answerkey.inference.graph.model import with_ancestors
@@ -33,17 +33,13 @@ _EDGE_SHARE = 3e-7  # of a moment, that the outermost nodes may hold; about as m
 _EDGE_NODES = 60  # that are sampled for it
 _DIVERGED = 50  # a log or a logit at which a mode is more likely where Newton's method ran off along an improper tail
 _CONTRIBUTES = 21  # nats below a moment within which a ray's point adds to it
-_UNDERFLOW = 700  # nats below the mass at which a point has no weight that a float holds
 _HEAVY = 30.0  # a moment that reaches this many nats below the mass needs nodes of its own
 _SHARED = 0.1  # the weight in the proposal that is shared equally among the modes, whatever their masses
 _EXCESS = 1.001  # the estimate, less six standard errors, must not exceed the rule's mass by this factor
 _SCALES = np.array([1.0, 3.0, 20.0, 300.0])  # of the proposal's components, in sds of each mode
 
 
-@dataclass(frozen=True)
-class Rules:
-    integrand: LogIntegrand
-    modes: list[LocalMode]
+class Rules(NamedTuple):
     rule: Rule  # for the density itself
     moment_rule: Rule  # the same, unless a moment's tail reaches further
     exists: Array  # (2, scalar): whether each mean and variance does, in the order of the part's laws
@@ -90,7 +86,7 @@ def find_rules(found: FoundModes) -> Rules:
     powers = ends.exists.sum(axis=0) / 2  # of the square, for each scalar's highest moment
     heavy = (ends.far | (_at_the_edge(given, rule, centre, powers, ends.log_moments) > _EDGE_SHARE)) & (powers > 0)
     if not heavy.any():
-        return Rules(f, modes, rule, rule, ends.exists)
+        return Rules(rule, rule, ends.exists)
 
     def tilt(log_second: Array) -> Array:
         relative = np.logaddexp(0, log_second[:, heavy] - ends.log_moments[heavy] / powers[heavy])
@@ -104,7 +100,7 @@ def find_rules(found: FoundModes) -> Rules:
     starts = np.concatenate([[mode.centre for mode in modes], ends.points[np.argsort(-g(ends.points))[:2]]])
     wide = _integrate(g, maximise(g, starts, np.array([mode.root for mode in [*modes, modes[0], modes[0]]])))
     wide = replace(wide, log_weights=wide.log_weights - tilt(_conditional_moments(given, wide.points, centre)[1]))
-    return Rules(f, modes, rule, wide, ends.exists)
+    return Rules(rule, wide, ends.exists)
 
 
 class _Tails(NamedTuple):
@@ -128,7 +124,7 @@ def _follow_tails(found: FoundModes, centre: Array) -> _Tails:
     log_second = np.where(infinite, -np.inf, np.where(log_second == np.inf, np.nan, log_second))
     of_mean, of_square = (tails.read(f, rays, log_density + log_second * power, log_density) for power in (0.5, 1.0))
     exists = ~np.array([of_mean.diverges, of_mean.diverges | of_square.diverges | infinite])
-    if (exists[1] & (log_share_infinite > -_UNDERFLOW)).any():
+    if (exists[1] & (log_share_infinite > -LARGEST_LOG)).any():
         raise f.failure("cannot tell whether a variance exists, since it overflows or is infinite far out in a tail")
     lost = max(float(of_mass.lost[0]), float(np.where(exists, [of_mean.lost, of_square.lost], 0).max()) / 2)
     if not lost <= thresholds.EXACT_ERROR / 2:

@@ -85,8 +85,8 @@ class Strata:
     def marginal(self, name: str, element: int) -> ScalarDistribution:
         return self._mix(lambda part: part.marginal(name, element))
 
-    def resolve(self, law: Callable[[Solved], Law], gap: float) -> ScalarDistribution | None:
-        return self._mix(lambda part: part.integrate_law(law)) if gap > JointQuadrature.CDF_TOLERANCE else None
+    def integrate_law(self, law: Callable[[Solved], Law]) -> ScalarDistribution:
+        return self._mix(lambda part: part.integrate_law(law))
 
     def modes(self) -> list[tuple[Array, int, float]]:
         """Of the joint posterior, so each state has its own."""

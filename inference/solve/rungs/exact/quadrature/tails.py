@@ -40,7 +40,6 @@ class Rays:
     `log_volumes` is the log Jacobian of that map.
     """
 
-    origins: Array
     directions: Array
     radii: Array  # (direction, radius)
     points: Array  # (direction, radius, coordinate)
@@ -101,7 +100,7 @@ def _rays(f: LogIntegrand, mode: LocalMode, origins: Array, directions: Array, r
     stretched, slope = mode.widths * np.sinh(v), mode.widths * np.cosh(v)
     even = f.logged & (np.abs(stretched) > np.abs(v))
     points = mode.centre + np.where(even, v, stretched)
-    return Rays(origins, directions, radii, points, np.log(np.where(even, 1, slope)).sum(axis=2))
+    return Rays(directions, radii, points, np.log(np.where(even, 1, slope)).sum(axis=2))
 
 
 def read(f: LogIntegrand, rays: Rays, log_values: Array, log_density: Array | None = None) -> TailEstimate:
