@@ -23,6 +23,7 @@ class TruthRecord(TypedDict):
     method: str
     is_exact: bool
     log_evidence: float | None
+    log_evidence_error: float | None
     no_evidence: str | None
     log_prior_mass: float | None
     log_normaliser: float | None
@@ -182,6 +183,7 @@ def of_truth(truth: Posterior) -> TruthRecord:
         "method": truth.method,
         "is_exact": truth.is_exact,
         "log_evidence": truth.log_evidence,
+        "log_evidence_error": truth.log_evidence_error,
         "no_evidence": _no_evidence(truth),
         "log_prior_mass": truth.log_prior_mass,
         "log_normaliser": truth.log_normaliser,

@@ -175,7 +175,7 @@ def evidence(truth: Mapping[str, Any]) -> str:
     """From the truth's entry in results.json."""
     if truth["log_evidence"] is None:
         return str(truth["no_evidence"])
-    error = "" if truth["is_exact"] else f" ± {number(truth['log_normaliser_error'], 2)}"
+    error = "" if truth["is_exact"] else f" ± {number(truth['log_evidence_error'], 2)}"
     value = number(truth["log_evidence"], 8 if truth["is_exact"] else 6)
     return f"log evidence {value}{error}{rescaling(truth['log_prior_mass'])}"
 

@@ -17,7 +17,9 @@ import xarray as xr
 
 _MARK = b"answerkey sha256 "
 _TRAILER = len(_MARK) + hashlib.sha256().digest_size
-_SECONDS, _BYTES_A_SECOND = 10.0, 1e6  # allowed for parsing: some fifty times what a sound file takes
+# Allowed for parsing: some fifty times what a sound file takes.
+PATIENCE = 10.0  # seconds
+_BYTES_A_SECOND = 1e6
 # faulthandler's timer needs no interpreter, so it ends a loop in C, even if the parent has gone.
 _PARSER = """
 import faulthandler, pickle, sys
@@ -70,7 +72,7 @@ def read(path: Path) -> Read:
         file.seek(max(size - _TRAILER, 0))
         trailer = file.read()
     if not trailer.startswith(_MARK):
-        return Read(_parse_in_subprocess(path, _SECONDS + size / _BYTES_A_SECOND), verified=False)
+        return Read(_parse_in_subprocess(path, PATIENCE + size / _BYTES_A_SECOND), verified=False)
     content = path.read_bytes()[:-_TRAILER]
     if trailer != _MARK + hashlib.sha256(content).digest():
         raise ValueError("The file does not match its checksum.")

@@ -59,6 +59,8 @@ class Posterior:
         normaliser, where the prior's mass could not be found, or where it has no one meaning: under an improper prior,
         with CAR or ICAR, or if what a transform cuts from a prior depends on other unknowns. A Potential counts as
         likelihood, as it is written.
+    log_evidence_error : float or None
+        Its error, in nats: that of the normaliser together with that of the prior's mass.
     log_prior_mass : float or None
         The log of the prior's mass, in nats: 0 unless a transform, such as an ordering, cuts the prior down.
     derivation : str
@@ -103,6 +105,7 @@ class Posterior:
         self.log_normaliser = solution.log_normaliser
         self.log_normaliser_error = solution.log_normaliser_error
         self.log_evidence = solution.log_evidence
+        self.log_evidence_error = None if self.log_evidence is None else solution.log_evidence_error
         broadcast = broadcast_warnings(solution.natural) if solution.natural else []
         self.warnings = list(dict.fromkeys(filter(None, [*broadcast, *warnings, solution.prior_mass.doubt])))
         self._solution = solution
@@ -299,12 +302,12 @@ class Posterior:
         -------
         xarray.DataTree
             Its `posterior` group has the attribute `independent`, 1 or 0. If that is 0, `pool_ess` is the pool's ESS.
-            Unless the truth was loaded, the model's data are in `observed_data`.
+            If the truth has its model, the data are in `observed_data`.
 
         Raises
         ------
         BadInput
-            If `draws` or `chains` is below 1; or if `log_likelihood` is asked of a truth that was loaded, or whose
+            If `draws` or `chains` is below 1; or if `log_likelihood` is asked of a truth that has no model, or whose
             model has no observed variable or has changed.
 
         Warns
@@ -361,7 +364,7 @@ class Posterior:
         Raises
         ------
         BadInput
-            If the truth was loaded, if its model has changed since, or if `draws` or `chains` is below 1.
+            If the truth has no model, if its model has changed since, or if `draws` or `chains` is below 1.
         NoExactAnswer
             If a Potential is part of an observed variable's law, as in a truncation that is written by hand.
         """
@@ -438,7 +441,8 @@ class Posterior:
             scratch.write_bytes(content)
             scratch.replace(path)
         except OSError as error:
-            scratch.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # there may be none, nor any folder to hold one
+                scratch.unlink()
             raise BadInput(f"{path} cannot be written: {error.strerror}.") from error
 
     def _heading(self) -> str:
@@ -447,7 +451,7 @@ class Posterior:
             evidence = f"none ({fault})" if fault else "none"
         else:
             evidence = f"{self.log_evidence:.6f}" if self.is_exact else f"{self.log_evidence:.3f}"
-            evidence += "" if self.is_exact else f" ± {self.log_normaliser_error:.1g}"
+            evidence += "" if self.is_exact else f" ± {self.log_evidence_error:.1g}"
             evidence += rescaling(self.log_prior_mass)
         if self.is_exact:
             return f"Exact posterior by {self.method}; log evidence {evidence}; estimated error {self.error:.0e}"

@@ -38,6 +38,10 @@ _FAR_NATS, _FAR_SHARE = 1e-3, 0.05
 _ON_A_BOUND = 0.01  # of the draws: rounding may put a few where a transform has no inverse
 
 
+class AnotherModel(BadInput):
+    """A truth is not that of this model, or of the model as it now is."""
+
+
 def _affordable(natural: Graph, most: float) -> int:
     return int(max(min(_COST / (Program([natural.log_density()]).cost + 1), most), _FEWEST))
 
@@ -136,19 +140,21 @@ class Fingerprint:
         return cls([name for name, x in graph.latents.items() if x.constrained], near, far, prior)
 
     def require_match(self, truth: Distribution, draws: Array, natural: Graph, graph: Graph) -> None:
-        """Raises BadInput unless this other model has the same log density, at the draws and away from them."""
+        """Raises AnotherModel unless this other model has the same log density, at the draws and away from them."""
         variables = truth.variables(draws)
         near = _near_density(natural, variables, len(self.near))
         if odd := sorted({name for name, x in graph.latents.items() if x.constrained} ^ {*self.constrained}):
-            raise BadInput(f"{ANOTHER}: only one of the two constrains {listing(odd)}.")
+            raise AnotherModel(f"{ANOTHER}: only one of the two constrains {listing(odd)}.")
         if _changed(near, self.near):
-            raise BadInput(f"{ANOTHER}, or to other data: the log density at its draws has changed. Make a new one.")
+            raise AnotherModel(
+                f"{ANOTHER}, or to other data: the log density at its draws has changed. Make a new one."
+            )
         if self.prior is not None and _changed(_near_prior(natural, variables, len(near)), self.prior):
-            raise BadInput(f"{ANOTHER}: the posterior is the same, but the prior is not. Make a new one.")
+            raise AnotherModel(f"{ANOTHER}: the posterior is the same, but the prior is not. Make a new one.")
         if obeys_transforms(graph, variables).mean() < 1 - _ON_A_BOUND:
-            raise BadInput(f"{ANOTHER}: this one's transforms rule out some of its draws.")
+            raise AnotherModel(f"{ANOTHER}: this one's transforms rule out some of its draws.")
         if self.far and _differ(_far_density(natural, graph, truth.variables(self.far[0])), self.far[1], near):
-            raise BadInput(
+            raise AnotherModel(
                 f"{ANOTHER}: the support, or the log density away from its draws, has changed. Make a new one."
             )
 
@@ -192,7 +198,7 @@ class Snapshot:
         changed = [x.name or "a shared variable" for x, digest in self._digests.items() if _digest(x) != digest]
         changed += sorted({name for name, _ in self._factors ^ _factors(self._model)})
         if changed:
-            raise BadInput(
+            raise AnotherModel(
                 f"The model has changed since this truth was found, in {listing(changed)}. "
                 "Find the truth again, or put the model back as it was."
             )

@@ -25,7 +25,7 @@ from answerkey.inference.graph.model import Graph, on_all_data, read_model
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior import storage
 from answerkey.inference.posterior.answer import Posterior, fingerprint_of, model_of, solution_of
-from answerkey.inference.posterior.probes import ANOTHER, ExtendedDensity, some_of
+from answerkey.inference.posterior.probes import ANOTHER, AnotherModel, ExtendedDensity, some_of
 
 _LIVE_DRAWS = 4096
 _CHAINS, _FEWEST_CHAINS, _STEPS = 1000, 32, 60
@@ -101,9 +101,9 @@ def attach(truth: Posterior, model: Any) -> Posterior:
         raise BadInput(f"The reference cannot be checked against this model. {error}.") from error
     shapes = {name: latent.value.shape for name, latent in natural.latents.items()}
     if odd := [name for name in shapes | solution.shapes if shapes.get(name) != solution.shapes.get(name)]:
-        raise BadInput(f"{ANOTHER}: {listing(odd)} is missing from one, or differs in shape.")
+        raise AnotherModel(f"{ANOTHER}: {listing(odd)} is missing from one, or differs in shape.")
     if list(shapes) != list(solution.shapes):
-        raise BadInput("The reference belongs to a model whose variables come in another order. Make a new one.")
+        raise AnotherModel("The reference belongs to a model whose variables come in another order. Make a new one.")
     draws = solution.replicated(_LIVE_DRAWS, np.random.default_rng(0), whole_pool=True).values
     try:
         fingerprint = fingerprint_of(truth, draws, [natural])
@@ -111,9 +111,9 @@ def attach(truth: Posterior, model: Any) -> Posterior:
             fingerprint.require_match(solution, draws, natural, graph)
         drifting = _drifting(graph, solution.variables(draws), solution.ess)
     except Unreadable as error:
-        raise BadInput(f"{ANOTHER}: at its draws, {error}.") from error
+        raise AnotherModel(f"{ANOTHER}: at its draws, {error}.") from error
     if drifting:
-        raise BadInput(
+        raise AnotherModel(
             f"{ANOTHER}: this one has mass in {listing(drifting)} that the reference lacks, as when a support has "
             "widened. Make a new one."
         )

@@ -12,6 +12,7 @@ from pytest import approx
 from scipy import stats
 
 import answerkey as ak
+from answerkey.inference.posterior.probes import AnotherModel
 
 X, Y = np.array([0.5, 1.0, -1.5, 2.0]), np.array([1.0, 0.4, -2.0, 3.5])
 LINE = f"""
@@ -84,7 +85,7 @@ OTHERS = {
 
 @pytest.mark.parametrize("change", OTHERS)
 def test_a_truth_is_refused_for_a_model_that_differs_in(saved, change):
-    with pytest.raises(ak.BadInput, match="belongs to another model"):
+    with pytest.raises(AnotherModel):
         ak.load(saved, model_of(LINE.replace(*OTHERS[change])))
 
 
@@ -100,7 +101,7 @@ def test_effects_in_another_order_are_another_model(tmp_path):
         return built
 
     ak.exact(model([0, 1, 2, 3])).save(tmp_path / "t.nc")
-    with pytest.raises(ak.BadInput, match="belongs to another model"):
+    with pytest.raises(AnotherModel):
         ak.load(tmp_path / "t.nc", model([1, 0, 2, 3]))
 
 
@@ -117,7 +118,7 @@ def test_data_that_are_set_after_loading_are_a_change(saved):
     truth = ak.load(saved, model := model_of(LINE))
     pm.set_data({"x": -X}, model=model)
     for ask in (ak.loo, ak.sensitivity, lambda x: ak.predict(x, {"x": [1.0]})):
-        with pytest.raises(ak.BadInput, match="has changed since"):
+        with pytest.raises(AnotherModel):
             ask(truth)
 
 

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.probes import AnotherModel
 from helpers import kinds
 
 
@@ -44,7 +45,7 @@ def test_a_saved_truth_grades_deterministics_and_says_what_it_left_out(checked, 
     assert ak.grade({"x": x, "total": x.mean(-1)}, key).verdict == "differs"
     again = ak.check(build(), methods=[], fits={"mine": {"x": x}}, reference=key).grades["mine"]
     assert again.verdict == "agrees" and "no model" not in kinds(again)
-    with pytest.raises(ak.BadInput, match="another model"):
+    with pytest.raises(AnotherModel):
         ak.check(build(7), methods=[], reference=key)
 
 

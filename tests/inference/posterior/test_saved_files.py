@@ -3,7 +3,7 @@
 import json
 import runpy
 import shutil
-from dataclasses import FrozenInstanceError
+from dataclasses import FrozenInstanceError, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -18,8 +18,12 @@ import answerkey as ak
 from answerkey.inference.calibrate import simulate
 from answerkey.inference.common import netcdf
 from answerkey.inference.posterior import storage
-from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.posterior.distribution import PriorMass
+from answerkey.inference.posterior.probes import AnotherModel
 from answerkey.inference.posterior.stored import attach
+from answerkey.reports import words
+from answerkey.reports.results import of_truth
 
 STORED = Path(__file__).parents[2] / "stored/de26216"
 RELEASES = {
@@ -76,7 +80,7 @@ def test_a_new_file_is_verified_before_it_is_parsed(released, tmp_path, monkeypa
 
 @pytest.mark.parametrize("name", ["reference.nc", "laplace.nc"])
 def test_a_file_on_which_hdf5_loops_is_refused(name, released, tmp_path, monkeypatch):
-    monkeypatch.setattr(netcdf, "_SECONDS", 1.0)
+    monkeypatch.setattr(netcdf, "PATIENCE", 1.0)
     heap = (STORED / name).read_bytes().index(b"GCOL")  # an object of length zero in it is read again and again
     path = zeroed(STORED / name, tmp_path / name, heap + 16, 512)
     with pytest.raises(ak.BadInput, match="damaged") as refusal:
@@ -118,7 +122,7 @@ def test_the_released_truth_and_fit_open_whole(release):
 def test_the_released_truth_is_refused_where_mass_was_added_beyond_its_draws(model, released):
     wider = model.copy()
     pm.Potential("far", pm.math.switch(wider["w"][0] > 6, 60, 0), model=wider)
-    with pytest.raises(ak.BadInput, match="has mass in w"):
+    with pytest.raises(AnotherModel, match=" w "):
         attach(released, wider)
 
 
@@ -177,3 +181,17 @@ def test_a_loaded_truth_is_frozen_and_keeps_its_evidence(tmp_path):
     assert [loaded.log_evidence, ak.query(loaded, "log_evidence()").value] == pytest.approx([-np.log(12)] * 2)
     with pytest.raises(FrozenInstanceError):
         solution_of(loaded).log_normaliser = 0.0
+
+
+def test_a_truth_cannot_be_saved_inside_a_file(released, tmp_path):
+    (tmp_path / "notes").write_text("")
+    with pytest.raises(ak.BadInput, match=r"key\.nc"):
+        released.save(tmp_path / "notes/key.nc")
+
+
+def test_an_evidence_has_the_error_of_its_prior_mass_too(released):
+    """Independent errors of 0.03 and 0.04 nats make one of 0.05."""
+    solution = replace(solution_of(released), log_normaliser_error=0.03, prior_mass=PriorMass(-1.0, 0.04))
+    truth = Posterior(None, solution)
+    assert truth.log_evidence_error == approx(0.05)
+    assert "± 0.05" in repr(truth) and "± 0.05" in words.evidence(of_truth(truth))

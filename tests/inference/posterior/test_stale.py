@@ -1,7 +1,5 @@
 """A truth never answers for a model other than its own."""
 
-from dataclasses import replace
-
 import numpy as np
 import pymc as pm
 import pytest
@@ -9,7 +7,9 @@ from pymc.distributions.transforms import Interval
 from pytest import approx
 
 import answerkey as ak
-from answerkey.inference.posterior.answer import Posterior, solution_of
+from answerkey.inference.common import netcdf
+from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.posterior.probes import AnotherModel
 from answerkey.inference.posterior.storage import is_damaged
 from answerkey.inference.posterior.stored import attach
 
@@ -43,7 +43,7 @@ def test_after_set_data_a_truth_keeps_its_own_data_or_refuses(data, tmp_path):
         lambda: ak.compare({"one": truth, "other": line()}),
         lambda: ak.report(result, tmp_path),
     ):
-        with pytest.raises(ak.BadInput, match="has changed since"):
+        with pytest.raises(AnotherModel):
             use()
     pm.set_data({"x": X, "t": X, "new_x": 5.0}, model=model)
     assert ak.query(truth, "E(ahead)").value == approx(5 * W)
@@ -52,7 +52,7 @@ def test_after_set_data_a_truth_keeps_its_own_data_or_refuses(data, tmp_path):
 def test_a_factor_added_later_is_a_change():
     truth = ak.exact(model := line())
     pm.Potential("pull", -(model["w"] ** 2), model=model)
-    with pytest.raises(ak.BadInput, match="in pull"):
+    with pytest.raises(AnotherModel, match="pull"):
         truth.sample_posterior_predictive()
 
 
@@ -90,9 +90,11 @@ CHANGES = {
 }
 
 
-def without_far_probes(truth):
+def without_far_probes(path):
     """As it is loaded from a file of the first release."""
-    return Posterior(None, solution_of(truth), replace(truth._fingerprint, far=None))
+    early = path.with_name("early.nc")
+    early.write_bytes(netcdf.to_bytes(netcdf.read(path).tree.drop_nodes("far")))
+    return ak.load(early)
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -100,10 +102,9 @@ def test_a_model_that_differs_only_away_from_the_draws_is_refused(change, tmp_pa
     old, new = CHANGES[change]
     truth = ak.exact(seen(old))
     truth.save(tmp_path / "key.nc")
-    loaded = ak.load(tmp_path / "key.nc")
-    for own in (truth, loaded, without_far_probes(loaded)):
+    for own in (truth, ak.load(tmp_path / "key.nc"), without_far_probes(tmp_path / "key.nc")):
         assert attach(own, seen(old)).mean().equals(truth.mean())
-        with pytest.raises(ak.BadInput, match="belongs to another model"):
+        with pytest.raises(AnotherModel):
             attach(own, seen(new))
 
 
@@ -111,15 +112,16 @@ def test_far_probes_see_a_change_too_small_for_the_draws_to_show(tmp_path):
     """The wall cuts off 0.02% of the posterior. The probes survive a second saving."""
     ak.exact(seen(wall(lambda b: b > -3))).save(tmp_path / "key.nc")
     ak.load(tmp_path / "key.nc").save(tmp_path / "again.nc")
-    with pytest.raises(ak.BadInput, match="away from its draws"):
+    assert attach(without_far_probes(tmp_path / "again.nc"), seen(free())).is_exact
+    with pytest.raises(AnotherModel):
         attach(ak.load(tmp_path / "again.nc"), seen(free()))
 
 
 def test_a_narrower_transform_is_refused(tmp_path):
     narrow, wide = CHANGES["transform"]
     ak.exact(seen(wide)).save(tmp_path / "key.nc")
-    with pytest.raises(ak.BadInput, match="rule out"):
-        attach(without_far_probes(ak.load(tmp_path / "key.nc")), seen(narrow))
+    with pytest.raises(AnotherModel, match="transforms"):
+        attach(without_far_probes(tmp_path / "key.nc"), seen(narrow))
 
 
 def awkward():

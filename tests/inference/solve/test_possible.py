@@ -7,6 +7,7 @@ import pytest
 from pytensor.tensor.random.op import RandomVariable
 
 import answerkey as ak
+from answerkey.inference.errors import Unsettled
 from answerkey.inference.graph.expr import leaf
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.ranges import ranges
@@ -73,7 +74,7 @@ def test_a_state_in_which_nothing_is_found_is_not_dropped():
         x = pm.Uniform("x", 0, 1 + k)
         sliver = pt.lt(pt.sqr(pt.sqr(x) - 2), 1e-18)
         pm.Potential("p", pt.switch(k, pt.switch(sliver, 40.0, -np.inf), 0.0))
-    with pytest.raises(ak.NoExactAnswer, match=r"k = 1.*not proved impossible"):
+    with pytest.raises(Unsettled, match="k = 1"):
         ak.exact(model)
 
 

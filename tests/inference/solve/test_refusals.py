@@ -5,6 +5,7 @@ import pytest
 
 import answerkey as ak
 from answerkey.inference.common import thresholds
+from answerkey.inference.errors import ImpossibleData, TooMuchWork
 from answerkey.inference.solve.rungs.exact.quadrature.integrand import LogIntegrand
 
 X, Y = np.array([-1.0, 0.5, 2.0, 3.0]), np.array([0.3, 2.1, 2.6, 5.0])
@@ -57,19 +58,28 @@ BEYOND_REACH = {
 }
 
 
-@pytest.mark.parametrize(
-    ("build", "error", "words"),
-    [
-        *(pytest.param(build, ak.InvalidPosterior, "improper", id=name) for name, build in IMPROPER.items()),
-        *(pytest.param(build, ak.InvalidPosterior, "impossible", id=name) for name, build in IMPOSSIBLE.items()),
-        *(pytest.param(build, ak.NoExactAnswer, words, id=words) for words, build in BEYOND_REACH.items()),
-    ],
-)
-def test_refusals_name_the_cause(build, error, words):
+def refusal_of(build):
     with pm.Model() as model:
         build()
-    with pytest.raises(error, match=words):
+    with pytest.raises((ak.InvalidPosterior, ak.NoExactAnswer)) as refusal:
         ak.exact(model)
+    return refusal
+
+
+@pytest.mark.parametrize("case", IMPROPER)
+def test_an_improper_posterior_is_invalid(case):
+    assert refusal_of(IMPROPER[case]).type is ak.InvalidPosterior
+
+
+@pytest.mark.parametrize("case", IMPOSSIBLE)
+def test_impossible_data_are_refused_as_such(case):
+    assert refusal_of(IMPOSSIBLE[case]).type is ImpossibleData
+
+
+@pytest.mark.parametrize("words", BEYOND_REACH)
+def test_a_model_beyond_reach_is_told_the_variable_and_the_cause(words):
+    refusal = refusal_of(BEYOND_REACH[words])
+    assert refusal.errisinstance(ak.NoExactAnswer) and refusal.match(words)
 
 
 def test_a_column_against_a_row_is_solved_as_written_with_a_warning():
@@ -90,5 +100,5 @@ def test_a_quadrature_that_cannot_be_afforded_is_refused_before_its_first_node(m
         pm.StudentT("y", pm.Gamma("nu", 2, 0.1), mu=pm.Normal("mu"), sigma=pm.HalfNormal("sigma"), observed=[1, 2, 4])
     monkeypatch.setattr(thresholds, "WORK", 1000)
     monkeypatch.setattr(LogIntegrand, "__call__", lambda self, points: pytest.fail("a node was visited"))
-    with pytest.raises(ak.NoExactAnswer, match="does not settle within the limit"):
+    with pytest.raises(TooMuchWork):
         ak.exact(model)

@@ -179,7 +179,7 @@ def test_one_predictor_in_two_units(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(12, 3, 10 + 30 * seed)
     design = np.column_stack([np.ones(len(x)), x, [2.54 * x, 1.8 * x + 32][seed % 2]])
-    with pytest.raises(ak.InvalidPosterior, match="improper"):
+    with pytest.raises(ak.InvalidPosterior, match="determine w"):
         ak.exact(built(lambda: pm.Normal("y", design @ pm.Flat("w", shape=3), pm.HalfNormal("s"), observed=x / 4)))
 
 

@@ -18,6 +18,7 @@ from scipy import stats
 import answerkey as ak
 from answerkey.inference.common import budget
 from answerkey.inference.errors import Unsuited
+from answerkey.inference.posterior.probes import AnotherModel
 from answerkey.inference.posterior.stored import attach
 from answerkey.inference.solve import reference as policy
 from answerkey.inference.solve.problem import Problem, Rung
@@ -81,7 +82,8 @@ def test_the_evidence_of_ordered_cut_points_counts_their_prior_as_one():
         pm.Normal("cuts", 0, 1, shape=4, transform=pm.distributions.transforms.ordered, initval=np.arange(4.0))
     found = ak.reference(model, error=0.03)
     assert found.log_normaliser == pytest.approx(-np.log(24), abs=5 * found.log_normaliser_error)
-    assert found.log_evidence == pytest.approx(0, abs=7 * found.log_normaliser_error)
+    assert found.log_evidence == pytest.approx(0, abs=5 * found.log_evidence_error)
+    assert found.log_evidence_error > 1.1 * found.log_normaliser_error  # the prior's mass was sampled too
 
 
 @pytest.mark.slow
@@ -236,7 +238,7 @@ def test_a_saved_exact_answer_keeps_its_moments(tmp_path):
 def test_a_truth_knows_its_model(truth, other, tmp_path):
     truth.save(tmp_path / "key.nc")
     for own in (truth, ak.load(tmp_path / "key.nc")):
-        with pytest.raises(ak.BadInput, match="belongs to another model"):
+        with pytest.raises(AnotherModel):
             attach(own, other())
 
 
