@@ -23,9 +23,8 @@ from answerkey.inference.errors import MissedMass, Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph import support
 from answerkey.inference.graph.concavity import is_concave
-from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.elementwise import apply
-from answerkey.inference.graph.flat import flat_values
+from answerkey.inference.graph.flat import Density, flat_values
 from answerkey.inference.graph.model import Graph, summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph

@@ -23,7 +23,7 @@ from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import CannotFit
 from answerkey.inference.fit.options import CHAINS, Sampling
 from answerkey.inference.fit.target import Target
-from answerkey.inference.graph.tree import build_tree
+from answerkey.inference.graph.flat import build_tree
 from answerkey.inference.montecarlo.replicates import standard_error
 
 LARGEST_FULL = 1000  # dimensions for which a full covariance is ever formed

@@ -37,8 +37,7 @@ from answerkey.inference.fit.samplers import (
     with_commas,
 )
 from answerkey.inference.fit.standardise import centred, non_centred
-from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import to_leaves
+from answerkey.inference.graph.flat import Density, to_leaves
 from answerkey.inference.graph.model import read_model
 
 type Sampler = Callable[[int, float], xr.DataTree]  # from a seed and a target acceptance

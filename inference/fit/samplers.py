@@ -20,8 +20,8 @@ from pytensor.tensor import as_tensor
 from answerkey.inference.errors import CannotFit, first_line
 from answerkey.inference.fit.options import DRAWS
 from answerkey.inference.graph.copies import rebuilt, rename
+from answerkey.inference.graph.flat import LARGEST_DETERMINISTIC
 from answerkey.inference.graph.opaque import culprit, in_words
-from answerkey.inference.graph.tree import LARGEST_DETERMINISTIC
 
 LOW_RANK = 100  # dimensions up to which a low-rank metric saves more time than it costs
 STALLED = 0.01  # a transition's mean acceptance, below which its steps are too long for where the chain is

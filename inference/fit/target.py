@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.fit.options import Fitter, Sampling
 from answerkey.inference.fit.samplers import library
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.prior import Prior

@@ -82,7 +82,8 @@ def _subgraphs(roots: Sequence[Expr]) -> dict[Subgraph, Expr]:
     found: dict[Subgraph, Expr] = {}
     for expr in walk(roots):
         if expr.op == "opaque":
-            found[expr.detail.subgraph] = expr
+            subgraph, _ = expr.detail
+            found[subgraph] = expr
         elif expr.op == "scan":
             found |= dict.fromkeys(_subgraphs(expr.detail.step.outputs), expr)
     return found

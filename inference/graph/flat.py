@@ -1,19 +1,30 @@
-"""Points of a model in three forms, and the ways between them: its variables, their leaves, and flat vectors."""
+"""Points of a model in their forms, and the ways between them: its variables, their leaves, flat vectors and DataTrees.
+
+`Density` is a log density and its gradient on batches of flat vectors, without compiling.
+"""
 
 import math
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from answerkey.inference.common.arrays import Array, Shape, end_to_end, labels
+from answerkey.inference.common.arrays import Array, Shape, chunks, end_to_end, labels
+from answerkey.inference.common.trees import Axes
+from answerkey.inference.errors import Unreadable
+from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.model import Latent
-from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.gradient import Differentiable
+from answerkey.inference.graph.lower import Known, lower
+from answerkey.inference.graph.model import Graph, Latent
+from answerkey.inference.graph.program import CACHE_SIZED, Program
 
 LOG_EDGE = 700.0  # a variable that has rounded onto its bound gets this leaf, whose exponential a float still holds
+LARGEST_DETERMINISTIC = 200_000_000  # numbers over all draws; a larger one is left out
 
 
 class FlatLayout:
@@ -91,3 +102,78 @@ def to_leaves(latents: Mapping[str, Latent], natural: Mapping[str, Array]) -> di
     for name, latent in latents.items():
         leaves[name] = to_leaf(latent, natural[name], leaves).astype(latent.leaf.dtype)
     return leaves
+
+
+class Density(FlatLayout):
+    """Points are (count, dims): the leaves, flattened and laid end to end, with whole numbers held as floats."""
+
+    def __init__(self, leaves: Sequence[Expr], log_density: Expr) -> None:
+        super().__init__({x.detail: x.shape for x in leaves}, {x.detail: x.dtype for x in leaves})
+        self.leaves = {x.detail: x for x in leaves}
+        self.program = Differentiable([log_density])
+        self.cost = self.program.cost  # roughly the nanoseconds that one point takes
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Density":
+        """The whole model's, over its leaves."""
+        return cls([x.leaf for x in graph.latents.values()], graph.log_density())
+
+    @classmethod
+    def of_values(cls, variables: Sequence[Any], start: Mapping[str, Array], logp: Any) -> tuple["Density", Known]:
+        """A PyTensor graph over PyMC's value variables, whose shapes `start` shows; and what lowers others like it."""
+        known = {x: ex.leaf(x.name, start[x.name].shape, x.dtype[0].replace("u", "i")) for x in variables}
+        return cls(list(known.values()), lower([logp], known)[0]), known
+
+    @cached_property
+    def continuous(self) -> Array:
+        return np.isin(self.owners, [name for name, x in self.leaves.items() if x.kind == "f"])
+
+    def __call__(self, points: Array) -> Array:
+        """It is −∞ wherever it is not a finite number."""
+        found = self.program.over(self.unflatten(points), len(points))[0]
+        return np.where(found < np.inf, found, -np.inf)
+
+    def with_gradient(self, points: Array) -> tuple[Array, Array]:
+        """The same, and the gradient, which is zero along discrete coordinates."""
+        values, gradients = np.empty(len(points)), np.zeros(points.shape)
+        for rows in chunks(len(points), self.program.width, CACHE_SIZED):
+            own = points[rows, None]
+            (value,), found = self.program.pullback(self.unflatten(own), [np.ones(own.shape[:2])])
+            values[rows] = value[:, 0]
+            for name, gradient in found.items():
+                gradients[rows, self.columns[name]] = gradient.reshape(len(own), -1)
+        return np.where(values < np.inf, values, -np.inf), gradients
+
+
+def build_tree(
+    axes: Axes,
+    graph: Graph,
+    leaves: Mapping[str, Array],
+    chains: int,
+    attrs: Mapping[str, Any],
+    stats: Mapping[str, Array] | None = None,
+) -> xr.DataTree:
+    """A tree of the variables, the Deterministics and the data, from draws of the graph's leaves."""
+    count = len(next(iter(leaves.values())))
+    outputs = {name: latent.value for name, latent in graph.latents.items()}
+    values = dict(zip(outputs, Program(list(outputs.values())).over(leaves, count)))
+    for name in graph.deterministics:
+        try:
+            if (expr := graph.deterministic(name)).size * count <= LARGEST_DETERMINISTIC:
+                values[name] = Program([expr]).over(leaves, count)[0]
+        except Unreadable as error:  # a ragged one shows it only when it is evaluated
+            warnings.warn(f"The Deterministic {name} is left out: {error}.", stacklevel=3)
+    groups = {
+        group: axes.in_chains(members, chains)
+        for group, members in (("posterior", values), ("sample_stats", stats))
+        if members
+    }
+    data = {
+        factor.name: factor.value.detail
+        for factor in graph.factors
+        if factor.role == "observed" and factor.value and not factor.value.leaves
+    }
+    if data:
+        groups["observed_data"] = axes.dataset(data, {})
+    groups["posterior"].attrs.update(attrs)
+    return xr.DataTree.from_dict(groups)

@@ -250,8 +250,10 @@ def _scan(loop: Any, step: Differentiable, bar: Array, y: Array, xs: list[Array]
 def _opaque(expr: Expr, bar: Array, xs: list[Array], wanted: list[bool]) -> Cotangents:
     """By the operation's own gradient, one member of the batch at a time, or else by central differences."""
     found = [np.zeros((*bar.shape[:2], *x.shape[2:])) if own else None for x, own in zip(xs, wanted)]
+    subgraph, index = expr.detail
     members = kernels.members([bar, *xs])
-    for (i, j), (cotangent, *member), own in zip(np.ndindex(bar.shape[:2]), members, expr.detail.pullbacks(members)):
+    slopes = subgraph.pullbacks(index, members)
+    for (i, j), (cotangent, *member), own in zip(np.ndindex(bar.shape[:2]), members, slopes):
         for k, total in enumerate(found):
             if total is not None:
                 total[i, j] = _differences(expr, k, cotangent, member) if own is None else own[k]

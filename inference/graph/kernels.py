@@ -137,12 +137,15 @@ def solve_triangular(matrix: Array, right: Array, lower: bool) -> Array:
 
 def _opaque(expr: Operation, *values: Array) -> Array:
     """Any other operation: PyTensor's own code for it, one member of the batch at a time."""
+    subgraph, index = expr.detail
     batch = _batch(values)
-    result = np.empty((*batch, *expr.shape), DTYPES[expr.kind])
-    for (i, j), member in zip(np.ndindex(batch), expr.detail(members(values))):
-        if np.shape(member) != expr.shape:
+    result = np.full((*batch, *expr.shape), np.nan if expr.kind == "f" else 0, DTYPES[expr.kind])
+    for (i, j), outputs in zip(np.ndindex(batch), subgraph(members(values))):
+        if outputs is None:  # it failed there
+            continue
+        if np.shape(outputs[index]) != expr.shape:
             raise Unreadable("the shape of an array depends on a latent variable")
-        result[i, j] = member
+        result[i, j] = outputs[index]
     return result
 
 

@@ -25,7 +25,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import FUNCTIONS, apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.indexing import lower_indexing
-from answerkey.inference.graph.opaque import Opaque, Subgraph, is_foreign, perform
+from answerkey.inference.graph.opaque import Subgraph, is_foreign, perform
 from answerkey.inference.graph.ops import SHAPES, is_random, op_name
 from answerkey.inference.graph.ranges import ranges
 from answerkey.inference.graph.scan import lower_scan
@@ -290,8 +290,7 @@ def _lower_opaque(inputs: Known, outputs: Sequence[Any]) -> list[Any]:
         return [_wrap(example) for example in examples]
     if not all(isinstance(example, np.ndarray | np.generic) for example in examples):
         raise Unreadable(f"its operation {subgraph.name} returns something other than an array")
-    details = [Opaque(subgraph, i, x.shape, _kind(output)) for i, (x, output) in enumerate(zip(examples, outputs))]
-    return [ex.make("opaque", arrays, detail.shape, detail.kind, detail) for detail in details]
+    return [ex.make("opaque", arrays, x.shape, _kind(outputs[i]), (subgraph, i)) for i, x in enumerate(examples)]
 
 
 def _lower_unknown(node: Any, args: list[Any]) -> list[Any]:

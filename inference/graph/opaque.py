@@ -17,7 +17,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import applys_between, toposort
 from pytensor.graph.utils import MethodNotDefined
 
-from answerkey.inference.common.arrays import Array, Shape
+from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.killable import killably
 from answerkey.inference.common.thresholds import HELD
@@ -121,7 +121,9 @@ class Subgraph:
             yield None if isinstance(results, _Raised) else results
 
     def pullbacks(self, index: int, members: Sequence[Sequence[Array]]) -> Iterator[list[Array | None] | None]:
-        """Each member is a cotangent of the output at this index, and then the values."""
+        """Each member is a cotangent of the output at this index, and then the values. It gives the vector-Jacobian
+        product for each argument, or None for an integer or a constant; or just None if PyTensor has no gradient.
+        """
         return self._each(Subgraph._pullback, [(index, *member) for member in members])
 
     def _each(self, method: Callable[..., Any], calls: Iterable[Sequence[Any]]) -> Iterator[Any]:
@@ -198,26 +200,6 @@ class Subgraph:
         """By PyMC, which turns a failed check of a parameter into −∞. Only a loop repays Numba's seconds."""
         mode = "NUMBA" if self._loops else "FAST_COMPILE"
         return pm.compile(inputs, outputs, mode=mode, on_unused_input="ignore", accept_inplace=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Opaque:
-    """The `detail` of an opaque expression: one output of a subgraph, for each member of a batch."""
-
-    subgraph: Subgraph
-    index: int
-    shape: Shape
-    kind: str
-
-    def __call__(self, members: Sequence[Sequence[Array]]) -> Iterator[Array]:
-        missing = np.full(self.shape, np.nan if self.kind == "f" else 0)
-        return (missing if results is None else np.asarray(results[self.index]) for results in self.subgraph(members))
-
-    def pullbacks(self, members: Sequence[Sequence[Array]]) -> Iterator[list[Array | None] | None]:
-        """For each cotangent and its values: the vector-Jacobian product for each argument, or None for one that is an
-        integer or a constant. The whole is None if PyTensor has no gradient for the operation.
-        """
-        return self.subgraph.pullbacks(self.index, members)
 
 
 def _example(arg: Expr, trial: float) -> Array:

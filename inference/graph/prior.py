@@ -23,10 +23,9 @@ from answerkey.inference.errors import Unreadable
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import LARGEST_STATE, plain_draws
 from answerkey.inference.graph.copies import UNFIT, resized
-from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dimensions import measured
 from answerkey.inference.graph.elementwise import apply
-from answerkey.inference.graph.flat import blank_leaves, layout_of, to_leaf
+from answerkey.inference.graph.flat import Density, blank_leaves, layout_of, to_leaf
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.ops import is_random, op_name, parameters_of

@@ -14,9 +14,8 @@ import xarray as xr
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.thresholds import HELD, MOMENT_SIGMAS
 from answerkey.inference.common.trees import Axes
-from answerkey.inference.graph.flat import flat_values
+from answerkey.inference.graph.flat import build_tree, flat_values
 from answerkey.inference.graph.model import Graph, Latent
-from answerkey.inference.graph.tree import build_tree
 from answerkey.inference.montecarlo.replicates import REPLICATES, ReplicatedDraws
 from answerkey.inference.posterior.distribution import Distribution, Modes
 from answerkey.inference.posterior.solution import Solution

@@ -19,10 +19,9 @@ from answerkey.inference.errors import NoExactAnswer, listing
 from answerkey.inference.explain.derive import by_name
 from answerkey.inference.explain.maths import resolving
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.flat import flat_values
+from answerkey.inference.graph.flat import build_tree, flat_values
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
-from answerkey.inference.graph.tree import build_tree
 from answerkey.inference.posterior.distribution import Distribution, Modes
 from answerkey.inference.posterior.forms import Solved
 from answerkey.inference.posterior.laws import Law

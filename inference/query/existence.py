@@ -20,11 +20,10 @@ from scipy import special
 from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks, log_sum
 from answerkey.inference.errors import NoExactAnswer, Unreadable
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.flat import side_by_side, to_leaves
+from answerkey.inference.graph.flat import Density, side_by_side, to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.program import Program
 from answerkey.inference.posterior.distribution import Distribution

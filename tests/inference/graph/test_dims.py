@@ -9,7 +9,7 @@ from rungs import RUNGS, forced
 from scipy import stats
 
 import answerkey as ak
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.graph.from_dims import has_dims
 from answerkey.inference.graph.model import on_all_data, read_model
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from answerkey.inference.graph.concavity import is_concave
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.graph.model import read_model
 from answerkey.inference.graph.prior import Prior
 from answerkey.inference.graph.terms import split_graph

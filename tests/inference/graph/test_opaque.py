@@ -168,20 +168,25 @@ def opaque_in(model):
     return next(x for x in walk([read_model(model).log_density()]) if x.op == "opaque")
 
 
+def pullback(detail, *member):
+    subgraph, index = detail
+    return next(subgraph.pullbacks(index, [member]))
+
+
 def test_pullbacks_are_pytensors_own_and_survive_pickling():
     with pm.Model() as model:
         pm.Potential("p", pt.linalg.det(pm.Normal("a", shape=(2, 2))))
     detail, a = opaque_in(model).detail, np.array([[1.0, 2], [3, 5]])
     for own in (detail, cloudpickle.loads(cloudpickle.dumps(detail))):
-        assert np.allclose(next(own.pullbacks([[np.array(2.0), a]]))[0], [[10, -6], [-4, 2]])  # twice the cofactors
-    assert next(opaque_in(through(Fragile(8))).detail.pullbacks([[np.array(1.0), np.array(0.0)]])) is None
+        assert np.allclose(pullback(own, np.array(2.0), a)[0], [[10, -6], [-4, 2]])  # twice the cofactors
+    assert pullback(opaque_in(through(Fragile(8))).detail, np.array(1.0), np.array(0.0)) is None
 
 
 @pytest.mark.slow
 def test_the_pullback_of_a_loop_that_ends_on_a_condition():
     expr = opaque_in(through(lambda x: halved(x)[-1]))
     values = Program(expr.args).over({"x": np.array([5.0])}, 1)
-    (slopes,) = expr.detail.pullbacks([[np.array(1.0), *(x[0] for x in values)]])
+    slopes = pullback(expr.detail, np.array(1.0), *(x[0] for x in values))
     assert [x is not None for x in slopes] == [bool(x.leaves) for x in expr.args]
     (history,) = (x for x in slopes if x is not None)
     assert history[0] == pytest.approx(1 / 8)  # the rest of it is empty room for the steps

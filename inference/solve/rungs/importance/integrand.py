@@ -16,8 +16,7 @@ from answerkey.inference.common.arrays import EPSILON, Array, choose, chunks, lo
 from answerkey.inference.common.budget import tick
 from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import layout_of
+from answerkey.inference.graph.flat import Density, layout_of
 from answerkey.inference.graph.model import Latent, summands
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.posterior.forms import Leaves

@@ -11,7 +11,7 @@ from scipy import fft, special, stats
 
 from answerkey.inference.common.arrays import Array, chunks
 from answerkey.inference.common.budget import tick
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.posterior.pool import DISCRETE_UNIT
 
 _CONSTANT = 1e-12  # of its size; a scalar that moves less moves only by rounding, and has no R-hat

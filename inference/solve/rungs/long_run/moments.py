@@ -9,8 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from answerkey.inference.common.arrays import TINY, Array, chunks
-from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import flat_values, to_leaves
+from answerkey.inference.graph.flat import Density, flat_values, to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.solve.search import tails
 from answerkey.inference.solve.search.newton import LocalMode

@@ -13,8 +13,7 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import Unsuited
 from answerkey.inference.fit.standardise import centred, non_centred
-from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import flat_values
+from answerkey.inference.graph.flat import Density, flat_values
 from answerkey.inference.graph.prior import Prior
 from answerkey.inference.solve.problem import Problem
 from answerkey.inference.solve.rungs.long_run.chains import Chain

@@ -20,7 +20,7 @@ from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.trees import Axes
 from answerkey.inference.errors import CountlessModes, OutOfTime, SeveralModes, Unsuited, listing
 from answerkey.inference.graph.concavity import is_concave
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.montecarlo.bridge import MOST_DIMS, bridge

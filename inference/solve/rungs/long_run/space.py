@@ -12,7 +12,7 @@ from pymc.initial_point import make_initial_point_fn
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.graph.lower import lower
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.graph.program import Program

@@ -18,8 +18,7 @@ import numpy as np
 from answerkey.inference.common.arrays import LOG_2PI, TINY, Array
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.errors import CountlessModes
-from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import LOG_EDGE, flat_values, to_leaves
+from answerkey.inference.graph.flat import LOG_EDGE, Density, flat_values, to_leaves
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS, PILOTS, SCOUT, Chain, Unmixed
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
 from answerkey.inference.solve.rungs.long_run.workers import ChainRunner

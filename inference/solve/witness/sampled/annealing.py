@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from answerkey.inference.common.arrays import Array, log_sum
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 from answerkey.inference.montecarlo.replicates import effective_size, systematic_resample
 from answerkey.inference.solve.witness.sampled.claims import spread
 

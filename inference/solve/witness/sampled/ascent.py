@@ -3,7 +3,7 @@
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.graph.density import Density
+from answerkey.inference.graph.flat import Density
 
 _MEMORY = 10  # pairs of steps and changes of gradient
 _ARMIJO = 1e-4  # the least share of the gain that the slope promised

@@ -12,8 +12,7 @@ from scipy import stats
 from answerkey.inference.common.arrays import Array, by_halves, how_many
 from answerkey.inference.common.thresholds import BATCH, FALSE_ALARM, SAMPLED_MASS_SIGMAS
 from answerkey.inference.errors import MissedMass, Unreadable
-from answerkey.inference.graph.density import Density
-from answerkey.inference.graph.flat import LOG_EDGE, flat_values, to_leaves
+from answerkey.inference.graph.flat import LOG_EDGE, Density, flat_values, to_leaves
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.posterior.distribution import Distribution, squared_scores
 from answerkey.inference.posterior.pool import NORMAL_IQR

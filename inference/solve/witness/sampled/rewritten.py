@@ -12,10 +12,9 @@ import numpy as np
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.density import Density
 from answerkey.inference.graph.dependence import patterns
 from answerkey.inference.graph.expr import Expr
-from answerkey.inference.graph.flat import to_leaves
+from answerkey.inference.graph.flat import Density, to_leaves
 from answerkey.inference.graph.gradient import Differentiable
 from answerkey.inference.graph.model import Graph
 
