@@ -84,7 +84,7 @@ def test_windows_text_never_turns_an_old_group_into_a_new_one(read):
 
 def test_true_and_false_feed_only_an_input_of_two_values(read):
     assert read(linear(treated=[True, False, True]), "treated\nTrue\nno\n") == {"treated": [1, 0]}
-    with pytest.raises(ak.BadInput, match="not a number"):
+    with pytest.raises(ak.BadInput, match="row 2, column dose"):
         read(linear(dose=[1.0, 0, 2]), "dose\nTrue\n")
 
 

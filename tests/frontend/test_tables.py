@@ -163,9 +163,9 @@ def test_two_way_tables(tmp_path, content):
     ("content", "message"),
     [
         (",a,b\nu,1,2\nv,-1,1\n", "row 3, column a"),
-        (",a,b\nu,1,2.5\nv,1,1\n", "whole"),
-        (",a,Total\nu,1,1\nv,1,1\n", "twice"),
-        (",a,a\nu,1,1\nv,1,1\n", "repeated"),
+        (",a,b\nu,1,2.5\nv,1,1\n", "row 2, column b"),
+        (",a,Total\nu,1,1\nv,1,1\n", "column Total"),
+        (",a,a\nu,1,1\nv,1,1\n", "row 1, column 2"),
         (",a,b\nu,1,1\n", "2 × 2"),
         ("a,b,c,kind\n1,2,3,u\n4,5,6,v\n", "could hold the labels"),
     ],
@@ -247,5 +247,5 @@ def test_other_rows_of_sums(tmp_path, recwarn):
 @pytest.mark.parametrize("label", ["Total:", "All"])
 def test_the_margins_of_a_two_way_table(tmp_path, label):
     (tmp_path / "a.csv").write_text(f",u,v\na,1,2\nb,3,4\n{label},4,6\n")
-    with pytest.raises(ak.BadInput, match="counted twice"):
+    with pytest.raises(ak.BadInput, match=f"column {label}"):
         tables.read_counts(tmp_path / "a.csv", {})
