@@ -81,6 +81,12 @@ def side_by_side(arrays: Iterable[Array]) -> Array:
     return np.hstack([x.reshape(len(x), math.prod(x.shape[1:])) for x in arrays], dtype=float)
 
 
+def finite_leaves(latents: Mapping[str, Latent], values: Mapping[str, Array]) -> Array:
+    """Flat leaves, from the variables themselves. One that has rounded onto its bound is put at `LOG_EDGE`."""
+    leaves = to_leaves(latents, values)
+    return np.nan_to_num(side_by_side(leaves[name] for name in latents), posinf=LOG_EDGE, neginf=-LOG_EDGE)
+
+
 def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> Array:
     """The variables themselves, as (draw, scalar)."""
     count = len(next(iter(leaves.values())))

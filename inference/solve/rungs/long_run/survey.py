@@ -18,7 +18,7 @@ import numpy as np
 from answerkey.inference.common.arrays import LOG_2PI, TINY, Array
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.errors import CountlessModes
-from answerkey.inference.graph.flat import LOG_EDGE, Density, flat_values, to_leaves
+from answerkey.inference.graph.flat import LOG_EDGE, Density, finite_leaves, flat_values
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS, PILOTS, SCOUT, Chain, Unmixed
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
 from answerkey.inference.solve.rungs.long_run.workers import ChainRunner
@@ -114,8 +114,7 @@ class Survey:
     def places(self, values: Array) -> Array:
         """A visit's coordinates, from (draw, scalar)."""
         form = self.forms[0]
-        leaves = self.density.flatten(to_leaves(form.problem.graph.latents, form.density.unflatten(values)))
-        leaves = np.nan_to_num(leaves, posinf=LOG_EDGE, neginf=-LOG_EDGE)
+        leaves = finite_leaves(form.problem.graph.latents, form.density.unflatten(values))
         return np.column_stack([leaves, self.density(leaves)])
 
     def visit_lost(self, budget: Budget) -> None:

@@ -12,7 +12,7 @@ from scipy import stats
 from answerkey.inference.common.arrays import Array, by_halves, how_many
 from answerkey.inference.common.thresholds import BATCH, FALSE_ALARM, SAMPLED_MASS_SIGMAS
 from answerkey.inference.errors import MissedMass, Unreadable
-from answerkey.inference.graph.flat import LOG_EDGE, Density, flat_values, to_leaves
+from answerkey.inference.graph.flat import Density, finite_leaves, flat_values
 from answerkey.inference.graph.model import Graph
 from answerkey.inference.posterior.distribution import Distribution, squared_scores
 from answerkey.inference.posterior.pool import NORMAL_IQR
@@ -83,8 +83,7 @@ class Claims:
 
     def leaves(self, values: Array) -> Array:
         """Flat leaves, from the scalars themselves."""
-        flat = self.density.flatten(to_leaves(self.graph.latents, self.answer.variables(values)))
-        return np.nan_to_num(flat, posinf=LOG_EDGE, neginf=-LOG_EDGE)
+        return finite_leaves(self.graph.latents, self.answer.variables(values))
 
     def values(self, points: Array) -> Array:
         return flat_values(self.graph.latents, self.density.unflatten(points))
