@@ -196,8 +196,12 @@ def _copies(truth: Expected, sample: Sample) -> list[Finding]:
 
 
 def _pair_fields(truth: Expected, pair: Sequence[int]) -> dict[str, Any]:
-    """The second scalar, and those whose normal scores were correlated: their own correlation may be far from that."""
-    return {"other": truth.labels[pair[1]], "scored": [truth.labels[i] for i in pair if not truth.light_tailed[i]]}
+    """The second scalar, and those whose normal scores were correlated: their own correlation may be far from that.
+
+    With two values it is the same, since the score is then a linear function.
+    """
+    scored = [truth.labels[i] for i in pair if not truth.light_tailed[i] and len(np.unique(truth.draws[:, i])) > 2]
+    return {"other": truth.labels[pair[1]], "scored": scored}
 
 
 def _describe(missed: Sequence[Rejection], truth: Expected, draws: Array) -> Iterator[Finding]:

@@ -163,5 +163,8 @@ def test_a_correlation_of_normal_scores_is_called_one(pair):
     ):
         (finding,) = (x for x in ak.grade(draws, pair, var_names=names).findings if x.kind == "correlation")
         assert words in str(finding) and finding.fields["true"] == pytest.approx(-0.8, abs=0.03)
+    events = ak.grade(draws, pair, var_names={"u": "x[0] > 0", "v": "x[1] > 0"}).findings[0]
+    assert "of u and v is" in str(events)
+    assert events.fields["true"] == pytest.approx(2 * np.arcsin(0.8) / np.pi, abs=0.03)
     copied = ak.grade({"x": draws["x"][..., [0, 0]]}, pair, var_names={"u": "exp(2 * x[0])", "v": "exp(2 * x[1])"})
     assert copied.findings[0].kind == "copied" and "the normal scores of u and v should be" in copied.reasons[0]
