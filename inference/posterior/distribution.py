@@ -25,8 +25,11 @@ _FARTHEST = 1e30  # sds, whose square a float still holds
 def squared_scores(values: Array, mean: Array, sd: Array, discrete: Array) -> Array:
     """Squared distances from the means, in sds; zero for a scalar with no sd."""
     unit = np.fmax(sd, _LEAST_DISCRETE_SD * discrete)
-    z = np.nan_to_num((values - mean) / np.where(unit > 0, unit, np.inf))
-    return np.asarray(np.square(np.minimum(np.abs(z), _FARTHEST)) * np.isfinite(sd))
+    distances = np.abs(values - mean)  # changed in place from here, since there may be millions
+    distances /= np.where(np.isfinite(sd) & (unit > 0), unit, np.inf)
+    np.minimum(distances, _FARTHEST, out=distances)
+    np.fmax(distances, 0, out=distances)  # in place of NaN
+    return np.asarray(np.square(distances, out=distances))
 
 
 @dataclass(frozen=True)

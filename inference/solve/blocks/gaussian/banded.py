@@ -91,12 +91,13 @@ class BandedCholesky:
         result[:, :, ordering.local] = [_solve(band, right, "T") for band, right in zip(self.band, local)]
         return result
 
+    @cached_property
     def shift(self) -> Array:
         """The mean, less the block's centre."""
         return -self._back(self.cross[:, -1:], self.target[:, None])[:, 0]
 
     def mean(self, readout: Matrix) -> Array:
-        return np.asarray(readout @ (self.block.centre + self.shift()).T).T
+        return np.asarray(readout @ (self.block.centre + self.shift).T).T
 
     def colour(self, noise: Array) -> Array:
         count = len(self.block.ordering.local)
@@ -210,7 +211,7 @@ class BandedBlock:
         rounding = EPSILON * np.abs(factors) @ np.abs(self._corners[:, -1, -1])
         if len(own := np.flatnonzero(sound & (rounding > _CANCELLED[0] + _CANCELLED[1] * np.abs(squares)))):
             some = BandedCholesky(squares[own], log_det[own], band[own], cross[own], root[own], target[own], self)
-            squares[own], doubt = self._squares(some.shift(), {m: x[own] for m, x in values.items()})
+            squares[own], doubt = self._squares(some.shift, {m: x[own] for m, x in values.items()})
             sound[own] = doubt < _HOPELESS[0] + _HOPELESS[1] * np.abs(squares[own])
         log_weight = np.where(sound, self.system.size / 2 * LOG_2PI - log_det - squares / 2, np.nan)
         return BandedCholesky(log_weight, log_det, band, cross, root, target, self)

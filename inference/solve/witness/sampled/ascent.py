@@ -62,40 +62,56 @@ def _direction(gradients: Array, moves: Array, changes: Array, rates: Array, sca
     return direction
 
 
-def _within_the_mode(density: Density, point: Array, free: Array, steps: Array) -> Array:
-    """Shorten each step while the density is far lower at both its ends. Beyond a narrow mode on a broad one, the
-    gradients would show only the broad one."""
-    steps, rows, top = steps.copy(), np.arange(len(free)), density(point[None])[0]
+def _either_side(points: Array, columns: Array, steps: Array) -> Array:
+    """Each point moved by its own step along its own coordinate; and then each moved the other way."""
+    probes = np.tile(points, (2, 1, 1))
+    probes[:, np.arange(len(points)), columns] += [steps, -steps]
+    return probes.reshape(-1, points.shape[1])
+
+
+def _within_the_modes(density: Density, points: Array, free: Array, first: Array) -> Array:
+    """Steps as (point, free), each shortened while the density is far lower at both its ends. Beyond a narrow mode on
+    a broad one, the gradients would show only the broad one."""
+    steps, tops = np.tile(first, (len(points), 1)), density(points)
+    rows, axes = np.indices(steps.shape).reshape(2, -1)
     for _ in range(_SHORTENINGS):
-        probes = np.tile(point, (2, len(rows), 1))
-        probes[:, np.arange(len(rows)), free[rows]] += [steps[rows], -steps[rows]]
-        rows = rows[density(probes.reshape(-1, len(point))).reshape(2, -1).max(axis=0) < top - _OUTSIDE]
-        if not len(rows):
+        ends = density(_either_side(points[rows], free[axes], steps[rows, axes])).reshape(2, -1)
+        outside = ends.max(axis=0) < tops[rows] - _OUTSIDE
+        if not outside.any():
             break
-        steps[rows] *= _BACK
+        rows, axes = rows[outside], axes[outside]
+        steps[rows, axes] *= _BACK
     return steps
 
 
-def covariance_root(density: Density, point: Array, free: Array, unit: Array, widest: Array) -> Array:
-    """Of the Laplace approximation in the `free` coordinates, from differences of the gradient.
+def covariance_roots(density: Density, points: Array, free: Array, unit: Array, widest: Array) -> Array:
+    """Of the Laplace approximation at each point, in the `free` coordinates, from differences of the gradient.
 
     Differences over a whole sd see across kinks. An upward curvature counts as a downward one, and no sd exceeds
     `widest`, so there is a Gaussian even where the point is no mode.
     """
-    size, steps = len(free), _within_the_mode(density, point, free, unit[free] / 10)
+    size, diagonal, rows = len(free), np.arange(len(free)), np.arange(len(points))
+    steps = _within_the_modes(density, points, free, unit[free] / 10)
+    scaled, all_sds = np.empty((len(points), size, size)), np.empty(steps.shape)
     for _ in range(_PASSES):
-        probes = np.tile(point, (2, size, 1))
-        probes[:, np.arange(size), free] += [steps, -steps]
-        log_densities, gradients = density.with_gradient(probes.reshape(2 * size, -1))
-        up, down = gradients[:, free].reshape(2, size, size)
-        curvature, walled = (down - up) / (2 * steps[:, None]), (log_densities.reshape(2, size) == -np.inf).any(axis=0)
-        sds = np.where(walled, steps / 4, 1 / np.sqrt(np.abs(np.diag(curvature)) + widest[free] ** -2.0))
-        sds = np.fmax(sds, _NARROWEST)
-        curvature[walled], curvature[:, walled], curvature[walled, walled] = 0, 0, sds[walled] ** -2.0
+        before = steps[rows]
+        probes = _either_side(np.repeat(points[rows], size, axis=0), np.tile(free, len(rows)), before.ravel())
+        log_densities, gradients = density.with_gradient(probes)
+        up, down = gradients[:, free].reshape(2, -1, size, size)
+        walled = (log_densities.reshape(2, -1, size) == -np.inf).any(axis=0)
+        curvature = np.where(walled[:, :, None] | walled[:, None], 0, (down - up) / (2 * before[:, :, None]))
+        along = curvature[:, diagonal, diagonal]
+        sds = np.fmax(np.where(walled, before / 4, 1 / np.sqrt(np.abs(along) + widest[free] ** -2.0)), _NARROWEST)
+        curvature[:, diagonal, diagonal] = np.where(walled, sds**-2.0, along)
+        scaled[rows] = (curvature + curvature.mT) / 2 * (sds[:, :, None] * sds[:, None])
+        all_sds[rows] = sds
         # Where a curvature is far from constant, a step longer than an sd would overstate it by ever more.
-        steps, before = np.clip(sds / 2, steps / 30, steps * 5), steps
-        if (np.abs(np.log(steps / before)) < 1).all():
+        steps[rows] = np.clip(sds / 2, before / 30, before * 5)
+        rows = rows[~(np.abs(np.log(steps[rows] / before)) < 1).all(axis=1)]
+        if not len(rows):
             break
-    values, axes = np.linalg.eigh(np.clip(np.nan_to_num((curvature + curvature.T) / 2 * np.outer(sds, sds)), -2, 2))
-    values, axes = np.linalg.eigh(axes * np.abs(values) @ axes.T + np.diag(np.square(sds / widest[free])))
-    return np.asarray(sds[:, None] * axes / np.sqrt(np.maximum(values, _FLATTEST)))
+    values, axes = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -2, 2))
+    downward = axes * np.abs(values[:, None]) @ axes.mT
+    downward[:, diagonal, diagonal] += np.square(all_sds / widest[free])
+    values, axes = np.linalg.eigh(downward)
+    return np.asarray(all_sds[:, :, None] * axes / np.sqrt(np.maximum(values[:, None], _FLATTEST)))

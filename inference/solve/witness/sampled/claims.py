@@ -5,6 +5,7 @@ for what the region adds to them.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy import stats
@@ -41,7 +42,7 @@ class ZeroOnFailure(Density):
 
 def spread(points: Array) -> Array:
     """Of each column: like an sd, but not upset by heavy tails."""
-    low, middle, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
+    low, middle, high = np.quantile(np.sort(points.T), [0.25, 0.5, 0.75], axis=1)  # quicker when sorted
     return np.asarray(
         np.where(high > low, (high - low) / NORMAL_IQR, points.std(axis=0)) + _NARROWEST * (1 + abs(middle))
     )
@@ -80,6 +81,14 @@ class Claims:
     @property
     def ess(self) -> float:
         return min(self.answer.ess, len(self.draws))
+
+    @cached_property
+    def centre(self) -> Array:
+        return np.asarray(np.median(self.draws, axis=0))
+
+    @cached_property
+    def unit(self) -> Array:
+        return spread(self.draws)
 
     def leaves(self, values: Array) -> Array:
         """Flat leaves, from the scalars themselves."""

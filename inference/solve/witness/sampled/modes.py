@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
-from answerkey.inference.common.arrays import LOG_2PI, Array
+from answerkey.inference.common.arrays import LOG_2PI, Array, chunks
 from answerkey.inference.solve.witness.sampled.annealing import Particles, anneal
-from answerkey.inference.solve.witness.sampled.ascent import ascend, covariance_root
+from answerkey.inference.solve.witness.sampled.ascent import ascend, covariance_roots
 from answerkey.inference.solve.witness.sampled.claims import Claims, at_least, spread
 
 type Ascents = tuple[Array, Array]  # the points reached, and their log densities
@@ -26,6 +26,7 @@ _REMOTE = 8  # ends of each ascent that are swept; it about doubles the fewest s
 _SAME = 0.25  # of the answer's spread in every coordinate, within which two points are at one mode
 _MOST_FREE = 256  # coordinates in one Gaussian; the others stay at the answer's draws
 _BOX, _ELLIPSOID = 4.5, 0.99  # a region: sds along every axis, and the Gaussian's mass in the ellipsoid
+_COLUMNS = 8  # that are tested at a time, since the first few put most points outside a region
 _ACCOUNTED = 0.5  # of the draws; a region that holds more cannot have half as much mass again
 # Nats by which Laplace's method, and a pilot run, may understate a mass that is still weighed.
 _LAPLACE_SLACK, _PILOT_SLACK = 12.0, 3.0
@@ -48,11 +49,13 @@ class _GaussianAtMode:
         return np.asarray(np.linalg.solve(self.root / sds, (points - self.centre)[:, self.free].T / sds).T)
 
     def holds(self, points: Array, discrete: Array) -> Array:
-        inside: Array = (points[:, discrete] == self.centre[discrete]).all(axis=1)
-        inside &= (np.abs(points - self.centre)[:, self.free] < _BOX * np.linalg.norm(self.root, axis=1)).all(axis=1)
-        inside[inside] = np.square(self.whitened(points[inside])).sum(axis=1) < stats.chi2.ppf(
-            _ELLIPSOID, len(self.free)
-        )
+        rows = np.flatnonzero((points[:, discrete] == self.centre[discrete]).all(axis=1))
+        reach = _BOX * np.linalg.norm(self.root, axis=1)
+        for run in chunks(len(self.free), 1, _COLUMNS):
+            columns = self.free[run]
+            rows = rows[(np.abs(points[np.ix_(rows, columns)] - self.centre[columns]) < reach[run]).all(axis=1)]
+        inside = np.zeros(len(points), bool)
+        inside[rows] = np.square(self.whitened(points[rows])).sum(axis=1) < stats.chi2.ppf(_ELLIPSOID, len(self.free))
         return inside
 
 
@@ -77,38 +80,34 @@ class MissedModeSearch:
                     part[slice(*ends)] = new[slice(*ends)]
         return own
 
-    @cached_property
-    def _unit(self) -> Array:
-        return spread(self.claims.draws)
-
     def ascend(self, starts: Array) -> list[Ascents]:
         """In a hierarchical model the highest point may lie in a funnel's neck, far from any mass. So where there are
         scales, the ascent is made twice: with those held at the answer's own, and then with all free."""
-        density, scales, centre = self.claims.density, self.scales, np.median(self.claims.draws, axis=0)
+        density, scales, centre = self.claims.density, self.scales, self.claims.centre
         held = [scales] * bool(scales.any()) + [np.zeros(density.dims, bool)]
         tried = np.vstack([np.where(own, centre, starts) for own in held])
-        units = np.repeat([self._unit * (density.continuous & ~own) for own in held], len(starts), axis=0)
+        units = np.repeat([self.claims.unit * (density.continuous & ~own) for own in held], len(starts), axis=0)
         return list(zip(*(np.split(x, len(held)) for x in ascend(density, tried, units, _STEPS))))
 
     def distinct(self, found: Ascents) -> list[Array]:
         """Highest first."""
         kept: list[Array] = []
         for point in found[0][np.argsort(-found[1])[: np.count_nonzero(found[1] > -np.inf)]]:
-            if not kept or np.abs((np.array(kept) - point) / self._unit).max(axis=1).min() > _SAME:
+            if not kept or np.abs((np.array(kept) - point) / self.claims.unit).max(axis=1).min() > _SAME:
                 kept.append(point)
         return kept
 
     def remote(self, ascents: list[Ascents]) -> Array:
         """The few ends of each ascent at which the most coordinates lie far outside the answer's draws."""
-        centre, found = np.median(self.claims.draws, axis=0), []
+        centre, found = self.claims.centre, []
         for ends in (np.reshape(self.distinct(x), (-1, len(centre))) for x in ascents):
-            moved = (np.abs(ends - centre) > _BOX * self._unit).sum(axis=1)
+            moved = (np.abs(ends - centre) > _BOX * self.claims.unit).sum(axis=1)
             found.append(ends[np.argsort(-moved, kind="stable")[: min(_REMOTE, (moved > 1).sum())]])
         return np.vstack(found)
 
     def vouch(self, ascents: list[Ascents]) -> None:
         """Raises MissedMass. The first few ascents must have begun at the answer's own draws."""
-        claims, density, unit = self.claims, self.claims.density, self._unit
+        claims, density, unit = self.claims, self.claims.density, self.claims.unit
         main, found = ascents[0][0][ascents[0][1][:OWN_STARTS].argmax()], [self.distinct(x) for x in ascents]
         others = [x[i] for i in range(max(map(len, found))) for x in found if i < len(x)]
         size = min(int(density.continuous.sum()), _MOST_FREE)
@@ -133,12 +132,14 @@ class MissedModeSearch:
         free = np.sort(np.flatnonzero(~discrete)[np.argsort(-moved[~discrete])[:_MOST_FREE]])
         whole = len(free) == density.continuous.sum()
 
-        def laplace(point: Array) -> _GaussianAtMode:
-            root = covariance_root(density, point, free, unit, widest)
-            return _GaussianAtMode(point, free, root, density(point[None])[0] + _log_volume(root))
+        def laplace(centres: Array) -> list[_GaussianAtMode]:
+            runs = chunks(len(centres), 2 * len(free) * density.dims)
+            roots = np.concatenate([covariance_roots(density, centres[run], free, unit, widest) for run in runs])
+            fitted = zip(centres, roots, density(centres))
+            return [_GaussianAtMode(centre, free, root, top + _log_volume(root)) for centre, root, top in fitted]
 
-        modes, level = [laplace(x) for x in points], claims.answer.log_normaliser if whole else None
-        own = laplace(main) if level is None else None
+        modes, level = laplace(np.array(points)), claims.answer.log_normaliser if whole else None
+        own = laplace(main[None])[0] if level is None else None
         rough = own.log_mass if own else level
         assert rough is not None
         shortfalls = np.array([self._shortfall(x, x.log_mass - rough + _LAPLACE_SLACK) for x in modes])

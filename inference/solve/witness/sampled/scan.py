@@ -169,7 +169,7 @@ def _tail_parts(batch: _Batch, draws: Array, prior: Array, farthest: Array, rng:
 
     The draw is one of the points, so a conditional that is too narrow for the rule has its tails understated.
     """
-    here, unit = draws[:, None, batch.columns], _FINEST * spread(batch.claims.draws[:, batch.columns])
+    here, unit = draws[:, None, batch.columns], _FINEST * batch.claims.unit[batch.columns]
     reach = np.arcsinh(_TAIL_REACH * np.abs(prior[:, batch.columns] - here).max(axis=1, keepdims=True) / unit)
     t = reach * np.linspace(-1, 1, _TAIL_POINTS)[:, None] * rng.uniform(0.9, 1.1, (len(draws), 1, 1))
     points = here + unit * np.sinh(t)
@@ -235,7 +235,7 @@ def _grid(batch: _Batch, count: int, prior: Array, rng: np.random.Generator) -> 
     if batch.latent.discrete:
         near = picked[1][:, :4] + np.array([-2, -1, 1, 2])[:, None]
         return np.sort(np.concatenate([*picked, np.clip(near, wide.min(axis=0), wide.max(axis=0))], axis=1), axis=1)
-    centre, unit = np.median(own, axis=0), spread(own)
+    centre, unit = batch.claims.centre[batch.columns], batch.claims.unit[batch.columns]
     reach = np.arcsinh(_REACH * np.abs(np.vstack([wide, own[: _DRAWS[1]]]) - centre).max(axis=0) / unit)
     levels = (np.arange(_GRID[1])[:, None] + rng.random((count, 1, 1))) * 2 / _GRID[1] - 1
     grid = np.concatenate([*picked, centre + unit * np.sinh(reach * levels)], axis=1)

@@ -23,7 +23,7 @@ from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.witness.components import component_modes
 from answerkey.inference.solve.witness.density import POINTS, DensityCheck
-from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailure, spread
+from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailure
 from answerkey.inference.solve.witness.sampled.modes import OWN_STARTS, MissedModeSearch
 from answerkey.inference.solve.witness.sampled.scan import scan, sweep, vouch_tails
 from answerkey.inference.solve.witness.sampled.tempering import Tempering
@@ -81,7 +81,7 @@ class SampledWitness:
     ) -> str:
         """Raises MissedMass, and otherwise names the searches that ran."""
         density, work = self._density, max(_SHARE * answer.work, _LEAST_WORK)
-        prior = Prior(self._graph, np.median(claims.draws, axis=0), _STAND_IN * spread(claims.draws))
+        prior = Prior(self._graph, claims.centre, _STAND_IN * claims.unit)
         drawn = prior.draw(_PRIOR_DRAWS, rng)
         wide = np.vstack([drawn[np.isfinite(drawn).all(axis=1)], claims.draws[:2]])
         scanned = scan(claims, self._terms, wide, work, rng)
