@@ -55,10 +55,6 @@ class SeveralModes(Unsuited):
     """The posterior has modes that a method cannot hold together."""
 
 
-class CountlessModes(SeveralModes):
-    """There are more than a search can visit, so the highest may be one that none has reached."""
-
-
 class OutOfTime(Refusal):
     """The time ran out, or the work was interrupted. `more` estimates the further seconds that were needed."""
 

@@ -7,7 +7,7 @@ labels and flipped signs, and crossovers of known modes.
 import numpy as np
 
 from answerkey.inference.common.arrays import Array
-from answerkey.inference.errors import CountlessModes, NothingFound, PassedOver, Unsuited
+from answerkey.inference.errors import NothingFound, PassedOver, SeveralModes, Unsuited
 from answerkey.inference.graph.flat import layout_of
 from answerkey.inference.solve.rungs.importance.integrand import Integrand
 from answerkey.inference.solve.rungs.importance.starts import StartingPoints, symmetries
@@ -91,7 +91,7 @@ class Exploration:
         if not kept:
             raise Unsuited("no mode was found")
         if len(kept) > _MOST_MODES:
-            raise CountlessModes(f"there are more than {_MOST_MODES} modes")
+            raise SeveralModes(f"there are more than {_MOST_MODES} modes")
         return kept
 
     def _require_saturated(self, count: int) -> None:
@@ -107,7 +107,7 @@ class Exploration:
             round(x.log_density, 1) for x in found if x.converged and x.log_density < top - _SAME_DENSITY
         } - log_densities
         if len(fresh) > _MOST_FRESH:
-            raise CountlessModes("the density has too many local modes for the search to be trusted")
+            raise SeveralModes("the density has too many local modes for the search to be trusted")
 
     def _along_axes(self, count: int) -> None:
         """Scan each axis through the best mode. Start Newton's method wherever the density is far above what the known

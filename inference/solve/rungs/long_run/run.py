@@ -18,7 +18,7 @@ from scipy import special
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.common.trees import Axes
-from answerkey.inference.errors import CountlessModes, OutOfTime, SeveralModes, Unsuited, listing
+from answerkey.inference.errors import OutOfTime, SeveralModes, Unsuited, listing
 from answerkey.inference.graph.concavity import is_concave
 from answerkey.inference.graph.flat import Density
 from answerkey.inference.graph.model import Graph
@@ -117,7 +117,7 @@ class _Weighing:
         elif survey.sent < _MOST_SCOUTS:
             survey.explore(survey.sent, self.sampling)
         else:
-            raise CountlessModes(f"only one of {survey.sent} chains reached a heavy mode, so others may be unseen")
+            raise SeveralModes(f"only one of {survey.sent} chains reached a heavy mode, so others may be unseen")
         return None
 
     def _draws(self, region: Region, error: float) -> RegionDraws:

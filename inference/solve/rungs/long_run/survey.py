@@ -17,7 +17,7 @@ import numpy as np
 
 from answerkey.inference.common.arrays import LOG_2PI, TINY, Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.errors import CountlessModes
+from answerkey.inference.errors import SeveralModes
 from answerkey.inference.graph.flat import LOG_EDGE, Density, finite_leaves, flat_values
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS, PILOTS, SCOUT, Chain, Unmixed
 from answerkey.inference.solve.rungs.long_run.parametrisation import Parametrisation
@@ -157,7 +157,7 @@ class Survey:
             if not anything_new and (self.groups or not chosen):
                 break
         else:
-            raise CountlessModes("short chains from the prior keep finding further modes")
+            raise SeveralModes("short chains from the prior keep finding further modes")
         self.others += scouts
         if not self.groups:
             raise Unmixed("the chains were stuck during warm-up, and never reached the bulk of the posterior")
