@@ -238,3 +238,27 @@ def test_quantiles_of_a_discrete_variable():
     assert {text: ak.query(truth, text).value for text in expected} == expected
     with pytest.raises(ak.BadInput, match="undefined"):
         ak.query(truth, "median(sqrt(die - 2))")
+
+
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [
+        (lambda: pm.Uniform("x", -3, 5), stats.uniform(-3, 8)),
+        (lambda: pm.Beta("x", 0.7, 0.8), stats.beta(0.7, 0.8)),
+        (lambda: pm.Gamma("x", 1.5, 2), stats.gamma(1.5, scale=0.5)),
+        (lambda: pm.TruncatedNormal("x", 0, 1, lower=0.5, upper=2), stats.truncnorm(0.5, 2)),
+    ],
+)
+def test_an_integral_is_cut_at_the_ends_of_a_support(prior, law):
+    with pm.Model() as model:
+        prior()
+    assert ak.query(model, "entropy(x)").value == approx(law.entropy(), abs=1e-6)
+
+
+def test_a_loaded_truth_needs_its_model_for_a_prior_or_a_new_datum(tmp_path):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x"), observed=[1.0, 2])
+    ak.exact(model).save(tmp_path / "truth.nc")
+    for event in ("prior(x > 0)", "new(y) > 0"):
+        with pytest.raises(ak.BadInput, match=r"load\(path, model\)"):
+            ak.query(ak.load(tmp_path / "truth.nc"), event)

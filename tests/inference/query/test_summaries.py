@@ -7,6 +7,7 @@ from scipy import stats
 
 import answerkey as ak
 from answerkey.inference.posterior.answer import solution_of
+from answerkey.inference.query.estimates import Summaries
 from answerkey.inference.query.names import Names
 from answerkey.inference.query.quantities import resolve
 from answerkey.inference.query.summaries import summarise
@@ -125,3 +126,8 @@ def test_a_query_passes_on_the_truths_warnings():
         with pytest.warns(UserWarning) as asking:
             answer = ak.query(asked, "b > 0")
         assert answer.warnings == [str(x.message) for x in asking] == [str(x.message) for x in solving]
+
+
+def test_a_tables_error_covers_the_median_just_where_that_is_shown():
+    found = Summaries(["x"], np.ones((5, 1)), np.c_[[0.1, 0.1, 0.2, 0.9, 0.2]])
+    assert [found.table(median=x).loc["x", "error"] for x in (False, True)] == [0.2, 0.9]
