@@ -109,20 +109,31 @@ class Univariate:
 
     def integral(self, integrand: Callable[[Array, Array], Array], cuts: Array | Sequence[float] = ()) -> float:
         """The integral over t of integrand(t, p(t)), split at the knots and at `cuts`."""
-        edges = np.union1d([*self.knots, *cuts], [-np.inf, *self._bounds(), np.inf])
+        bounds = self._bounds()
+        edges = np.union1d([*self.knots, *cuts], [-np.inf, *bounds, np.inf])
         edges = edges[np.append(True, np.diff(edges) > _SAME * np.abs(np.nan_to_num(edges[1:])) + TINY)]
         found = integrate.tanhsinh(
             lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=_ATOL, rtol=_RTOL, maxlevel=7
         )
-        if not found.error.sum() < _ACCEPTED * (_SMALL + np.abs(found.integral).sum()):
+        accepted = _ACCEPTED * (_SMALL + np.abs(found.integral).sum())
+        if not found.error.sum() < accepted:
             raise NoExactAnswer("The integral behind this query does not settle; it may be infinite.")
+        if not self._within_rounding(integrand, bounds) < accepted:
+            raise NoExactAnswer("Part of the integral behind this query lies too near a bound for floats to reach.")
         return float(found.integral.sum())
 
-    def _bounds(self) -> list[float]:
+    def _within_rounding(self, integrand: Callable[[Array, Array], Array], bounds: Array) -> float:
+        """About how much of an integral no node can reach. Of a Beta(2, 0.1), 3% lies between 1 and the next float."""
+        beside = bounds + np.outer([-2, 2], np.maximum(np.abs(np.spacing(bounds)), TINY))
+        masses, density = np.diff(self.evaluate("cdf", beside), axis=0)[0], self.evaluate("pdf", beside)
+        sizes = np.nan_to_num(np.abs(integrand(beside, density) / density)).max(axis=0)
+        return float(np.where(masses > _ATOL, masses * sizes, 0).sum())
+
+    def _bounds(self) -> Array:
         """Zero, and any ends of the support near the outermost knots."""
         inner = self.knots[[0, -1]]
         grid = np.union1d(inner, inner + np.ptp(inner) * np.array([-1, 1]))
-        return [0.0, *_roots(lambda t: np.sign(self.evaluate("pdf", t)), grid)]
+        return np.union1d(0.0, _roots(lambda t: np.sign(self.evaluate("pdf", t)), grid))
 
 
 def _roots(function: Callable[[Array], Array], grid: Array) -> Array:

@@ -252,7 +252,16 @@ def test_quantiles_of_a_discrete_variable():
 def test_an_integral_is_cut_at_the_ends_of_a_support(prior, law):
     with pm.Model() as model:
         prior()
-    assert ak.query(model, "entropy(x)").value == approx(law.entropy(), abs=1e-6)
+    assert ak.query(model, "entropy(x)").value == approx(law.entropy(), abs=1e-10)
+
+
+@pytest.mark.parametrize(("a", "b"), [(2, 0.4), (2, 1e-10), (0.02, 2)])
+def test_mass_within_rounding_of_a_bound_is_not_lost_in_silence(a, b):
+    """The quadrature settles, at 1e-5, 1e10 and 4e-4 from SciPy's entropy."""
+    with pm.Model() as model:
+        pm.Beta("x", a, b)
+    with pytest.raises(ak.NoExactAnswer):
+        ak.query(model, "entropy(x)")
 
 
 def test_a_loaded_truth_needs_its_model_for_a_prior_or_a_new_datum(tmp_path):
