@@ -15,6 +15,7 @@ from scipy import integrate, special
 from scipy.optimize import elementwise
 
 from answerkey.inference.common.arrays import TINY, Array
+from answerkey.inference.common.thresholds import EXACT_ERROR
 from answerkey.inference.errors import NoExactAnswer
 from answerkey.inference.graph.affine import coefficients, is_linear
 from answerkey.inference.graph.elementwise import TESTS, apply
@@ -115,10 +116,10 @@ class Univariate:
         found = integrate.tanhsinh(
             lambda t: integrand(t, self.evaluate("pdf", t)), edges[:-1], edges[1:], atol=_ATOL, rtol=_RTOL, maxlevel=7
         )
-        accepted = _ACCEPTED * (_SMALL + np.abs(found.integral).sum())
-        if not found.error.sum() < accepted:
+        size = _SMALL + np.abs(found.integral).sum()
+        if not found.error.sum() < _ACCEPTED * size:
             raise NoExactAnswer("The integral behind this query does not settle; it may be infinite.")
-        if not self._within_rounding(integrand, bounds) < accepted:
+        if not self._within_rounding(integrand, bounds) < EXACT_ERROR * size:
             raise NoExactAnswer("Part of the integral behind this query lies too near a bound for floats to reach.")
         return float(found.integral.sum())
 

@@ -255,6 +255,12 @@ def test_an_integral_is_cut_at_the_ends_of_a_support(prior, law):
     assert ak.query(model, "entropy(x)").value == approx(law.entropy(), abs=1e-10)
 
 
+def test_the_entropy_after_a_jeffreys_prior_and_no_failure():
+    with pm.Model() as model:
+        pm.Binomial("y", 100, pm.Beta("x", 0.5, 0.5), observed=100)
+    assert ak.query(model, "entropy(x)").value == approx(stats.beta(100.5, 0.5).entropy(), abs=1e-5)
+
+
 @pytest.mark.parametrize(("a", "b"), [(2, 0.4), (2, 1e-10), (0.02, 2)])
 def test_mass_within_rounding_of_a_bound_is_not_lost_in_silence(a, b):
     """The quadrature settles, at 1e-5, 1e10 and 4e-4 from SciPy's entropy."""
