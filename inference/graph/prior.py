@@ -113,6 +113,10 @@ class Prior:
             leaves[name] = drawn.round().astype(int) if latent.discrete else drawn
         return np.where(broken[:, None], np.nan, self.density.flatten(leaves))
 
+    def redraw(self, name: str, points: Array, rng: np.random.Generator) -> Array:
+        """One variable's leaf, given its parents at each of these flat points."""
+        return self._draw_leaf(self._latents[name], self.density.unflatten(points), len(points), rng)
+
     def _draw_leaf(self, latent: Latent, parents: Mapping[str, Array], count: int, rng: np.random.Generator) -> Array:
         """NaN where a parameter is out of range."""
         if latent.name in self._stand_ins:

@@ -18,7 +18,6 @@ from answerkey.inference.montecarlo.replicates import effective_size, systematic
 from answerkey.inference.solve.witness.sampled.claims import spread
 
 type Ends = Callable[[Array], tuple[Array, Array]]  # log q and log p as (end, particle), and their gradients
-type Tilt = Callable[[Array], Array]  # the log of a function of points, which is −∞ outside its region
 
 _LEAPFROGS = 4
 _ACCEPTED = 0.65  # the acceptance rate that the step size is adapted to
@@ -100,19 +99,15 @@ class Schedule:
 
 
 def temper(
-    prior: Density, model: Density, draws: Array, schedule: Schedule, rng: np.random.Generator, tilt: Tilt
+    prior: Density, model: Density, draws: Array, schedule: Schedule, rng: np.random.Generator
 ) -> tuple[float, Array]:
-    """Sequential Monte Carlo from prior draws, of which some may be NaN, to the model's density times a tilt.
-
-    Gives the log of that product's integral, and the particles.
-    """
+    """Sequential Monte Carlo from prior draws, of which some may be NaN. Gives the log normaliser and the particles."""
 
     def ends(x: Array) -> tuple[Array, Array]:
         (a, da), (b, db) = prior.with_gradient(x), model.with_gradient(x)
-        tilted = b + tilt(x)
-        return np.array([a, tilted]), np.array([da, db])
+        return np.array([a, b]), np.array([da, db])
 
-    usable = np.isfinite(draws).all(axis=1) & (tilt(draws) > -np.inf)
+    usable = np.isfinite(draws).all(axis=1)
     if not usable.any():
         return -np.inf, draws[:0]
     particles, discrete = Particles(ends, draws[usable], rng), np.flatnonzero(~model.continuous)

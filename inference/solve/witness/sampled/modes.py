@@ -8,7 +8,6 @@ does not invent it. The step sizes follow the particles' acceptance rate, which 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import stats
@@ -83,7 +82,7 @@ class MissedModeSearch:
     def ascend(self, starts: Array) -> list[Ascents]:
         """In a hierarchical model the highest point may lie in a funnel's neck, far from any mass. So where there are
         scales, the ascent is made twice: with those held at the answer's own, and then with all free."""
-        density, scales, centre = self.claims.density, self.scales, self.claims.centre
+        density, scales, centre = self.claims.density, self._scales(), self.claims.centre
         held = [scales] * bool(scales.any()) + [np.zeros(density.dims, bool)]
         tried = np.vstack([np.where(own, centre, starts) for own in held])
         units = np.repeat([self.claims.unit * (density.continuous & ~own) for own in held], len(starts), axis=0)
@@ -117,8 +116,7 @@ class MissedModeSearch:
                 others[:affordable], main, unit, np.maximum(spread(self.prior), claims.draws.std(axis=0) + unit)
             )
 
-    @cached_property
-    def scales(self) -> Array:
+    def _scales(self) -> Array:
         """The bounded variables that are smaller than the largest: a hierarchy's scales are among them."""
         latents = self.claims.graph.latents.values()
         largest = max(x.leaf.size for x in latents)

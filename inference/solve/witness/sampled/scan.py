@@ -4,25 +4,19 @@ A Gibbs step leaves the posterior as it is. So if the answer is right, its draws
 as often as that mode's mass says. The masses come from importance sampling with the draw itself as one of the points
 (iterated sampling-importance-resampling; Andrieu, Lee and Vihola 2018). For that, the identity is exact however poor
 the proposal is, provided that the proposal does not depend on the draw's own value of the scalar.
-
-Scalars that share no term of the density are scanned in one batch.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from answerkey.inference.common.arrays import Array, Matrix, by_halves, chunks, log_sum
-from answerkey.inference.common.thresholds import BATCH, SAMPLED_MASS_SIGMAS
-from answerkey.inference.errors import Unreadable, Unsuited
-from answerkey.inference.graph.dependence import patterns
-from answerkey.inference.graph.model import Latent
-from answerkey.inference.graph.program import CACHE_SIZED, Program
+from answerkey.inference.common.arrays import Array, chunks, log_sum
+from answerkey.inference.common.thresholds import BATCH
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.montecarlo.proposal import student_log_density
 from answerkey.inference.solve.witness.sampled.claims import Claims, at_least, spread
+from answerkey.inference.solve.witness.sampled.conditionals import Conditionals, batches
 
 _GRID = (40, 40, 16)  # points from the prior, at every distance from the answer's centre, and from its other draws
 _REACH = 2.0  # times the range of the prior's draws
@@ -32,14 +26,9 @@ _POINTS, _DF, _DEFENSIVE = 24, 4.0, 0.1  # of the proposal: a Student-t at each 
 _DRAWS = (4, 64, 512)  # in each pass; a pass is made only if the one before found lesser modes that may matter
 _FAINTEST = 1e-12  # a lesser mode's mass at the first pass's few draws, which at other draws may be far larger
 _EVALUATIONS = 300  # for one draw, about, where there are several modes
-_FAR = 4.0**2  # the squared score beyond which a scalar's part of its own variance is tested
+FAR = 4.0**2  # the squared score beyond which a scalar's part of its own variance is tested
 _FEWEST_EXPECTED = 5  # draws in a mode; fewer could never be missed significantly
 _MOST_STARTS = 24
-_TAIL_POINTS, _TAIL_REACH = 129, 4.0  # of a tail's rule, and times the prior's range: x² moves a log-normal's mass far
-_FINEST = 0.03  # of a scalar's spread, since its conditional may be much narrower
-_TAIL_DRAWS, _TAIL_SHARES = (16, 1024), 8  # in each pass; a costly scalar gets this part of them, or of the work
-_FAINTEST_TAIL = 1e-7  # of a variance, at the first pass's few draws
-_ROUNDED = 1e22  # a squared score, beyond which a density such as a Student-t's has lost its digits
 
 
 @dataclass(frozen=True)
@@ -48,70 +37,11 @@ class Scanned:
     scalars: int  # how many were scanned
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Scalars of one variable that are independent given all others."""
-
-    claims: Claims
-    latent: Latent
-    own: Array  # positions in the leaf
-    terms: Program
-    sums: Matrix  # adds the terms' rows up by scalar
-
-    @property
-    def columns(self) -> Array:
-        return self.claims.density.columns[self.latent.name].start + self.own
-
-    def _run(self, program: Program, draws: Array, values: Array) -> Array:
-        """With the scalars at (draw, point, scalar) values, as (draw, point, row)."""
-        density, leaf = self.claims.density, self.latent.leaf
-        moved = np.repeat(draws[:, None, density.columns[leaf.detail]], values.shape[1], axis=1)
-        moved[:, :, self.own] = values
-        own = moved.reshape(*values.shape[:2], *leaf.shape).astype(leaf.dtype)
-        found = [x.reshape(*x.shape[:2], -1) for x in program(density.unflatten(draws[:, None]) | {leaf.detail: own})]
-        return np.concatenate([np.broadcast_to(x, (*values.shape[:2], x.shape[2])) for x in found], axis=2)
-
-    def __call__(self, draws: Array, values: Array) -> Array:
-        """Each scalar's log conditional density, up to a constant."""
-        result, width = np.empty(values.shape), self.terms.width
-        for rows in chunks(len(draws), values.shape[1] * width, CACHE_SIZED):
-            for run in chunks(values.shape[1], width, CACHE_SIZED):
-                result[rows, run] = self._zero_on_failure(draws[rows], values[rows, run])
-        return np.where(result < np.inf, result, -np.inf)
-
-    def _zero_on_failure(self, draws: Array, values: Array) -> Array:
-        """Halving finds the draws at which an operation fails, and then the values."""
-
-        def of_one_draw(row: int) -> Array:
-            def at(run: slice) -> Array:
-                return np.asarray(self._summed(draws[[row]], values[[row], run])[0])
-
-            failed = np.full((1, values.shape[2]), -np.inf)
-            return by_halves(at, values.shape[1], lambda _: failed, Unreadable)[None]
-
-        return by_halves(lambda rows: self._summed(draws[rows], values[rows]), len(draws), of_one_draw, Unreadable)
-
-    def _summed(self, draws: Array, values: Array) -> Array:
-        rows = self._run(self.terms, draws, values)
-        return np.asarray((self.sums @ rows.reshape(-1, rows.shape[2]).T).T.reshape(values.shape))
-
-    @property
-    def scalars(self) -> Array | None:
-        """Their places among the answer's, unless the variable has other elements than its leaf, as a simplex has."""
-        same = self.latent.leaf.shape == self.latent.value.shape
-        return self.claims.answer.positions[self.latent.name][self.own] if same else None
-
-    def squares(self, draws: Array, values: Array) -> Array:
-        if self.scalars is None:
-            return np.zeros(values.shape)
-        return self.claims.scores(self._run(Program([self.latent.value]), draws, values)[:, :, self.own], self.scalars)
-
-
 def scan(claims: Claims, terms: list[Term], prior: Array, work: float, rng: np.random.Generator) -> Scanned:
     """Raises MissedMass. The smallest variables come first, and `work` limits each pass over them."""
-    starts, ranks, done, closer = [claims.draws[:0]], [np.empty(0)], 0, list[_Batch]()
+    starts, ranks, done, closer = [claims.draws[:0]], [np.empty(0)], 0, list[Conditionals]()
     left = work
-    for batch in _batches(claims, terms):
+    for batch in batches(claims, terms):
         if left < 0:
             break
         each = sum(_GRID) * batch.terms.cost
@@ -131,61 +61,12 @@ def scan(claims: Claims, terms: list[Term], prior: Array, work: float, rng: np.r
     return Scanned(np.vstack(starts)[np.argsort(-np.concatenate(ranks))[:_MOST_STARTS]], done)
 
 
-def vouch_tails(claims: Claims, terms: list[Term], prior: Array, work: float, rng: np.random.Generator) -> None:
-    """Raises Unsuited if a top-level scalar's stated variance has no room for its tails.
-
-    A faint tail has no mode, and yet may hold most of a variance. The mean of a full conditional's second moment is the
-    posterior's, so its part beyond all the answer's draws is what those cannot show. A tail that is so far out moves a
-    mean by less than it does an sd.
-    """
-    for batch in _batches(claims, terms, lambda x: not x.discrete and _is_top_level(x)):
-        if work < 0:
-            break
-        if (scalars := batch.scalars) is None:
-            continue
-        each, farthest = _TAIL_POINTS * batch.terms.cost, claims.squares[:, scalars].max(axis=0, initial=_FAR)
-        for most in _TAIL_DRAWS:
-            count = int(np.clip(work / _TAIL_SHARES / each, most // _TAIL_SHARES, most))
-            draws, work = claims.draws[rng.integers(len(claims.draws), size=count)], work - count * each
-            runs = chunks(count, _TAIL_POINTS * batch.latent.leaf.size, 2 * BATCH)
-            parts = np.concatenate([_tail_parts(batch, draws[run], prior, farthest, rng) for run in runs]).mean(axis=0)
-            if not parts.max() > _FAINTEST_TAIL:
-                break
-        else:
-            # In the room that is left.
-            noise = SAMPLED_MASS_SIGMAS * claims.squares[:, scalars].std(axis=0) / np.sqrt(claims.ess)
-            if (narrow := claims.too_narrow(parts - noise, np.zeros((1, 1), bool), scalars)).any():
-                label = claims.answer.labels[scalars[narrow.argmax()]]
-                raise Unsuited(f"{label} has a faint, far tail that adds to its variance, and that the draws lack")
-
-
-def _is_top_level(latent: Latent) -> bool:
-    return latent.leaf.size == 1 or set(latent.prior.logp.leaves) <= {latent.name}
-
-
-def _tail_parts(batch: _Batch, draws: Array, prior: Array, farthest: Array, rng: np.random.Generator) -> Array:
-    """As (draw, scalar): each conditional's mean squared score beyond `farthest`, by the trapezoid rule in t, for
-    x = draw + unit · sinh t. That is fine near the draw, and still reaches past the prior's range.
-
-    The draw is one of the points, so a conditional that is too narrow for the rule has its tails understated.
-    """
-    here, unit = draws[:, None, batch.columns], _FINEST * batch.claims.unit[batch.columns]
-    reach = np.arcsinh(_TAIL_REACH * np.abs(prior[:, batch.columns] - here).max(axis=1, keepdims=True) / unit)
-    t = reach * np.linspace(-1, 1, _TAIL_POINTS)[:, None] * rng.uniform(0.9, 1.1, (len(draws), 1, 1))
-    points = here + unit * np.sinh(t)
-    squares = batch.squares(draws, points)
-    log_weights = np.where(squares < _ROUNDED, batch(draws, points) + np.log(np.cosh(t)), -np.inf)
-    return np.asarray(
-        (np.nan_to_num(special.softmax(log_weights, axis=1)) * squares * (squares > farthest)).sum(axis=1)
-    )
-
-
 def sweep(
     claims: Claims, terms: list[Term], points: Array, prior: Array, work: float, rng: np.random.Generator
 ) -> Array:
     """One sweep of iterated conditional modes: each scalar in turn goes to its full conditional's heaviest mode."""
     points = points.copy()
-    for batch in _batches(claims, terms) if len(points) else ():
+    for batch in batches(claims, terms) if len(points) else ():
         if (work := work - len(points) * sum(_GRID) * batch.terms.cost) < 0:
             break
         modes = _modes(batch, points, prior, rng)
@@ -197,28 +78,6 @@ def _moved(draw: Array, column: int, value: float) -> Array:
     return np.where(np.arange(len(draw)) == column, value, draw)[None]
 
 
-def _batches(claims: Claims, terms: list[Term], wanted: Callable[[Latent], bool] = lambda _: True) -> Iterator[_Batch]:
-    """By greedy colouring of the graph in which two scalars are joined if they share a row."""
-    for latent in sorted(filter(wanted, claims.graph.latents.values()), key=lambda x: x.leaf.size):
-        exprs, size = [x.expr for x in terms if latent.name in x.expr.leaves], latent.leaf.size
-        try:
-            links = sparse.csc_array(sparse.vstack(patterns(exprs, {latent.leaf: 0}, size))) if exprs else None
-        except Unreadable:  # its elements have too many links even to list
-            links = None
-        if links is None:
-            continue
-        links.eliminate_zeros()
-        program, waiting = Program(exprs), list(range(size))
-        while waiting:
-            taken, chosen = np.zeros(links.shape[0], bool), []
-            for i in waiting:
-                if not taken[rows := links.indices[links.indptr[i] : links.indptr[i + 1]]].any():
-                    taken[rows] = True
-                    chosen.append(i)
-            waiting = sorted({*waiting} - {*chosen})
-            yield _Batch(claims, latent, np.array(chosen), program, links[:, chosen].T.astype(float).tocsr())
-
-
 @dataclass(frozen=True)
 class _ConditionalModes:
     """As (draw, mode, scalar), heaviest first. The log mass is by Laplace's method, and −∞ where there is no mode."""
@@ -228,7 +87,7 @@ class _ConditionalModes:
     mass: Array
 
 
-def _grid(batch: _Batch, count: int, prior: Array, rng: np.random.Generator) -> Array:
+def _grid(batch: Conditionals, count: int, prior: Array, rng: np.random.Generator) -> Array:
     """As (draw, point, scalar), sorted. Each draw gets its own."""
     wide, own = prior[:, batch.columns], batch.claims.draws[:, batch.columns]
     picked = [x[rng.integers(len(x), size=(count, n))] for x, n in zip((wide, own), _GRID[::2])]
@@ -243,7 +102,7 @@ def _grid(batch: _Batch, count: int, prior: Array, rng: np.random.Generator) -> 
     return np.sort(grid, axis=1)
 
 
-def _modes(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) -> _ConditionalModes:
+def _modes(batch: Conditionals, draws: Array, prior: Array, rng: np.random.Generator) -> _ConditionalModes:
     """The grid's highest local maxima, each closed in on by bisection. For a discrete scalar, every state tried."""
     grid = _grid(batch, len(draws), prior, rng)
     if batch.latent.discrete:
@@ -278,7 +137,7 @@ def _ranked(centre: Array, sd: Array, mass: Array) -> _ConditionalModes:
     return _ConditionalModes(*(np.take_along_axis(x, order, 1) for x in (centre, sd, mass)))
 
 
-def _gibbs(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def _gibbs(batch: Conditionals, draws: Array, prior: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     """Points as (draw, point, scalar), the first being the draw's own; their weights; and on which side of the heaviest
     mode lies the mode of each: −1, 0 or 1."""
     modes, here = _modes(batch, draws, prior, rng), draws[:, None, batch.columns]
@@ -312,7 +171,7 @@ def _gibbs(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) 
     return points, np.nan_to_num(special.softmax(log_weights, axis=1)), sides
 
 
-def _compare(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator) -> bool:
+def _compare(batch: Conditionals, draws: Array, prior: Array, rng: np.random.Generator) -> bool:
     """Raises MissedMass, and otherwise says whether more draws could show that mass is missing."""
     claims, count = batch.claims, len(draws)
     runs = chunks(count, len(batch.own) * _POINTS * _MODES + batch.latent.leaf.size * _POINTS, 2 * BATCH)
@@ -324,7 +183,7 @@ def _compare(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator
     together = claims.too_few(expected.sum(axis=1), share.sum(axis=1), count, tests)
     lacking |= together[:, None] & (expected > share) & (expected > expected.max(axis=1, keepdims=True) / count)
     if batch.scalars is not None:
-        beyond = claims.squares[:, batch.scalars] > _FAR
+        beyond = claims.squares[:, batch.scalars] > FAR
         narrow = claims.too_narrow(at_least(far), beyond, batch.scalars)
         lacking = np.vstack([lacking, narrow])
     weights = np.concatenate([masses, far[:, None]], axis=1)
@@ -335,11 +194,11 @@ def _compare(batch: _Batch, draws: Array, prior: Array, rng: np.random.Generator
     return bool(max(expected.sum(), far.mean(axis=0).max()) > claims.wanted / 4)
 
 
-def _summed(batch: _Batch, draws: Array, points: Array, weights: Array, sides: Array) -> tuple[Array, ...]:
+def _summed(batch: Conditionals, draws: Array, points: Array, weights: Array, sides: Array) -> tuple[Array, ...]:
     """For each draw: the mass on each side, which side the draw is on, the far part of the variance, and the heaviest
     point of each of those three."""
     squares = batch.squares(draws, points)
-    parts = np.stack([weights * (sides < 0), weights * (sides > 0), weights * squares * (squares > _FAR)], axis=1)
+    parts = np.stack([weights * (sides < 0), weights * (sides > 0), weights * squares * (squares > FAR)], axis=1)
     places = np.take_along_axis(points, parts.argmax(axis=2), 1)
     own_side = np.stack([sides[:, 0] < 0, sides[:, 0] > 0], axis=1)
     return parts[:, :2].sum(axis=2), own_side, parts[:, 2].sum(axis=1), places

@@ -4,7 +4,7 @@
 2. The stated means and sds agree with the answer's draws.
 3. No search finds mass that the answer lacks: a scan of each full conditional, multi-start gradient ascent, and,
    where those leave doubt, sequential Monte Carlo from the prior. A log-concave density needs no search.
-4. Each top-level scalar's variance has room for the far tails of its full conditional.
+4. The variances have room for each top-level scalar's far tails, with any groups held, and integrated out.
 """
 
 from collections.abc import Sequence
@@ -23,16 +23,19 @@ from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.witness.components import component_modes
 from answerkey.inference.solve.witness.density import POINTS, DensityCheck
+from answerkey.inference.solve.witness.sampled.annealing import Schedule, temper
 from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailure
 from answerkey.inference.solve.witness.sampled.modes import OWN_STARTS, MissedModeSearch
-from answerkey.inference.solve.witness.sampled.scan import scan, sweep, vouch_tails
-from answerkey.inference.solve.witness.sampled.tempering import Tempering
+from answerkey.inference.solve.witness.sampled.scan import scan, sweep
+from answerkey.inference.solve.witness.sampled.tails import vouch_collapsed_tails, vouch_tails
 
 # Each search gets this share of the rung's work, and at least so many estimated nanoseconds.
 _SHARE, _LEAST_WORK = 0.1, 4e8
 _PRIOR_DRAWS = 192
 _STAND_IN = 10.0  # times the answer's spread, for a variable whose prior cannot be drawn from
 _STARTS, _START_COST = (8, 64), 600  # the fewest and the most starts; and the evaluations that one ascent costs
+_PARTICLES, _PARTICLE_COST = (32, _PRIOR_DRAWS), 1500  # the same for tempering
+_GROSS = 7.0  # nats; by Markov's inequality, an unbiased estimate lies so far above the truth once in 1,100 runs
 
 
 @dataclass(frozen=True)
@@ -100,14 +103,28 @@ class SampledWitness:
         ascents = search.ascend(starts)
         if len(search.distinct(ascents[0])) > 1 or doubts or len(scanned.starts) or not density.continuous.all():
             searches.append("tempering from the prior")
-            tempering = Tempering(claims, prior, work, rng)
             # A far mode, such as a mirror image, may be reached with a few scalars in poor modes of their own.
             swept = sweep(claims, self._terms, search.remote(ascents), wide, work, rng)
-            more = search.ascend(np.vstack([tempering.starts(), swept]))
+            more = search.ascend(np.vstack([self._temper(search, prior, drawn), swept]))
             ascents = [(np.vstack([x, y]), np.append(a, b)) for (x, a), (y, b) in zip(ascents, more)]
-            if tails:
-                tempering.vouch_wide(search.scales)
         search.vouch(ascents)
         if tails:
             vouch_tails(claims, self._terms, wide, work, rng)
+            vouch_collapsed_tails(claims, self._terms, prior, wide, work, rng)
         return listing(searches)
+
+    def _temper(self, search: MissedModeSearch, prior: Prior, drawn: Array) -> Array:
+        """Temper from the prior, and return some particles as new starts.
+
+        Adapting the schedule biases the normaliser, so one far above the answer's must be found again on a fixed
+        schedule before it is an objection.
+        """
+        density, rng, stated = self._density, search.rng, search.claims.answer.log_normaliser
+        count, schedule = int(np.clip(search.work / (_PARTICLE_COST * density.cost), *_PARTICLES)), Schedule()
+        base = ZeroOnFailure(list(density.leaves.values()), prior.density.program.outputs[0])
+        found, particles = temper(base, density, drawn[:count], schedule, rng)
+        if stated is not None and found > stated + _GROSS:
+            again, others = temper(base, density, prior.draw(count, rng), schedule, rng)
+            if again > stated + _GROSS:
+                raise search.claims.objection(rng.permutation(others)[: count // 8])
+        return np.vstack([rng.permutation(particles)[: count // 8], search.claims.draws[:1]])

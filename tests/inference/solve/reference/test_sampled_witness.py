@@ -9,13 +9,14 @@ import pytest
 from random_models import sampled_sabotage
 from random_models.nested_grids import log_student
 from random_models.sampled_sabotage import Stubborn
+from rungs import forced
 from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.errors import SeveralModes
 from answerkey.inference.posterior.pool import Pooled
 from answerkey.inference.solve.reference import find
-from answerkey.inference.solve.witness.sampled import modes, scan, tempering, witness
+from answerkey.inference.solve.witness.sampled import modes, scan, witness
 
 DRAWS = 4096
 
@@ -64,6 +65,38 @@ def test_a_faint_tail_that_holds_a_variance(count, vagueness, lost):
         assert offered(model, draws, None).error < 0.02
 
 
+def sd_of_a_sine_hierarchys_scale(y, law):
+    """By a grid over the scale, and one over each group. Beyond a scale of 8, a group's phase is uniform."""
+    scales, phases = np.geomspace(1e-3, 1e8, 600), np.linspace(-np.pi, np.pi, 200, endpoint=False)
+    turns = 2 * np.pi * np.arange(-8, 9)[:, None, None]
+    wrapped = special.softmax(
+        special.logsumexp(stats.norm.logpdf(phases + turns, 0, np.minimum(scales, 8)[:, None]), axis=0), axis=1
+    )
+    likelihood = np.log(wrapped @ stats.norm.pdf(y, np.sin(phases)[:, None], 0.2)).sum(axis=1)
+    return np.sqrt(np.cov(scales, aweights=special.softmax(likelihood + law.logpdf(scales) + np.log(scales)), ddof=0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["sd", "precision", "non-centred", "narrow prior"])
+def test_a_wide_scale_at_which_the_likelihood_levels_off(form):
+    """Under the vague prior, a billionth of the mass holds most of the scale's variance."""
+    y = np.array([6, -10, 2, 12, -4, 8, -7, 5, 1, -2, 3, -6, 9, -11, 4, -8, 10, -5, 7, 0]) / 20
+    with pm.Model() as model:
+        if form == "precision":
+            scale = pm.LogNormal("s", 0, 4) ** -0.5
+        else:
+            scale = pm.HalfNormal("s") if form == "narrow prior" else pm.LogNormal("s", 0, 2)
+        phase = scale * pm.Normal("z", shape=20) if form == "non-centred" else pm.Normal("phase", 0, scale, shape=20)
+        pm.Normal("y", pt.sin(phase), 0.2, observed=y)
+    narrow, vague = (sd_of_a_sine_hierarchys_scale(y, law) for law in (stats.halfnorm(), stats.lognorm(2)))
+    assert vague > 2 * narrow
+    if form == "narrow prior":
+        assert forced("importance sampling", model, error=0.05).std()["s"] == pytest.approx(narrow, rel=0.1)
+    else:
+        with pytest.raises(ak.NoExactAnswer, match="far tail of s"):
+            forced("importance sampling", model, error=0.05)
+
+
 @pytest.fixture
 def only(monkeypatch):
     def keep(search):
@@ -72,7 +105,7 @@ def only(monkeypatch):
         if search != "ascent":
             monkeypatch.setattr(modes.MissedModeSearch, "vouch", lambda *_: None)
         if search != "tempering":
-            monkeypatch.setattr(tempering, "temper", lambda *args: (-np.inf, args[2][:0]))
+            monkeypatch.setattr(witness, "temper", lambda *args: (-np.inf, args[2][:0]))
 
     return keep
 
@@ -174,7 +207,7 @@ def test_a_narrow_component_that_a_broad_one_hides(dims, narrow, summed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "seed", [1101, 2061, 1064], ids=["a mirror mode but for one group", "many small modes", "a wide scale"]
+    "seed", [1101, 2061, 1057], ids=["a mirror mode but for one group", "many small modes", "a wide scale"]
 )
 def test_lost_modes_that_are_hard_to_weigh(seed, monkeypatch):
     monkeypatch.setattr(sampled_sabotage, "RUNG_2_SECONDS", 300)
