@@ -34,6 +34,8 @@ _GOOD, _PERFECT = 0.6, 0.8  # relative ESSs above which more rounds do not pay: 
 _STALLED = 1.15  # a smaller factor of gain in the relative ESS is none
 _SURE = 300  # an ESS that is large enough to measure such a gain
 _MOST_DEFENSIVE = 40  # stretched components; with more, each gets too few nodes to help
+_BOUNDED_SHARE, _EVERY_SHARE = 0.08, 0.16  # of the nodes, for those along bounded variables' axes, and along every axis
+_FEW_AXES = 4  # up to so many, the broad component sends enough nodes far along each
 _TUNING_DRAWS = 32  # of the outer variables, at which the inner integrator is tuned
 _BITS = 30  # of a Sobol' point, which is then moved to its cell's middle so that it is never zero
 _OTHER_MODE = 7.0  # nats; a point where a mode's part of the proposal is smaller than this is another mode's
@@ -120,10 +122,13 @@ def weigh_nodes(
 def _first_proposal(integrand: Integrand, modes: list[LocalMode]) -> Proposal | None:
     if not modes:
         return None
-    long_axes = np.flatnonzero(tails.bounded(integrand.outer))
-    if len(long_axes) * len(modes) > _MOST_DEFENSIVE:
-        long_axes = long_axes[:0]
-    return Proposal(tuple(around(x, long_axes) for x in modes), special.softmax([x.log_mass for x in modes]))
+    # The log of a scale often has a long tail, and among many axes any may have one that the broad component misses.
+    stretched = np.zeros(integrand.dims)
+    every = np.full(integrand.dims, integrand.dims > _FEW_AXES)
+    for axes, share in ((tails.bounded(integrand.outer), _BOUNDED_SHARE), (every, _EVERY_SHARE)):
+        if 0 < axes.sum() * len(modes) <= _MOST_DEFENSIVE:
+            stretched += share * axes / axes.sum()
+    return Proposal(tuple(around(x, stretched) for x in modes), special.softmax([x.log_mass for x in modes]))
 
 
 def _ess(log_weights: Array) -> float:

@@ -19,7 +19,7 @@ from answerkey.inference.montecarlo.replicates import effective_size
 from answerkey.inference.solve.search.newton import LocalMode
 
 _BROAD_SHARE, _BROAD_DF, _BROAD_SCALE = 0.06, 3.0, 1.6  # the defensive component over the whole mode
-_STRETCHED_SHARE, _STRETCHED_DF, _STRETCH = 0.08, 5.0, 3.5  # those along single axes, which divide this share
+_STRETCHED_DF, _STRETCH = 5.0, 3.5  # those along single axes
 _ROUNDING = 0.1  # of a component's sd; a point that rounding moves further gets a density that is not its own
 _SCORES = np.linspace(-2.4, 2.4, 13)  # the normal scores of the quantiles that are matched
 _SKEWS, _TAIL_WEIGHTS = np.array(
@@ -65,17 +65,17 @@ class ModeProposal:
     overall: StudentT
     fitted: tuple[StudentT, ...]
     shares: Array
-    long_axes: Array  # axes that may have a long tail which the fitted points did not show, as the log of a scale has
+    stretched: Array  # for each axis, the share of a component for a long tail that the fitted points did not show
 
     @cached_property
     def components(self) -> list[tuple[StudentT, float]]:
-        """Each with its share: the fitted ones, then a broad one, and one stretched along each of the long axes."""
+        """Each with its share: the fitted ones, then a broad one, and those that are stretched along an axis."""
         mean, root = self.overall.mean, self.overall.root
         defensive = [(StudentT(mean, _BROAD_SCALE * root, _BROAD_DF), _BROAD_SHARE)]
-        for axis in self.long_axes:
+        for axis in np.flatnonzero(self.stretched):
             along = root @ root[axis] / np.linalg.norm(root[axis])
             stretched = triangular(np.column_stack([root, _STRETCH * along]))
-            defensive.append((StudentT(mean, stretched, _STRETCHED_DF), _STRETCHED_SHARE / len(self.long_axes)))
+            defensive.append((StudentT(mean, stretched, _STRETCHED_DF), float(self.stretched[axis])))
         return [*zip(self.fitted, (1 - sum(share for _, share in defensive)) * self.shares), *defensive]
 
     @property
@@ -139,11 +139,11 @@ def _component(mean: Array, root: Array) -> StudentT:
     return StudentT(mean, root, 6.0 + 2 * len(mean))
 
 
-def around(mode: LocalMode, long_axes: Array) -> ModeProposal:
+def around(mode: LocalMode, stretched: Array) -> ModeProposal:
     """A first proposal, from the Laplace approximation at a mode."""
     scale = mode.widths
     component = _component(np.zeros(len(scale)), triangular(mode.root / scale[:, None]))
-    return ModeProposal(SinhArcsinh.none(mode.centre, scale), component, (component,), np.ones(1), long_axes)
+    return ModeProposal(SinhArcsinh.none(mode.centre, scale), component, (component,), np.ones(1), stretched)
 
 
 def fit(old: ModeProposal, points: Array, weights: Array, rng: np.random.Generator) -> ModeProposal:
@@ -178,7 +178,7 @@ def fit(old: ModeProposal, points: Array, weights: Array, rng: np.random.Generat
         if new - score < _LEAST_GAIN + (len(more) - len(fitted)) * parameters / size:
             break
         fitted, shares, score = more, more_shares, new
-    return ModeProposal(transform, overall, tuple(fitted), shares, old.long_axes)
+    return ModeProposal(transform, overall, tuple(fitted), shares, old.stretched)
 
 
 def _transforms(points: Array, weights: Array) -> tuple[SinhArcsinh, SinhArcsinh]:

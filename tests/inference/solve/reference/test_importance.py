@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from random_models import hierarchies, nested_grids
 from scipy import special, stats
 
 import answerkey as ak
@@ -243,7 +244,7 @@ def test_effects_that_are_pinned_by_heavy_tailed_data_are_no_field():
 
 def test_fitting_a_proposal_stops_at_the_deadline():
     points, budget = np.random.default_rng(0).normal(size=(500, 2)), Budget(0.01, np.inf)
-    start = proposal.around(LocalMode(np.zeros(2), np.eye(2), 0.0), np.array([], int))
+    start = proposal.around(LocalMode(np.zeros(2), np.eye(2), 0.0), np.zeros(2))
     with pytest.raises(OutOfTime), budget.enforced("fitting"):
         budget.stop.set()
         proposal.fit(start, points, np.ones(500), np.random.default_rng(0))
@@ -338,3 +339,11 @@ def test_a_search_that_cannot_finish_is_given_up_early(monkeypatch):
     with pytest.raises(PassedOver):
         ImportanceRung(rival=lambda *_: 1.4e10).solve(Problem(model), Budget(0.03, np.inf))
     assert 0 < sum(work) < 1.4e10 / 5
+
+
+@pytest.mark.slow
+def test_a_shoulder_along_which_several_scalars_move_together():
+    """The walk's first level may be negative. That is no mode, and gives its second step a fifth of its variance."""
+    case = hierarchies.generate(60115)
+    truth = ak.reference(case.model())
+    assert truth.std()["z"].values[1] == pytest.approx(nested_grids.Oracle(case).moments["z[1]"][1], rel=0.06)
