@@ -102,6 +102,10 @@ class Prior:
             return bool(np.isfinite(self._forward.draw(latent.name, parents, _TRIALS, np.random.default_rng(0))).any())
         return False
 
+    def has_own(self, name: str) -> bool:
+        """Whether a variable is drawn from its own prior, and not from a stand-in."""
+        return name not in self._stand_ins
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """As flat points. One that overflowed is NaN throughout."""
         leaves, broken = blank_leaves(self._latents), np.zeros(count, bool)

@@ -4,7 +4,8 @@
 2. The stated means and sds agree with the answer's draws.
 3. No search finds mass that the answer lacks: a scan of each full conditional, multi-start gradient ascent, and,
    where those leave doubt, sequential Monte Carlo from the prior. A log-concave density needs no search.
-4. The variances have room for each top-level scalar's far tails, with any groups held, and integrated out.
+4. No funnel's neck has mass that the draws lack.
+5. The variances have room for each top-level scalar's far tails, with any groups held, and integrated out.
 """
 
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from answerkey.inference.solve.witness.density import POINTS, DensityCheck
 from answerkey.inference.solve.witness.sampled.annealing import Schedule, temper
 from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailure
 from answerkey.inference.solve.witness.sampled.modes import OWN_STARTS, MissedModeSearch
+from answerkey.inference.solve.witness.sampled.necks import vouch_necks
 from answerkey.inference.solve.witness.sampled.scan import scan, sweep
 from answerkey.inference.solve.witness.sampled.tails import vouch_collapsed_tails, vouch_tails
 
@@ -108,6 +110,7 @@ class SampledWitness:
             more = search.ascend(np.vstack([self._temper(search, prior, drawn), swept]))
             ascents = [(np.vstack([x, y]), np.append(a, b)) for (x, a), (y, b) in zip(ascents, more)]
         search.vouch(ascents)
+        vouch_necks(claims, prior, rng)
         if tails:
             vouch_tails(claims, self._terms, wide, work, rng)
             vouch_collapsed_tails(claims, self._terms, prior, wide, work, rng)
