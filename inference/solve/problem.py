@@ -1,7 +1,7 @@
 """What every rung is given, and what it must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,7 +10,8 @@ import numpy as np
 
 from answerkey.inference.common.arrays import Array
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.errors import MissedMass, NoExactAnswer, Unreadable
+from answerkey.inference.errors import MissedMass, NoExactAnswer, Unreadable, Unsuited
+from answerkey.inference.fit import standardise
 from answerkey.inference.graph.model import Graph, read_model
 from answerkey.inference.posterior.distribution import Distribution
 
@@ -41,6 +42,15 @@ class Problem:
         """The same model over the variables themselves, with no transforms."""
         transformed = any(latent.link != "identity" for latent in self.graph.latents.values())
         return read_graph(self.model, release=self.release, unconstrained=False) if transformed else self.graph
+
+    def non_centred(self, names: Sequence[str]) -> Graph:
+        """The same model, with these variables standardised."""
+        if self.release:
+            raise Unsuited("a model with an observed variable taken as unknown has no non-centred form")
+        try:
+            return read_model(standardise.non_centred(self.model, self.graph, names))
+        except Unreadable as error:
+            raise Unsuited(str(error)) from error
 
     @property
     def lost(self) -> dict[str, Array]:

@@ -13,7 +13,6 @@ import numpy as np
 
 from answerkey.inference.common.budget import Budget
 from answerkey.inference.errors import OutOfTime, PassedOver, SeveralModes, Unsuited, listing
-from answerkey.inference.graph.flat import side_by_side
 from answerkey.inference.graph.support import Window
 from answerkey.inference.posterior.phrases import IMPORTANCE
 from answerkey.inference.solve.blocks.block import Cluster
@@ -122,8 +121,8 @@ class _Attempts:
         with self.trial.enforced(_ADAPTING):
             starts_from = StartingPoints.of(integrand, self.rng)
         modes = [mode for x in before for mode in x.modes]
-        if (lost := self.region.lost) and integrand.dims:
-            flat = side_by_side(lost[name] for name in integrand.given.latents)
+        if self.region.lost and integrand.dims:
+            flat = self.region.lost_in(integrand.given.latents)
             root = np.diag(_LOST_STEP * np.minimum(starts_from.scale, 1))
             modes += [LocalMode(point, root, -np.inf) for point in integrand.points_of(flat)]
         adapting = partial(adapt, integrand, starts_from, modes, effort, self.allowed)

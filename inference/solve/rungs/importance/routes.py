@@ -2,7 +2,7 @@
 
 - Groups: small sets of scalars that are independent given the outer variables.
 - Field: a latent Gaussian field that the likelihood sees through linear predictors.
-- Plain: no inner variables.
+- Plain: no inner variables. If it has a funnel, it is tried in its non-centred form first.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from answerkey.inference.errors import NoExactAnswer, Unreadable, Unsuited, listing
+from answerkey.inference.fit.standardise import centred
 from answerkey.inference.graph.support import Window
 from answerkey.inference.graph.terms import Term
 from answerkey.inference.solve.blocks.block import Cluster
@@ -21,6 +22,7 @@ from answerkey.inference.solve.plan import BLOCKS, Part, Planner
 from answerkey.inference.solve.rungs.importance import field, groups
 from answerkey.inference.solve.rungs.importance.grouping import Grouping
 from answerkey.inference.solve.rungs.importance.integrand import Inner, Integrand
+from answerkey.inference.solve.rungs.importance.non_centred import counterpart
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 
 MOST_OUTER = 80  # dimensions; beyond them a fitted covariance needs more points than the integral does
@@ -40,12 +42,10 @@ class Route:
 
 def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion) -> list[list[Route]]:
     """Lists of candidate routes, the most promising first. A later list is tried only if all of the earlier fail."""
-    planner = Planner(cluster, windows, BLOCKS, lambda dims, states: dims)
-    plans = sorted(
-        map(planner.whole_part, planner.assignments()), key=lambda part: (part.states > MOST_STATES, part.dims)
-    )
+    plans = _plans(cluster, windows)
     closed = [name for name, family in plans[0].families.items() if family is GaussianBlock]
     grouping, members = _grouping(cluster), field.members(cluster.latents, cluster.terms, closed)
+    funnels = [name for name in centred(region.graph) if name in plans[0].continuous]
 
     def saving(names: Collection[str]) -> bool:
         return _without(cluster, plans[0], set(names)).dims <= plans[0].dims - _FEWEST_INNER
@@ -54,7 +54,12 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
         structure = field.Structure({name: cluster.latents[name] for name in members}, _touching(cluster, members))
         return _integrand(cluster, plans, field.Field(structure, region))
 
-    plain = [Route(lambda: _integrand(cluster, plans, None), _GOOD)]
+    def non_centred() -> Integrand:
+        form = counterpart(cluster, region.non_centred(funnels))
+        return _integrand(form, _plans(form, windows), None)
+
+    plain = [Route(non_centred, _GOOD)] if funnels else []
+    plain.append(Route(lambda: _integrand(cluster, plans, None), _GOOD))
     as_field = [Route(latent, _GOOD_FIELD)] if saving(members) else []
     as_groups = []
     if grouping and saving(grouping.latents):
@@ -66,6 +71,12 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
     if grouping and grouping.count >= _MANY_GROUPS:
         return [as_groups + as_field, plain]
     return [as_field + as_groups, plain]
+
+
+def _plans(cluster: Cluster, windows: Mapping[str, Window]) -> list[Part]:
+    """The ways to sum out closed forms, those that leave the fewest dimensions first."""
+    planner = Planner(cluster, windows, BLOCKS, lambda dims, states: dims)
+    return sorted(map(planner.whole_part, planner.assignments()), key=lambda x: (x.states > MOST_STATES, x.dims))
 
 
 def _integrand(cluster: Cluster, plans: list[Part], inner: Inner | None) -> Integrand:

@@ -24,6 +24,7 @@ from answerkey.inference.solve.counts import Windows, solve_widening, wider_by_d
 from answerkey.inference.solve.plan import clusters
 from answerkey.inference.solve.problem import Problem, Rung
 from answerkey.inference.solve.rungs.importance.attempts import integrate
+from answerkey.inference.solve.rungs.importance.non_centred import as_written
 from answerkey.inference.solve.rungs.importance.sampler import SampledCluster
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion
 
@@ -57,7 +58,7 @@ class ImportanceRung(Rung):
         allowed = self.rival(graph, budget.error) if self.rival and not problem.lost else np.inf
         for done, cluster in enumerate(hard):
             share = budget.share(min(1.5 / (len(hard) - done), 1))
-            region = SearchRegion(_alone(graph, cluster), problem.lost)
+            region = SearchRegion(_alone(graph, cluster), problem.lost, problem.non_centred)
             pieces.append(_sample(cluster, region, room, share, allowed, rng))
         return Pooled.joining(graph, pieces, graph.log_constant, Axes.of(problem.model))
 
@@ -75,7 +76,9 @@ def _sample(
 
     def sample(windows: Windows) -> tuple[Piece, Windows]:
         found = integrate(cluster, windows, region, room, budget, int(rng.integers(2**62)), allowed)
-        leaves = unflatten(cluster.latents, found.draws.reshape(REPLICATES * room, -1))
+        form = found.adapted.integrand.given.cluster
+        leaves = unflatten(form.latents, found.draws.reshape(REPLICATES * room, -1))
+        leaves = leaves if form is cluster else as_written(region.graph, form, leaves)
         return Piece(cluster.latents, leaves, _figures(found)), wider_by_draws(cluster, windows, leaves, rng)
 
     return solve_widening(cluster, windows, sample, lambda _, n: n < _WIDENINGS, lambda x: x.count <= _LONGEST_SEARCH)

@@ -2,7 +2,7 @@
 found lost mass, and at the mirror images of known modes."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from answerkey.inference.common.arrays import Array, how_many
 from answerkey.inference.common.thresholds import BATCH
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
-from answerkey.inference.graph.flat import layout_of
+from answerkey.inference.graph.flat import finite_leaves, layout_of
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.prior import Prior
 from answerkey.inference.graph.program import Program
@@ -31,6 +31,13 @@ class SearchRegion:
 
     graph: Graph
     lost: Leaves  # where the witness found mass that an earlier answer lacked
+    non_centred: Callable[[Sequence[str]], Graph]  # the whole model's graph, with these variables standardised
+
+    def lost_in(self, latents: Mapping[str, Latent]) -> Array:
+        """The lost points as flat leaves of these variables, which may be in another form."""
+        own = self.graph.latents
+        values = Program([x.value for x in own.values()]).over(self.lost, len(self.lost[next(iter(own))]))
+        return finite_leaves(latents, dict(zip(own, values)))
 
     @cached_property
     def prior(self) -> dict[str, Array]:

@@ -15,15 +15,17 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from answerkey.inference.common.arrays import Array
+from answerkey.inference.common.arrays import TINY, Array
 from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import Latent, summands
 from answerkey.inference.graph.prior import Prior
 from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailure, at_least
 
-_NEAR, _DEEP = 0.1, 0.01  # shares of the draws: those that are moved, and those that mark the neck
-_DRAWS, _CANDIDATES, _ROUNDS = 16, 8, 8  # in a round, and for each draw; rounds go on while a fault is suspected
+_NEAR = 0.2  # the share of the draws that are moved
+_DEEP = np.array([0.01, 0.025, 0.05, 0.1])  # shares that mark the neck; a few deep draws may lie beyond a gap
+_DRAWS, _CANDIDATES, _ROUNDS = 16, 8, 16  # in a round, and for each draw; rounds go on while a fault is suspected
+_GENEROUS = 0.25  # of the chances, about two standard errors of one round; it is added while deciding to go on
 _REACH = 1.5  # the candidates' mean depth, in spreads of the scale's leaf; a half-normal's log has a tail of about 1
 _COMPARED = 128  # draws, over which a scalar is compared with its children's log density
 _NARROWS = 0.3  # a correlation of the two; a scale has 0.7 or more, and chance gives under 0.3 in 128 draws
@@ -33,13 +35,13 @@ _MOST_NECKS = 8  # that are tested, the clearest first
 def vouch_necks(claims: Claims, prior: Prior, rng: np.random.Generator) -> None:
     """Raises Unsuited if the answer has too few draws in a neck."""
     for neck in sorted(_necks(claims, prior), key=lambda x: -abs(x.correlation))[:_MOST_NECKS]:
-        chances = np.empty(0)
-        for _ in range(_ROUNDS):
-            chances = np.append(chances, neck.chances(rng))
-            if not neck.is_lacking(chances.mean()):
+        chances = np.empty((0, len(_DEEP)))
+        for done in range(1, _ROUNDS + 1):
+            chances = np.vstack([chances, neck.chances(rng)])
+            if not neck.is_lacking(chances.mean(axis=0) * (1 + _GENEROUS / done)):
                 break
         else:
-            if neck.is_lacking(float(at_least(chances))):
+            if neck.is_lacking(at_least(chances)):
                 label = claims.density.labels[neck.column]
                 raise Unsuited(f"{label} makes a funnel, whose neck has mass that the draws lack")
 
@@ -87,7 +89,7 @@ class _Neck:
         return np.asarray(draws[order[: int(np.ceil(_NEAR * len(draws)))]])
 
     def chances(self, rng: np.random.Generator) -> Array:
-        """For some of those draws, evenly spaced: the chance that one step ends beyond all but the deepest."""
+        """As (draw, mark), for some of those draws, evenly spaced: the chance that one step ends beyond the mark."""
         near, column, density = self._near, self.column, self.claims.density
         edge, unit = near[-1, column], np.sign(self.correlation) * _REACH * self.claims.unit[column]
         chosen = near[((np.arange(_DRAWS) + rng.random()) * len(near) / _DRAWS).astype(int)]
@@ -100,11 +102,10 @@ class _Neck:
         depths = (points[:, column] - edge) / unit
         log_weights = np.where(np.isfinite(points).all(axis=1), self._other_terms(points) + depths, -np.inf)
         weights = np.nan_to_num(special.softmax(log_weights.reshape(-1, _DRAWS), axis=0))
-        deep = depths > (near[int(len(near) * _DEEP / _NEAR), column] - edge) / unit
-        return np.asarray((weights * deep.reshape(-1, _DRAWS)).sum(axis=0))
+        marks = (near[(len(near) * _DEEP / _NEAR).astype(int), column] - edge) / unit
+        return np.asarray((weights[:, :, None] * (depths.reshape(-1, _DRAWS, 1) > marks)).sum(axis=0))
 
-    def is_lacking(self, chance: float) -> bool:
-        """The odds of ending in the neck give its mass, against that of the other draws that were moved."""
-        between = (_NEAR - _DEEP) * chance
-        mass = between / (between + (1 - _DEEP) * (1 - chance))
-        return bool(self.claims.too_few(mass, _DEEP, self.claims.ess, _MOST_NECKS))
+    def is_lacking(self, chances: Array) -> bool:
+        """The odds of ending beyond a mark give the mass there, against that of the other draws that were moved."""
+        odds = (_NEAR - _DEEP) / (1 - _DEEP) * chances / np.maximum(1 - chances, TINY)
+        return bool(self.claims.too_few(odds / (1 + odds), _DEEP, self.claims.ess, _MOST_NECKS).any())

@@ -1,0 +1,45 @@
+"""A cluster in its non-centred form (`fit/standardise.py`), and the way back to the model's own.
+
+Where a variable and its scale are both outer, a mixture of Student-t's cannot follow their funnel into its neck.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from answerkey.inference.common.arrays import Array, rows_of
+from answerkey.inference.errors import Unsuited
+from answerkey.inference.graph.flat import Density, side_by_side, to_leaves
+from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.program import Program
+from answerkey.inference.graph.terms import split_graph
+from answerkey.inference.solve.blocks.block import Cluster
+from answerkey.inference.solve.witness.sampled import rewritten
+
+_CHECKED = 3  # draws at which the density is checked against the model's
+# A scale below about 1e-12 of its location moves a standardised value by so much in a round trip. A little further
+# on, the density of that value is all rounding. More than this share of such draws is therefore refused.
+_ROUND_TRIP, _MOST_ROUNDED = 1e-4, 1e-3
+
+
+def counterpart(cluster: Cluster, whole: Graph) -> Cluster:
+    """The same variables and factors, from another form of the whole model."""
+    latents, names = {name: whole.latents[name] for name in cluster.latents}, {x.name for x in cluster.factors}
+    factors = [x for x in whole.factors if x.name in names]
+    return Cluster(latents, factors, split_graph(replace(whole, latents=latents, factors=factors)))
+
+
+def as_written(graph: Graph, form: Cluster, leaves: Mapping[str, Array]) -> dict[str, Array]:
+    """The graph's leaves, from draws of the form's. Raises Unsuited unless the form's density was the graph's."""
+    latents, count = form.latents, len(next(iter(leaves.values())))
+    values = dict(zip(latents, Program([x.value for x in latents.values()]).over(leaves, count)))
+    density = Density.of(replace(graph, latents=latents, factors=form.factors))
+    points, variables = (rows_of(x, slice(_CHECKED)) for x in (leaves, values))
+    maps = {name: (x.leaf, x.value) for name, x in latents.items()}
+    rewritten.vouch(graph, maps, points, density(density.flatten(points)), variables, likely=True)
+    again = to_leaves(latents, values)
+    moved = side_by_side(again[name] - leaves[name] for name, x in latents.items() if x.link == "other")
+    if (~(np.abs(moved) < _ROUND_TRIP)).any(axis=1).mean() > _MOST_ROUNDED:
+        raise Unsuited("a scale is so near to zero that its variables are lost in rounding")
+    return to_leaves(graph.latents, values)
