@@ -11,6 +11,7 @@ from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.expr import Expr
 from answerkey.inference.graph.model import Graph
+from answerkey.inference.graph.ranges import ranges
 
 _ONE = ex.constant(1.0)
 
@@ -41,9 +42,9 @@ def split(factor: str, logp: Expr) -> Iterator[Term]:
         own = np.broadcast_shapes(body.shape, weight.shape) if weight.size > 1 else body.shape
         if math.prod(own) != math.prod(shape) and body.op != "wall":
             weight = apply("mul", weight, math.prod(shape) / math.prod(own))
-        parts = _parts(body, weight) if body.leaves else None
+        parts = (_parts(body, weight) or _without_inner_check(body, weight)) if body.leaves else None
         if parts is not None:
-            regrouped = not body.elementwise and body.op != "check"
+            regrouped = weight.size == 1 and not body.elementwise and body.op != "check"
             stack += [(part, scale, part.shape if regrouped else own) for part, scale in parts]
         elif body.op == "sqr":
             expr, residual = apply("mul", weight, body), body.args[0]
@@ -81,6 +82,20 @@ def _parts(body: Expr, weight: Expr) -> list[tuple[Expr, Expr]] | None:
         return [(args[0], weight)]
     if op == "take" and np.array_equal(np.sort(body.detail, axis=None), np.arange(sum(arg.size for arg in args))):
         return [(arg, weight) for arg in args]
+    return None
+
+
+def _without_inner_check(body: Expr, weight: Expr) -> list[tuple[Expr, Expr]] | None:
+    """A mixture's component checks all its rows' parameters at once, which ties the rows together.
+
+    If some row is impossible without that component, as a count above zero is in a zero-inflated law, it is a wall.
+    """
+    for check in (x for x in ex.walk([body]) if x.op == "check"):
+        value, conditions = check.args[0], _conjuncts(check.args[1], whole=True)
+        if any(x.leaves and x.size > 1 for x in conditions):
+            failed = ex.substitute(body, {check: ex.constant(np.full(check.shape, -np.inf))}.get)
+            if (ranges([failed], {})[0][1] == -np.inf).any():
+                return _with_walls(ex.substitute(body, {check: value}.get), conditions, weight)
     return None
 
 

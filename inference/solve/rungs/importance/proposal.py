@@ -15,7 +15,7 @@ from scipy import special
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.budget import tick
 from answerkey.inference.montecarlo.proposal import StudentT, triangular
-from answerkey.inference.montecarlo.replicates import effective_size
+from answerkey.inference.montecarlo.replicates import effective_size, systematic_resample
 from answerkey.inference.solve.search.newton import LocalMode
 
 _BROAD_SHARE, _BROAD_DF, _BROAD_SCALE = 0.06, 3.0, 1.6  # the defensive component over the whole mode
@@ -28,6 +28,7 @@ _SKEWS, _TAIL_WEIGHTS = np.array(
 _SHAPES = np.sinh((np.arcsinh(_SCORES) + _SKEWS[:, None]) / _TAIL_WEIGHTS[:, None])
 _MOST_COMPONENTS = 16  # so many or more are not split again
 _FARTHEST = 1e7  # sds; one point beyond leaves a covariance no digits
+_MOST_FITTED = 12_000  # points; more are resampled, or the fit would take far longer than a cheap density does
 _EM_STEPS = 10
 _LEAST_GAIN = 0.02  # nats per point; a smaller gain does not pay for twice the components
 _LEAST_SHARE = 1e-3  # of the weight; a component with less would be fitted to a few points, and is dropped
@@ -154,6 +155,9 @@ def fit(old: ModeProposal, points: Array, weights: Array, rng: np.random.Generat
     chance, as in Akaike's criterion. A poor fit costs variance, and never biases the estimate.
     """
     tick()
+    if len(points) > _MOST_FITTED:
+        chosen, counts = np.unique(systematic_resample(weights, _MOST_FITTED, rng.random()), return_counts=True)
+        points, weights = points[chosen], counts.astype(float)
     size, dims = float(effective_size(weights)), points.shape[1]
     if size < 2 * dims + 10:
         return old

@@ -55,7 +55,7 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
         return _integrand(cluster, plans, field.Field(structure, region))
 
     def non_centred() -> Integrand:
-        form = counterpart(cluster, region.non_centred(funnels))
+        form = counterpart(cluster, region.non_centred(funnels), funnels)
         return _integrand(form, _plans(form, windows), None)
 
     plain = [Route(non_centred, _GOOD)] if funnels else []
