@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
@@ -23,12 +24,17 @@ LARGEST_LOG = 700.0  # beyond it an exponential overflows, and its reciprocal st
 LOG_2PI = float(np.log(2 * np.pi))
 
 
+def is_short(values: Array, axis: int) -> bool:
+    """Whether NumPy would be slow along this axis of a large array, as it is over a likelihood's few categories."""
+    return 1 < values.shape[axis] <= 8 and values.size > 1000 and math.prod(values.shape[axis:]) <= 16
+
+
 def log_sum(values: Array, axis: int | Shape | None = None) -> Array:
     """log Σ exp(x), as m + log Σ exp(x − m) with m the largest x, so that nothing overflows.
 
     SciPy's `logsumexp` costs ten times as much on the small arrays that the solver passes by the thousand.
     """
-    if isinstance(axis, int) and 1 < values.shape[axis] <= 4 and values.size > 1000:  # NumPy is slow along a short axis
+    if isinstance(axis, int) and is_short(values, axis):
         values, axis = np.ascontiguousarray(np.moveaxis(values, axis, 0)), 0
     top = np.max(values, axis=axis, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0.0)

@@ -6,7 +6,7 @@ depend only on the other variables, so the matrices are constant and can be redu
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -191,6 +191,10 @@ def _form(expr: Expr, inputs: list[Form], block: Collection[str]) -> Form | None
         return _map(inputs[0], lambda matrix: summing(args[1].detail, expr.size, float) @ matrix)
     if op == "cumsum" and len(expr.shape) == 1:
         return _map(inputs[0], lambda x: _sparse_cumsum(x) if sparse.issparse(x) else np.cumsum(x, axis=0))
+    if op == "cumsum" and expr.shape[expr.detail] <= _DENSE_COLUMNS:
+        factors = [np.tri(n) if axis == expr.detail else sparse.eye_array(n) for axis, n in enumerate(expr.shape)]
+        adder = reduce(partial(sparse.kron, format="csr"), map(sparse.csr_array, factors))
+        return _map(inputs[0], lambda matrix: adder @ matrix)
     if op in ("matmul", "solve") and all(arg.leaves for arg in args):
         return _small_product(expr, inputs, block)
     if op in ("cumsum", "matmul", "solve"):

@@ -4,6 +4,7 @@ Every value carries two leading batch axes, either of which may have length one.
 nodes or draws; the second over whatever varies within one of those, such as the states of discrete variables.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import linalg
 
-from answerkey.inference.common.arrays import Array, Shape, by_halves, log_sum
+from answerkey.inference.common.arrays import Array, Shape, by_halves, is_short, log_sum
 from answerkey.inference.errors import Unreadable
 
 _SMALL_MATRIX = 40  # rows; a larger one takes longer to factorise than to single out
@@ -81,7 +82,19 @@ def _scatter(expr: Operation, values: Array, index: Array) -> Array:
 def _reduce(expr: Operation, x: Array) -> Array:
     if expr.op == "sum" and not expr.shape and 1 < math.prod(x.shape[2:]) <= 32 and x.dtype.kind == "f":
         return np.asarray(np.einsum("abc->ab", flatten(x)))  # NumPy's own sum is slow along a short axis
-    return np.asarray(REDUCERS[expr.op](x, axis=tuple(axis + 2 for axis in expr.detail)))
+    axes = tuple(axis + 2 for axis in expr.detail)
+    if len(axes) == 1 and is_short(x, axes[0]):
+        x, axes = np.ascontiguousarray(np.moveaxis(x, axes[0], 0)), (0,)
+    return np.asarray(REDUCERS[expr.op](x, axis=axes))
+
+
+def _cumsum(expr: Operation, x: Array) -> Array:
+    if not is_short(x, axis := expr.detail + 2):
+        return np.cumsum(x, axis=axis)
+    result = np.array(x, DTYPES[expr.kind])
+    for before, after in itertools.pairwise(np.moveaxis(result, axis, 0)):
+        after += before
+    return result
 
 
 def _matmul(expr: Operation, left: Array, right: Array) -> Array:
@@ -154,7 +167,7 @@ KERNELS: dict[str, Any] = {
     "take": _take,
     "pick": _pick,
     "scatter": _scatter,
-    "cumsum": lambda expr, x: np.cumsum(x, axis=expr.detail + 2),
+    "cumsum": _cumsum,
     "matmul": _matmul,
     "cholesky": lambda expr, x: cholesky(x),
     "inverse": lambda expr, x: each_matrix(np.linalg.inv, x),

@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.thresholds import HELD
-from answerkey.inference.errors import Unsuited
+from answerkey.inference.errors import Unsuited, listing
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program
@@ -31,6 +31,7 @@ _USUAL_STEPS, _USUAL_ROUNDS = 200, 5  # of Newton's method over all starts, and 
 _FEWEST_RUNS = 15  # a whole adaptation takes at least so many times the work of its first run of Newton's method
 _REMEMBERED = 3  # rounds whose points are fitted to
 _GOOD, _PERFECT = 0.6, 0.8  # relative ESSs above which more rounds do not pay: after a refit, and before any
+_HOPELESS = 0.01  # a relative ESS so low that the tail of the weights would never be seen
 _STALLED = 1.15  # a smaller factor of gain in the relative ESS is none
 _SURE = 300  # an ESS that is large enough to measure such a gain
 _MOST_DEFENSIVE = 40  # stretched components; with more, each gets too few nodes to help
@@ -101,7 +102,10 @@ def adapt(
     # No round will try out a last fit, so it needs ten effective points for each of its parameters.
     if proposal and ess > 10 * len(modes) * (integrand.dims + 1) ** 2:
         proposal = _refit(proposal, rounds, rng)
-    return Adaptation(integrand, proposal, modes, scales, _ess(log_weights) / nodes)
+    relative_ess = _ess(log_weights) / nodes
+    if not (relative_ess > _HOPELESS and all(part.resolved for part in (proposal.per_mode if proposal else ()))):
+        raise Unsuited(f"no proposal was found that fits {listing(integrand.given.latents)}")
+    return Adaptation(integrand, proposal, modes, scales, relative_ess)
 
 
 def weigh_nodes(

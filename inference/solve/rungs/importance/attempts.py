@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.errors import OutOfTime, PassedOver, SeveralModes, Unsuited, listing
+from answerkey.inference.errors import OutOfTime, PassedOver, SeveralModes, Unsuited
 from answerkey.inference.graph.support import Window
 from answerkey.inference.posterior.phrases import IMPORTANCE
 from answerkey.inference.solve.blocks.block import Cluster
@@ -24,7 +24,6 @@ from answerkey.inference.solve.rungs.importance.starts import SearchRegion, Star
 from answerkey.inference.solve.search.newton import LocalMode
 
 _ADAPTING = "searching for modes and fitting proposals"
-_HOPELESS = 0.01  # a relative ESS so low that the tail of the weights would never be seen
 _LOST_STEP = 0.05  # of the prior's scale: a first step from the witness's point that is too short to leave its mode
 _EFFORT = 3  # the factor by which a second attempt has more starts and more points
 # A failed check must pass within this multiple of the first sample size, in a first and a second attempt.
@@ -133,7 +132,4 @@ class _Attempts:
             self.allowed = 0
             raise
         self.allowed -= max(spent)
-        parts = [part for x in pair if x.proposal for part in x.proposal.per_mode]
-        if not (_relative_ess(pair) > _HOPELESS and all(part.resolved for part in parts)):
-            raise Unsuited(f"no proposal was found that fits {listing(integrand.given.latents)}")
         return pair

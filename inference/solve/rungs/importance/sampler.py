@@ -171,8 +171,9 @@ def running[Task, Result](
     """
     cluster = integrand.given.cluster
     roots = [*(x.logp for x in cluster.factors), *(x.value for x in cluster.latents.values())]
-    threaded = integrand.cost >= _THREADED and not any(x.op == "opaque" for x in ex.walk(roots))
-    with TaskPool(budget.scheduler, threads=loky.cpu_count() if threaded else 0) as pool:
+    cores = loky.cpu_count()
+    threaded = cores > 1 and integrand.cost >= _THREADED and not any(x.op == "opaque" for x in ex.walk(roots))
+    with TaskPool(budget.scheduler, threads=cores if threaded else 0) as pool:
         workers = pool.given(partial(_metered, function, doing, allowed), thread_safe=False)
         yield lambda tasks: workers.map([(budget, task) for task in tasks], budget, doing)
 

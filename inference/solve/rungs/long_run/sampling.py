@@ -42,7 +42,7 @@ _RESTARTS = 5  # of chains that fail, or never move
 _MARGIN = 1.15  # times the draws that seem needed, since an ESS is noisy
 _GROWTH = 10  # times the draws made, at most, in one round
 _FEWEST_DRAWS = 250  # in each chain; with fewer, a divergence has had little chance to show
-_NEXT_RUN = 0.8  # of the time left, since the pace varies
+_NEXT_RUN = 0.8  # of the time left, for step methods: the pace varies, and only NUTS keeps a round that is cut short
 _MOST_EXITS = 0.01  # for each draw in a region; with more, its border is no barrier, or cuts through a mode
 
 
@@ -161,7 +161,8 @@ class RegionRun:
             have, mixing = values.shape[1], (rhat.max() - 1) / (REFERENCE_RHAT - 1)
             short = max(wanted / ess, (errors.max() / error) ** 2, mixing, _FEWEST_DRAWS / have)
             needed = int(np.clip((_MARGIN * short - 1) * have, pilot.tune, _GROWTH * have + pilot.tune))
-            in_time = _NEXT_RUN * (budget.left - 2 * (time.monotonic() - began)) / self._pace - pilot.tune
+            share = 1 if form.space.continuous.all() else _NEXT_RUN
+            in_time = share * (budget.left - (time.monotonic() - began)) / self._pace - pilot.tune
             more = int(min(needed, most - made // CHAINS, in_time))
             if (short <= 1 and rhat.max() < REFERENCE_RHAT) or more < min(needed, have / 4):
                 break
