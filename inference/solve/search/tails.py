@@ -9,14 +9,15 @@ and can afford more in three dimensions: it has its own, in `rungs/exact/quadrat
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from answerkey.inference.common.arrays import EPSILON, TINY, Array, chunks
 from answerkey.inference.errors import LooksImproper, listing
-from answerkey.inference.graph.model import Factor, Latent
+from answerkey.inference.graph import flat as forms
+from answerkey.inference.graph.model import Factor, Graph, Latent
 from answerkey.inference.solve.search.newton import Density, LocalMode
 
 _EVEN = np.linspace(6, 32, 5)  # for a log or a logit, in which a heavy tail is exponential
@@ -28,6 +29,8 @@ _STEADY = 0.5  # nats between steps; an uneven rise that stays below the mode is
 _RISING = 3.0  # nats between steps: more than the growth in volume, which alone lifts a level ray by up to 2.3
 _FURTHER = (3, 10)  # factors of the radii; a log stays below 700, where its exponential overflows
 _PAIRED = 8  # coordinates, of the smallest variables, whose ridges are followed: 560 points
+_MOST_AXES = 50  # the same, of those that are followed out from a draw: each costs 20 densities
+_FARTHEST_LOG = 300.0  # a ray that overflows is shortened to this move in a log, whose square a float still holds
 _ASIDE = 0.137  # in a log, so that no ray runs exactly along a ridge of vanishing width
 _NAMED = 0.2  # of the largest move along a level ray; a variable that moves less is not blamed
 
@@ -104,6 +107,34 @@ def orders_about(
     return np.where(no_mean, 0, np.where(no_sd, 1, 2))
 
 
+def orders_at_draws(graph: Graph, draws: Mapping[str, Array]) -> Array:
+    """How many moments of each scalar exist, up to two. `draws` are a few of the variables themselves.
+
+    Draws always have a finite mean and sd, even where the posterior has neither. E|x|ᵏ is finite only if |x|ᵏ times the
+    density is integrable, so that product is followed outwards from a draw, along axes and ridges.
+    """
+    latents, density = graph.latents.values(), forms.Density.of(graph)
+    leaves = density.flatten(forms.to_leaves(graph.latents, draws))
+    sizes = [x.leaf.size for x in latents]
+    usable = np.flatnonzero(density.continuous & np.isfinite(leaves).all(axis=0))
+    moved = usable[np.argsort(np.repeat(sizes, sizes)[usable], kind="stable")[:_MOST_AXES]]
+    if not moved.size:
+        return np.full(len(graph.labels), 2)
+
+    def evaluate(points: Array) -> tuple[Array, Array]:
+        log_densities, values = [], []
+        for run in chunks(len(points), density.program.width):
+            whole = np.tile(leaves[0], (len(points[run]), 1))
+            whole[:, moved] = points[run]
+            log_densities.append(density(whole))
+            values.append(forms.flat_values(graph.latents, density.unflatten(whole)))
+        return np.concatenate(log_densities), (np.vstack(values) - values[0][0]) ** 2
+
+    centre = LocalMode(leaves[0, moved], np.diag(leaves[:, moved].std(axis=0) + TINY), 0.0)
+    owners = density.owners[moved]
+    return orders_about(evaluate, centre, owners, bounded(latents)[moved], ridges=True)
+
+
 def require_falling(
     density: Density, mode: LocalMode, towards: Array | None, owners: Array, logged: Array, flat: Array
 ) -> None:
@@ -121,6 +152,12 @@ def require_falling(
     def follow(rays: Callable[[float], tuple[Array, Array]], measure: Callable[[Array], Array]) -> None:
         points, volumes = rays(1)
         logps = along(points, volumes)
+        # A mode on a plateau is so wide that its rays overflow before they show anything.
+        in_logs = np.abs(points - centre)[:, :, logged].max(axis=2, initial=0)
+        evenly_spaced = in_logs[:, -1] < 2 * in_logs[:, 2]
+        if (blind := evenly_spaced & ~np.isfinite(logps[:, 2]) & (in_logs[:, 2] > _FARTHEST_LOG)).any():
+            points[blind] = centre + (points[blind] - centre) * (_FARTHEST_LOG / in_logs[blind, -1])[:, None, None]
+            logps[blind] = along(points[blind], volumes[blind])
         suspect = _fails_to_decay(logps, mode.log_density)
         # A ray that is rising, but is still below the mode, may only be crossing a valley. It is followed further.
         rising = (np.diff(logps[:, -3:]) > _RISING).all(axis=1) & (logps[:, -1] < mode.log_density)

@@ -15,12 +15,14 @@ from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.errors import Unsuited, listing
 from answerkey.inference.graph import expr as ex
+from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import effective_size
 from answerkey.inference.solve.rungs.importance.estimate import Scales
 from answerkey.inference.solve.rungs.importance.integrand import Integrand, WeightedPoints
 from answerkey.inference.solve.rungs.importance.modes import Exploration, NoPoint
+from answerkey.inference.solve.rungs.importance.non_centred import variables_of
 from answerkey.inference.solve.rungs.importance.proposal import Proposal, around, fit
 from answerkey.inference.solve.rungs.importance.starts import StartingPoints
 from answerkey.inference.solve.search import tails
@@ -71,7 +73,7 @@ def adapt(
     integrand, modes = _explore(integrand, starts_from, known, effort, allowed, rng)
     proposal = _first_proposal(integrand, modes)
     _require_decay(integrand, modes)
-    orders = _orders(integrand, modes)
+    orders = np.minimum(_orders(integrand, modes), _orders_as_written(integrand, proposal, rng))
     count = _round_size(integrand, effort) * max(len(modes), 1) ** 0.75
     most = min(8 * count, 2 * HELD / integrand.size)
     rounds: list[_Round] = []
@@ -242,6 +244,17 @@ def _orders(integrand: Integrand, modes: list[LocalMode]) -> Array:
     logged = tails.bounded(integrand.outer)
     orders = [tails.orders_about(weigh, x, integrand.owners, logged, ridges=x is modes[0]) for x in modes[:_RAY_MODES]]
     return np.asarray(np.min([np.full(integrand.size, 2), *orders], axis=0))
+
+
+def _orders_as_written(integrand: Integrand, proposal: Proposal | None, rng: np.random.Generator) -> Array | int:
+    """A scale that grows while its variables stay put runs along an axis only in the model's own form."""
+    if integrand.written is None:
+        return 2
+    weighted = weigh_nodes(integrand, proposal, int(rng.integers(2**62)), 0, 2 * _TUNING_DRAWS, 1)[1]
+    heaviest = np.argsort(-np.nan_to_num(weighted.log_mass, nan=-np.inf))[:_TUNING_DRAWS]
+    form = integrand.given.cluster
+    variables = variables_of(form, unflatten(form.latents, weighted.draws[heaviest, 0]))
+    return tails.orders_at_draws(integrand.written, variables)
 
 
 def _require_decay(integrand: Integrand, modes: list[LocalMode], heaviest: Array | None = None) -> None:

@@ -17,7 +17,7 @@ from answerkey.inference.common.budget import tick
 from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.flat import Density, layout_of
-from answerkey.inference.graph.model import Latent, summands
+from answerkey.inference.graph.model import Graph, Latent, summands
 from answerkey.inference.graph.program import CACHE_SIZED, Program
 from answerkey.inference.posterior.forms import Leaves
 from answerkey.inference.solve.conditional import Conditional, without_failed_states
@@ -130,6 +130,7 @@ class Integrand:
 
     given: Conditional
     inner: Inner | None = None
+    written: Graph | None = None  # the cluster as the model has it, if this is its non-centred form
 
     @property
     def dims(self) -> int:

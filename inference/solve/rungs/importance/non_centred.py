@@ -13,7 +13,7 @@ from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
 from answerkey.inference.graph.flat import Density, side_by_side, to_leaves
-from answerkey.inference.graph.model import Factor, Graph, Latent
+from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.solve.blocks.block import Cluster
@@ -27,25 +27,29 @@ _LOST, _NEARLY_LOST, _MOST_NEARLY_LOST = 0.1, 1e-4, 1e-3
 
 def counterpart(cluster: Cluster, whole: Graph, standardised: Sequence[str]) -> Cluster:
     """The same variables and factors, from another form of the whole model."""
-    latents, names = {name: whole.latents[name] for name in cluster.latents}, {x.name for x in cluster.factors}
-    factors = [x for x in whole.factors if x.name in names] + [_resolved(latents[name]) for name in standardised]
+    latents = {name: whole.latents[name] for name in cluster.latents}
+    latents |= {name: _resolved(latents[name]) for name in standardised}
+    factors = [x for x in whole.factors if x.name in {own.name for own in cluster.factors}]
     return Cluster(latents, factors, split_graph(replace(whole, latents=latents, factors=factors)))
 
 
-def _resolved(latent: Latent) -> Factor:
-    """Rules out the points at which a standardised value is lost in rounding, and would be taken for a likely one."""
-    again = ex.substitute(
-        latent.forward, lambda x: latent.value if x.op == "leaf" and x.detail == latent.name else None
-    )
+def _resolved(latent: Latent) -> Latent:
+    """With no density where its standardised value is lost in rounding, and would be taken for a likely one."""
+    values = {latent.name: latent.value}
+    again = ex.substitute(latent.forward, lambda x: values.get(x.detail) if x.op == "leaf" else None)
     allowed = apply("mul", _LOST, apply("add", 1.0, apply("abs", latent.leaf)))
     kept = apply("lt", apply("abs", apply("sub", again, latent.leaf)), allowed)
-    return Factor(f"the rounding of {latent.name}", "potential", "Potential", apply("switch", kept, 0.0, -np.inf))
+    return replace(latent, log_jacobian=ex.total([latent.log_jacobian, apply("switch", kept, 0.0, -np.inf)]))
+
+
+def variables_of(form: Cluster, leaves: Mapping[str, Array]) -> dict[str, Array]:
+    count = len(next(iter(leaves.values())))
+    return dict(zip(form.latents, Program([x.value for x in form.latents.values()]).over(leaves, count)))
 
 
 def as_written(graph: Graph, form: Cluster, leaves: Mapping[str, Array]) -> dict[str, Array]:
     """The graph's leaves, from draws of the form's. Raises Unsuited unless the form's density was the graph's."""
-    latents, count = form.latents, len(next(iter(leaves.values())))
-    values = dict(zip(latents, Program([x.value for x in latents.values()]).over(leaves, count)))
+    latents, values = form.latents, variables_of(form, leaves)
     density = Density.of(replace(graph, latents=latents, factors=form.factors))
     points, variables = (rows_of(x, slice(_CHECKED)) for x in (leaves, values))
     maps = {name: (x.leaf, x.value) for name, x in latents.items()}

@@ -7,7 +7,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from answerkey.inference.solve.rungs.importance.grouping import Grouping
 from answerkey.inference.solve.rungs.importance.integrand import Inner, Integrand
 from answerkey.inference.solve.rungs.importance.non_centred import counterpart
 from answerkey.inference.solve.rungs.importance.starts import SearchRegion
+from answerkey.inference.solve.search.tails import may_be_improper
 
 MOST_OUTER = 80  # dimensions; beyond them a fitted covariance needs more points than the integral does
 MOST_STATES = 2**12  # of the discrete variables, each of which is a node of its own at every point
@@ -56,9 +57,11 @@ def routes(cluster: Cluster, windows: Mapping[str, Window], region: SearchRegion
 
     def non_centred() -> Integrand:
         form = counterpart(cluster, region.non_centred(funnels), funnels)
-        return _integrand(form, _plans(form, windows), None)
+        return replace(_integrand(form, _plans(form, windows), None), written=region.graph)
 
-    plain = [Route(non_centred, _GOOD)] if funnels else []
+    # A scale that grows while its variables stay put is a curve in that form, which no test of propriety would follow.
+    proper = not may_be_improper(cluster.latents.values(), cluster.factors)
+    plain = [Route(non_centred, _GOOD)] if funnels and proper else []
     plain.append(Route(lambda: _integrand(cluster, plans, None), _GOOD))
     as_field = [Route(latent, _GOOD_FIELD)] if saving(members) else []
     as_groups = []

@@ -76,9 +76,9 @@ def _sample(
 
     def sample(windows: Windows) -> tuple[Piece, Windows]:
         found = integrate(cluster, windows, region, room, budget, int(rng.integers(2**62)), allowed)
-        form = found.adapted.integrand.given.cluster
-        leaves = unflatten(form.latents, found.draws.reshape(REPLICATES * room, -1))
-        leaves = leaves if form is cluster else as_written(region.graph, form, leaves)
+        integrand = found.adapted.integrand
+        leaves = unflatten(integrand.given.latents, found.draws.reshape(REPLICATES * room, -1))
+        leaves = as_written(integrand.written, integrand.given.cluster, leaves) if integrand.written else leaves
         return Piece(cluster.latents, leaves, _figures(found)), wider_by_draws(cluster, windows, leaves, rng)
 
     return solve_widening(cluster, windows, sample, lambda _, n: n < _WIDENINGS, lambda x: x.count <= _LONGEST_SEARCH)

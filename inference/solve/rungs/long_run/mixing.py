@@ -4,27 +4,24 @@ The regions' runs are independent, so by the delta method their variances add: f
 and that of its log mass.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
 
-from answerkey.inference.common.arrays import TINY, Array, chunks
-from answerkey.inference.graph.flat import Density, flat_values, to_leaves, unflatten
-from answerkey.inference.graph.model import Graph
+from answerkey.inference.common.arrays import Array
+from answerkey.inference.graph.flat import unflatten
 from answerkey.inference.montecarlo.replicates import REPLICATES
 from answerkey.inference.posterior.distribution import Modes
 from answerkey.inference.posterior.phrases import LONG_RUN
 from answerkey.inference.posterior.pool import DISCRETE_UNIT, NORMAL_IQR, Figures, Piece, existing
 from answerkey.inference.solve.rungs.long_run.chains import CHAINS
 from answerkey.inference.solve.rungs.long_run.sampling import RegionDraws
-from answerkey.inference.solve.search import tails
-from answerkey.inference.solve.search.newton import LocalMode
+from answerkey.inference.solve.search.tails import orders_at_draws
 
 GRADIENTS = 30  # evaluations of the density that one draw costs, roughly
-_MOST_AXES = 50  # coordinates, of the smallest variables, that are followed out: each costs 20 densities
 _EXIT_SHIFT = 3.0  # sds at which a draw beyond a region's border may lie, where no other region's chains go
 
 
@@ -64,7 +61,7 @@ class WeighedModes:
         if len(pool) < sum(x.values[:, :, 0].size for x in self.runs):
             ess = 1 / (1 / ess + 1 / len(pool))
         latents = problem.natural.latents
-        finite = np.min([_orders(problem.graph, unflatten(latents, x.values[:, 0])) for x in self.runs], axis=0)
+        finite = np.min([orders_at_draws(problem.graph, unflatten(latents, x.values[:, 0])) for x in self.runs], axis=0)
         unit = np.where(finite > 1, 1, stats.iqr(pool, axis=0, scale=NORMAL_IQR) / self.sd)
         errors = np.where([finite > 0, finite > 1], np.sqrt(self.variances.sum(axis=0)) / unit, 0)
         masses = [x.log_mass for x in self.modes if x.log_mass is not None]
@@ -100,31 +97,3 @@ class WeighedModes:
             draws = np.vstack([x[i, np.arange(n) * x.shape[1] // max(n, 1)] for x, n in zip(halves, counts)])
             pool.append(rng.permutation(draws) if len(halves) > 1 else draws)
         return np.vstack(pool)
-
-
-def _orders(graph: Graph, draws: Mapping[str, Array]) -> Array:
-    """How many moments of each scalar exist, up to two. `draws` are a few of the variables themselves.
-
-    Draws always have a finite mean and sd, even where the posterior has neither. E|x|ᵏ is finite only if |x|ᵏ times the
-    density is integrable, so that product is followed outwards from a draw, along axes and ridges.
-    """
-    latents, density = graph.latents.values(), Density.of(graph)
-    leaves = density.flatten(to_leaves(graph.latents, draws))
-    sizes = [x.leaf.size for x in latents]
-    usable = np.flatnonzero(density.continuous & np.isfinite(leaves).all(axis=0))
-    moved = usable[np.argsort(np.repeat(sizes, sizes)[usable], kind="stable")[:_MOST_AXES]]
-    if not moved.size:
-        return np.full(len(graph.labels), 2)
-
-    def evaluate(points: Array) -> tuple[Array, Array]:
-        log_densities, values = [], []
-        for run in chunks(len(points), density.program.width):
-            whole = np.tile(leaves[0], (len(points[run]), 1))
-            whole[:, moved] = points[run]
-            log_densities.append(density(whole))
-            values.append(flat_values(graph.latents, density.unflatten(whole)))
-        return np.concatenate(log_densities), (np.vstack(values) - values[0][0]) ** 2
-
-    centre = LocalMode(leaves[0, moved], np.diag(leaves[:, moved].std(axis=0) + TINY), 0.0)
-    owners = density.owners[moved]
-    return tails.orders_about(evaluate, centre, owners, tails.bounded(latents)[moved], ridges=True)

@@ -1,6 +1,7 @@
 """Hold the stated variances to the far tails of conditional densities, which may have no mode and no draw."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -152,7 +153,8 @@ class _Collapsed:
         moved = np.tile(draw, (len(points), 1))
         moved[:, column] = points[:, None]
         for name in self.others:
-            log_widths += self._redraw(moved[:, self._column(name)], name)
+            moved[:, self._column(name)], log_bins = self._redrawn(moved[:, self._column(name)], name)
+            log_widths += log_bins
         nodes, log_proposal = self._nodes(moved)
         log_densities = groups(moved, nodes)
         log_ratios = np.nan_to_num(log_densities - log_proposal, nan=-np.inf, neginf=-np.inf)
@@ -169,18 +171,21 @@ class _Collapsed:
         weights = np.nan_to_num(special.softmax(np.where(sound, log_weights, -np.inf)))
         return points, weights, np.nan_to_num(np.hstack([own, group_squares]))
 
-    def _redraw(self, values: Array, name: str) -> Array:
-        """Replace all but the middle value, from equally likely bins between the answer's and the prior's quantiles.
+    @cached_property
+    def _edges(self) -> dict[str, Array]:
+        """For each other hyperparameter: of bins between the answer's quantiles, and the prior's."""
+        samples, levels = (self.groups.claims.draws, self.wide), np.linspace(0, 1, _BINS + 1)
+        return {
+            name: np.unique([np.quantile(x[:, self._column(name)], levels) for x in samples]) for name in self.others
+        }
 
-        Gives the log widths of the values' bins.
-        """
-        samples = (x[:, self._column(name)] for x in (self.groups.claims.draws, self.wide))
-        edges = np.unique([np.quantile(x, np.linspace(0, 1, _BINS + 1)) for x in samples])
+    def _redrawn(self, values: Array, name: str) -> tuple[Array, Array]:
+        """New values for all but the middle one, from equally likely bins; and the log widths of their bins."""
+        edges = self._edges[name]
         bins, middle = self.rng.integers(len(edges) - 1, size=len(values)), len(values) // 2
         bins[middle] = min(np.searchsorted(edges, values[middle], side="right"), len(edges) - 1) - 1
         drawn = self.rng.uniform(edges[bins], edges[bins + 1])
-        values[:] = np.where(np.arange(len(values)) == middle, values, drawn)
-        return np.asarray(np.log(np.diff(edges)[bins]))
+        return np.where(np.arange(len(values)) == middle, values, drawn), np.log(np.diff(edges)[bins])
 
     def _nodes(self, moved: Array) -> tuple[Array, Array]:
         """As (point, node, group), with their log density: Student-ts around the answer, and around the prior."""
