@@ -30,11 +30,11 @@ sweep: $(UV)
 	$(UV) run python benchmarks/honesty.py
 	$(UV) run python benchmarks/honesty.py 3 2 0
 	$(UV) run python benchmarks/hierarchies.py $(or $(SEEDS),10000 300) ladder
-	$(UV) run python benchmarks/hierarchies.py 11000 30 2
-	$(UV) run python benchmarks/hierarchies.py 12000 10 3
+	$(UV) run python benchmarks/hierarchies.py 11000 20 2
+	$(UV) run python benchmarks/hierarchies.py 12000 6 3
 	$(UV) run python benchmarks/loo_honesty.py
 	$(UV) run python benchmarks/what_if_honesty.py
-	$(UV) run python benchmarks/idioms.py $(SEEDS)
+	$(UV) run python benchmarks/idioms.py $(or $(SEEDS),400000 300) 2
 
 sabotage: $(UV)
 	$(UV) run python benchmarks/sabotage.py

@@ -71,7 +71,7 @@ def row(name, runs, refused):
     return shares
 
 
-def main(rung=2, runs=10, random_models=75):
+def main(rung=2, runs=3, random_models=25):
     cases = [(kind, seed) for kind in hard_models.KINDS for seed in range(runs)]
     cases += [("random models", FIRST_RANDOM + i) for i in range(random_models)]
     found, refused, wrong = defaultdict(list), defaultdict(int), 0

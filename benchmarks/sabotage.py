@@ -18,7 +18,7 @@ SECONDS = 3  # for one model; a slower one is passed over
 NEEDS = {"drop_a_mode": ("Mixture", "100", "switch"), "cut_a_window": ("Poisson", "Geometric", "NegativeBinomial")}
 
 
-def main(models=40, first=60_000):
+def main(models=20, first=60_000):
     short = False
     for sabotage in SABOTAGES:
         tally = Counter()

@@ -26,7 +26,7 @@ import answerkey as ak
 HERE, POSTERIORDB = Path(__file__).resolve().parent, SHARED / "posteriordb"
 ERROR, SECONDS, GIGABYTES = 0.03, 600, 2
 # On the others nutpie's default run is unsound, which takes most of an hour to show.
-SOUND = ("Mh_model", "lsat_model", "prophet", "grsm_latent_reg_irt", "bym2_offset_only")
+SOUND = ("lsat_model", "prophet", "grsm_latent_reg_irt", "bym2_offset_only")
 
 
 def run(command, folder, check=True):

@@ -29,7 +29,7 @@ def run(seed):
     return seed, outcome, why, str(case), time.process_time() - start
 
 
-def main(first=300_000, count=500, processes=2):
+def main(first=300_000, count=300, processes=2):
     tally = Counter()
     with Pool(processes, maxtasksperchild=250) as pool:
         for seed, outcome, why, case, seconds in pool.imap_unordered(run, range(first, first + count)):

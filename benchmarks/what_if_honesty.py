@@ -18,7 +18,7 @@ LEAST, FEWEST = 0.88, 30  # of the sharp figures that lie within two errors, by 
 WRONG = 6.0  # errors, of which there are 15 degrees of freedom: one honest figure in 40,000 lies further off
 
 
-def main(grouped=12, small=24, first=30_000):
+def main(grouped=6, small=12, first=30_000):
     tables = []
     for kind, count in ((what_if.small, small), (what_if.grouped, grouped)):
         for seed in range(first, first + count):

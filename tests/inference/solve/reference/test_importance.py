@@ -9,11 +9,12 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from random_models import hierarchies, nested_grids
+from rungs import forced
 from scipy import special, stats
 
 import answerkey as ak
 from answerkey.inference.common.budget import Budget
-from answerkey.inference.errors import OutOfTime, PassedOver
+from answerkey.inference.errors import LooksImproper, OutOfTime, PassedOver
 from answerkey.inference.posterior.answer import solution_of
 from answerkey.inference.solve.blocks.gaussian.system import System
 from answerkey.inference.solve.problem import Problem
@@ -347,3 +348,49 @@ def test_a_shoulder_along_which_several_scalars_move_together():
     case = hierarchies.generate(60115)
     truth = ak.reference(case.model())
     assert truth.std()["z"].values[1] == pytest.approx(nested_grids.Oracle(case).moments["z[1]"][1], rel=0.06)
+
+
+def test_a_funnel_that_cannot_be_integrated_out_keeps_its_neck():
+    """A centred, skewed walk whose scale may be zero. As it is written, a proposal loses a tenth of the mass."""
+    case = hierarchies.generate(61220)
+    truth, oracle = ak.reference(case.model(), error=0.05), nested_grids.Oracle(case)
+    assert truth.method == "importance sampling" and not nested_grids.faults(truth, oracle)
+    assert truth.log_evidence == pytest.approx(oracle.log_evidence, abs=0.06)
+
+
+def lasso(prior):
+    """Given the coefficients, the likelihood of their variance v falls like 1 / v."""
+    x = np.random.default_rng(0).normal(size=(8, 2))
+    with pm.Model() as model:
+        b = pm.Laplace("b", 0, pt.sqrt(prior("v")), shape=2)
+        pm.Poisson("y", pt.exp(x @ b), observed=[1, 0, 2, 1, 3, 0, 1, 2])
+    return model
+
+
+@pytest.mark.parametrize(("shape", "finite"), [(1, False), (4, True)])
+def test_a_scale_has_an_sd_only_if_it_has_one_with_its_variables_held(shape, finite):
+    """The tail of v is v^−(shape + 2). In the non-centred form it runs along no axis."""
+    for seed in range(3):
+        truth = forced("importance sampling", lasso(lambda x: pm.InverseGamma(x, shape, 0.01)), seed, error=0.05)
+        assert np.isfinite(float(truth.std()["v"])) == finite and np.isfinite(float(truth.mean()["v"]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plateau_that_reaches_overflow_is_improper(seed):
+    with pytest.raises(LooksImproper):
+        forced("importance sampling", lasso(pm.HalfFlat), seed, error=0.05)
+
+
+def test_a_zero_inflated_mixed_model_falls_into_groups():
+    counts, exposure = np.random.default_rng(0).poisson(3, (2, 90)) * (np.arange(90) % 3 > 0), 2.5
+    with pm.Model() as model:
+        effect = pm.Logistic("effect", pm.Normal("typical"), 0.4, shape=90)
+        pm.ZeroInflatedPoisson("counts", psi=0.7, mu=exposure * pt.exp(effect), observed=counts)
+    typical, effects = np.linspace(-1, 1, 401), np.linspace(-9, 6, 1501)
+    chances = 0.3 * (counts[..., None] == 0) + 0.7 * stats.poisson.pmf(counts[..., None], exposure * np.exp(effects))
+    groups = chances.prod(axis=0) @ stats.logistic.pdf(effects[:, None], typical, 0.4) * 0.01
+    logs = np.log(groups).sum(axis=0) + stats.norm.logpdf(typical)
+    truth = forced("importance sampling", model, error=ERROR)
+    assert "90 independent groups" in truth.derivation
+    assert truth.log_evidence == pytest.approx(special.logsumexp(logs) + np.log(0.005), abs=0.1)
+    assert float(truth.mean()["typical"]) == pytest.approx(special.softmax(logs) @ typical, abs=0.01)

@@ -212,3 +212,46 @@ def test_a_narrow_component_that_a_broad_one_hides(dims, narrow, summed):
 def test_lost_modes_that_are_hard_to_weigh(seed, monkeypatch):
     monkeypatch.setattr(sampled_sabotage, "RUNG_2_SECONDS", 300)
     assert sampled_sabotage.outcome(sampled_sabotage.drop_a_groups_mode, seed)[1] == "refused"
+
+
+def in_two_classes(rng, count):
+    """The neck is at small scales, and the effects have no non-centred form."""
+    y = np.array([0.3, -0.5, 0.1, 0.6, -0.2])
+    with pm.Model() as model:
+        top = pm.HalfNormal("top", 0.5)
+        pm.Normal("y", pm.NormalMixture("x", [0.5, 0.5], top * [-1, 1], top, shape=5), 0.5, observed=y)
+    top = np.abs(rng.normal(0, 0.5, (count, 1)))
+    x = top * rng.normal(rng.choice([-1, 1], (count, 5)))
+    return model, np.hstack([top, x]), stats.norm.logpdf(y, x, 0.5).sum(axis=1), top[:, 0]
+
+
+def with_a_concentration(rng, count):
+    """The neck is at large concentrations."""
+    y = np.array([4, 5, 6, 5, 3])
+    with pm.Model() as model:
+        top = pm.LogNormal("top", 3, 1)
+        pm.Binomial("y", 10, pm.Beta("x", top, top, shape=5), observed=y)
+    top = rng.lognormal(3, 1, (count, 1))
+    x = rng.beta(top, top, (count, 5))
+    return model, np.hstack([top, x]), stats.binom.logpmf(y, 10, x).sum(axis=1), -top[:, 0]
+
+
+@pytest.mark.parametrize("funnel", [in_two_classes, with_a_concentration])
+@pytest.mark.parametrize("lost", [0, 0.08])
+def test_draws_that_stop_short_of_a_funnels_neck_are_refused(funnel, lost, monkeypatch):
+    """The draws are resampled from the prior's. The checks of far tails could object too, so they are off."""
+    for name in ("vouch_tails", "vouch_collapsed_tails"):
+        monkeypatch.setattr(witness, name, lambda *_: None)
+    rng = np.random.default_rng(0)
+    model, values, log_likelihood, width = funnel(rng, 100 * DRAWS)
+    weights = special.softmax(log_likelihood)
+    weights *= width >= np.quantile(width, lost, weights=weights, method="inverted_cdf")
+    draws = rng.choice(values, DRAWS, p=weights / weights.sum())
+    answer = Pooled(
+        method="planted", shapes={"top": (), "x": (5,)}, discrete=np.zeros(6, bool), values=draws, ess=DRAWS,
+        mean=draws.mean(axis=0), sd=draws.std(axis=0), errors=np.full((2, 6), DRAWS**-0.5),
+        log_normaliser=None, log_normaliser_error=None,
+    )  # fmt: skip
+    found = find(model, rungs=[Stubborn(answer)], error=0.02).found
+    assert isinstance(found, ak.NoExactAnswer) == bool(lost)
+    assert not lost or "top makes a funnel" in str(found)
