@@ -25,6 +25,7 @@ import answerkey as ak
 from answerkey.inference.posterior.answer import solution_of
 
 LEAST, MOST = 0.88, 0.99  # of the figures that lie within two of their errors
+ENOUGH = 75  # figures; with fewer, honest errors put them all within two more than once in a hundred runs
 WRONG = 8.0  # errors; with 16 replicates, chance alone puts one figure in a million further out
 HARMLESS = 0.01  # sds or nats: the least error that is asked for
 SECONDS = 20  # of processor time for a random model
@@ -89,9 +90,11 @@ def main(rung=2, runs=3, random_models=25):
     print(f"{'Within two errors':28} runs  refused    means      sds    log Z   worst")
     for kind, own in found.items():
         row(kind, own, refused[kind])
-    shares = row("all", [x for own in found.values() for x in own], sum(refused.values()))
+    every = [x for own in found.values() for x in own]
+    shares = row("all", every, sum(refused.values()))
+    counts = [sum(len(x[key]) for x in every) for key in every[0]]
     print(f"{wrong} wrong")
-    return bool(wrong) or not all(LEAST <= x <= MOST for x in shares)
+    return bool(wrong) or any(not x >= LEAST or (x > MOST and n >= ENOUGH) for x, n in zip(shares, counts))
 
 
 if __name__ == "__main__":
