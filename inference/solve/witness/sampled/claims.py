@@ -107,7 +107,7 @@ class Claims:
         rare = stats.poisson.cdf(np.ceil(share * draws), mass * draws) < FALSE_ALARM / tests
         return np.asarray(rare & (mass > _EXCESS * share + self.wanted / 4))
 
-    def widening(self, parts: Array, inside: Array, scalars: Array) -> Array:
+    def widening(self, parts: Array, inside: Array, scalars: Array, excess: float = _EXCESS) -> Array:
         """By how much each sd is too small, in sds, if a region with these draws adds these parts to the variances.
 
         A small, far region may have no draws and yet be counted in the stated moments. The room for it is then what
@@ -115,7 +115,7 @@ class Claims:
         """
         squares = self.squares[:, scalars]
         room = np.maximum((squares * inside).mean(axis=0), 1 - (squares * ~inside).mean(axis=0))
-        return np.asarray(np.maximum(parts - _EXCESS * room, 0) / 2)
+        return np.asarray(np.maximum(parts - excess * room, 0) / 2)
 
     def too_narrow(self, parts: Array, inside: Array, scalars: Array) -> Array:
         """Whether that is more than the error. A widening too small to object to is added to the stated error."""

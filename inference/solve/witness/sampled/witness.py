@@ -6,6 +6,7 @@
    where those leave doubt, sequential Monte Carlo from the prior. A log-concave density needs no search.
 4. No funnel's neck has mass that the draws lack.
 5. The variances have room for each top-level scalar's far tails, with any groups held, and integrated out.
+6. They have room for the tails along which one row of the density gives way.
 """
 
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from answerkey.inference.solve.witness.sampled.claims import Claims, ZeroOnFailu
 from answerkey.inference.solve.witness.sampled.modes import OWN_STARTS, MissedModeSearch
 from answerkey.inference.solve.witness.sampled.necks import vouch_necks
 from answerkey.inference.solve.witness.sampled.scan import scan, sweep
+from answerkey.inference.solve.witness.sampled.shoulders import vouch_shoulders
 from answerkey.inference.solve.witness.sampled.tails import vouch_collapsed_tails, vouch_tails
 
 # Each search gets this share of the rung's work, and at least so many estimated nanoseconds.
@@ -114,6 +116,7 @@ class SampledWitness:
         if tails:
             vouch_tails(claims, self._terms, wide, work, rng)
             vouch_collapsed_tails(claims, self._terms, prior, wide, work, rng)
+            vouch_shoulders(claims, self._terms, work, rng)
         return listing(searches)
 
     def _temper(self, search: MissedModeSearch, prior: Prior, drawn: Array) -> Array:

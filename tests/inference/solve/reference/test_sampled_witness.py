@@ -1,5 +1,6 @@
 """Each of the witness's searches by itself, on answers that are known to lack a mode, and on right ones."""
 
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -255,3 +256,21 @@ def test_draws_that_stop_short_of_a_funnels_neck_are_refused(funnel, lost, monke
     found = find(model, rungs=[Stubborn(answer)], error=0.02).found
     assert isinstance(found, ak.NoExactAnswer) == bool(lost)
     assert not lost or "top makes a funnel" in str(found)
+
+
+@pytest.mark.parametrize("reach", [np.inf, 8, 5, 3])
+def test_a_tail_in_which_one_level_leaves_its_datum(reach):
+    """The levels are independent Student-t's, and x are their steps. The draws stop at `reach` scales."""
+    with pm.Model() as model:
+        pm.StudentT("y", nu=5, mu=pm.Flat("x", shape=6).cumsum(), sigma=0.1, observed=np.zeros(6))
+    quantiles = (np.random.default_rng(0).permuted(np.tile(np.arange(DRAWS), (6, 1)), axis=1).T + 0.5) / DRAWS
+    cut = stats.t.cdf(-reach, 5)
+    draws = np.diff(0.1 * stats.t.ppf(cut + (1 - 2 * cut) * quantiles, 5), axis=1, prepend=0)
+    short = 0.1 * np.sqrt(2 * stats.t.var(5)) / draws[:, 1:].std() - 1
+    if reach == 3:
+        assert short > 0.1
+        with pytest.raises(ak.NoExactAnswer, match="widens x"):
+            offered(model, draws, None)
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            assert short / 2 < offered(model, draws, None).error < max(2 * short, 0.03)
