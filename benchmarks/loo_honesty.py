@@ -21,7 +21,7 @@ LEAST = 0.88  # of the values that lie within two of their errors, by each route
 FEWEST = 30  # values, from which that share means something
 
 
-def main(hierarchical=6, small=20, first=20_000, seconds=30):
+def main(hierarchical=15, small=50, first=20_000, seconds=30):
     tables, declined = [], 0
     for kind, count in ((left_out.small, small), (left_out.hierarchical, hierarchical)):
         for seed in range(first, first + count):

@@ -25,8 +25,8 @@ import answerkey as ak
 
 HERE, POSTERIORDB = Path(__file__).resolve().parent, SHARED / "posteriordb"
 ERROR, SECONDS, GIGABYTES = 0.03, 600, 2
-# On the others nutpie's default run is unsound, which takes most of an hour to show.
-SOUND = ("lsat_model", "prophet", "grsm_latent_reg_irt", "bym2_offset_only")
+# On most of the others nutpie's default run is unsound, which takes most of an hour to show. Prophet takes six minutes.
+SOUND = ("lsat_model", "grsm_latent_reg_irt", "bym2_offset_only")
 
 
 def run(command, folder, check=True):

@@ -45,7 +45,7 @@ def vouch_shoulders(claims: Claims, terms: list[Term], work: float, rng: np.rand
     if not (suspects := np.flatnonzero(np.array(first) > _MATTERS * claims.wanted)).size:
         return
     count = int(np.clip(work / (len(suspects) * len(_OFFSETS) * density.cost), 4 * _FIRST_DRAWS, _DRAWS))
-    parts = at_least(np.sum([lines.parts(i, count, rng) for i in suspects], axis=0))
+    parts = at_least(np.array([lines.parts(i, count, rng) for i in suspects.tolist()]).sum(axis=0))
     inside = np.isin(lines.regions(claims.draws), suspects)[:, None]
     shifts = claims.widening(parts, inside, np.arange(claims.answer.size), excess=1)  # a rule has no bias to allow for
     claims.unconfirmed = np.maximum(claims.unconfirmed, shifts)
