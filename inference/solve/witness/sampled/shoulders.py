@@ -55,7 +55,7 @@ def vouch_shoulders(claims: Claims, terms: list[Term], work: float, rng: np.rand
 
 
 @dataclass(frozen=True)
-class _Lines:
+class _RowLines:
     """Both arrays are (line, coordinate). One step moves the line's own score by one, which is its spread."""
 
     claims: Claims
@@ -85,7 +85,7 @@ class _Lines:
         return np.asarray(parts.reshape(count, len(_OFFSETS), -1).sum(axis=1))
 
 
-def _lines(claims: Claims, terms: list[Term]) -> _Lines | None:
+def _lines(claims: Claims, terms: list[Term]) -> _RowLines | None:
     """Of the rows with a high leverage, if there are any. The algebra is in units of each coordinate's spread."""
     if (gradients := _row_gradients(claims, terms)) is None:
         return None
@@ -102,7 +102,7 @@ def _lines(claims: Claims, terms: list[Term]) -> _Lines | None:
         return None
     spreads = spread((claims.draws / claims.unit) @ slopes.T)[:, None]
     steps = slopes @ inverse * claims.unit * claims.density.continuous
-    return _Lines(claims, steps * spreads, slopes / claims.unit / spreads)
+    return _RowLines(claims, steps * spreads, slopes / claims.unit / spreads)
 
 
 def _row_gradients(claims: Claims, terms: list[Term]) -> Array | None:
