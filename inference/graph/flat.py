@@ -87,10 +87,15 @@ def finite_leaves(latents: Mapping[str, Latent], values: Mapping[str, Array]) ->
     return np.nan_to_num(side_by_side(leaves[name] for name in latents), posinf=LOG_EDGE, neginf=-LOG_EDGE)
 
 
+def variables_of(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> dict[str, Array]:
+    """The variables themselves, as (draw, ...). It is the inverse of `to_leaves`."""
+    count = len(next(iter(leaves.values())))
+    return dict(zip(latents, Program([x.value for x in latents.values()]).over(leaves, count)))
+
+
 def flat_values(latents: Mapping[str, Latent], leaves: Mapping[str, Array]) -> Array:
     """The variables themselves, as (draw, scalar)."""
-    count = len(next(iter(leaves.values())))
-    return side_by_side(Program([x.value for x in latents.values()]).over(leaves, count))
+    return side_by_side(variables_of(latents, leaves).values())
 
 
 def blank_leaves(latents: Mapping[str, Latent]) -> dict[str, Array]:

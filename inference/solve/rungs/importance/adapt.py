@@ -15,14 +15,13 @@ from answerkey.inference.common.arrays import Array, log_sum
 from answerkey.inference.common.thresholds import HELD
 from answerkey.inference.errors import Unsuited, listing
 from answerkey.inference.graph import expr as ex
-from answerkey.inference.graph.flat import unflatten
+from answerkey.inference.graph.flat import unflatten, variables_of
 from answerkey.inference.graph.model import summands
 from answerkey.inference.graph.program import Program
 from answerkey.inference.montecarlo.replicates import effective_size
 from answerkey.inference.solve.rungs.importance.estimate import Scales
 from answerkey.inference.solve.rungs.importance.integrand import Integrand, WeightedPoints
 from answerkey.inference.solve.rungs.importance.modes import Exploration, NoPoint
-from answerkey.inference.solve.rungs.importance.non_centred import variables_of
 from answerkey.inference.solve.rungs.importance.proposal import Proposal, around, fit
 from answerkey.inference.solve.rungs.importance.starts import StartingPoints
 from answerkey.inference.solve.search import tails
@@ -252,8 +251,8 @@ def _orders_as_written(integrand: Integrand, proposal: Proposal | None, rng: np.
         return 2
     weighted = weigh_nodes(integrand, proposal, int(rng.integers(2**62)), 0, 2 * _TUNING_DRAWS, 1)[1]
     heaviest = np.argsort(-np.nan_to_num(weighted.log_mass, nan=-np.inf))[:_TUNING_DRAWS]
-    form = integrand.given.cluster
-    variables = variables_of(form, unflatten(form.latents, weighted.draws[heaviest, 0]))
+    latents = integrand.given.latents
+    variables = variables_of(latents, unflatten(latents, weighted.draws[heaviest, 0]))
     return tails.orders_at_draws(integrand.written, variables)
 
 

@@ -12,9 +12,8 @@ from answerkey.inference.common.arrays import Array, rows_of
 from answerkey.inference.errors import Unsuited
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.elementwise import apply
-from answerkey.inference.graph.flat import Density, side_by_side, to_leaves
+from answerkey.inference.graph.flat import Density, side_by_side, to_leaves, variables_of
 from answerkey.inference.graph.model import Graph, Latent
-from answerkey.inference.graph.program import Program
 from answerkey.inference.graph.terms import split_graph
 from answerkey.inference.solve.blocks.block import Cluster
 from answerkey.inference.solve.witness.sampled import rewritten
@@ -42,14 +41,9 @@ def _resolved(latent: Latent) -> Latent:
     return replace(latent, log_jacobian=ex.total([latent.log_jacobian, apply("switch", kept, 0.0, -np.inf)]))
 
 
-def variables_of(form: Cluster, leaves: Mapping[str, Array]) -> dict[str, Array]:
-    count = len(next(iter(leaves.values())))
-    return dict(zip(form.latents, Program([x.value for x in form.latents.values()]).over(leaves, count)))
-
-
 def as_written(graph: Graph, form: Cluster, leaves: Mapping[str, Array]) -> dict[str, Array]:
     """The graph's leaves, from draws of the form's. Raises Unsuited unless the form's density was the graph's."""
-    latents, values = form.latents, variables_of(form, leaves)
+    latents, values = form.latents, variables_of(form.latents, leaves)
     density = Density.of(replace(graph, latents=latents, factors=form.factors))
     points, variables = (rows_of(x, slice(_CHECKED)) for x in (leaves, values))
     maps = {name: (x.leaf, x.value) for name, x in latents.items()}

@@ -12,7 +12,7 @@ from answerkey.inference.common.arrays import Array, how_many
 from answerkey.inference.common.thresholds import BATCH
 from answerkey.inference.graph import expr as ex
 from answerkey.inference.graph.ancestral import numbers_in, prior_draws
-from answerkey.inference.graph.flat import finite_leaves, layout_of
+from answerkey.inference.graph.flat import finite_leaves, layout_of, variables_of
 from answerkey.inference.graph.model import Graph, Latent
 from answerkey.inference.graph.prior import Prior
 from answerkey.inference.graph.program import Program
@@ -35,9 +35,7 @@ class SearchRegion:
 
     def lost_in(self, latents: Mapping[str, Latent]) -> Array:
         """The lost points as flat leaves of these variables, which may be in another form."""
-        own = self.graph.latents
-        values = Program([x.value for x in own.values()]).over(self.lost, len(self.lost[next(iter(own))]))
-        return finite_leaves(latents, dict(zip(own, values)))
+        return finite_leaves(latents, variables_of(self.graph.latents, self.lost))
 
     @cached_property
     def prior(self) -> dict[str, Array]:
